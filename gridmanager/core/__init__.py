@@ -1,0 +1,1 @@
+"""Plain values and the rules over them. Nothing here does I/O or reads a clock."""

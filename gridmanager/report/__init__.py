@@ -1,0 +1,1 @@
+"""Where events go: the log, the history, hooks and metrics."""

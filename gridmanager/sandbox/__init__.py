@@ -1,0 +1,1 @@
+"""Throwaway real HTCondor pools for the demo, the tests and the benchmarks."""

@@ -1,0 +1,115 @@
+"""Finds HTCondor's daemons, or unpacks Debian's build of them into a cache folder."""
+
+import fcntl
+import os
+import re
+import shutil
+import subprocess
+import sys
+import sysconfig
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+SUITE = "trixie"  # The first Debian release that packages the daemons.
+LIBRARIES = ["libscitokens0t64", "libmunge2", "libpcre2-8-0", "libgomp1"]
+KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
+HOW_TO_INSTALL = "Install HTCondor (https://htcondor.org/downloads) so that condor_master is on PATH."
+
+
+class SandboxError(Exception):
+    """A pool could not be had. The text says why."""
+
+
+@dataclass(frozen=True)
+class Installation:
+    """`release` is HTCondor's RELEASE_DIR: the folder that holds `bin` and `sbin`."""
+
+    release: Path
+
+    @property
+    def libexec(self) -> Path:
+        shared = self.release / "libexec" / "condor"
+        return shared if shared.is_dir() else self.release / "libexec"
+
+    def program(self, name: str) -> Path:
+        tool = self.release / "bin" / name
+        return tool if tool.exists() else self.release / "sbin" / name
+
+
+def find() -> Installation:
+    if master := shutil.which("condor_master", path=os.environ.get("PATH", "") + ":/usr/sbin"):
+        return Installation(Path(master).resolve().parent.parent)
+    cache = _cache_folder()
+    root = cache / SUITE
+    with (cache / "lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        if not (root / "complete").exists():
+            _unpack(root)
+    return Installation(root / "usr")
+
+
+def _cache_folder() -> Path:
+    # Jobs run as other accounts under root, and those can't enter root's home.
+    home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    cache = (Path("/var/cache") if os.geteuid() == 0 else home) / "gridmanager-sandbox"
+    cache.mkdir(parents=True, exist_ok=True)
+    cache.chmod(0o755)
+    return cache
+
+
+def _run(*command: str | Path, cwd: Path | None = None) -> str:
+    done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, umask=0o022, check=False)
+    if done.returncode:
+        raise SandboxError(f"{command[0]} failed: {done.stderr.strip()}\n{HOW_TO_INSTALL}")
+    return done.stdout
+
+
+def _mirror() -> str:
+    if shutil.which("apt-get") and Path(KEYRING).exists():
+        sources = _run("apt-get", "--print-uris", "update")
+        for uri, suite in re.findall(r"^'(\S+)/dists/([a-z]+)/InRelease'", sources, re.MULTILINE):
+            if suite in ("bullseye", "bookworm", "trixie", "stable", "oldstable") and uri.endswith("/debian"):
+                return str(uri)
+    raise SandboxError(f"HTCondor's daemons are not installed, and this is not Debian. {HOW_TO_INSTALL}")
+
+
+def _unpack(root: Path) -> None:
+    mirror = _mirror()
+    print(f"HTCondor is not installed: unpacking Debian's condor package into {root}", file=sys.stderr)
+    shutil.rmtree(root, ignore_errors=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        apt = Path(scratch)
+        for folder in ("lists/partial", "cache/archives/partial", "debs"):
+            (apt / folder).mkdir(parents=True)
+        (apt / "status").touch()
+        (apt / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirror} {SUITE} main\n")
+        options = {
+            "Dir::Etc::sourcelist": apt / "sources.list",
+            "Dir::Etc::sourceparts": "-",
+            "Dir::State::lists": apt / "lists",
+            "Dir::State::status": apt / "status",
+            "Dir::Cache": apt / "cache",
+            "Debug::NoLocking": "1",
+        }
+        apt_get = ["apt-get", *(f"-o{name}={value}" for name, value in options.items())]
+        _run(*apt_get, "update")
+        plan = _run(*apt_get, "-s", "--no-install-recommends", "install", *LIBRARIES)
+        _run(*apt_get, "download", "condor", *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
+        for package in (apt / "debs").iterdir():
+            _run("dpkg-deb", "-x", package, root)
+    _relink(root / "usr")
+    (root / "complete").touch()
+
+
+def _relink(usr: Path) -> None:
+    """Points the programs at the unpacked loader and libraries, which are newer than the host's."""
+    patchelf = shutil.which("patchelf", path=f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', '')}")
+    if not patchelf:
+        raise SandboxError(f"patchelf is needed to run the unpacked daemons. {HOW_TO_INSTALL}")
+    loader = next(usr.glob("lib/*-linux-gnu/ld-linux*"))
+    for pattern in ("bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*"):
+        for program in usr.glob(pattern):
+            if program.is_file() and not program.is_symlink() and program.read_bytes()[:4] == b"\x7fELF":
+                _run(patchelf, "--set-interpreter", loader, program)
+                _run(patchelf, "--force-rpath", "--set-rpath", f"{usr / 'lib'}:{loader.parent}", program)

@@ -1,0 +1,1 @@
+"""The daemon: settings, the rounds, the control socket and systemd."""
