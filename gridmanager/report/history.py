@@ -1,0 +1,252 @@
+"""Recorded events and durable facts, kept without ever blocking the loop."""
+
+import asyncio
+import time
+from collections import deque
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+from types import MappingProxyType
+from typing import TypeVar
+
+from gridmanager.core.events import Emit, Event, Field
+from gridmanager.core.text import plural
+from gridmanager.report.database import Database, FactKey, Facts, NewerDatabase, is_damage
+
+__all__ = ["History", "NewerDatabase"]
+
+T = TypeVar("T")
+
+BATCH_DELAY = 0.03  # Seconds: events that come together share one fsync.
+RETRY_DELAY = 1.0
+PATIENCE = 20.0  # Seconds that `flush` and `close` give a disk that hangs. The largest batch takes a few.
+BACKLOG = 300_000  # Three events for each of 100,000 jobs.
+PRUNE_CHUNK = 5_000  # Tens of milliseconds of work.
+
+
+class History:
+    """Construct and use it on the running loop. Only the constructor raises, and only `NewerDatabase`."""
+
+    def __init__(self, folder: Path, emit: Emit) -> None:
+        self._emit = emit
+        self._loop = asyncio.get_running_loop()
+        self._database = Database(folder / "history.db")
+        self._backlog: deque[Event] = deque(maxlen=BACKLOG)
+        self._changes: dict[FactKey, str | None] = {}
+        self._dropped = 0
+        self._prune_before: float | None = None
+        self._announced = False  # `history_failed` is out, and `history_recovered` is not.
+        self._failing = False  # The last commit failed.
+        self._damaged = False
+        self._closed = False
+        self._flushes: list[asyncio.Future[bool]] = []
+        self._empty = range(0)  # The seqs known to have no event left after them.
+        self._work = asyncio.Event()
+        self._progress = asyncio.Event()
+        # While this is held, every event is in exactly one of the file and the backlog.
+        self._turn = asyncio.Lock()
+        self._facts = self._load()
+        self.last_seq = self._database.last_seq
+        self._thread = ThreadPoolExecutor(1, "history")
+        self._writer = self._loop.create_task(self._keep_writing())
+
+    def record(self, event: Event) -> None:
+        self._dropped += len(self._backlog) == BACKLOG
+        self._backlog.append(event)
+        self._work.set()
+
+    def facts(self, kind: str) -> Mapping[str, str]:
+        """A live, read-only view."""
+        return MappingProxyType(self._facts.setdefault(kind, {}))
+
+    def set_fact(self, kind: str, key: str, value: str) -> None:
+        facts = self._facts.setdefault(kind, {})
+        if facts.get(key) != value:
+            facts[key] = self._changes[kind, key] = value
+            self._work.set()
+
+    def drop_fact(self, kind: str, key: str) -> None:
+        # A file that could not be read yet may hold a fact that memory lacks.
+        if self._facts.get(kind, {}).pop(key, None) is not None or not self._database.is_open:
+            self._changes[kind, key] = None
+            self._work.set()
+
+    async def flush(self) -> bool:
+        """Whether everything so far is durably on disk."""
+        if self._failing or self._closed:
+            return False
+        done: asyncio.Future[bool] = self._loop.create_future()
+        self._flushes.append(done)
+        self._work.set()
+        await asyncio.wait([done], timeout=PATIENCE)
+        return done.done() and done.result()
+
+    async def after(self, seq: int, limit: int) -> list[tuple[int, bytes]]:
+        """Up to `limit` committed events, each as its seq and a JSON object with no newline."""
+        if seq >= self.last_seq or limit <= 0:
+            return []
+        async with self._turn:
+            rows = await self._attempt(lambda: self._database.after(seq, limit))
+            if rows == []:
+                start = min(seq, self._empty.start) if self.last_seq in self._empty else seq
+                self._empty = range(start, self.last_seq + 1)
+        if rows is None:
+            await asyncio.sleep(RETRY_DELAY)  # Or a follower would spin on the failure.
+        return rows or []
+
+    async def wait_after(self, seq: int) -> None:
+        """Returns once a later event is committed. One that `after` found pruned doesn't count."""
+        while seq >= self.last_seq or (seq in self._empty and self.last_seq in self._empty):
+            await self._progress.wait()
+
+    async def of_job(self, job: str) -> list[Event]:
+        """The events of a job or a cluster, oldest first, whether committed yet or not."""
+        async with self._turn:
+            stored = await self._attempt(lambda: self._database.of_job(job)) or []
+            queued = list(self._backlog)
+            return stored + (await self._attempt(lambda: _about(job, queued)) or [])
+
+    def prune(self, before: float) -> None:
+        """Starts deleting older events in the background, a chunk between one commit and the next."""
+        self._prune_before = before
+        self._work.set()
+
+    async def close(self) -> None:
+        if self._closed:
+            return
+        self._closed = True
+        self._work.set()
+        await asyncio.wait([self._writer], timeout=PATIENCE)
+        self._writer.cancel()
+        self._thread.shutdown(wait=False)
+
+    def _load(self) -> Facts:
+        try:
+            return self._database.open({})
+        except NewerDatabase:
+            raise
+        except Exception:
+            # The writer meets the same failure and reports it, when `emit` has a history to call.
+            self._work.set()
+            return self._database.salvage()
+
+    async def _keep_writing(self) -> None:
+        while not self._closed:
+            await self._work.wait()
+            if not self._flushes and not self._closed:
+                await asyncio.sleep(BATCH_DELAY)
+            self._work.clear()
+            if await self._save():
+                await self._prune_chunk()
+            else:
+                await self._pause()
+        # The second round is for what came during the first, such as `history_recovered`.
+        if await self._save():
+            await self._save()
+        async with self._turn:
+            await self._call(self._database.close)
+
+    async def _pause(self) -> None:
+        deadline = self._loop.time() + RETRY_DELAY
+        while not self._closed and self._loop.time() < deadline:
+            await asyncio.sleep(BATCH_DELAY)
+
+    async def _save(self) -> bool:
+        async with self._turn:
+            flushes, self._flushes = self._flushes, []
+            saved = await self._try_commit()
+            if not saved and self._damaged:
+                saved = await self._try_commit()
+        self._failing = not saved
+        if not saved:
+            flushes, self._flushes = flushes + self._flushes, []
+        for flush in flushes:
+            flush.set_result(saved)
+        if saved and (self._announced or self._dropped):
+            self._report_recovery()
+        return saved
+
+    async def _try_commit(self) -> bool:
+        try:
+            if self._damaged:
+                await self._call(self._database.set_aside)
+                self._damaged = False
+            if not self._database.is_open:
+                await self._reopen()
+            await self._commit()
+        except Exception as error:
+            self._note(error)
+            return False
+        if self.last_seq != self._database.last_seq:
+            self.last_seq = self._database.last_seq
+            self._progress.set()
+            self._progress.clear()
+        return True
+
+    async def _reopen(self) -> None:
+        known = {kind: dict(facts) for kind, facts in self._facts.items()}
+        for kind, stored in (await self._call(lambda: self._database.open(known))).items():
+            unchanged = {key: value for key, value in stored.items() if (kind, key) not in self._changes}
+            self._facts.setdefault(kind, {}).update(unchanged)
+
+    async def _commit(self) -> None:
+        events, self._backlog = self._backlog, deque(maxlen=BACKLOG)
+        changes, self._changes = self._changes, {}
+        try:
+            await self._call(lambda: self._database.write(events, changes))
+        except Exception:
+            self._dropped += max(0, len(events) + len(self._backlog) - BACKLOG)
+            events.extend(self._backlog)
+            changes.update(self._changes)
+            self._backlog, self._changes = events, changes
+            raise
+
+    async def _prune_chunk(self) -> None:
+        before, self._prune_before = self._prune_before, None
+        if before is None:
+            return
+        async with self._turn:
+            deleted = await self._attempt(lambda: self._database.prune(before, PRUNE_CHUNK))
+        if deleted == PRUNE_CHUNK and self._prune_before is None:
+            self.prune(before)
+
+    async def _call(self, action: Callable[[], T]) -> T:
+        return await self._loop.run_in_executor(self._thread, action)
+
+    async def _attempt(self, action: Callable[[], T]) -> T | None:
+        """The action's result, or None once its failure is reported."""
+        try:
+            return await self._call(action)
+        except Exception as error:
+            if self._database.is_open and not self._closed:
+                self._note(error)
+            return None
+
+    def _note(self, error: Exception) -> None:
+        self._work.set()
+        if is_damage(error):
+            self._damaged = True
+            self._report_failure(str(error), "is damaged, so it is set aside and a new one begun")
+        else:
+            self._report_failure(str(error), "can't be used for now, so events wait in memory")
+
+    def _report_failure(self, reason: str, consequence: str) -> None:
+        if not self._announced:
+            self._announced = True
+            self._announce("history_failed", f"The history database {consequence}.", reason=reason)
+
+    def _report_recovery(self) -> None:
+        self._report_failure("too many events at once", "fell behind")
+        dropped, self._dropped, self._announced = self._dropped, 0, False
+        loss = f" It had no room for {plural(dropped, 'event')}." if dropped else ""
+        self._announce("history_recovered", f"The history is being recorded again.{loss}", dropped=dropped)
+
+    def _announce(self, name: str, message: str, **fields: Field) -> None:
+        # A log that is on the same full disk must not stop the writer.
+        with suppress(OSError):
+            self._emit(Event(name, message, {"path": str(self._database.path), **fields}, time.time()))
+
+
+def _about(job: str, events: list[Event]) -> list[Event]:
+    return [event for event in events if "job" in event.fields and f"{event.fields['job']}.".startswith(f"{job}.")]

@@ -1,0 +1,178 @@
+"""The service's state as Prometheus metrics, labelled by site and owner."""
+
+from collections import Counter as Tally
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+
+import msgspec
+from prometheus_client import (
+    CollectorRegistry,
+    Counter,
+    Histogram,
+    ProcessCollector,
+    disable_created_metrics,
+    generate_latest,
+)
+from prometheus_client.core import GaugeMetricFamily, Metric
+
+from gridmanager.core.events import LEVELS, Event
+from gridmanager.core.text import printable
+from gridmanager.report.metrics_server import MetricsServer
+
+__all__ = ["Metrics", "MetricsServer", "ResourceSample", "SiteSample", "Snapshot"]
+
+SITE = ("schedd", "pool")
+OWNER = (*SITE, "owner")
+RESOURCE_STATES = ("unknown", "up", "down", "denied")
+POLL_BUCKETS = (0.1, 0.5, 2, 10, 30)  # Seconds. Few, because each is a series for every site.
+
+
+class ResourceSample(msgspec.Struct, frozen=True):
+    schedd: str
+    pool: str
+    owner: str
+    state: str
+    drained: bool
+    jobs: dict[tuple[str, str | None], int]
+    """Counts by job state and remote status."""
+    orphans: int
+    credential_expiry: float | None
+
+
+class SiteSample(msgspec.Struct, frozen=True):
+    schedd: str
+    pool: str
+    last_poll: float | None
+    poll_interval: float
+
+
+class Snapshot(msgspec.Struct, frozen=True):
+    """Read on another thread, so it must share nothing that the loop goes on changing."""
+
+    mode: str
+    local_up: bool
+    reload_ok: bool
+    invalid_jobs: int
+    resources: Sequence[ResourceSample]
+    sites: Sequence[SiteSample]
+
+
+class Metrics:
+    """What accumulates between scrapes."""
+
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = CollectorRegistry()
+        ProcessCollector(registry=self._registry)
+        self._durations = Histogram(
+            "gridmanager_poll_duration_seconds",
+            "How long good polls took.",
+            SITE,
+            buckets=POLL_BUCKETS,
+            registry=self._registry,
+        )
+        self._failures = Counter(
+            "gridmanager_poll_failures", "Failed polls, by cause.", (*SITE, "cause"), registry=self._registry
+        )
+        events = Counter("gridmanager_events", "Events, by name.", ("event",), registry=self._registry)
+        self._events = {name: events.labels(name) for name in LEVELS}
+        self._causes: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
+
+    def observe(self, event: Event) -> None:
+        self._events[event.name].inc()
+        if event.name == "poll" and isinstance(seconds := event.fields.get("seconds"), int | float):
+            self._durations.labels(*_labels(*(str(event.fields.get(name) or "") for name in SITE))).observe(seconds)
+
+    def count_failure(self, schedd: str, pool: str, cause: str) -> None:
+        """`cause` is one of a few fixed words, never an error's text."""
+        site = _labels(schedd, pool)
+        self._causes[site].add(cause)
+        self._failures.labels(*site, cause).inc()
+
+    def forget(self, schedd: str, pool: str) -> None:
+        site = _labels(schedd, pool)
+        with suppress(KeyError):
+            self._durations.remove(*site)
+        for cause in self._causes.pop(site, ()):
+            self._failures.remove(*site, cause)
+
+    def render(self, snapshot: Snapshot) -> bytes:
+        """The page for `/metrics`. Any thread may call it."""
+        return generate_latest(_Gauges(snapshot)) + generate_latest(self._registry)
+
+
+class _Gauges:
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._snapshot = snapshot
+
+    def collect(self) -> Iterator[Metric]:
+        yield from _service_gauges(self._snapshot)
+        yield from _site_gauges(self._snapshot.sites)
+        yield from _resource_gauges(self._snapshot.resources)
+
+
+def _labels(*values: str) -> tuple[str, ...]:
+    return tuple(map(printable, values))
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str]) -> GaugeMetricFamily:
+    return GaugeMetricFamily(f"gridmanager_{name}", meaning, labels=labels)
+
+
+def _service_gauges(snapshot: Snapshot) -> Iterator[Metric]:
+    mode = _gauge("mode", "1 for the mode in force.", ("mode",))
+    mode.add_metric((snapshot.mode,), 1)
+    yield mode
+    for name, meaning, value in (
+        ("local_up", "Whether the local schedd answers.", snapshot.local_up),
+        ("last_reload_successful", "Whether the last reload of the settings worked.", snapshot.reload_ok),
+        ("invalid_jobs", "Jobs whose GridResource or GridJobId can't be understood.", snapshot.invalid_jobs),
+    ):
+        yield GaugeMetricFamily(f"gridmanager_{name}", meaning, value)
+
+
+def _site_gauges(sites: Sequence[SiteSample]) -> list[Metric]:
+    last_poll = _gauge("last_poll_timestamp_seconds", "When the last good poll was.", SITE)
+    interval = _gauge("poll_interval_seconds", "The site's poll.interval.", SITE)
+    for site in sites:
+        labels = _labels(site.schedd, site.pool)
+        interval.add_metric(labels, site.poll_interval)
+        if site.last_poll is not None:
+            last_poll.add_metric(labels, site.last_poll)
+    return [last_poll, interval]
+
+
+def _resource_gauges(resources: Sequence[ResourceSample]) -> list[Metric]:
+    up = _gauge("resource_up", "Whether all of the owner's resources at the site are up.", OWNER)
+    states = _gauge("resources", "Resources, by state.", (*OWNER, "state"))
+    drained = _gauge("resource_drained", "Whether new submissions are stopped.", OWNER)
+    jobs = _gauge("jobs", "Jobs, by state and remote status.", (*OWNER, "state", "remote_status"))
+    missing = _gauge("missing_jobs", "Jobs that the site has lost.", OWNER)
+    orphans = _gauge("orphan_jobs", "Remote jobs of ours that no local job owns.", OWNER)
+    expiry = _gauge("credential_expiry_timestamp_seconds", "When the first credential with jobs expires.", OWNER)
+    for labels, group in _by_owner(resources).items():
+        counts = sum((Tally(each.jobs) for each in group), Tally[tuple[str, str | None]]())
+        up.add_metric(labels, all(each.state == "up" for each in group))
+        drained.add_metric(labels, any(each.drained for each in group))
+        missing.add_metric(labels, sum(count for (state, _), count in counts.items() if state == "missing"))
+        orphans.add_metric(labels, sum(each.orphans for each in group))
+        for state in RESOURCE_STATES:
+            states.add_metric((*labels, state), sum(each.state == state for each in group))
+        for (state, status), count in counts.items():
+            jobs.add_metric((*labels, state, status or "none"), count)
+        if (earliest := _earliest_expiry(group)) is not None:
+            expiry.add_metric(labels, earliest)
+    return [up, states, drained, jobs, missing, orphans, expiry]
+
+
+def _by_owner(resources: Sequence[ResourceSample]) -> dict[tuple[str, ...], list[ResourceSample]]:
+    groups = defaultdict(list)
+    for resource in resources:
+        groups[_labels(resource.schedd, resource.pool, resource.owner)].append(resource)
+    return groups
+
+
+def _earliest_expiry(group: Sequence[ResourceSample]) -> float | None:
+    expiries = (each.credential_expiry for each in group if any(each.jobs.values()))
+    return min((expiry for expiry in expiries if expiry is not None), default=None)

@@ -1,0 +1,90 @@
+rule_files: [../../config/alerts.yml]
+evaluation_interval: 1m
+tests:
+  - name: an outage alerts once for a site, a blip not at all, and a bad credential separately
+    interval: 1m
+    input_series:
+      - {series: 'gridmanager_resources{schedd="a",owner="ann",state="down"}', values: 1x20}
+      - {series: 'gridmanager_resources{schedd="a",owner="bob",state="down"}', values: 1x20}
+      - {series: 'gridmanager_resources{schedd="blip",owner="ann",state="down"}', values: 0x8 1 1 1 1 0x8}
+      - {series: 'gridmanager_resources{schedd="b",owner="ann",state="denied"}', values: 1x20}
+      - {series: 'gridmanager_resources{schedd="b",owner="bob",state="denied"}', values: 0x20}
+    alert_rule_test:
+      - eval_time: 11m
+        alertname: GridmanagerSiteDown
+        exp_alerts:
+          - exp_labels: {schedd: a, severity: warning}
+            exp_annotations: {summary: "a is down. `gridmanager status` gives the cause."}
+      - eval_time: 11m
+        alertname: GridmanagerResourceDenied
+        exp_alerts:
+          - exp_labels: {schedd: b, owner: ann, severity: warning}
+            exp_annotations: {summary: "A credential of ann is no good at b. `gridmanager status` gives the cause."}
+
+  - name: staleness follows each site's interval, and spares sites that are empty or down
+    interval: 1m
+    input_series:
+      - {series: 'gridmanager_poll_interval_seconds{schedd="stale"}', values: 60x20}
+      - {series: 'gridmanager_last_poll_timestamp_seconds{schedd="stale"}', values: 0x20}
+      - {series: 'gridmanager_jobs{schedd="stale",owner="ann",state="found",remote_status="IDLE"}', values: 1x20}
+      - {series: 'gridmanager_poll_interval_seconds{schedd="never"}', values: 60x20}
+      - {series: 'gridmanager_jobs{schedd="never",owner="ann",state="unknown"}', values: 1x20}
+      - {series: 'gridmanager_poll_interval_seconds{schedd="fresh"}', values: 60x20}
+      - {series: 'gridmanager_last_poll_timestamp_seconds{schedd="fresh"}', values: 0+60x20}
+      - {series: 'gridmanager_jobs{schedd="fresh",owner="ann",state="found"}', values: 1x20}
+      - {series: 'gridmanager_poll_interval_seconds{schedd="slow"}', values: 600x20}
+      - {series: 'gridmanager_last_poll_timestamp_seconds{schedd="slow"}', values: 0x20}
+      - {series: 'gridmanager_jobs{schedd="slow",owner="ann",state="found"}', values: 1x20}
+      - {series: 'gridmanager_poll_interval_seconds{schedd="empty"}', values: 60x20}
+      - {series: 'gridmanager_last_poll_timestamp_seconds{schedd="empty"}', values: 0x20}
+      - {series: 'gridmanager_poll_interval_seconds{schedd="down"}', values: 60x20}
+      - {series: 'gridmanager_jobs{schedd="down",owner="ann",state="unknown"}', values: 1x20}
+      - {series: 'gridmanager_resources{schedd="down",owner="ann",state="down"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: GridmanagerPollsStale
+        exp_alerts:
+          - exp_labels: {schedd: stale, severity: warning}
+            exp_annotations: {summary: "stale has had no good poll for three intervals. Try `gridmanager poll`."}
+          - exp_labels: {schedd: never, severity: warning}
+            exp_annotations: {summary: "never has had no good poll for three intervals. Try `gridmanager poll`."}
+
+  - name: lost jobs, and a credential that isn't renewed
+    interval: 1m
+    input_series:
+      - {series: 'gridmanager_missing_jobs{schedd="a",owner="ann"}', values: 3x20}
+      - {series: 'gridmanager_missing_jobs{schedd="a",owner="bob"}', values: 0x20}
+      - {series: 'gridmanager_credential_expiry_timestamp_seconds{schedd="a",owner="ann"}', values: 1200x20}
+      - {series: 'gridmanager_credential_expiry_timestamp_seconds{schedd="a",owner="bob"}', values: 1200+60x20}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: GridmanagerJobsMissing
+        exp_alerts:
+          - exp_labels: {schedd: a, owner: ann, severity: warning}
+            exp_annotations: {summary: "a has lost 3 of ann's jobs. See `gridmanager jobs --state missing`."}
+      - {eval_time: 4m, alertname: GridmanagerCredentialExpiring}
+      - eval_time: 10m
+        alertname: GridmanagerCredentialExpiring
+        exp_alerts:
+          - exp_labels: {schedd: a, owner: ann, severity: warning}
+            exp_annotations: {summary: "A credential of ann for a has under 15 minutes left. Renew it."}
+
+  - name: the service's own trouble fires and clears
+    interval: 1m
+    input_series:
+      - {series: gridmanager_local_up, values: 0x9 1x10}
+      - {series: gridmanager_last_reload_successful, values: 0x9 1x10}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: GridmanagerLocalScheddDown
+        exp_alerts:
+          - exp_labels: {severity: critical}
+            exp_annotations: {summary: "The local schedd doesn't answer. Run `gridmanager check`."}
+      - eval_time: 6m
+        alertname: GridmanagerReloadFailed
+        exp_alerts:
+          - exp_labels: {severity: warning}
+            exp_annotations:
+              summary: "The new settings were refused and the old ones are in force. Run `gridmanager check --offline`."
+      - {eval_time: 18m, alertname: GridmanagerLocalScheddDown}
+      - {eval_time: 18m, alertname: GridmanagerReloadFailed}
