@@ -1,0 +1,116 @@
+"""A temporary folder, and all the pools, services and credentials that live in it."""
+
+import itertools
+import os
+import re
+import stat
+import tempfile
+from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any, Self
+
+from gridmanager.sandbox import install
+from gridmanager.sandbox.host import make_folder, owners, reserve_port, write_secret
+from gridmanager.sandbox.keeper import Keeper
+from gridmanager.sandbox.pool import Pool
+from gridmanager.sandbox.reaper import remove_tree
+from gridmanager.sandbox.relay import Relay
+from gridmanager.sandbox.schedd import Schedd
+from gridmanager.sandbox.security import Security
+from gridmanager.sandbox.service import Service
+
+# A service's control socket lies two folders down, and a socket's whole path can't exceed 107 bytes.
+LONGEST_PARENT = 40
+
+
+class Sandbox:
+    """A context manager. However this process ends, no process of the sandbox is left, and neither is its folder."""
+
+    def __init__(self) -> None:
+        self.installation = install.find()
+        self.owners = owners()
+        self.pools: list[Pool] = []
+        self.services: list[Service] = []
+        self._numbers = itertools.count(1)
+        self._cleanup = ExitStack()
+
+    def __enter__(self) -> Self:
+        with ExitStack() as cleanup:
+            self.folder = make_folder(Path(tempfile.mkdtemp(prefix="gridmanager-", dir=_temporary_folder())))
+            cleanup.callback(Keeper(self.folder).close)  # It has only the folder to look after, so it goes last.
+            cleanup.callback(remove_tree, str(self.folder))
+            self.security = Security(self.folder / "security")
+            self._cleanup = cleanup.pop_all()
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._cleanup.close()
+
+    def pool(
+        self,
+        name: str,
+        slots: int = 0,
+        extra: Mapping[str, object] = {},
+        tokens: bool = False,
+        proxies: bool = False,
+        stock: bool = True,
+    ) -> Pool:
+        """A started pool. With `tokens` or `proxies`, its schedd takes nothing else, even for queries.
+
+        `extra` is HTCondor configuration. Without `stock`, condor_gridmanager never runs.
+        """
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
+            raise install.SandboxError(f"a pool needs a plain name that is new in its sandbox, not {name!r}")
+        settings = self.security.client_settings()
+        login = None
+        if tokens or proxies:
+            settings |= self.security.site_settings(tokens, proxies)
+            login = self.security.login(tokens)
+        if not stock:
+            settings["GRIDMANAGER"] = "/bin/true"
+        pool = Pool(
+            self.installation, self.folder / name, name, slots, {**settings, **extra}, sandbox=self.folder, login=login
+        )
+        self._cleanup.callback(pool.stop)
+        self.pools.append(pool)
+        pool.start()
+        return pool
+
+    def service(self, pool: Schedd, settings: Mapping[str, Any] = {}, quick: bool = True) -> Service:
+        """A service that is not started yet. Without `quick`, the intervals and log level are the product's own."""
+        keeper = Keeper(self.folder)
+        self._cleanup.callback(keeper.close)
+        service = Service(pool, self.folder / f"service-{next(self._numbers)}", settings, keeper, quick)
+        self.services.append(service)
+        return service
+
+    def relay(self, pool: Pool, schedd: Schedd | None = None) -> Relay:
+        """A relay in front of the pool's own schedd, or of one that was added to it."""
+        relay = Relay(pool, schedd or pool, f"relay-{next(self._numbers)}")
+        self._cleanup.callback(relay.close)
+        pool.add_alias(relay.name, relay.sinful)
+        return relay
+
+    def workdir(self, owner: str) -> Path:
+        return make_folder(self.folder / f"{owner}-{next(self._numbers)}", owner)
+
+    def port(self) -> int:
+        """A loopback port that stays free for a server that sets SO_REUSEADDR, and refuses connections until then."""
+        return int(self._cleanup.enter_context(reserve_port()).getsockname()[1])
+
+    def token(self, path: Path, owner: str, subject: str | None = None, lifetime: float = 3600) -> Path:
+        """Writes a SciToken in place. Sites map it to the account `subject`, by default the owner's, or refuse it."""
+        return write_secret(path, self.security.issuer.token(subject or owner, lifetime), owner)
+
+    def proxy(self, path: Path, owner: str, lifetime: float = 12 * 3600, subject: str | None = None) -> Path:
+        """Writes an X.509 proxy in place. It is mapped as a token is."""
+        return write_secret(path, self.security.authority.proxy(subject or owner, lifetime), owner)
+
+
+def _temporary_folder() -> Path:
+    """TMPDIR, if its path is short, needs no quoting, and is open to the accounts that run jobs."""
+    folder = Path(tempfile.gettempdir()).resolve()
+    reachable = os.geteuid() != 0 or all(part.stat().st_mode & stat.S_IXOTH for part in (folder, *folder.parents))
+    plain = re.fullmatch(r"[\w/.-]+", str(folder), re.ASCII) and len(str(folder)) <= LONGEST_PARENT
+    return folder if reachable and plain else Path("/tmp")

@@ -1,0 +1,75 @@
+"""A certificate authority for a sandbox's hosts and users, and their RFC 3820 proxies."""
+
+from datetime import UTC, datetime, timedelta
+from functools import cached_property
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec, rsa
+from cryptography.x509.oid import NameOID
+
+Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
+ORGANIZATION = "Sandbox"
+YEAR = 365 * 86400
+
+# ProxyCertInfo, in DER, with no path limit and the policy "inherit all".
+PROXY_INFO = x509.UnrecognizedExtension(
+    x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14"), bytes.fromhex("300c300a06082b06010505071501")
+)
+END_ENTITY = x509.BasicConstraints(ca=False, path_length=None)
+
+
+class Authority:
+    def __init__(self) -> None:
+        self._key = ec.generate_private_key(ec.SECP256R1())
+        self._name = _name("Authority")
+        self.certificate = self._issue(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None))
+
+    def host(self) -> bytes:
+        """A certificate for localhost, followed by its key."""
+        key = ec.generate_private_key(ec.SECP256R1())
+        names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
+        return self._issue(_name("localhost"), key, END_ENTITY, names) + _private(key)
+
+    def proxy(self, subject: str, lifetime: float) -> bytes:
+        """The usual proxy file: the proxy, its key, and the user's certificate."""
+        user, user_key = _name(subject), ec.generate_private_key(ec.SECP256R1())
+        serial = x509.NameAttribute(NameOID.COMMON_NAME, str(x509.random_serial_number() % 10**9))
+        proxy = _sign(x509.Name([*user, serial]), self._proxy_key, user, user_key, lifetime, PROXY_INFO)
+        return proxy + _private(self._proxy_key) + self._issue(user, user_key, END_ENTITY)
+
+    @cached_property
+    def _proxy_key(self) -> Key:
+        """RSA, as real proxies are. That is slow to make, so they all share one."""
+        return rsa.generate_private_key(65537, 2048)
+
+    def _issue(self, subject: x509.Name, key: Key, *extensions: x509.ExtensionType) -> bytes:
+        return _sign(subject, key, self._name, self._key, YEAR, *extensions)
+
+
+def distinguished_name(subject: str) -> str:
+    return f"/O={ORGANIZATION}/CN={subject}"
+
+
+def _name(common: str) -> x509.Name:
+    return x509.Name(
+        [x509.NameAttribute(NameOID.ORGANIZATION_NAME, ORGANIZATION), x509.NameAttribute(NameOID.COMMON_NAME, common)]
+    )
+
+
+def _sign(
+    subject: x509.Name, key: Key, issuer: x509.Name, issuer_key: Key, lifetime: float, *extensions: x509.ExtensionType
+) -> bytes:
+    now = datetime.now(UTC)
+    expires = now + timedelta(seconds=lifetime)
+    starts = min(now, expires) - timedelta(minutes=5)
+    builder = x509.CertificateBuilder(issuer, subject, key.public_key(), x509.random_serial_number(), starts, expires)
+    for extension in extensions:
+        builder = builder.add_extension(extension, critical=not isinstance(extension, x509.SubjectAlternativeName))
+    return builder.sign(issuer_key, hashes.SHA256()).public_bytes(serialization.Encoding.PEM)
+
+
+def _private(key: Key) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.TraditionalOpenSSL, serialization.NoEncryption()
+    )

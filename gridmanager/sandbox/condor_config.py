@@ -1,0 +1,113 @@
+"""The HTCondor configuration of a sandbox pool."""
+
+import pwd
+from collections.abc import Mapping
+from pathlib import Path
+
+from gridmanager.sandbox.host import LOOPBACK, current_user, daemon_user
+from gridmanager.sandbox.install import Installation
+
+DAEMON_FOLDERS = ("log", "spool", "lock", "run", "execute", "secrets")
+
+# Left at their defaults, these would put files in /tmp, /etc/condor or a home folder, or read them from there.
+CONTAINED = {
+    **{part.upper(): f"$(LOCAL_DIR)/{part}" for part in DAEMON_FOLDERS},
+    **{
+        f"{daemon}_ADDRESS_FILE": f"$(RUN)/{daemon.lower()}"
+        for daemon in ("COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+    },
+    "LOCAL_CONFIG_FILE": "",
+    "LOCAL_CONFIG_DIR": "",
+    "USER_CONFIG_FILE": "",
+    "TMP_DIR": "$(LOCAL_DIR)/tmp",
+    "FS_LOCAL_DIR": "$(TMP_DIR)",
+    "LOCAL_DISK_LOCK_DIR": "$(TMP_DIR)/locks",
+    "C_GAHP_LOG": "$(TMP_DIR)/CGAHPLog.$(USERNAME)",
+    "C_GAHP_LOCK": "$(TMP_DIR)/CGAHPLock.$(USERNAME)",
+    "C_GAHP_WORKER_THREAD_LOG": "$(TMP_DIR)/CGAHPWorkerLog.$(USERNAME)",
+    "C_GAHP_WORKER_THREAD_LOCK": "$(TMP_DIR)/CGAHPWorkerLock.$(USERNAME)",
+    "SEC_PASSWORD_DIRECTORY": "$(SECRETS)",
+    "SEC_TOKEN_POOL_SIGNING_KEY_FILE": "$(SECRETS)/POOL",
+    "SEC_TOKEN_SYSTEM_DIRECTORY": "$(SECRETS)/tokens",
+    "SEC_SYSTEM_KNOWN_HOSTS": "$(SECRETS)/known_hosts",
+    "TRUST_DOMAIN_CAFILE": "$(SECRETS)/ca.pem",
+    "TRUST_DOMAIN_CAKEY": "$(SECRETS)/ca.key",
+    "MAIL": "/bin/true",
+    "CREATE_CORE_FILES": "false",
+    "BASE_CGROUP": "",
+    "USE_PROCD": "false",
+    "DISCARD_SESSION_KEYRING_ON_STARTUP": "false",
+}
+
+NETWORK = {
+    "CONDOR_HOST": LOOPBACK,
+    "NETWORK_INTERFACE": LOOPBACK,
+    "BIND_ALL_INTERFACES": "false",
+    "ENABLE_IPV6": "false",
+    "NETWORK_HOSTNAME": "localhost",
+    "UID_DOMAIN": "localhost",
+    "USE_SHARED_PORT": "false",
+    "WANT_UDP_COMMAND_SOCKET": "false",  # A reserved port is reserved for TCP only.
+}
+
+SECURITY = {
+    "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS",
+    "SEC_CLIENT_AUTHENTICATION_METHODS": "FS",
+    "SEC_FS_ENFORCE_CHANNEL_BINDING": "false",  # Older daemons don't offer it.
+    "SEC_USE_FAMILY_SESSION": "false",  # Daemons share one only when a condor_master starts them.
+    "ALLOW_READ": "*",
+    "ALLOW_WRITE": "*",
+    "ALLOW_DAEMON": "*",
+    "ALLOW_NEGOTIATOR": "*",
+    "ALLOW_ADMINISTRATOR": "*",
+}
+
+QUICK = {
+    "NEGOTIATOR_INTERVAL": 1,
+    "NEGOTIATOR_CYCLE_DELAY": 1,
+    "NEGOTIATOR_MIN_INTERVAL": 1,
+    "SCHEDD_MIN_INTERVAL": 1,
+    "SCHEDD_INTERVAL": 5,
+    "PERIODIC_EXPR_INTERVAL": 1,
+    "PERIODIC_EXPR_TIMESLICE": 0.1,
+    "UPDATE_INTERVAL": 5,
+    "GRIDMANAGER_JOB_PROBE_INTERVAL": 2,
+    "GRIDMANAGER_CONTACT_SCHEDD_DELAY": 1,
+    "C_GAHP_CONTACT_SCHEDD_DELAY": 1,
+    "CONDOR_FSYNC": "false",
+    "RUNBENCHMARKS": "false",
+    "ENABLE_URL_TRANSFERS": "false",
+    "STARTD_DETECT_GPUS": "",
+    "DOCKER": "",
+    "SINGULARITY": "",
+    "JAVA": "",
+}
+
+COUNTING = {"SCHEDD_DEBUG": "D_COMMAND", "MAX_SCHEDD_LOG": 0}
+
+
+def pool_settings(installation: Installation, folder: Path, name: str, address: str, slots: int) -> dict[str, object]:
+    account = pwd.getpwnam(daemon_user())
+    return {
+        "RELEASE_DIR": installation.release,
+        "LIBEXEC": installation.libexec,
+        "LOCAL_DIR": folder,
+        "CONDOR_IDS": f"{account.pw_uid}.{account.pw_gid}",
+        "SCHEDD_NAME": name,
+        "COLLECTOR_HOST": address,
+        "QUEUE_SUPER_USERS": f"root condor {daemon_user()} {current_user()}",
+        "NUM_CPUS": slots or 1,
+        "MEMORY": 1024 * (slots or 1),
+        "NUM_SLOTS_TYPE_1": slots or 1,
+        "SLOT_TYPE_1": "cpus=1",
+        "SLOT_TYPE_1_PARTITIONABLE": "false",
+        **CONTAINED,
+        **NETWORK,
+        **SECURITY,
+        **QUICK,
+        **COUNTING,
+    }
+
+
+def render(settings: Mapping[str, object]) -> str:
+    return "".join(f"{key} = {value}\n" for key, value in settings.items())

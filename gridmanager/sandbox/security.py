@@ -1,0 +1,59 @@
+"""Makes a sandbox's pools trust its tokens and proxies, and some of them demand one."""
+
+from pathlib import Path
+
+from gridmanager.sandbox.certificates import YEAR, Authority, distinguished_name
+from gridmanager.sandbox.host import current_user, daemon_user, make_folder, owners, write_public, write_secret
+from gridmanager.sandbox.schedd import Login
+from gridmanager.sandbox.tokens import AUDIENCE, ISSUER, Issuer
+
+
+class Security:
+    """A subject that is the name of one of the sandbox's accounts maps to it. Any other is refused."""
+
+    def __init__(self, folder: Path) -> None:
+        self.issuer = Issuer()
+        self.authority = Authority()
+        self._folder = make_folder(folder)
+        self._accounts = sorted({current_user(), *owners()})
+        self.ca_file = folder / "ca.pem"
+        write_public(self.ca_file, self.authority.certificate.decode())
+        write_secret(folder / "host.pem", self.authority.host(), daemon_user())
+        write_public(folder / "map", "".join(map(_map_lines, self._accounts)))
+        self.issuer.fill_cache(folder / "cache")
+
+    def client_settings(self) -> dict[str, object]:
+        return {"SEC_CLIENT_AUTHENTICATION_METHODS": "FS,SCITOKENS,SSL", "AUTH_SSL_CLIENT_CAFILE": self.ca_file}
+
+    def site_settings(self, tokens: bool, proxies: bool) -> dict[str, object]:
+        methods = ",".join(["SCITOKENS"] * tokens + ["SSL"] * proxies)
+        return {
+            **{f"SCHEDD.SEC_{level}_AUTHENTICATION": "REQUIRED" for level in ("READ", "WRITE")},
+            **{f"SCHEDD.SEC_{level}_AUTHENTICATION_METHODS": methods for level in ("READ", "WRITE")},
+            "AUTH_SSL_SERVER_CERTFILE": self._folder / "host.pem",
+            "AUTH_SSL_SERVER_KEYFILE": self._folder / "host.pem",
+            "AUTH_SSL_SERVER_CAFILE": self.ca_file,
+            "AUTH_SSL_ALLOW_CLIENT_PROXY": "true",
+            "AUTH_SSL_REQUIRE_CLIENT_MAPPING": "true",
+            "CERTIFICATE_MAPFILE": self._folder / "map",
+            "CERTIFICATE_MAPFILE_ASSUME_HASH_KEYS": "true",
+            "SEC_SCITOKENS_CACHE": self._folder / "cache",
+            "SCITOKENS_SERVER_AUDIENCE": AUDIENCE,
+        }
+
+    def login(self, tokens: bool) -> Login:
+        """How the sandbox's own tools get into a site that demands tokens, or else proxies."""
+        kind, make = ("token", self.issuer.token) if tokens else ("proxy", self.authority.proxy)
+        for account in self._accounts:
+            if not (path := self._folder / f"{account}.{kind}").exists():
+                write_secret(path, make(account, YEAR / 2), account)
+        if tokens:
+            return lambda account: {"_CONDOR_SCITOKENS_FILE": f"{self._folder}/{account}.token"}
+        return lambda account: {
+            "X509_USER_PROXY": f"{self._folder}/{account}.proxy",
+            "_CONDOR_AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR": "true",
+        }
+
+
+def _map_lines(account: str) -> str:
+    return f'SCITOKENS "{ISSUER},{account}" {account}\nSSL "{distinguished_name(account)}" {account}\n'

@@ -1,0 +1,55 @@
+"""A SciTokens issuer that works offline: schedds find its key already in their cache."""
+
+import contextlib
+import json
+import sqlite3
+import time
+import uuid
+from pathlib import Path
+
+import jwt
+from cryptography.hazmat.primitives.asymmetric import ec
+from jwt.algorithms import ECAlgorithm
+
+from gridmanager.sandbox.host import daemon_user, make_folder, write_secret
+
+ISSUER = "https://localhost/sandbox"
+AUDIENCE = "sandbox"
+KEY_ID = "sandbox"
+YEAR = 365 * 86400
+
+
+class Issuer:
+    def __init__(self) -> None:
+        self._key = ec.generate_private_key(ec.SECP256R1())
+
+    def token(self, subject: str, lifetime: float) -> bytes:
+        now = int(time.time())
+        expires = int(time.time() + lifetime)
+        issued = min(now, expires) - 60
+        claims = {
+            "ver": "scitoken:2.0",
+            "iss": ISSUER,
+            "aud": AUDIENCE,
+            "sub": subject,
+            "scope": "condor:/READ condor:/WRITE",
+            "jti": str(uuid.uuid4()),
+            "iat": issued,
+            "nbf": issued,
+            "exp": expires,
+        }
+        return jwt.encode(claims, self._key, "ES256", headers={"kid": KEY_ID}).encode() + b"\n"
+
+    def fill_cache(self, cache: Path) -> None:
+        """Makes a folder fit to be SEC_SCITOKENS_CACHE."""
+        key = {**ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True), "kid": KEY_ID, "alg": "ES256", "use": "sig"}
+        never = int(time.time()) + YEAR
+        entry = json.dumps({"jwks": {"keys": [key]}, "next_update": never, "expires": never})
+        make_folder(cache, daemon_user())
+        path = write_secret(
+            make_folder(cache / "scitokens", daemon_user()) / "scitokens_cpp.sqllite", b"", daemon_user()
+        )
+        with contextlib.closing(sqlite3.connect(path)) as database, database:
+            database.execute("PRAGMA synchronous = OFF")
+            database.execute("CREATE TABLE keycache (issuer text UNIQUE PRIMARY KEY NOT NULL, keys text NOT NULL)")
+            database.execute("INSERT INTO keycache VALUES (?, ?)", (ISSUER, entry))
