@@ -1,0 +1,67 @@
+# Settings for gridmanager. Every value here is the default, so keep only what you change.
+# Install as /etc/gridmanager/gridmanager.yaml, and try it with: gridmanager check
+# A duration is a number of seconds, or a text such as 500ms, 30s, 5m, 1h30m or 7d.
+# A reload applies every change except those marked (restart).
+
+mode: observe             # observe: change nothing anywhere. manage: be the gridmanager for these jobs. (restart)
+state_dir: null           # null is /var/lib/gridmanager, or the XDG state folder for an ordinary user (restart)
+
+local:
+  schedd: null            # a name; null is this host's schedd (restart)
+  constraint: "true"      # which jobs are ours, such as 'Owner == "alice"' (restart)
+  interval: 5s            # how soon a change in the local queue is noticed
+  full_interval: 10m      # a full read of the local queue, as a safety net
+
+poll:
+  interval: 60s           # one status query for each remote schedd
+  probe_interval: 5s      # a counts-only query that brings the poll forward; null turns probes off
+  timeout: 30s            # a hard deadline for any one query
+  stale_after: 15m        # manage: set CurrentStatusUnknown after this long without news of a job
+  usage_interval: 15m     # manage: how often a running job's usage is copied back
+  forget_after: 1h        # keep watching a schedd for orphans this long after its last job
+
+ping:
+  interval: 5s            # how soon a failing schedd is tried again; doubles, with jitter,
+  max_interval: 2m        # up to this
+
+submit:                   # manage mode only
+  max_jobs: 10000         # at one resource
+  transfer_timeout: 8h    # a deadline for sending input or fetching output
+  retry_delay: 10s        # before a failed job or step is tried again; doubles up to 10m
+
+failover:                 # manage mode only, for jobs with GridAlternatives
+  after_down: 10m         # then warn about jobs that are stranded at a down site
+  after_idle: null        # move a job that has been idle at a site this long; null is never
+  max_moves: 3            # automatic moves of one job away from a site where it waits
+
+credentials:
+  warn_before: 10m        # warn this long before a token or proxy expires
+  hold_after: 1h          # manage: hold a job whose credential has been refused this long
+
+limits:
+  jobs: 1000000
+  sites: 2000
+  reply: 500000           # ads in one reply
+
+# Overrides of poll, ping, submit and failover. The first match wins.
+resources:
+#  - match: "ce*.example.org"
+#    poll: {interval: 5m, probe_interval: null}
+#    submit: {max_jobs: 2000}
+
+log:
+  level: info             # debug, info, warning or error
+  format: text            # or json
+  file: null              # null is stderr; a file survives logrotate
+
+metrics:
+  listen: null            # such as 127.0.0.1:9745 or "[::1]:9745" (restart)
+
+history:
+  keep: 7d
+
+# Commands that get events as JSON lines on their stdin. No shell is involved.
+hooks:
+#  - events: [resource_down, job_missing]
+#    command: [/usr/local/bin/page-someone, --team, grid]
+#    timeout: 30s

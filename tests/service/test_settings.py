@@ -1,0 +1,319 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import settings as hypothesis_settings
+from hypothesis import strategies as st
+
+from gridmanager.condor.syntax import expression_error
+from gridmanager.core.durations import parse_duration
+from gridmanager.service import settings_file
+from gridmanager.service.settings import Hook, Local, Log, Poll, Settings, keep_fixed, needs_restart
+from gridmanager.service.settings_file import SettingsError, load, locate
+
+ROOT = Path(__file__).parents[2]
+EXAMPLE = ROOT / "config/gridmanager.yaml"
+SYSTEM = Path("/var/lib/gridmanager")
+SECTIONS = {
+    field.name: field.type for field in msgspec.structs.fields(Settings) if hasattr(field.type, "__struct_fields__")
+}
+KEYS = [(section, key) for section, schema in SECTIONS.items() for key in schema.__struct_fields__]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content):
+        path = tmp_path / "settings.yaml"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return load(path)
+
+    return read
+
+
+@pytest.mark.parametrize(
+    ("text", "seconds"),
+    [
+        ("0", 0),
+        ("010", 10),
+        ("1.5", 1.5),
+        ("500ms", 0.5),
+        ("30S", 30),
+        ("1h30m", 5400),
+        (" 1 hour 5 min ", 3900),
+        ("7d", 604800),
+    ],
+)
+def test_durations(text, seconds):
+    assert parse_duration(text) == seconds
+
+
+@pytest.mark.parametrize(
+    "text", ["", "-1", "nan", "inf", "1e999", "11000d", "5x", "1h30", "5s5s", "1:30", "6M", "1,5s", "s"]
+)
+def test_bad_durations(text):
+    with pytest.raises(ValueError, match=r"duration|months"):
+        parse_duration(text)
+
+
+def test_example_and_no_file_give_the_defaults():
+    assert load(EXAMPLE) == load(None) == Settings()
+
+
+def test_example_and_manual_cover_every_setting():
+    example, manual = EXAMPLE.read_text(), (ROOT / "docs/settings.md").read_text()
+    for section, key in KEYS:
+        assert re.search(rf"^{section}:.*\n(  .*\n)*  {key}:", example, re.MULTILINE), (section, key)
+        assert f"`{section}.{key}`" in manual
+
+
+def test_commented_entries_of_the_example_load(read):
+    settings = read(EXAMPLE.read_text().replace("\n#  ", "\n  "))
+    assert settings.for_site("ce1.example.org", "cm").submit.max_jobs == 2000
+    assert settings.hooks == (
+        Hook(("resource_down", "job_missing"), ("/usr/local/bin/page-someone", "--team", "grid")),
+    )
+
+
+@pytest.mark.parametrize(
+    ("section", "key"),
+    [pair for pair in KEYS if pair[0] not in ("log", "metrics") and pair[1] not in ("schedd", "constraint")],
+)
+@pytest.mark.parametrize("number", [1, 999_999])
+def test_any_number_can_be_changed_alone(read, section, key, number):
+    assert read(f"{section}: {{{key}: {number}}}") == Settings(**{section: SECTIONS[section](**{key: number})})
+
+
+PLAIN = "poll:\n  interval: 5m\nlog:\n  level: debug\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        PLAIN.encode("utf-8-sig"),
+        PLAIN.encode("utf-16"),
+        PLAIN.encode("utf-16-be"),
+        PLAIN.encode("utf-32"),
+        PLAIN.replace("\n", "\r\n"),
+        PLAIN.replace("  ", "\t"),
+        PLAIN.replace(": ", ":\t"),
+        PLAIN.replace(" ", "\xa0"),
+        PLAIN.replace("debug", "DEBUG"),
+        f"---\n{PLAIN}---\n",
+        PLAIN + "ping:\nhooks:\nresources:\nlocal:\n  # nothing\n",
+        '{"poll": {"interval": 300}, "log": {"level": "debug"}}',
+    ],
+)
+def test_files_as_people_save_them(read, content):
+    assert read(content) == Settings(poll=Poll(interval=300), log=Log(level="debug"))
+
+
+@pytest.mark.parametrize("content", ["", "\ufeff", "# nothing\n", "---\n", "{}"])
+def test_empty_files(read, content):
+    assert read(content) == Settings()
+
+
+BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
+BAD_FILES = [
+    ("poll:\n  intervall: 5", "2: poll.intervall: unknown setting; did you mean interval?"),
+    ("poll:\ntimeout: 5", "2: timeout: unknown setting; timeout belongs indented under poll"),
+    ("poll:\n  log: {}", "2: poll.log: unknown setting; log belongs at the top level"),
+    ("poll.interval: 5", "1: poll.interval: unknown setting; write 'interval:' indented under 'poll:'"),
+    ("poll:\nlog:\npoll:", "3: poll: this key is repeated; merge it with the one on line 1"),
+    ("mode: manag", "1: mode: 'manag' is not known; did you mean manage?"),
+    ("mode:", "1: mode: this needs a value"),
+    ("mode: [manage]", "1: mode: expected one value, not a list"),
+    ("poll: 5", "1: poll: expected a section, not '5'"),
+    ("- a", "1: expected a section, not a list"),
+    ("[a]: b", "1: expected a key, not a list"),
+    ("poll:\n  timeout: 0", "2: poll.timeout: '0' is too short"),
+    ("poll:\n  timeout: -5s", "2: poll.timeout: a duration can't be negative"),
+    ("poll:\n  timeout: .nan", "2: poll.timeout: '.nan' is not a duration"),
+    ("poll:\n  timeout: true", "2: poll.timeout: 'true' is not a duration"),
+    ("poll:\n  timeout: 1e30", "2: poll.timeout: '1e30' is too long"),
+    ("log:\n  file: none", "2: log.file: 'none' is not a value here; to leave this unset, write null"),
+    ("submit:\n  max_jobs: 10.000", "2: submit.max_jobs: '10.000' won't do"),
+    ("limits:\n  jobs: 0", "2: limits.jobs: '0' won't do"),
+    ('state_dir: ""', "1: state_dir: '' is empty"),
+    ("metrics:\n  listen: 9745", "2: metrics.listen: '9745' is not HOST:PORT"),
+    ("metrics:\n  listen: ::1:9745", "2: metrics.listen: '::1:9745' is not HOST:PORT"),
+    ("metrics:\n  listen: localhost:70000", "2: metrics.listen: there is no port 70000"),
+    ("metrics:\n  listen: 127.0.0.256:80", "2: metrics.listen: '127.0.0.256' is not an IP address"),
+    (
+        'local:\n  constraint: Owner = "a"',
+        "2: local.constraint: 'Owner = \"a\"' is not a ClassAd expression: it does not parse (to compare",
+    ),
+    ("local:\n  constraint: ! IsTest", "2: YAML reads a leading '!' as a tag"),
+    ("resources:\n- poll: {}", "2: resources[0].match: this is missing"),
+    ("resources:\n- match: a\n  poll: {timeout: null}", "3: resources[0].poll.timeout: this needs a value"),
+    ("resources:\n- match: *.org", "2: '- match: *.org' is not valid YAML"),
+    (
+        "hooks:\n- events: [resource_dwn]",
+        "2: hooks[0].events[0]: 'resource_dwn' is not known; did you mean resource_down?",
+    ),
+    ("hooks:\n- {events: [poll], command: []}", "2: hooks[0].command: this is missing or empty"),
+    ("hooks:\n- {events: [poll], command: ['']}", "2: hooks[0].command: the program's name is empty"),
+    ("hooks:\n- {events: [poll], command: echo a}", "2: hooks[0].command: expected a list, not 'echo a'"),
+    ('mode: "manage\nlog:\npoll:\n', "1: 'mode: \"manage' is not valid YAML"),
+    ("log:\n---\npoll:", "3: a second YAML document begins"),
+    ("log:\n# \x1b[2J", "2: there is a control character"),
+    ('"a\\e\\nb": 1', "1: a\\x1b\\nb: unknown setting"),
+    (b"log:\n# caf\xe9\n", "2: this is not UTF-8 text"),
+    ("poll: &a {<<: *a}", "1: this alias refers to itself"),
+    (BOMB, "15: with aliases written out, the file has over 100,000 values"),
+    ("[" * 30 + "]" * 30, "1: this is nested more than 20 deep"),
+    ("#" * 1_100_000, "1: the file is larger than 1 MiB"),
+]
+
+
+@pytest.mark.parametrize(("content", "message"), BAD_FILES, ids=[message for _, message in BAD_FILES])
+def test_bad_files(read, tmp_path, content, message):
+    with pytest.raises(SettingsError) as caught:
+        read(content)
+    assert str(caught.value).startswith(f"{tmp_path}/settings.yaml:{message}")
+
+
+def test_damaged_files_load_or_get_a_one_line_error(read):
+    text = re.sub(r" *# .*", "", EXAMPLE.read_text().replace("\n#  ", "\n  "))
+
+    @hypothesis_settings(max_examples=150, derandomize=True, deadline=None, database=None)
+    @given(st.integers(0, len(text)), st.integers(0, 9), st.text("[]{}:-&*!|>'\"\\%?<#, \t\na0", max_size=4))
+    def check(start, length, junk):
+        try:
+            assert isinstance(read(text[:start] + junk + text[start + length :]), Settings)
+        except SettingsError as error:
+            assert re.fullmatch(r".*settings\.yaml:\d+: .+", str(error))
+
+    check()
+
+
+@pytest.mark.parametrize("opener", ["[", "{a: ", "- "])
+def test_nesting_that_would_exhaust_the_stack(read, opener):
+    # Newer releases of libyaml have a limit of their own, which may be met first.
+    with pytest.raises(SettingsError, match=r"nested more than|nesting depth"):
+        read(opener * 200_000)
+
+
+def test_unreadable_files(tmp_path):
+    with pytest.raises(SettingsError, match="No such file"):
+        load(tmp_path / "absent")
+    with pytest.raises(SettingsError, match="Is a directory"):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("written", "constraint"),
+    [
+        ("true", "true"),
+        ("Yes", "true"),
+        ("false", "false"),
+        ('|\n    Owner == "a  //;)" // why\n    && /* also */ X > 1', 'Owner == "a  //;)" && X > 1'),
+        ("'[a = 1; b = 2].a == 1'", "[a = 1; b = 2].a == 1"),
+    ],
+)
+def test_constraints_come_out_on_one_line(read, written, constraint):
+    assert read(f"local:\n  constraint: {written}\n").local.constraint == constraint
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "",
+        "a; b = 1",
+        "true] junk",
+        "a) || (b",
+        "a b",
+        "a &&",
+        "a // b",
+        "a /* b",
+        '"a',
+        "(a",
+        "a\n&& b",
+        "a\0b",
+        "(" * 99 + "a" + ")" * 99,
+        "!" * 20_000 + "a",
+    ],
+    ids=lambda text: ascii(text[:12]),
+)
+def test_unsafe_expressions(text):
+    assert expression_error(text)
+
+
+def test_the_default_constraint_does_not_load_the_bindings():
+    script = (
+        "import pathlib, sys; from gridmanager.service.settings_file import load;"
+        "load(pathlib.Path(sys.argv[1])); sys.exit('classad2' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, EXAMPLE], cwd=ROOT, check=True, timeout=60)
+
+
+@pytest.mark.parametrize(
+    ("listen", "address"), [("null", None), ("localhost:80", ("localhost", 80)), ("'[::1]:9745'", ("::1", 9745))]
+)
+def test_metrics_address(read, listen, address):
+    assert read(f"metrics:\n  listen: {listen}").metrics.address() == address
+
+
+def test_hook_arguments_stay_as_written(read):
+    (hook,) = read("hooks: [{events: [POLL], command: [x, 010, no, 1.50, '']}]").hooks
+    assert hook == Hook(("poll",), ("x", "010", "no", "1.50", ""), 30)
+
+
+OVERRIDES = """
+poll: {interval: 10, timeout: 7}
+resources:
+  - match: CE*.example.org
+    poll: &slow {interval: 60, probe_interval: null}
+  - match: "condor  *  cm:9618"
+    poll: {<<: *slow, interval: 2}
+  - match: "condor a [::1]"
+    poll: {interval: 3}
+"""
+
+
+@pytest.mark.parametrize(
+    ("schedd", "pool", "interval", "probe_interval"),
+    [("ce1.Example.org", "cm", 60, None), ("a", "CM", 2, None), ("a", "cm:9619", 10, 5), ("a", "[::1]:9618", 3, 5)],
+)
+def test_overrides(read, schedd, pool, interval, probe_interval):
+    assert read(OVERRIDES).for_site(schedd, pool).poll == Poll(interval, probe_interval, timeout=7)
+
+
+def test_a_reload_keeps_what_needs_a_restart(read):
+    new = read(
+        "{mode: Manage, state_dir: /a, local: {schedd: s, constraint: X, interval: 1}, metrics: {listen: 'h:1'}}"
+    )
+    assert needs_restart(Settings(), new) == ["mode", "state_dir", "local.schedd", "local.constraint", "metrics.listen"]
+    assert keep_fixed(Settings(), new) == Settings(local=Local(interval=1))
+    assert needs_restart(Settings(), Settings(local=Local(interval=1))) == []
+
+
+def test_locate(tmp_path, monkeypatch):
+    default = tmp_path / "default.yaml"
+    monkeypatch.setattr(settings_file, "DEFAULT_FILE", default)
+    monkeypatch.setenv("GRIDMANAGER_CONFIG", "")
+    assert locate(None) is None
+    default.touch()
+    assert locate(None) == default
+    monkeypatch.setenv("GRIDMANAGER_CONFIG", "/absent")
+    assert locate(None) == Path("/absent")
+    assert locate(Path("given")) == Path("given")
+
+
+def test_state_folders(read, tmp_path, monkeypatch):
+    monkeypatch.setenv("STATE_DIRECTORY", "/a:/b")
+    assert read("state_dir: state").state_folders() == [tmp_path / "state"]
+    assert Settings().state_folders() == [Path("/a"), SYSTEM]
+    monkeypatch.delenv("STATE_DIRECTORY")
+    monkeypatch.setattr(os, "geteuid", lambda: 0)
+    assert Settings().state_folders() == [SYSTEM]
+    monkeypatch.setattr(os, "geteuid", lambda: 1000)
+    monkeypatch.setenv("XDG_STATE_HOME", "/xdg")
+    assert Settings().state_folders() == [Path("/xdg/gridmanager"), SYSTEM]
+    monkeypatch.setenv("XDG_STATE_HOME", "relative")
+    monkeypatch.setenv("HOME", "/home/a")
+    assert Settings().state_folder() == Path("/home/a/.local/state/gridmanager")
