@@ -1,0 +1,147 @@
+import json
+import os
+import resource
+import subprocess
+import sys
+from contextlib import closing
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from gridmanager.core.events import Event
+from gridmanager.report.log import Log, as_json
+
+TIME = "1970-01-01T00:00:00.000Z"
+HOSTILE = 'x" job=9.9\n<0>forged\r\x1b[2J\u202e\u2028\udcff\\'
+
+
+def event(message="Gone.", name="job_missing", **fields):
+    return Event(name, message, fields, 0.0)
+
+
+def messages(path):
+    return [line.split(" ", 3)[3] for line in path.read_text().splitlines()]
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "log"
+
+
+@pytest.fixture
+def log(path):
+    with closing(Log()) as log:
+        log.configure("info", "text", path)
+        yield log
+
+
+def test_text(log, path):
+    log.write(event(job="1.0", remote_status=None, word="null", empty="", reason="a b", drained=True, seconds=0.12345))
+    fields = 'job=1.0 remote_status=null word="null" empty="" reason="a b" drained=true seconds=0.123'
+    assert path.read_text() == f"{TIME} warning job_missing Gone. {fields}\n"
+
+
+def test_json(log, path):
+    log.configure("info", "json", path)
+    log.write(event(job="1.0", remote_status=None, seconds=float("nan"), level="forged"))
+    head = {"time": TIME, "level": "warning", "event": "job_missing", "message": "Gone."}
+    assert json.loads(path.read_text()) == head | {"job": "1.0", "remote_status": None, "seconds": None}
+
+
+def test_levels(log, path):
+    log.write(event("hidden", "poll"))
+    log.configure("debug", "text", path)
+    log.write(event("shown", "poll"))
+    assert messages(path) == ["shown"]
+
+
+def test_untrusted_text_stays_text(log, path):
+    log.write(event(HOSTILE, reason=HOSTILE))
+    escaped = r"\n<0>forged\r\x1b[2J\u202e\u2028\udcff"
+    assert messages(path) == [rf'x" job\=9.9{escaped}\ reason="x\" job=9.9{escaped}\\"']
+
+
+def test_untrusted_text_stays_valid_json(log, path):
+    log.configure("info", "json", path)
+    log.write(event(HOSTILE, reason=HOSTILE))
+    assert path.read_text()[:-1].isprintable()
+    record = msgspec.json.decode(path.read_bytes())
+    assert record == as_json(event(HOSTILE, reason=HOSTILE))
+    assert record["reason"] == HOSTILE.replace("\udcff", r"\udcff")
+
+
+@pytest.mark.parametrize("create", [True, False])
+def test_rotation_by_moving(log, path, create):
+    log.write(event("old"))
+    moved = path.rename(path.with_suffix(".1"))
+    if create:
+        path.touch()
+    log.write(event("new"))
+    assert (messages(moved), messages(path)) == (["old"], ["new"])
+
+
+def test_rotation_by_truncating(log, path):
+    log.write(event("old"))
+    os.truncate(path, 0)
+    log.write(event("new"))
+    assert path.read_text() == f"{TIME} warning job_missing new\n"
+
+
+def test_a_failed_configure_changes_nothing(log, path):
+    with pytest.raises(OSError, match="absent"):
+        log.configure("error", "json", path.parent / "absent/log")
+    log.write(event("kept"))
+    assert messages(path) == ["kept"]
+
+
+def test_a_burst_and_reloads_lose_no_line_and_leak_no_descriptor(log, path):
+    before = len(os.listdir("/proc/self/fd"))
+    for number in range(20_000):
+        if number % 1000 == 0:
+            log.configure("info", "text", path)
+        log.write(event(str(number)))
+    assert messages(path) == [str(number) for number in range(20_000)]
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def run_script(script, *arguments, **options):
+    prelude = (
+        "import pathlib, resource, sys\n"
+        "from gridmanager.core.events import Event\n"
+        "from gridmanager.report.log import Log\n"
+        "log, event = Log(), Event('started', 'Hello.', {}, 0.0)\n"
+    )
+    command = [sys.executable, "-c", prelude + script, *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[2], timeout=60, text=True, **options)
+
+
+def test_a_file_that_fills_up_is_reported_once_and_recovers(path):
+    soft, hard = resource.getrlimit(resource.RLIMIT_FSIZE)
+    script = (
+        "log.configure('info', 'text', pathlib.Path(sys.argv[1]))\n"
+        f"for limit in (4, 4, 4, {soft}):\n"
+        f"    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, {hard}))\n"
+        "    log.write(event)\n"
+    )
+    result = run_script(script, path, stderr=subprocess.PIPE, check=True)
+    assert path.read_text() == f"1970\n{TIME} info started Hello.\n"
+    assert result.stderr.count("can't write to") == 1
+
+
+def test_a_closed_pipe_does_not_raise():
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "wb") as stderr:
+        assert run_script("log.write(event)", stderr=stderr).returncode == 0
+
+
+@pytest.mark.parametrize(("offset", "prefix"), [(0, "<4>"), (1, f"{TIME} ")])
+def test_journal_lines_only_when_stderr_is_the_journal(capfd, monkeypatch, log, path, offset, prefix):
+    status = os.fstat(2)
+    monkeypatch.setenv("JOURNAL_STREAM", f"{status.st_dev}:{status.st_ino + offset}")
+    for file in (None, path):
+        log.configure("info", "text", file)
+        log.write(event())
+    assert capfd.readouterr().err == f"{prefix}warning job_missing Gone.\n"
+    assert path.read_text().startswith(TIME)
