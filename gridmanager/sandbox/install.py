@@ -13,6 +13,7 @@ from pathlib import Path
 
 SUITE = "trixie"  # The first Debian release that packages the daemons.
 LIBRARIES = ["libscitokens0t64", "libmunge2", "libpcre2-8-0", "libgomp1"]
+PROGRAMS = ["bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 HOW_TO_INSTALL = "Install HTCondor (https://htcondor.org/downloads) so that condor_master is on PATH."
 
@@ -40,13 +41,27 @@ class Installation:
 def find() -> Installation:
     if master := shutil.which("condor_master", path=os.environ.get("PATH", "") + ":/usr/sbin"):
         return Installation(Path(master).resolve().parent.parent)
+    return Installation(unpacked(SUITE, ["condor"], LIBRARIES, PROGRAMS, HOW_TO_INSTALL))
+
+
+def unpacked(name: str, packages: list[str], libraries: list[str], programs: list[str], otherwise: str) -> Path:
+    """The `usr` folder of a cached private copy of Debian packages. It needs no root and runs no package's scripts.
+
+    `libraries` come with their dependencies, `packages` without. `programs` are patterns for the files to relink.
+    `otherwise` is the advice to give on failure.
+    """
     cache = _cache_folder()
-    root = cache / SUITE
+    root = cache / name
     with (cache / "lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (root / "complete").exists():
-            _unpack(root)
-    return Installation(root / "usr")
+            try:
+                _unpack(root, packages, libraries)
+                _relink(root / "usr", programs)
+            except SandboxError as error:
+                raise SandboxError(f"{packages[0]} is not installed, and {error}\n{otherwise}") from None
+            (root / "complete").touch()
+    return root / "usr"
 
 
 def _cache_folder() -> Path:
@@ -61,7 +76,7 @@ def _cache_folder() -> Path:
 def _run(*command: str | Path, cwd: Path | None = None) -> str:
     done = subprocess.run(command, cwd=cwd, capture_output=True, text=True, umask=0o022, check=False)
     if done.returncode:
-        raise SandboxError(f"{command[0]} failed: {done.stderr.strip()}\n{HOW_TO_INSTALL}")
+        raise SandboxError(f"{command[0]} failed: {done.stderr.strip()}")
     return done.stdout
 
 
@@ -71,13 +86,14 @@ def _mirror() -> str:
         for uri, suite in re.findall(r"^'(\S+)/dists/([a-z]+)/InRelease'", sources, re.MULTILINE):
             if suite in ("bullseye", "bookworm", "trixie", "stable", "oldstable") and uri.endswith("/debian"):
                 return str(uri)
-    raise SandboxError(f"HTCondor's daemons are not installed, and this is not Debian. {HOW_TO_INSTALL}")
+    raise SandboxError("this machine has no Debian mirror to fetch it from.")
 
 
-def _unpack(root: Path) -> None:
+def _unpack(root: Path, packages: list[str], libraries: list[str]) -> None:
     mirror = _mirror()
-    print(f"HTCondor is not installed: unpacking Debian's condor package into {root}", file=sys.stderr)
+    print(f"{packages[0]} is not installed: unpacking Debian's package of it into {root}", file=sys.stderr)
     shutil.rmtree(root, ignore_errors=True)
+    root.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
         apt = Path(scratch)
         for folder in ("lists/partial", "cache/archives/partial", "debs"):
@@ -94,22 +110,21 @@ def _unpack(root: Path) -> None:
         }
         apt_get = ["apt-get", *(f"-o{name}={value}" for name, value in options.items())]
         _run(*apt_get, "update")
-        plan = _run(*apt_get, "-s", "--no-install-recommends", "install", *LIBRARIES)
-        _run(*apt_get, "download", "condor", *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
+        plan = _run(*apt_get, "-s", "--no-install-recommends", "install", *libraries)
+        _run(*apt_get, "download", *packages, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
         for package in (apt / "debs").iterdir():
             _run("dpkg-deb", "-x", package, root)
-    _relink(root / "usr")
-    (root / "complete").touch()
 
 
-def _relink(usr: Path) -> None:
+def _relink(usr: Path, programs: list[str]) -> None:
     """Points the programs at the unpacked loader and libraries, which are newer than the host's."""
     patchelf = shutil.which("patchelf", path=f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', '')}")
     if not patchelf:
-        raise SandboxError(f"patchelf is needed to run the unpacked daemons. {HOW_TO_INSTALL}")
+        raise SandboxError("patchelf is needed to run an unpacked copy.")
     loader = next(usr.glob("lib/*-linux-gnu/ld-linux*"))
-    for pattern in ("bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*"):
+    rpath = f"{usr / 'lib'}:{loader.parent}:{loader.parent / 'systemd'}"
+    for pattern in programs:
         for program in usr.glob(pattern):
             if program.is_file() and not program.is_symlink() and program.read_bytes()[:4] == b"\x7fELF":
                 _run(patchelf, "--set-interpreter", loader, program)
-                _run(patchelf, "--force-rpath", "--set-rpath", f"{usr / 'lib'}:{loader.parent}", program)
+                _run(patchelf, "--force-rpath", "--set-rpath", rpath, program)

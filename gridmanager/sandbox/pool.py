@@ -1,6 +1,5 @@
 """One real HTCondor pool on loopback."""
 
-import signal
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -81,11 +80,15 @@ class Pool(Schedd):
     def _refill_collector(self) -> None:
         for ad in self._aliases:
             self._advertise(ad)
-        running = [schedd for schedd in self.schedds if schedd.answers()]
-        for schedd in running:
-            schedd._process("schedd").send_signal(signal.SIGHUP)  # It advertises itself on reconfiguring.
-        for schedd in running:
-            schedd.revive()
+        wait_for(self._nudge_unlisted, f"the schedds to return to the collector of {self.name}")
+
+    def _nudge_unlisted(self) -> bool:
+        """Says whether all are listed. One nudge is too few: the first update only finds that its session is gone."""
+        listed = self.run("condor_status", "-schedd", "-af", "Name", check=False).split()
+        unlisted = [schedd for schedd in self.schedds if schedd.answers() and schedd.name not in listed]
+        for schedd in unlisted:
+            schedd.run("condor_reschedule", check=False)
+        return not unlisted
 
     def _advertise(self, ad: str) -> None:
         self.run("condor_advertise", "UPDATE_SCHEDD_AD", "-", stdin=ad)
