@@ -23,7 +23,14 @@ class Security:
         self.issuer.fill_cache(folder / "cache")
 
     def client_settings(self) -> dict[str, object]:
-        return {"SEC_CLIENT_AUTHENTICATION_METHODS": "FS,SCITOKENS,SSL", "AUTH_SSL_CLIENT_CAFILE": self.ca_file}
+        return {
+            "SEC_CLIENT_AUTHENTICATION_METHODS": "FS,SCITOKENS,SSL",
+            "AUTH_SSL_CLIENT_CAFILE": self.ca_file,
+            # For the stock gridmanager alone, so that a client of ours that forgets it fails.
+            "C_GAHP_WORKER_THREAD.AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR": "true",
+            # Debian's 23.9.6 can't receive a delegation with its own OpenSSL, so proxies are copied instead.
+            "DELEGATE_JOB_GSI_CREDENTIALS": "false",
+        }
 
     def site_settings(self, tokens: bool, proxies: bool) -> dict[str, object]:
         methods = ",".join(["SCITOKENS"] * tokens + ["SSL"] * proxies)
@@ -34,6 +41,7 @@ class Security:
             "AUTH_SSL_SERVER_KEYFILE": self._folder / "host.pem",
             "AUTH_SSL_SERVER_CAFILE": self.ca_file,
             "AUTH_SSL_ALLOW_CLIENT_PROXY": "true",
+            "SCHEDD.AUTH_SSL_REQUIRE_CLIENT_CERTIFICATE": "true",
             "AUTH_SSL_REQUIRE_CLIENT_MAPPING": "true",
             "CERTIFICATE_MAPFILE": self._folder / "map",
             "CERTIFICATE_MAPFILE_ASSUME_HASH_KEYS": "true",
