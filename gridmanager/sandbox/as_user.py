@@ -3,6 +3,7 @@
 That account may be unable to read this Python, so what the commands import late is imported before root is given up.
 """
 
+import contextlib
 import importlib
 import os
 import pkgutil
@@ -27,8 +28,9 @@ def _import_everything() -> None:
         importlib.import_module(name)
     for package in PACKAGES:
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-            if not any(part in module.name for part in ("__main__", "_win", "as_user")):
-                importlib.import_module(module.name)
+            if not any(part in module.name for part in ("__main__", "as_user")):
+                with contextlib.suppress(ImportError):  # It shows later, if the command does need that module.
+                    importlib.import_module(module.name)
 
 
 if __name__ == "__main__":
