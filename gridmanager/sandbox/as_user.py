@@ -28,7 +28,7 @@ def _import_everything() -> None:
         importlib.import_module(name)
     for package in PACKAGES:
         for module in pkgutil.walk_packages(importlib.import_module(package).__path__, f"{package}."):
-            if not any(part in module.name for part in ("__main__", "as_user")):
+            if not any(part in module.name for part in ("__main__", "._win", "as_user")):
                 with contextlib.suppress(ImportError):  # It shows later, if the command does need that module.
                     importlib.import_module(module.name)
 
