@@ -11,7 +11,7 @@ def iso(moment: float) -> str:
 def span(seconds: float) -> str:
     """A duration in its two largest units, such as `2h5m`."""
     rest = max(0, round(seconds))
-    parts = []
+    parts: list[str] = []
     for unit, size in (("d", 86400), ("h", 3600), ("m", 60), ("s", 1)):
         count, rest = divmod(rest, size)
         if count or parts:

@@ -1,0 +1,45 @@
+"""Whose identity a call is made under, and whether its credential can be used."""
+
+import base64
+import json
+
+import msgspec
+
+from gridmanager.core.text import iso
+
+
+class Identity(msgspec.Struct, frozen=True):
+    """A job's owner with the paths of its credentials. With neither, HTCondor's configured methods are used."""
+
+    owner: str
+    token: str | None = None
+    proxy: str | None = None
+
+    @property
+    def credential(self) -> str | None:
+        return self.token or self.proxy
+
+
+class Inspection(msgspec.Struct, frozen=True):
+    """What the owner found in the files. `fingerprint` changes when they rotate, and reveals nothing of them."""
+
+    problem: str | None = None
+    fingerprint: str = ""
+    token_expiry: float | None = None
+    proxy_expiry: float | None = None
+
+    @property
+    def expiry(self) -> float | None:
+        return min((moment for moment in (self.token_expiry, self.proxy_expiry) if moment is not None), default=None)
+
+
+def token_expiry(token: bytes) -> float | None:
+    """The `exp` claim of a JSON web token. Raises ValueError, with none of the contents, if it isn't one."""
+    try:
+        _, payload, _ = token.split(b".")
+        expiry = json.loads(base64.urlsafe_b64decode(payload + b"==")).get("exp")
+        if expiry is not None:
+            iso(expiry)
+    except (ValueError, TypeError, AttributeError, OverflowError, OSError, RecursionError):
+        raise ValueError("does not hold a token") from None
+    return None if expiry is None else float(expiry)

@@ -1,0 +1,135 @@
+"""What the two queues say about a job."""
+
+from enum import IntEnum
+from typing import Literal
+
+import msgspec
+
+DISAPPEARED = "Job disappeared from remote schedd"  # Frameworks match on these words.
+SPOOLING = 16  # The hold code of a job that waits for its input.
+OUR_HOLD = (1, 9618)  # Code and subcode of a hold that we carried to a site.
+
+
+class Status(IntEnum):
+    IDLE = 1
+    RUNNING = 2
+    REMOVED = 3
+    COMPLETED = 4
+    HELD = 5
+    TRANSFERRING_OUTPUT = 6
+    SUSPENDED = 7
+
+
+ENDED = frozenset({Status.REMOVED, Status.COMPLETED})
+STARTED = frozenset({Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED})
+
+
+def name_of(status: Status | None) -> str | None:
+    return status.name if status else None
+
+
+class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
+    """A decision to part a job from its remote copy.
+
+    It takes several writes, so it is first stored on the job in one, and any later run can finish it.
+    """
+
+    kind: Literal["lost", "rerun", "move"]
+    hold: bool = False
+    to: str | None = None
+    force: bool = False
+
+
+class LocalJob(msgspec.Struct, array_like=True, gc=False):
+    """The slim view of a job in the local queue. Times are in seconds since the epoch."""
+
+    id: str
+    global_id: str
+    owner: str
+    status: Status | None
+    grid_resource: str
+    grid_job_id: str | None = None
+    grid_status: Status | None = None
+    managed: str | None = None
+    entered: int = 0
+    token: str | None = None
+    proxy: str | None = None
+    hold_reason: str | None = None
+    hold_code: int | None = None
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    marked_down: bool = False
+    marked_unknown: bool = False
+    lease: int | None = None
+    lease_expiry: int | None = None
+    delegated_expiry: int | None = None
+    delegated_source_expiry: int | None = None
+    alternatives: str | None = None
+    origin: str | None = None
+    moves: int = 0
+    not_before: int = 0
+    intent: Intent | None = None
+
+    @property
+    def held_as_missing(self) -> bool:
+        return self.status is Status.HELD and (self.hold_reason or "").startswith(DISAPPEARED)
+
+    def agrees_with(self, other: "LocalJob") -> bool:
+        """Whether a step chosen for one view is still right for the other."""
+        return (
+            self.global_id == other.global_id
+            and self.status == other.status
+            and self.grid_resource == other.grid_resource
+            and self.grid_job_id == other.grid_job_id
+            and self.grid_status == other.grid_status
+            and self.managed == other.managed
+            and self.intent == other.intent
+        )
+
+
+class RemoteAd(msgspec.Struct, array_like=True, gc=False):
+    """The slim view of a job at a site. A poll leaves the last four fields empty; a direct query fills them."""
+
+    id: str
+    status: Status | None
+    global_id: str | None = None
+    entered: int = 0
+    staged: bool = True
+    output_ready: bool = False
+    hold: tuple[int, int] | None = None
+    lease_expiry: int | None = None
+    hold_reason: str | None = None
+    kept: bool = False
+    age: int = 0
+    routed_from: str | None = None
+
+    def is_copy_of(self, global_id: str) -> bool:
+        """A schedd that loses its spool hands ids out again, so the id alone proves nothing."""
+        return self.global_id is None or self.global_id == global_id
+
+    @property
+    def never_started(self) -> bool:
+        """It can't have run: it waits for its input, or was removed without getting it."""
+        if self.status is Status.HELD:
+            return self.hold is not None and self.hold[0] == SPOOLING
+        return self.status is Status.REMOVED and not self.staged
+
+
+class Ending(msgspec.Struct, array_like=True):
+    """What a schedd's history says of a job that has left its queue."""
+
+    id: str
+    global_id: str | None
+    status: Status | None
+    exit_code: int | None = None
+    exit_signal: int | None = None
+    remove_reason: str | None = None
+
+    def __str__(self) -> str:
+        if self.status is Status.REMOVED:
+            return f"removed: {self.remove_reason}" if self.remove_reason else "removed"
+        if self.exit_signal is not None:
+            return f"killed by signal {self.exit_signal}"
+        if self.status is Status.COMPLETED:
+            return "completed" if self.exit_code is None else f"completed with exit code {self.exit_code}"
+        return f"dropped while {name_of(self.status)}"

@@ -1,0 +1,177 @@
+"""Manage mode's rules: the next step for a job, from what the two queues say now.
+
+Nothing here remembers what was done before, so a restart is only another look.
+"""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+from gridmanager.core.jobs import OUR_HOLD, STARTED, LocalJob, RemoteAd, Status
+from gridmanager.core.tracking import Job, Presence
+
+EXTERNAL = "External"  # Values of the `Managed` attribute.
+SCHEDD = "Schedd"
+DONE = "ScheddDone"
+
+SPOOL_SETTLES = 30.0  # Seconds that a site may take to release a job after its input arrived.
+
+
+class Step(StrEnum):
+    """In the order in which a resource's waiting steps are served."""
+
+    ADOPT = "adopt"
+    MARK = "mark"
+    REMOVE = "remove"
+    DROP = "drop"
+    HOLD_REMOTE = "hold at the site"
+    RELEASE_REMOTE = "release at the site"
+    HOLD = "hold"
+    LOSE = "hold as missing"
+    REQUEST_MOVE = "move"
+    DETACH = "withdraw"
+    LEAVE_BEHIND = "leave the copy behind"
+    RESTAGE = "submit afresh"
+    RENEW_LEASE = "renew the lease"
+    REFRESH_PROXY = "refresh the proxy"
+    LOOK = "look"
+    MIRROR = "mirror"
+    CONCLUDE = "conclude"
+    FINISH = "fetch the output"
+    SUBMIT = "submit"
+
+
+LOCAL_STEPS = frozenset({Step.ADOPT, Step.MARK, Step.DROP, Step.HOLD, Step.LOSE, Step.REQUEST_MOVE, Step.LEAVE_BEHIND})
+TRANSFER_STEPS = frozenset({Step.SUBMIT, Step.FINISH})
+
+
+@dataclass(slots=True)
+class Circumstances:
+    """What a job's resource contributes to the decision. Times are in seconds since the epoch."""
+
+    now: float
+    usable: bool = True  # It is up and accepts the credential.
+    unusable: bool = False  # It is known to be down or denied. Before first contact neither is set.
+    down: bool = False
+    silent: bool = False  # No good poll for `poll.stale_after`.
+    answering: bool = True
+    refused_for_long: bool = False
+    proxy_expiry: float | None = None
+
+
+def next_step(job: Job, around: Circumstances, spooled_for: float = SPOOL_SETTLES) -> Step | None:
+    """`spooled_for` is how long ago this process sent the job's input, if it did."""
+    local = job.local
+    if local.status is None or local.managed == DONE:
+        return None
+    if _marks_differ(job, around):
+        return Step.MARK
+    if local.status is Status.REMOVED:
+        return _removal(job, around)
+    if local.status is Status.COMPLETED:
+        if job.remote_id is None:
+            return Step.DROP
+        return Step.CONCLUDE if around.usable else None
+    if local.managed == EXTERNAL:
+        return Step.ADOPT
+    if job.invalid:
+        return None if local.status is Status.HELD else Step.HOLD
+    if local.intent:
+        return _parting(job, around)
+    if job.remote_id is None:
+        if local.status is Status.HELD or local.not_before > around.now:
+            return None
+        return Step.HOLD if around.refused_for_long else Step.SUBMIT
+    if job.presence is Presence.MISSING:
+        return Step.LOSE if local.status is not Status.HELD and job.fate is not None else None
+    if not around.usable:
+        needs_us = job.remote_status is Status.COMPLETED and local.status is not Status.HELD
+        return Step.HOLD if around.refused_for_long and needs_us else None
+    if job.presence is not Presence.FOUND or job.ad is None:
+        return Step.LOOK if job.presence is Presence.UNASKED and spooled_for < SPOOL_SETTLES else None
+    return _following(local, job.ad, around, spooled_for)
+
+
+def wanted_marks(job: Job, around: Circumstances) -> tuple[bool, bool]:
+    """Whether the job should be marked as at a down resource, and as of unknown status."""
+    local = job.local
+    # No outage is logged for a held job, but one that was logged must be closed.
+    down = around.down and (local.marked_down or local.status is not Status.HELD)
+    if not around.usable and not around.unusable:
+        down = local.marked_down
+    unknown = job.remote_id is not None and (around.silent or (local.marked_unknown and not around.answering))
+    return down, unknown
+
+
+def _marks_differ(job: Job, around: Circumstances) -> bool:
+    local = job.local
+    if not (around.down or around.silent or local.marked_down or local.marked_unknown):
+        return False
+    if local.status is Status.REMOVED and not local.grid_job_id:
+        return False
+    return local.status is not Status.COMPLETED and wanted_marks(job, around) != (
+        local.marked_down,
+        local.marked_unknown,
+    )
+
+
+def _removal(job: Job, around: Circumstances) -> Step | None:
+    if job.remote_id is not None:
+        return Step.REMOVE if around.usable else None
+    # The schedd drops a removed job by itself unless one of these two holds it back.
+    return Step.DROP if job.local.grid_job_id or job.local.managed == EXTERNAL else None
+
+
+def _parting(job: Job, around: Circumstances) -> Step | None:
+    intent = job.local.intent
+    assert intent is not None
+    if job.remote_id is None or intent.kind == "lost":
+        return Step.LEAVE_BEHIND
+    if around.usable:
+        return Step.DETACH
+    cannot_run_twice = intent.kind == "rerun"
+    return Step.LEAVE_BEHIND if around.unusable and (intent.force or cannot_run_twice) else None
+
+
+def _following(local: LocalJob, ad: RemoteAd, around: Circumstances, spooled_for: float) -> Step | None:
+    if ad.never_started:
+        return Step.RESTAGE if spooled_for >= SPOOL_SETTLES or ad.status is Status.REMOVED else Step.LOOK
+    if ad.status is None:
+        return None
+    if local.lease and lease_is_due(local.lease, ad.lease_expiry, around.now) and ad.status is not Status.REMOVED:
+        return Step.RENEW_LEASE
+    if local.status is Status.HELD:
+        if ad.status is Status.IDLE or ad.status in STARTED:
+            return Step.HOLD_REMOTE
+        # Fetching the output tells the log that the job ran, and goes by GridJobStatus to do so once.
+        return Step.MIRROR if local.grid_status is not ad.status and ad.status is not Status.COMPLETED else None
+    if ad.status is Status.COMPLETED:
+        return Step.FINISH if ad.output_ready else Step.LOOK
+    if ad.status is Status.HELD:
+        # A release clears HoldReason, which we write before GridJobStatus. So one that is still set means that we
+        # were interrupted while copying the site's hold, and one that is gone means that the user has released it.
+        released = local.grid_status is Status.HELD and local.hold_reason is None
+        return Step.RELEASE_REMOTE if released or ad.hold == OUR_HOLD else Step.MIRROR
+    if local.grid_status is not ad.status or local.status is not mirrored_status(local.status, ad.status):
+        return Step.MIRROR
+    if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
+        return Step.REFRESH_PROXY
+    return None
+
+
+def mirrored_status(local: Status | None, remote: Status | None) -> Status | None:
+    """The local status of a job that is neither held nor over."""
+    if remote in STARTED:
+        return Status.RUNNING
+    return Status.IDLE if remote is Status.IDLE else local
+
+
+def lease_is_due(duration: int, expiry: int | None, now: float) -> bool:
+    return expiry is None or expiry - now < duration * 2 / 3
+
+
+def proxy_is_due(local: LocalJob, source_expiry: float, now: float) -> bool:
+    """The file was renewed, or a copy with a shorter life than the file has under an hour left."""
+    sent = local.delegated_expiry or 0
+    if source_expiry > (local.delegated_source_expiry or sent):
+        return True
+    return sent < source_expiry - 60 and sent - now < 3600

@@ -1,0 +1,192 @@
+"""Matches what a site says to the local jobs, and decides which are missing.
+
+Every answer carries the monotonic time at which its question was asked, and an older one never replaces a newer.
+"""
+
+import sys
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum, auto
+
+from gridmanager.core.ids import MalformedError, Site, parse_grid_job_id, parse_resource
+from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
+
+STAGING_GRACE = 600  # Seconds for which an unowned job that waits for its input counts as on its way in.
+
+
+class Presence(Enum):
+    UNASKED = auto()
+    FOUND = auto()
+    SUSPECT = auto()  # A poll lacked it; not confirmed yet.
+    MISSING = auto()
+    GONE = auto()  # Absent, as it should be.
+
+
+class State(StrEnum):
+    UNSUBMITTED = "unsubmitted"
+    FOUND = "found"
+    MISSING = "missing"
+    UNKNOWN = "unknown"
+    FINISHED = "finished"
+    INVALID = "invalid"
+
+
+@dataclass(slots=True, eq=False)
+class Job:
+    """All that is known about one job. Fields that end in `_at` are monotonic times."""
+
+    local: LocalJob
+    read_at: float = 0.0
+    site: Site | None = None
+    remote_id: str | None = None
+    invalid: str | None = None
+    answered_at: float = 0.0
+    suspected_at: float = 0.0
+    presence: Presence = Presence.UNASKED
+    ad: RemoteAd | None = None
+    last_seen: float | None = None
+    fate: str | None = None
+    busy: bool = False
+
+    def __post_init__(self) -> None:
+        _share_strings(self.local)
+        self._locate()
+
+    def read(self, local: LocalJob, asked_at: float, now: float) -> bool:
+        """Takes a view of the local job, unless a newer one is known."""
+        if asked_at < self.read_at:
+            return False
+        old, self.local, self.read_at = self.local, local, asked_at
+        _share_strings(local)
+        if (old.grid_job_id, old.grid_resource, old.status) != (local.grid_job_id, local.grid_resource, local.status):
+            self._locate()
+        if old.grid_job_id != local.grid_job_id:
+            # Only a question asked from now on is sure to have been asked after the copy was made.
+            self.answered_at, self.presence, self.ad = now, Presence.UNASKED, None
+            if local.grid_job_id:
+                self.fate = self.last_seen = None
+        elif local.status in ENDED and self.presence in (Presence.SUSPECT, Presence.MISSING):
+            self.presence = Presence.GONE
+        return True
+
+    def _locate(self) -> None:
+        local = self.local
+        self.site = self.remote_id = self.invalid = None
+        attribute = "GridResource"
+        try:
+            site = parse_resource(local.grid_resource)
+            if local.grid_job_id:
+                attribute = "GridJobId"
+                site, self.remote_id = parse_grid_job_id(local.grid_job_id)
+            self.site = site
+        except MalformedError as error:
+            self.invalid = f"{attribute} {error}"
+
+    def see(self, ad: RemoteAd, asked_at: float, wall: float) -> bool:
+        """Takes the job's remote ad, unless a newer answer is known."""
+        if asked_at < self.answered_at:
+            return False
+        old = self.ad
+        if old and ad.hold_reason is None and ad.hold and (old.hold, old.entered) == (ad.hold, ad.entered):
+            ad.hold_reason = old.hold_reason
+        ad.global_id = ad.global_id and self.local.global_id  # Equal already; one string serves both.
+        self.ad, self.answered_at, self.presence, self.last_seen, self.fate = ad, asked_at, Presence.FOUND, wall, None
+        return True
+
+    def lack(self, asked_at: float) -> None:
+        """Takes a complete answer that doesn't have the job."""
+        if asked_at < self.answered_at or self.remote_id is None:
+            return
+        self.answered_at = asked_at
+        if self.local.status in ENDED:
+            self.presence = Presence.GONE
+        elif self.presence not in (Presence.SUSPECT, Presence.MISSING):
+            self.presence, self.suspected_at = Presence.SUSPECT, asked_at
+
+    def confirm(self, absent_at: float) -> bool:
+        """Declares the job missing, if the direct query asked at `absent_at` and a later local read agree."""
+        if self.presence is not Presence.SUSPECT or self.suspected_at > absent_at or self.read_at < absent_at:
+            return False
+        if self.busy or (self.local.intent and self.local.intent.kind != "lost"):
+            return False  # We may be taking the copy away ourselves.
+        self.presence = Presence.MISSING
+        return True
+
+    def state(self, answering: bool) -> State:
+        """`answering` is whether the latest attempt to poll the job's site worked."""
+        ended = self.local.status in ENDED
+        if self.invalid:
+            return State.INVALID
+        if self.remote_id is None:
+            if ended:
+                return State.FINISHED
+            return State.MISSING if self.local.held_as_missing else State.UNSUBMITTED
+        if self.presence is Presence.MISSING:
+            return State.MISSING
+        if self.presence is Presence.GONE:
+            return State.FINISHED
+        return State.FOUND if self.presence is Presence.FOUND and answering else State.UNKNOWN
+
+    @property
+    def remote_status(self) -> Status | None:
+        if self.remote_id is None or self.presence in (Presence.SUSPECT, Presence.MISSING):
+            return None
+        return self.ad.status if self.ad else self.local.grid_status
+
+
+def _share_strings(local: LocalJob) -> None:
+    """Thousands of jobs repeat these."""
+    intern = sys.intern
+    local.owner, local.grid_resource = intern(local.owner), intern(local.grid_resource)
+    local.token = local.token and intern(local.token)
+    local.managed = local.managed and intern(local.managed)
+    local.alternatives = local.alternatives and intern(local.alternatives)
+
+
+@dataclass(slots=True)
+class Matching:
+    """What an answer changed. `changed` pairs each job with its previous remote status."""
+
+    changed: list[tuple[Job, Status | None]] = field(default_factory=list)
+    reappeared: list[Job] = field(default_factory=list)
+    suspects: list[Job] = field(default_factory=list)
+    unowned: list[RemoteAd] = field(default_factory=list)
+
+
+def match(jobs: Iterable[Job], ads: Iterable[RemoteAd], asked_at: float, wall: float) -> Matching:
+    """Applies a complete answer to the jobs that its question covered."""
+    by_id = {ad.id: ad for ad in ads}
+    owned = set()
+    result = Matching()
+    for job in jobs:
+        if job.remote_id is None:
+            continue
+        ad = by_id.get(job.remote_id)
+        if ad is None or not ad.is_copy_of(job.local.global_id):
+            job.lack(asked_at)
+            if job.presence is Presence.SUSPECT:
+                result.suspects.append(job)
+            continue
+        owned.add(ad.id)
+        previous = job.ad.status if job.ad and not job.ad.never_started else None
+        was_missing = job.presence is Presence.MISSING
+        if job.see(ad, asked_at, wall):
+            if was_missing:
+                result.reappeared.append(job)
+            if ad.status is not previous and not ad.never_started:
+                result.changed.append((job, previous))
+    if len(owned) < len(by_id):
+        result.unowned = [ad for ad in by_id.values() if ad.id not in owned]
+    return result
+
+
+def is_orphan(ad: RemoteAd, neighbours: Mapping[str, RemoteAd]) -> bool:
+    """Judges a job of ours that no local job owns, from direct queries about it and the job it was routed from."""
+    source = neighbours.get(ad.routed_from or "")
+    if source and source.id != ad.id and source.global_id == ad.global_id:
+        return False  # The site's job router made it, and looks after it.
+    if ad.status is Status.REMOVED:
+        return False
+    if ad.status is Status.COMPLETED:
+        return ad.kept
+    return not ad.never_started or ad.age > STAGING_GRACE
