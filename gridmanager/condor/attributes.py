@@ -1,0 +1,66 @@
+"""The job attributes that we read, copy and keep."""
+
+# Our own. They outlive releases: see docs/architecture.md before changing one.
+INTENT = "GridManagerIntent"
+ATTEMPT = "GridManagerAttempt"
+NOT_BEFORE = "GridManagerNotBefore"
+ORIGIN = "GridManagerOrigin"
+MOVES = "GridManagerMoves"
+PROXY_SOURCE = "GridManagerProxyExpiration"
+OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE)
+
+
+def _names(words: str) -> tuple[str, ...]:
+    return tuple(words.split())
+
+
+LOCAL = OURS + _names("""
+    ClusterId ProcId GlobalJobId Owner JobStatus GridResource GridJobId GridJobStatus Managed EnteredCurrentStatus Iwd
+    ScitokensFile x509userproxy HoldReason HoldReasonCode ExitCode ExitSignal ExitBySignal GridResourceUnavailableTime
+    CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives
+""")
+
+POLLED = _names("""
+    ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus StageInFinish JobFinishedHookDone
+    HoldReasonCode HoldReasonSubCode TimerRemove
+""")
+DETAILED = POLLED + _names("HoldReason LeaveJobInQueue RoutedFromJobId ServerTime")
+ENDING = _names("ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal RemoveReason")
+SPELLINGS = frozenset(LOCAL + DETAILED)
+
+# All that a site may write into a local job, besides Chirp*. CONDORC_ATTRS_TO_COPY replaces it.
+COPIED_BACK = _names("""
+    BytesSent BytesRecvd CompletionDate JobRunCount JobStartDate ExitBySignal ExitSignal ExitCode ExitReason
+    JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate ShadowBday RemoteSysCpu RemoteUserCpu NumCkpts
+    NumJobStarts NumJobReconnects NumShadowExceptions NumShadowStarts NumJobMatches NumRestarts RemoteWallClockTime
+    LastRemoteWallClockTime JobCoreDumped ImageSize MemoryUsage ResidentSetSize ProportionalSetSizeKb DiskUsage
+    ScratchDirFileCount SpooledOutputFiles CpusUsage CpusProvisioned DiskProvisioned MemoryProvisioned
+""")
+
+# The local job's identity, policy, logs and bookkeeping, which its remote copy must not inherit.
+NOT_SENT = OURS + _names("""
+    ClusterId ProcId User Owner OsUser GlobalJobId MyType TargetType GridResource GridJobId GridJobStatus Managed
+    GridAlternatives GridResourceUnavailableTime CurrentStatusUnknown LastRemoteStatusUpdate DelegatedProxyExpiration
+    StageInStart StageInFinish StageOutStart StageOutFinish SpooledOutputFiles JobFinishedHookDone FileSystemDomain
+    UserLog UserLogUseXML DAGManNodesLog NotifyUser OnExitHold OnExitRemove PeriodicHold PeriodicRelease PeriodicRemove
+    PeriodicVacate AllowedJobDuration AllowedExecuteDuration ServerTime CondorPlatform CondorVersion JobStatus
+    LastJobStatus HoldReason HoldReasonCode HoldReasonSubCode LastHoldReason LastHoldReasonCode LastHoldReasonSubCode
+    NumHolds NumHoldsByReason ReleaseReason LastReleaseReason JobStatusOnRelease LastJobLeaseRenewal JobLeaseDuration
+    TimerRemove JobLeaseExpiration AutoClusterId AutoClusterAttrs TotalSubmitProcs QDate EnteredCurrentStatus
+    ExitCode ExitSignal CompletionDate ShadowBday x509UserProxySubject x509UserProxyExpiration x509UserProxyEmail
+    x509UserProxyVOName x509UserProxyFirstFQAN x509UserProxyFQAN AuthTokenSubject AuthTokenIssuer AuthTokenGroups
+    AuthTokenId AuthTokenScopes AuthTokenProject JobMaterializeDigestFile JobMaterializeItemsFile JobMaterializeLimit
+    JobMaterializeMaxIdle JobMaterializeNextProcId JobMaterializeNextRow JobMaterializeDate JobMaterializePaused
+    JobSetId JobSetName
+""")
+
+ZEROED_AT_SITE = _names("""
+    CurrentHosts ExitStatus NumCkpts NumRestarts NumSystemHolds CommittedTime CommittedSlotTime CumulativeSlotTime
+    TotalSuspensions LastSuspensionTime CumulativeSuspensionTime CommittedSuspensionTime JobNotification
+""")
+
+# The bindings give these a value of their own unless told otherwise, and an empty `Arguments` would hide `Args`.
+SUBMIT_DEFAULTS = _names("""
+    Arguments Environment TransferIn TransferOut TransferErr FileSystemDomain ShouldTransferFiles WhenToTransferOutput
+    JobLeaseDuration
+""")

@@ -1,0 +1,100 @@
+"""The life of a child process: take one identity, answer calls, and die with the service.
+
+After it gives up root it may be unable to read the Python installation, so everything is imported here first.
+"""
+
+import ctypes
+import encodings.idna  # noqa: F401  (the socket module loads it late)
+import os
+import resource
+import signal
+import socket
+import warnings
+from typing import Any
+
+import htcondor2
+import msgspec
+
+from gridmanager.condor import credentials, local, messages, remote, takeover
+from gridmanager.condor.actions import perform
+from gridmanager.condor.eventlog import EventLog
+from gridmanager.condor.messages import GREETING, HEADER, Call
+from gridmanager.condor.queue import Queue
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
+
+MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+_decode = msgspec.msgpack.Decoder(Call).decode
+warnings.simplefilter("ignore")
+
+
+def die_with(parent: int) -> None:
+    """No call may outlive the service, or it could race with the next one's."""
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def serve(connection: socket.socket, server: int) -> None:
+    die_with(server)
+    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core would hold the credential.
+    connection.setblocking(True)
+    connection.sendall(GREETING.pack(os.getpid()))
+    incoming = connection.makefile("rb")
+    owner: str | None = None
+    while header := incoming.read(HEADER.size):
+        call = _decode(incoming.read(HEADER.unpack(header)[1]))
+        try:
+            log = EventLog() if isinstance(call.request, messages.Perform) else None
+            if call.owner and call.owner != owner:
+                credentials.become(call.owner)
+                owner = call.owner
+                die_with(server)  # A change of user clears the setting.
+            htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
+            worked, reply = True, msgspec.msgpack.encode(_answer(call, log))
+        except CallError as error:
+            worked, reply = False, msgspec.msgpack.encode(error.failure)
+        except Exception as error:
+            failure = Failure(Cause.CRASHED, clipped(f"internal error: {type(error).__name__}: {error}"))
+            worked, reply = False, msgspec.msgpack.encode(failure)
+        connection.sendall(HEADER.pack(worked, len(reply)) + reply)
+
+
+def _answer(call: Call, log: EventLog | None) -> Any:
+    queue = Queue(call.local_address or "")
+    match request := call.request:
+        case messages.Describe():
+            return local.describe(request.name)
+        case messages.FindConflict():
+            return takeover.find_conflict(request)
+        case messages.ReadLocal():
+            return local.read(queue, request)
+        case messages.ReadJobs():
+            return local.read_jobs(queue, request.selectors, request.constraint)
+        case messages.LocalEndings():
+            return local.endings(queue, request.selectors)
+        case messages.Freshen():
+            return bool(queue.set(request.jobs, "LastRemoteStatusUpdate", request.polled))
+        case messages.Advertise():
+            return local.advertise(request.ads)
+        case messages.Inspect():
+            return credentials.inspect_all(request)
+        case messages.Locate():
+            return remote.locate(request)
+        case messages.Ping():
+            return remote.RemoteQueue(request.target).ping(request.write)
+        case messages.Probe():
+            return remote.RemoteQueue(request.target).probe(request.submitters)
+        case messages.Poll():
+            return remote.RemoteQueue(request.target).poll(request.submitters, request.limit)
+        case messages.Look():
+            return remote.RemoteQueue(request.target).look(request.remote_ids)
+        case messages.RemoteEndings():
+            return remote.RemoteQueue(request.target).endings(request.submitters, request.remote_ids)
+        case messages.Discard():
+            return remote.RemoteQueue(request.target).discard(request)
+        case messages.Perform():
+            assert log is not None
+            return perform(request, queue, log)

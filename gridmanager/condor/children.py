@@ -1,0 +1,212 @@
+"""The service's side of the child processes: deadlines, limits on their number, and reuse.
+
+The bindings hold the interpreter lock, have no time-outs, keep credentials per process and sometimes crash. One
+short-lived child for each call answers all four.
+"""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar, cast
+
+import msgspec
+
+from gridmanager.condor.messages import GREETING, HEADER, RELOAD, AnyRequest, Call, Request
+from gridmanager.core.failures import Cause, Failure
+
+Reply = TypeVar("Reply")
+
+LARGEST_REPLY = 2**29  # Bytes.
+START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
+REUSE_FOR = 600.0  # Seconds. The bindings leak, so a child that is kept isn't kept for long.
+REUSE_BELOW = 16_384  # Bytes of reply. A child that built a larger one has grown.
+MOST_KEPT = 16
+
+
+class Lane:
+    """Caps the calls of one kind.
+
+    `working` of them run at once. One that takes longer than `patience` seconds is waiting for a site, not using the
+    processor, so it gives up its place. `most` caps them all, and so their memory.
+    """
+
+    def __init__(self, working: int, most: int, patience: float) -> None:
+        self._working, self._most, self._patience = asyncio.Semaphore(working), asyncio.Semaphore(most), patience
+
+    @contextlib.asynccontextmanager
+    async def place(self) -> AsyncIterator[None]:
+        async with self._most:
+            await self._working.acquire()
+            holding = True
+
+            def give_up() -> None:
+                nonlocal holding
+                if holding:
+                    holding = False
+                    self._working.release()
+
+            timer = asyncio.get_running_loop().call_later(self._patience, give_up)
+            try:
+                yield
+            finally:
+                timer.cancel()
+                give_up()
+
+
+@dataclass(eq=False)
+class _Child:
+    connection: socket.socket
+    owner: str | None
+    pid: int = 0
+    born_at: float = field(default_factory=time.monotonic)
+
+    async def receive(self, size: int) -> bytearray:
+        data, filled = bytearray(size), 0
+        while filled < size:
+            count = await asyncio.get_running_loop().sock_recv_into(self.connection, memoryview(data)[filled:])
+            if not count:
+                raise EOFError
+            filled += count
+        return data
+
+    def alive(self) -> bool:
+        """Only the child holds the other end, so while that is open its process id is still its own."""
+        try:
+            while self.connection.recv(2**16):
+                pass
+        except BlockingIOError:
+            return True
+        except OSError:
+            pass
+        return False
+
+    async def end(self) -> None:
+        """Returns once it is dead, so that nothing it was doing can overlap what comes next."""
+        try:
+            if self.pid and self.alive():
+                with contextlib.suppress(ProcessLookupError):
+                    os.kill(self.pid, signal.SIGKILL)
+                with contextlib.suppress(OSError, EOFError, TimeoutError):
+                    async with asyncio.timeout(5):  # One stuck in the kernel will never run our code again.
+                        await self.receive(2**16)
+        finally:
+            self.connection.close()
+
+
+class Children:
+    def __init__(self, locks: Sequence[int] = ()) -> None:
+        """Children inherit `locks`, so that the next service can't start while one of them lives."""
+        self.local_address: str | None = None
+        self._locks = locks
+        self._server: subprocess.Popen[bytes] | None = None
+        self._control: socket.socket | None = None
+        self._kept: list[_Child] = []
+
+    async def call(
+        self, request: Request[Reply], owner: str | None, lane: Lane | None, timeout: float, reuse: bool = False
+    ) -> Reply | Failure:
+        """`reuse` is for frequent small calls from whose failure nothing is concluded."""
+        call = msgspec.msgpack.encode(Call(owner, self.local_address, timeout, cast(AnyRequest, request)))
+        async with lane.place() if lane else contextlib.nullcontext():
+            try:
+                child = (reuse and self._take(owner)) or await self._fork(owner)
+            except (OSError, EOFError) as error:
+                return Failure(Cause.CRASHED, f"could not start a child process: {error or 'no answer'}", local=True)
+            keep = False
+            try:
+                async with asyncio.timeout(timeout):
+                    await asyncio.get_running_loop().sock_sendall(child.connection, HEADER.pack(True, len(call)) + call)
+                    worked, size = HEADER.unpack(await child.receive(HEADER.size))
+                    if size > LARGEST_REPLY:
+                        return Failure(Cause.TOO_LARGE, f"the reply is larger than {LARGEST_REPLY >> 20} MiB")
+                    data = await child.receive(size)
+                keep = reuse and worked and size < REUSE_BELOW
+                return cast(Reply | Failure, msgspec.msgpack.decode(data, type=request.reply if worked else Failure))
+            except TimeoutError:
+                return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
+            except (OSError, EOFError, msgspec.DecodeError):
+                return Failure(Cause.CRASHED, "the child process was killed, crashed, or ran out of memory")
+            finally:
+                if keep:
+                    self._keep(child)
+                else:
+                    await child.end()
+
+    def _take(self, owner: str | None) -> _Child | None:
+        for child in reversed(self._kept):
+            if child.owner == owner:
+                self._kept.remove(child)
+                if child.alive():
+                    return child
+                child.connection.close()
+        return None
+
+    def _keep(self, child: _Child) -> None:
+        self._kept.append(child)
+        now = time.monotonic()
+        surplus = [each for each in self._kept if each.owner == child.owner][:-2] + self._kept[:-MOST_KEPT]
+        for each in {*surplus, *(each for each in self._kept if now - each.born_at > REUSE_FOR)}:
+            self._kept.remove(each)
+            each.connection.close()  # It is idle, and exits when it sees this.
+
+    async def _fork(self, owner: str | None) -> _Child:
+        control = self._running_server()
+        ours, theirs = socket.socketpair()
+        ours.setblocking(False)
+        child = _Child(ours, owner)
+        try:
+            with theirs:
+                socket.send_fds(control, [b"."], [theirs.fileno()])
+            async with asyncio.timeout(START_TIMEOUT):
+                (child.pid,) = GREETING.unpack(await child.receive(GREETING.size))
+        except BaseException as error:
+            ours.close()
+            if isinstance(error, TimeoutError) and control is self._control:
+                self.close()
+            raise
+        return child
+
+    def _running_server(self) -> socket.socket:
+        if self._control is None or self._server is None or self._server.poll() is not None:
+            self.close()
+            ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
+            ours.setblocking(False)
+            with theirs:
+                self._server = subprocess.Popen(
+                    [sys.executable, "-P", "-m", f"{__package__}.forkserver", str(theirs.fileno()), str(os.getpid())],
+                    pass_fds=[theirs.fileno(), *self._locks],
+                    stdin=subprocess.DEVNULL,
+                    stdout=subprocess.DEVNULL,
+                    stderr=subprocess.DEVNULL,  # The bindings print what sites say, unescaped.
+                    start_new_session=True,
+                )
+            self._control = ours
+        return self._control
+
+    def renew(self) -> None:
+        """Makes children from now on see HTCondor's configuration as it is on disk. Calls under way carry on."""
+        self._release_kept()
+        if self._control:
+            with contextlib.suppress(OSError):
+                self._control.send(RELOAD)
+
+    def _release_kept(self) -> None:
+        for child in self._kept:
+            child.connection.close()
+        self._kept.clear()
+
+    def close(self) -> None:
+        """Ends the fork server, and with it every child. The next call starts a new one."""
+        self._release_kept()
+        if self._control and self._server:
+            self._control.close()
+            self._server.kill()
+            self._server.wait()
+        self._control = self._server = None

@@ -1,0 +1,247 @@
+"""What the service asks of a child process, and what comes back. Plain data only; this never loads the bindings."""
+
+import struct
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+
+import msgspec
+
+from gridmanager.core.credentials import Identity, Inspection
+from gridmanager.core.events import Field
+from gridmanager.core.failures import Failure
+from gridmanager.core.jobs import Ending, Intent, LocalJob, RemoteAd
+from gridmanager.core.lifecycle import Step
+
+Reply = TypeVar("Reply")
+
+HEADER = struct.Struct("!?I")  # Whether the call worked, and the length of what follows.
+GREETING = struct.Struct("!i")  # A new child's process id.
+RELOAD = b"r"  # Tells the fork server to read HTCondor's configuration again.
+
+
+class Request(msgspec.Struct, Generic[Reply], tag=True):
+    reply: ClassVar[Any]
+
+
+class Target(msgspec.Struct, frozen=True):
+    """A remote schedd, and who we are to it."""
+
+    identity: Identity
+    schedd: str
+    address: str
+
+
+class Answer(msgspec.Struct):
+    """A site's complete reply to a question asked at the monotonic time `asked_at`."""
+
+    asked_at: float
+    ads: list[RemoteAd]
+
+
+class LocalSchedd(msgspec.Struct, frozen=True):
+    """`journal` is its job queue log, if we can follow it. `stock_delay` is how late the stock gridmanager writes."""
+
+    name: str
+    address: str
+    journal: str | None
+    spool: str | None
+    stock_delay: float
+
+
+class Cursor(msgspec.Struct, frozen=True):
+    """A place in the job queue log. The schedd starts a new file, with a new first line, when it compacts the log."""
+
+    header: bytes
+    inode: int
+    offset: int
+
+
+class LocalRead(msgspec.Struct):
+    """Of the ids in `asked`, or of the whole queue when that is None, `jobs` are the ones that are there."""
+
+    asked_at: float
+    jobs: list[LocalJob]
+    asked: list[str] | None
+    cursor: Cursor | None = None
+    left_out: int = 0
+
+
+class Conflict(msgspec.Struct):
+    """Why manage mode can't go ahead. One that is `passing` goes away without a change of configuration."""
+
+    reason: str
+    passing: bool = False
+
+
+class Order(msgspec.Struct):
+    """One job of a batch, as the service saw it when it chose the step."""
+
+    local: LocalJob
+    ad: RemoteAd | None = None
+    reason: str = ""
+    by: str = "failover"
+    intent: Intent | None = None
+    marks: tuple[bool, bool] = (False, False)
+
+
+class Note(msgspec.Struct):
+    """Something that was done to a job, to be announced."""
+
+    job: str
+    event: str
+    message: str
+    fields: dict[str, Field]
+
+
+class Outcome(msgspec.Struct):
+    """`troubles` are failures of single jobs; `failure` stopped the whole batch, perhaps part of the way through."""
+
+    notes: list[Note]
+    troubles: dict[str, str]
+    failure: Failure | None
+    local: LocalRead | None
+    remote: Answer | None
+
+
+class Describe(Request[LocalSchedd]):
+    reply = LocalSchedd
+    name: str | None
+
+
+class FindConflict(Request[Conflict | None]):
+    reply = Conflict | None
+    name: str | None
+    constraint: str
+
+
+class ReadLocal(Request[LocalRead]):
+    """Reads what changed since `cursor`, and the jobs in `also`. With no cursor it reads the whole queue."""
+
+    reply = LocalRead
+    constraint: str
+    journal: str | None
+    cursor: Cursor | None
+    also: list[str]
+    limit: int
+
+
+class ReadJobs(Request[LocalRead]):
+    """Reads these jobs or clusters, or with None all, that meet the constraint."""
+
+    reply = LocalRead
+    selectors: list[str] | None
+    constraint: str
+
+
+class LocalEndings(Request[list[Ending]]):
+    reply = list[Ending]
+    selectors: list[str]
+
+
+class Freshen(Request[bool]):
+    reply = bool
+    jobs: list[str]
+    polled: int
+
+
+class Advertise(Request[bool]):
+    reply = bool
+    ads: list[dict[str, Field]]
+
+
+class Inspect(Request[list[Inspection]]):
+    """`patient` rides out a file that is being rewritten."""
+
+    reply = list[Inspection]
+    identities: list[Identity]
+    patient: list[bool]
+
+
+class Locate(Request[str]):
+    reply = str
+    identity: Identity
+    schedd: str
+    pool: str
+
+
+class Ping(Request[bool]):
+    """With `write`, also asks whether the credential would be allowed to submit. That changes nothing."""
+
+    reply = bool
+    target: Target
+    write: bool = False
+
+
+class Probe(Request[list[int]]):
+    """The number of our jobs that are idle, running, removed, completed, held and suspended."""
+
+    reply = list[int]
+    target: Target
+    submitters: list[str]
+
+
+class Poll(Request[Answer]):
+    reply = Answer
+    target: Target
+    submitters: list[str]
+    limit: int
+
+
+class Look(Request[Answer]):
+    reply = Answer
+    target: Target
+    remote_ids: list[str]
+
+
+class RemoteEndings(Request[list[Ending]]):
+    reply = list[Ending]
+    target: Target
+    submitters: list[str]
+    remote_ids: list[str]
+
+
+class Discard(Request[list[str]]):
+    """Removes copies (remote id to `SubmitterGlobalJobId`) that no job wants. Replies with those that are gone."""
+
+    reply = list[str]
+    target: Target
+    submitters: list[str]
+    copies: dict[str, str | None]
+    reason: str
+
+
+class Perform(Request[Outcome]):
+    reply = Outcome
+    step: Step
+    orders: list[Order]
+    target: Target
+    retry_delay: float
+    proxy_expiry: float | None
+
+
+AnyRequest: TypeAlias = (
+    Describe
+    | FindConflict
+    | ReadLocal
+    | ReadJobs
+    | LocalEndings
+    | Freshen
+    | Advertise
+    | Inspect
+    | Locate
+    | Ping
+    | Probe
+    | Poll
+    | Look
+    | RemoteEndings
+    | Discard
+    | Perform
+)
+
+
+class Call(msgspec.Struct):
+    """`owner` is the account to act as, or None for the service's own."""
+
+    owner: str | None
+    local_address: str | None
+    timeout: float
+    request: AnyRequest
