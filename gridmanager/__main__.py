@@ -1,0 +1,3 @@
+from gridmanager.cli.main import main
+
+main()

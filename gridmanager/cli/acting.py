@@ -1,0 +1,175 @@
+"""The commands that make the daemon act."""
+
+from collections import defaultdict
+from typing import Any
+
+import click
+
+from gridmanager.cli import client, tables
+from gridmanager.cli.common import (
+    Duration,
+    dry_run_option,
+    json_option,
+    print_json,
+    reason_option,
+    say,
+    warn,
+    with_settings,
+)
+from gridmanager.cli.waiting import follow, progress_bar
+from gridmanager.core.text import plural
+from gridmanager.service import protocol
+from gridmanager.service.protocol import Exit
+from gridmanager.service.settings import Settings
+
+MOST_NAMED = 5
+
+
+@click.command()
+@click.argument("resource", required=False)
+@json_option
+@with_settings
+def poll(settings: Settings, resource: str | None, as_json: bool) -> Exit:
+    """Poll RESOURCE, or every site, and return when that is done."""
+    rows = client.ask(settings, protocol.Poll(resource), timeout=None)
+    print_json(rows) if as_json else tables.show(tables.resource_table(rows) if rows else ["No resources."])
+    return Exit.FINE if all(row["state"] == "up" and not row["reason"] for row in rows) else Exit.BAD_NEWS
+
+
+def _set_drained(settings: Settings, request: protocol.Drain, as_json: bool) -> None:
+    rows = client.ask(settings, request)
+    if as_json:
+        print_json(rows)
+        return
+    state = "drained" if request.drained else "open to new jobs"
+    for row in rows:
+        verb = "is already" if not row["changed"] else "would be" if request.dry_run else "is now"
+        say(f"{row['resource']} {verb} {state}.")
+
+
+@click.command()
+@click.argument("resource")
+@reason_option
+@dry_run_option
+@json_option
+@with_settings
+def drain(settings: Settings, resource: str, reason: str | None, dry_run: bool, as_json: bool) -> None:
+    """Send no new jobs to RESOURCE. Those already there carry on."""
+    _set_drained(settings, protocol.Drain(resource, True, reason, dry_run), as_json)
+
+
+@click.command()
+@click.argument("resource")
+@reason_option
+@dry_run_option
+@json_option
+@with_settings
+def resume(settings: Settings, resource: str, reason: str | None, dry_run: bool, as_json: bool) -> None:
+    """Send jobs to a drained RESOURCE again."""
+    _set_drained(settings, protocol.Drain(resource, False, reason, dry_run), as_json)
+
+
+def _some(ids: list[str]) -> str:
+    more = f" and {len(ids) - MOST_NAMED:,} more" if len(ids) > MOST_NAMED else ""
+    return ", ".join(ids[:MOST_NAMED]) + more
+
+
+def _report(rows: list[dict[str, Any]], verb: str, suffix: str, dry_run: bool, as_json: bool) -> Exit:
+    groups = defaultdict(list)
+    for row in rows:
+        groups[row["reason"]].append(row["id"])
+    done = groups.pop(None, [])
+    if as_json:
+        print_json(rows)
+    elif done or not rows:
+        did = f"Would have {verb}" if dry_run else verb.title()
+        say(f"{did} {plural(len(done), 'job')}{suffix}{': ' + _some(done) if done else ''}.")
+    for reason, ids in groups.items():
+        warn(f"{_some(ids)} not {verb}: {reason}")
+    return Exit.BAD_NEWS if groups else Exit.FINE
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, metavar="[JOB]...")
+@click.option("--to", required=True, metavar="GRIDRESOURCE", help="The new site: 'condor <schedd> <pool>'.")
+@click.option("--from", "source", metavar="RESOURCE", help="Move all of this site's waiting jobs.")
+@click.option("--force", is_flag=True, help="Also if running, or at an unreachable site. It may then run twice.")
+@click.option("--timeout", type=Duration(), default="10m", show_default=True, help="Stop watching after this long.")
+@reason_option
+@dry_run_option
+@json_option
+@with_settings
+def move(
+    settings: Settings,
+    jobs: tuple[str, ...],
+    to: str,
+    source: str | None,
+    force: bool,
+    timeout: float,
+    reason: str | None,
+    dry_run: bool,
+    as_json: bool,
+) -> Exit:
+    """Cancel jobs at their site and send them to another. They keep their local ids."""
+    if bool(jobs) == bool(source):
+        raise click.UsageError("Name either jobs or --from RESOURCE.")
+    rows = client.ask(settings, protocol.Move(to, list(jobs), source, force, reason, dry_run), timeout=None)
+    asked = {row["id"]: row for row in rows if row["done"]}
+    unfinished = _watch_moves(settings, asked, timeout) if asked and not dry_run else False
+    status = _report(rows, "moved", f" to {to}", dry_run, as_json)
+    return Exit.UNKNOWN if unfinished else status
+
+
+def _watch_moves(settings: Settings, asked: dict[str, dict[str, Any]], timeout: float) -> bool:
+    """Corrects the rows to what came of each move. True if the time ran out first."""
+    standing: dict[str, dict[str, Any]] = {}
+    moving = list(asked)
+    with progress_bar("Moving") as show:
+        for standing in follow(settings, moving, lambda row: not row.get("moving"), timeout):
+            moving = [name for name, row in standing.items() if row.get("moving")]
+            show(len(asked) - len(moving), len(asked))
+            if not moving:
+                break
+    for name in moving:
+        asked[name].update(done=False, reason="its old site has not confirmed the removal yet; the move goes on")
+    for name, row in standing.items():
+        if not row.get("moving") and row["resource"] not in (None, asked[name]["to"]):
+            asked[name].update(done=False, reason="it started or ended at its site before it could be withdrawn")
+    return bool(moving)
+
+
+@click.command()
+@click.argument("jobs", nargs=-1, required=True, metavar="JOB...")
+@reason_option
+@dry_run_option
+@json_option
+@with_settings
+def abandon(settings: Settings, jobs: tuple[str, ...], reason: str | None, dry_run: bool, as_json: bool) -> Exit:
+    """Let removed jobs leave the queue although their site can't be reached.
+
+    Their remote copies are removed when the site is back.
+    """
+    rows = client.ask(settings, protocol.Abandon(list(jobs), reason, dry_run), timeout=None)
+    return _report(rows, "abandoned", "", dry_run, as_json)
+
+
+@click.command()
+@click.option("--remove", is_flag=True, help="Check each again, and remove it from its site.")
+@click.option("--resource", metavar="RESOURCE", help="Only this site's.")
+@reason_option
+@dry_run_option
+@json_option
+@with_settings
+def orphans(
+    settings: Settings, remove: bool, resource: str | None, reason: str | None, dry_run: bool, as_json: bool
+) -> Exit:
+    """List our remote jobs that no local job owns."""
+    rows = client.ask(settings, protocol.Orphans(remove, resource, reason, dry_run), timeout=None)
+    removed = sum(row["removed"] for row in rows)
+    if as_json:
+        print_json(rows)
+    else:
+        tables.show(tables.orphans(rows))
+        if remove and rows:
+            say(f"Would remove {plural(len(rows), 'orphan')}." if dry_run else f"Removed {plural(removed, 'orphan')}.")
+    return Exit.BAD_NEWS if remove and not dry_run and removed < len(rows) else Exit.FINE

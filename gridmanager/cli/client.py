@@ -1,0 +1,67 @@
+"""The commands' end of the control socket."""
+
+import socket
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+
+from gridmanager.service.protocol import Command, Exit, RefusalError, socket_path
+from gridmanager.service.settings import Settings
+
+READ_TIMEOUT = 150.0  # Seconds. Longer than the daemon's own deadline for a scan of the local history.
+
+
+class NoDaemonError(RefusalError):
+    def __init__(self, message: str) -> None:
+        super().__init__(Exit.UNKNOWN, message)
+
+
+def _connect(settings: Settings, timeout: float | None) -> socket.socket:
+    problems = []
+    for folder in settings.state_folders():
+        connection = socket.socket(socket.AF_UNIX)
+        connection.settimeout(timeout)
+        try:
+            with socket_path(folder) as path:
+                connection.connect(path)
+        except OSError as error:
+            connection.close()
+            problems.append(f"{folder}: {error.strerror or 'timed out'}")
+        else:
+            return connection
+    advice = "Start it with `gridmanager run`, or use `gridmanager audit`, which needs none."
+    raise NoDaemonError(f"no daemon answers ({'; '.join(problems)}). {advice}")
+
+
+def lines(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Iterator[bytes]:
+    """The daemon's lines, of which the last is the reply."""
+    with _connect(settings, timeout) as connection, connection.makefile("rb") as replies:
+        try:
+            try:
+                connection.sendall(msgspec.json.encode(command) + b"\n")
+            except UnicodeEncodeError:
+                raise RefusalError(Exit.USAGE, "an argument is not valid text") from None
+            except (BrokenPipeError, ConnectionResetError):
+                pass  # It has refused the request already, and its reply says why.
+            while (line := replies.readline()).endswith(b"\n"):
+                if line.startswith(b'{"error"'):
+                    refusal = msgspec.json.decode(line)
+                    raise RefusalError(Exit(refusal["status"]), refusal["error"])
+                yield line
+                if is_reply(line):
+                    return
+        except TimeoutError:
+            raise NoDaemonError(f"the daemon gave no answer in {timeout:g} s") from None
+        except OSError:
+            pass
+    raise NoDaemonError("the daemon went away before it had answered")
+
+
+def is_reply(line: bytes) -> bool:
+    return line.startswith(b'{"result"')
+
+
+def ask(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Any:
+    (reply,) = lines(settings, command, timeout)
+    return msgspec.json.decode(reply)["result"]

@@ -1,0 +1,74 @@
+"""What the commands share: options, settings, and ways to print."""
+
+import functools
+import json
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+import msgspec
+
+from gridmanager.core.durations import parse_duration
+from gridmanager.core.text import printable
+from gridmanager.service import settings_file
+from gridmanager.service.protocol import Exit, RefusalError
+from gridmanager.service.settings import Settings
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+config_option = click.option(
+    "--config",
+    type=click.Path(path_type=Path),
+    metavar="FILE",
+    help="The settings. Default: $GRIDMANAGER_CONFIG, then /etc/gridmanager/gridmanager.yaml, then built-in ones.",
+)
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing.")
+reason_option = click.option("--reason", metavar="TEXT", help="Why, for the log and the history.")
+
+
+def load(config: Path | None) -> tuple[Settings, Path | None]:
+    path = settings_file.locate(config or click.get_current_context().find_root().params.get("config"))
+    try:
+        return settings_file.load(path), path and path.absolute()
+    except settings_file.SettingsError as error:
+        raise RefusalError(Exit.USAGE, str(error)) from None
+
+
+def with_settings(command: Callable[..., Exit | None]) -> Callable[..., None]:
+    """Adds `--config`, passes the settings as the first argument, and exits with the status returned."""
+
+    @config_option
+    @functools.wraps(command)
+    def run(config: Path | None, **options: Any) -> None:
+        sys.exit(command(load(config)[0], **options))
+
+    return run
+
+
+class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
+    name = "duration"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
+        try:
+            return parse_duration(str(value))
+        except ValueError as error:
+            self.fail(str(error), param, ctx)
+
+
+def print_json(result: object) -> None:
+    """In ASCII, so that nothing in it can act on a terminal."""
+    encoded = msgspec.json.encode(result)
+    print(
+        encoded.decode() if encoded.isascii() and b"\x7f" not in encoded else json.dumps(msgspec.json.decode(encoded))
+    )
+
+
+def say(text: str) -> None:
+    print(printable(text))
+
+
+def warn(text: str) -> None:
+    print(f"gridmanager: {printable(text)}", file=sys.stderr)

@@ -1,0 +1,47 @@
+"""The `gridmanager` command."""
+
+import io
+import sys
+from pathlib import Path
+
+import click
+
+from gridmanager import __version__
+from gridmanager.cli import acting, looking, serving, waiting
+from gridmanager.cli.common import config_option, warn
+from gridmanager.service.protocol import RefusalError
+
+INTERRUPTED = 130  # As a shell reports Ctrl-C.
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"]})
+@click.version_option(__version__, prog_name="gridmanager", message="%(prog)s %(version)s")
+@config_option
+def gridmanager(config: Path | None) -> None:
+    """Track and manage the jobs that an HTCondor schedd sends to remote schedds.
+
+    Exit status: 0 fine; 1 bad news, or refused; 2 wrong usage or settings; 3 could not find out.
+    """
+
+
+for command in (
+    *(serving.run, serving.audit, serving.check, serving.condor_config),
+    *(looking.status, looking.jobs, looking.why, looking.history, looking.events, waiting.wait),
+    *(acting.poll, acting.drain, acting.resume, acting.move, acting.abandon, acting.orphans),
+):
+    gridmanager.add_command(command)
+
+
+def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        gridmanager.main(prog_name="gridmanager", standalone_mode=False)
+    except RefusalError as refusal:
+        warn(str(refusal))
+        sys.exit(refusal.status)
+    except click.ClickException as error:
+        error.show()
+        sys.exit(error.exit_code)
+    except click.Abort:
+        sys.exit(INTERRUPTED)

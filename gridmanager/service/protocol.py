@@ -1,0 +1,111 @@
+"""The control socket's requests. Each is one line of JSON, and each reply is `{"result"}` or `{"error", "status"}`."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from enum import IntEnum
+from pathlib import Path
+from typing import Annotated, TypeAlias
+
+import msgspec
+
+SOCKET_NAME = "control.sock"
+LARGEST_REQUEST = 2**21  # Bytes: room for well over 100,000 job ids.
+NO_ENDING = "no history says how it ended"  # The one thing not known that asking again won't mend.
+
+Short: TypeAlias = Annotated[str, msgspec.Meta(max_length=2000)]
+
+
+class Exit(IntEnum):
+    FINE = 0
+    BAD_NEWS = 1
+    USAGE = 2
+    UNKNOWN = 3
+
+
+class RefusalError(Exception):
+    """A request that is not carried out, with the exit status that says so."""
+
+    def __init__(self, status: Exit, message: str) -> None:
+        super().__init__(message)
+        self.status = status
+
+
+@contextlib.contextmanager
+def socket_path(folder: Path) -> Iterator[str]:
+    """A socket's path can't exceed 107 bytes, but a state folder's can."""
+    descriptor = os.open(folder, os.O_PATH | os.O_DIRECTORY)
+    try:
+        yield f"/proc/self/fd/{descriptor}/{SOCKET_NAME}"
+    finally:
+        os.close(descriptor)
+
+
+class Command(msgspec.Struct, tag_field="command", tag=str.lower, forbid_unknown_fields=True):
+    pass
+
+
+class Status(Command):
+    pass
+
+
+class Jobs(Command):
+    states: list[Short] = []
+    resource: Short | None = None
+    owner: Short | None = None
+
+
+class Why(Command):
+    job: Short
+
+
+class History(Command):
+    job: Short
+
+
+class Events(Command):
+    after: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
+    follow: bool = False
+
+
+class Progress(Command):
+    """Where these jobs stand. With `departed`, a cluster also includes its jobs that have left the queue."""
+
+    jobs: list[Short]
+    departed: bool = False
+
+
+class Poll(Command):
+    resource: Short | None = None
+
+
+class Drain(Command):
+    resource: Short
+    drained: bool
+    reason: Short | None = None
+    dry_run: bool = False
+
+
+class Move(Command):
+    to: Short
+    jobs: list[Short] = []
+    source: Short | None = None
+    force: bool = False
+    reason: Short | None = None
+    dry_run: bool = False
+
+
+class Abandon(Command):
+    jobs: list[Short]
+    reason: Short | None = None
+    dry_run: bool = False
+
+
+class Orphans(Command):
+    remove: bool = False
+    resource: Short | None = None
+    reason: Short | None = None
+    dry_run: bool = False
+
+
+AnyCommand: TypeAlias = Status | Jobs | Why | History | Events | Progress | Poll | Drain | Move | Abandon | Orphans

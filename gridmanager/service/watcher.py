@@ -1,0 +1,290 @@
+"""When to poll, probe and ping one remote schedd. One loop does all three, so no two are ever in flight."""
+
+import asyncio
+import math
+import random
+import time
+from collections import Counter
+
+from gridmanager.condor.messages import Answer, Locate, Ping, Poll, Probe
+from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.jobs import Status
+from gridmanager.core.pacing import EarlyPolls, backoff, next_slot
+from gridmanager.core.text import plural
+from gridmanager.service import health
+from gridmanager.service.context import Context, Rounds
+from gridmanager.service.credential_watch import CredentialWatch
+from gridmanager.service.fleet import Resource, SiteState
+from gridmanager.service.reconciler import Reconciler
+
+NEVER = math.inf
+IDLE_REST = 3600.0
+
+
+class Watcher:
+    def __init__(self, context: Context, site: SiteState, reconciler: Reconciler, credentials: CredentialWatch) -> None:
+        self._context, self._site, self._credentials = context, site, credentials
+        self.reconciler = reconciler
+        self.rounds = Rounds(context, self._round)
+        self._poll_at = 0.0
+        self._probe_at = NEVER
+        self._ping_at = NEVER if site.address else 0.0
+        self._began_at = 0.0
+        self._failed_pings = 0
+        self._counts: list[int] = []
+        self._early = EarlyPolls()
+        self._verifying: set[Resource] = set()
+        self._waiters: list[asyncio.Future[None]] = []
+
+    def doubt(self) -> None:
+        """Something failed in a way that suggests that the site is down."""
+        if not self._site.outage:
+            self._ping_at = 0.0
+            self.rounds.hurry()
+
+    def reschedule(self) -> None:
+        self._poll_at = min(self._poll_at, next_slot(self._site.key, self._site.settings.poll.interval, self._began_at))
+        self._plan_probe()
+        self.rounds.hurry()
+
+    async def poll_now(self) -> None:
+        """Returns when a poll that began after this call is done, or the site has turned out to be unreachable."""
+        self._waiters.append(done := asyncio.get_running_loop().create_future())
+        self.rounds.hurry()
+        await done
+
+    def release_waiters(self) -> None:
+        _release(self._waiters)
+
+    async def _round(self) -> float:
+        waiters, self._waiters = self._waiters, []
+        try:
+            if waiters:
+                await self.catch_up()
+                return 0
+            return await self._next_due()
+        finally:
+            _release(waiters)
+
+    async def catch_up(self) -> None:
+        """One whole attempt to get a fresh answer, with all that follows from it."""
+        site = self._site
+        self._poll_at = 0.0
+        for _ in range(len(site.resources) + 2):  # Each credential may be refused in turn, and the address be stale.
+            if site.outage or self._ping_at < NEVER:
+                await self._ping()
+            if site.outage or self._poll_at or not (speaker := site.speaker()):
+                break
+            await self._poll(speaker)
+        if not site.outage and site.address:
+            await asyncio.gather(*map(self._verify, self._unverified(NEVER)))
+        await self.reconciler.settled()
+
+    async def _next_due(self) -> float:
+        site, now = self._site, time.monotonic()
+        if not any(resource.has_credential for resource in site.resources.values()):
+            return IDLE_REST
+        if now >= self._ping_at:
+            await self._ping()
+            return 0
+        if self._ping_at < NEVER:
+            return self._ping_at - now
+        for resource in self._unverified(now):
+            self._verifying.add(resource)
+            self._context.spawn(self._verify(resource))
+        retries = [each.verify_at or NEVER for each in site.resources.values() if each not in self._verifying]
+        due = min((each for each in retries if each > now), default=now + IDLE_REST)
+        if not (speaker := site.speaker()):
+            return due - now
+        if now >= self._poll_at:
+            await self._poll(speaker)
+        elif now >= self._probe_at:
+            await self._probe(speaker)
+        else:
+            return min(self._poll_at, self._probe_at, due) - now
+        return 0
+
+    async def _poll(self, speaker: Resource) -> None:
+        context, site = self._context, self._site
+        began = self._began_at = time.monotonic()
+        request = Poll(speaker.target, sorted(site.submitters), context.settings.limits.reply)
+        answer = await context.ask(speaker, request, context.lanes.polls)
+        self._poll_at = next_slot(site.key, site.settings.poll.interval, max(began, time.monotonic() - 1))
+        self._probe_at = NEVER
+        if isinstance(answer, Failure):
+            context.poll_failed((site, answer))
+            await self._poll_failed(speaker, answer)
+            return
+        site.poll_failure, site.last_poll, site.polled_at = None, time.time(), answer.asked_at
+        health.site_is_up(context, site)
+        matching = self.reconciler.take_poll(answer)
+        self._counts = _counts(answer)
+        self._plan_probe()
+        context.say_of_site(
+            site,
+            "poll",
+            f"Polled {site.name.schedd}: {plural(len(answer.ads), 'job')}.",
+            resources=len(site.resources),
+            jobs=len(answer.ads),
+            changed=len(matching.changed),
+            missing=len(matching.suspects),
+            seconds=round(time.monotonic() - answer.asked_at, 3),
+        )
+        context.site_polled(site)
+
+    async def _poll_failed(self, speaker: Resource, failure: Failure) -> None:
+        site = self._site
+        if failure.cause is Cause.DENIED and await self._refused(speaker, failure):
+            self._poll_at = 0.0  # With the next resource's credential.
+            return
+        first, site.poll_failure = site.poll_failure is None, failure
+        address = site.address
+        await self._ping()
+        if site.outage is None and site.address == address:
+            if first:
+                message = f"{site.name.schedd} answers a ping but failed a poll. Nothing is concluded from it."
+                self._context.say_of_site(site, "poll_failed", message, cause=str(failure.cause), reason=failure.reason)
+                self._poll_at = min(self._poll_at, time.monotonic() + site.settings.ping.interval)
+            health.review_site(self._context, site)
+
+    def _plan_probe(self) -> None:
+        interval = self._site.settings.poll.probe_interval
+        has_jobs = any(resource.submitted for resource in self._site.resources.values())
+        self._probe_at = NEVER
+        if interval and self._counts and (has_jobs or self._context.managing):
+            # Half an interval before a poll, a probe could gain little.
+            at = time.monotonic() + interval
+            self._probe_at = at if at + interval / 2 < self._poll_at else NEVER
+
+    def jobs_arrived(self) -> None:
+        if self._probe_at == NEVER and self._site.answering:
+            self._plan_probe()
+            self.rounds.hurry()
+
+    async def _probe(self, speaker: Resource) -> None:
+        context, site = self._context, self._site
+        if not any(resource.submitted for resource in site.resources.values()):
+            self._plan_probe()
+            return
+        counts = await context.ask(speaker, Probe(speaker.target, sorted(site.submitters)), context.lanes.polls, True)
+        self._probe_at = NEVER
+        if isinstance(counts, Failure):
+            await self._ping()
+        elif counts == self._counts:
+            self._early.quiet()
+            self._plan_probe()
+        else:
+            poll = site.settings.poll
+            allowed = self._early.allowed_at(self._began_at, poll.probe_interval or poll.interval, poll.interval)
+            self._poll_at = min(self._poll_at, allowed)
+            self._early.taken()
+
+    async def _ping(self) -> None:
+        """Tries the address that worked before the collector, which may be down while the schedd is up."""
+        context, site = self._context, self._site
+        speaker = site.speaker() or next((each for each in site.resources.values() if each.has_credential), None)
+        if speaker is None:
+            return
+        old_address = site.address
+        failure = await self._ping_once(speaker) if old_address else None
+        if failure or not old_address:
+            request = Locate(speaker.identity, site.name.schedd, site.name.pool)
+            found = await context.ask(speaker, request, context.lanes.pings)
+            if isinstance(found, Failure):
+                failure = _likeliest(failure, found)
+            elif found != old_address:
+                site.address = found
+                context.store.set_fact("address", site.key, found)
+                failure = await self._ping_once(speaker)
+        if failure:
+            self._failed_pings += 1
+            ping = site.settings.ping
+            delay = backoff(ping.interval, self._failed_pings, max(ping.max_interval, ping.interval), random.random())
+            self._ping_at = time.monotonic() + delay
+            if not failure.local and (failure.cause is not Cause.CRASHED or self._failed_pings > 1):
+                health.site_is_down(context, site, failure)
+            return
+        self._failed_pings, self._ping_at = 0, NEVER
+        if site.outage or site.address != old_address:
+            self._poll_at = 0.0
+            site.poll_failure = site.poll_failure or site.outage  # What we knew stays in doubt until that poll.
+        health.site_is_up(context, site)
+
+    async def _ping_once(self, speaker: Resource) -> Failure | None:
+        result = await self._context.ask(speaker, Ping(speaker.target), self._context.lanes.pings)
+        if not isinstance(result, Failure):
+            return None
+        if result.cause is Cause.DENIED:
+            # It is alive, unless this is another schedd at a stale address, which the collector will tell.
+            request = Locate(speaker.identity, self._site.name.schedd, self._site.name.pool)
+            found = await self._context.ask(speaker, request, self._context.lanes.pings)
+            if isinstance(found, Failure) or found == self._site.address:
+                return None
+        return result
+
+    def _unverified(self, now: float) -> list[Resource]:
+        return [
+            each
+            for each in self._site.resources.values()
+            if each.inspection and each.has_credential and each not in self._verifying
+            if (each.verify_at <= now if each.verify_at else each.verified != each.inspection.fingerprint)
+        ]
+
+    async def _verify(self, resource: Resource) -> None:
+        """A poll uses one credential, and a good poll doesn't prove that even that one could submit."""
+        context = self._context
+        self._verifying.add(resource)
+        try:
+            fingerprint = resource.inspection.fingerprint if resource.inspection else ""
+            write = context.managing or resource.identity.credential is not None
+            result: bool | Failure = True
+            if write or resource.refusal:
+                result = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
+            if not isinstance(result, Failure):
+                resource.verified, resource.refusal, resource.refusals, resource.verify_at = fingerprint, None, 0, None
+                health.review(context, resource)
+            elif result.cause is not Cause.DENIED or not await self._refused(resource, result):
+                resource.verify_at = time.monotonic() + self._site.settings.ping.interval
+                self.doubt()
+        finally:
+            self._verifying.discard(resource)
+            self.rounds.hurry()
+
+    async def _refused(self, resource: Resource, failure: Failure) -> bool:
+        """Whether the refusal stands. A token caught mid-rewrite and a dying schedd look the same at first."""
+        context = self._context
+        if not resource.refusal:
+            await self._credentials.inspect(resource.identity.owner, [resource])
+            if not resource.has_credential:
+                return True
+            write = context.managing or resource.identity.credential is not None
+            again = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
+            if not isinstance(again, Failure) or again.cause is not Cause.DENIED:
+                return False
+        ping = self._site.settings.ping
+        resource.refusal, resource.refusals = f"the site refuses it: {failure.reason}", resource.refusals + 1
+        resource.verify_at = time.monotonic() + backoff(ping.interval, resource.refusals, ping.max_interval)
+        health.review(context, resource)
+        return True
+
+
+def _release(waiters: list[asyncio.Future[None]]) -> None:
+    for waiter in waiters:
+        if not waiter.done():
+            waiter.set_result(None)
+
+
+def _counts(answer: Answer) -> list[int]:
+    """What a probe would have said."""
+    count = Counter(ad.status for ad in answer.ads)
+    count[Status.RUNNING] += count[Status.TRANSFERRING_OUTPUT]
+    return [count[status] for status in Status if status is not Status.TRANSFERRING_OUTPUT]
+
+
+def _likeliest(schedd: Failure | None, collector: Failure) -> Failure:
+    """The cause to report when the schedd's last address fails, or there is none, and the collector gives no other."""
+    if collector.cause is Cause.NOT_LISTED or collector.local:
+        return collector
+    if collector.cause is Cause.TIMED_OUT:
+        collector = Failure(Cause.NO_COLLECTOR, f"its collector does not answer ({collector.reason})")
+    return Failure(schedd.cause, f"{schedd.reason}, and {collector.reason}") if schedd else collector
