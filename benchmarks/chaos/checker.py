@@ -1,0 +1,121 @@
+"""The promises, as pure rules over the evidence."""
+
+from collections.abc import Iterator, Sequence
+from statistics import median
+from typing import Any, NamedTuple
+
+from benchmarks.chaos.evidence import (
+    ABORTED_EVENT,
+    COMPLETED,
+    DISAPPEARED,
+    REMOVED,
+    TERMINATED_EVENT,
+    Evidence,
+    Record,
+    Sample,
+)
+
+# The history database's page cache fills up to 2 MB, and each call in flight holds a descriptor.
+ALLOWED_GROWTH = Sample(megabytes=6, descriptors=8)
+Finding = tuple[str, str]
+
+
+class Violation(NamedTuple):
+    rule: str
+    detail: str
+    job: str | None = None
+
+
+def check(evidence: Evidence) -> list[Violation]:
+    found = [
+        Violation(rule, detail, record.id)
+        for record in evidence.jobs.values()
+        for rules in (_ending, _runs, _output, _final_event, _holds)
+        for rule, detail in rules(record)
+    ]
+    by_id = {record.id: record for record in evidence.jobs.values()}
+    for event in evidence.events:
+        found += (Violation(rule, detail, event.get("job")) for rule, detail in _announcement(event, by_id))
+    found += (Violation("left at a site", each) for each in evidence.leftovers)
+    found += (Violation("service crashed", each) for each in evidence.crashes)
+    return found + [Violation(*finding) for finding in _growth(evidence.samples)]
+
+
+def _ending(record: Record) -> Iterator[Finding]:
+    if record.status is None:
+        yield "job lost", "it is in neither the queue nor the history"
+    elif record.removed and record.status != REMOVED:
+        yield "removal undone", f"its status is {record.status}"
+    elif record.queued:
+        yield "job stuck", f"it is still in the queue, with status {record.status}"
+    elif not record.removed and record.status != COMPLETED:
+        yield "job lost", f"nobody removed it, yet it left with status {record.status}"
+    elif record.status == COMPLETED and record.exit_code not in _exit_codes(record):
+        yield "wrong result", f"its exit code is {record.exit_code}"
+
+
+def _exit_codes(record: Record) -> set[int]:
+    """The payload counts copies, so one that was destroyed can use up a failure that the job never hears of."""
+    return {record.job.exit_code, 0} if len(record.ran) > record.job.failures else {record.job.exit_code}
+
+
+def _runs(record: Record) -> Iterator[Finding]:
+    """A site may start one copy again, after a hold or its schedd's death. Making a further copy is our doing."""
+    entitled = record.job.attempts + min(len(record.destroyed), record.releases)
+    if len(record.ran) > entitled:
+        yield "ran twice", f"it was entitled to {entitled} and ran as {', '.join(record.ran)}"
+    if record.status == COMPLETED and len(record.ran) < record.job.attempts:
+        yield "attempt skipped", f"it completed after {len(record.ran)} of {record.job.attempts} attempts"
+
+
+def _output(record: Record) -> Iterator[Finding]:
+    # A destroyed copy that was already on its way to a slot can sign the ledger after its successor.
+    last = record.ran[-1 - len(record.destroyed) :]
+    if record.status == COMPLETED and (len(set(record.outputs)) != 1 or record.outputs[0] not in last):
+        yield "output missing", f"its files are from {record.outputs}, and it ran as {record.ran}"
+
+
+def _final_event(record: Record) -> Iterator[Finding]:
+    finals = [code for code in record.log if code in (TERMINATED_EVENT, ABORTED_EVENT)]
+    expected = {COMPLETED: [TERMINATED_EVENT], REMOVED: [ABORTED_EVENT]}.get(record.status or 0)
+    if expected and not record.queued and finals != expected:
+        yield "final event", f"its event log has {finals} in place of {expected}"
+
+
+def _holds(record: Record) -> Iterator[Finding]:
+    if record.undone_holds:
+        yield "hold undone", "its user found it no longer held as they had left it"
+    lost = [reason for reason in record.unasked_holds if reason.startswith(DISAPPEARED)]
+    if len(lost) > len(record.destroyed):
+        yield "falsely missing", f"{len(lost)} holds for {len(record.destroyed)} destroyed copies"
+    for reason in dict.fromkeys(record.unasked_holds):
+        if reason not in lost:
+            yield "release undone" if record.releases > len(record.unasked_holds) else "needless hold", reason
+
+
+def _announcement(event: dict[str, Any], by_id: dict[str, Record]) -> Iterator[Finding]:
+    if event["event"] == "job_missing":
+        destroyed, copy = by_id[event["job"]].destroyed, event.get("remote_id")
+        if not destroyed or (copy and copy not in destroyed):
+            yield "falsely missing", f"no wipe destroyed its copy {copy}"
+    elif event["event"] == "orphan":
+        yield "false orphan", f"{event.get('remote_id')} at {event.get('schedd')}, a copy of {event.get('global_id')}"
+    elif event["event"] == "internal_error" or "internal error" in str(event.get("reason")):
+        yield "internal error", str(event)
+
+
+def levels(samples: Sequence[Sample]) -> tuple[Sample, Sample]:
+    """The first and the last quarter: the median memory, and the descriptors held at the quietest moment."""
+    size = max(len(samples) // 4, 1)
+    first, last = (
+        Sample(round(median(each.megabytes for each in part), 1), min(each.descriptors for each in part))
+        for part in (samples[:size], samples[-size:])
+    )
+    return first, last
+
+
+def _growth(samples: Sequence[Sample]) -> Iterator[Finding]:
+    if samples:
+        for name, first, last, allowed in zip(Sample._fields, *levels(samples), ALLOWED_GROWTH, strict=True):
+            if last - first > allowed:
+                yield "leak", f"{name} grew from {first} to {last}"

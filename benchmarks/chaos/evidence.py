@@ -1,0 +1,60 @@
+"""What a run leaves to be judged. All but the service's own announcements is seen without asking the service."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
+
+from benchmarks.chaos.plan import Job
+
+IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
+TERMINATED_EVENT, ABORTED_EVENT = 5, 9
+USER_HOLD = "held by the chaos user"
+DISAPPEARED = "Job disappeared from remote schedd"
+
+
+@dataclass
+class Record:
+    """One job."""
+
+    job: Job
+    id: str = ""
+    # What its user did and saw.
+    removed: bool = False
+    releases: int = 0
+    undone_holds: int = 0
+    unasked_holds: list[str] = field(default_factory=list)
+    # The remote ids of its copies that were in a queue when that was wiped.
+    destroyed: list[str] = field(default_factory=list)
+    # The copies that signed the ledger, each once, in order.
+    ran: list[str] = field(default_factory=list)
+    # From the local schedd. The status is None if it is in neither the queue nor the history.
+    queued: bool = False
+    status: int | None = None
+    exit_code: int | None = None
+    # From its user's folder. For each output file, the copy that wrote it, or None if it is absent or damaged.
+    outputs: list[str | None] = field(default_factory=list)
+    log: list[int] = field(default_factory=list)
+
+
+class Sample(NamedTuple):
+    """Of the service's main process."""
+
+    megabytes: float
+    descriptors: int
+
+
+@dataclass
+class Evidence:
+    jobs: dict[str, Record] = field(default_factory=dict)
+    faults: list[str] = field(default_factory=list)
+    events: list[dict[str, Any]] = field(default_factory=list)
+    leftovers: list[str] = field(default_factory=list)
+    crashes: list[str] = field(default_factory=list)
+    samples: list[Sample] = field(default_factory=list)
+    diary: list[dict[str, Any]] = field(default_factory=list)
+    completed_under_faults: int = 0
+
+    def note(self, message: str, job: str | None = None) -> None:
+        """Has the shape of the service's events, so that the two can be read as one story."""
+        now = datetime.now(UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+        self.diary.append({"time": now, "event": "chaos", "message": message, "job": job})

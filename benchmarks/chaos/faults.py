@@ -1,0 +1,145 @@
+"""Does each kind of damage, lets it last, and heals it."""
+
+import contextlib
+import signal
+import time
+from collections.abc import Callable
+from functools import partial
+
+import psutil
+
+from benchmarks.chaos.evidence import Evidence
+from benchmarks.chaos.plan import ACCESS_POINT, Fault
+from benchmarks.chaos.queue_log import copies_in
+from benchmarks.chaos.stage import Stage
+from gridmanager.sandbox import wait_for
+
+AMBUSH = 0.5  # Seconds for which a fault waits for the service to be in the middle of something.
+
+
+class Faults:
+    def __init__(self, stage: Stage, evidence: Evidence) -> None:
+        self._stage, self._service, self._evidence = stage, stage.service, evidence
+        self._kinds: dict[str, Callable[[Fault], None]] = {
+            "kill service": partial(self._end_service, self._service.kill),
+            "restart service": partial(self._end_service, self._stop_service),
+            "freeze service": self._freeze_service,
+            "kill children": partial(self._signal, self._children, signal.SIGKILL),
+            "freeze children": partial(self._signal, self._children, signal.SIGSTOP),
+            "kill fork server": partial(self._signal, self._fork_server, signal.SIGKILL),
+            "freeze fork server": partial(self._signal, self._fork_server, signal.SIGSTOP),
+            "kill local schedd": self._kill_daemon,
+            "freeze local schedd": self._freeze_daemon,
+            "kill remote schedd": self._kill_daemon,
+            "freeze remote schedd": self._freeze_daemon,
+            "wipe spool": self._wipe,
+            "kill collector": self._kill_daemon,
+            "freeze collector": self._freeze_daemon,
+            "cut replies": self._cut,
+            "rotate token": self._rotate,
+        }
+
+    def inflict(self, fault: Fault) -> None:
+        if fault.victim[0] == "service":
+            self.revive_service()
+        self._evidence.note(f"{fault.kind} {fault.target}: begins")
+        self._kinds[fault.kind](fault)
+        self._evidence.note(f"{fault.kind} {fault.target}: healed")
+        self._evidence.faults.append(fault.kind)
+
+    def revive_service(self) -> None:
+        if not self._service.alive():
+            self._evidence.crashes.append(f"it ended by itself with status {self._service.process.poll()}")
+            self._service.start()
+
+    def _ambush(self, fault: Fault) -> None:
+        """Returns just after a write to a queue. A step takes milliseconds, so blind timing would seldom hit one."""
+        log = self._stage.pools[fault.target or ACCESS_POINT].folder / "spool" / "job_queue.log"
+        deadline = time.monotonic() + AMBUSH
+        with contextlib.suppress(FileNotFoundError):  # The schedd is replacing it, or it was wiped.
+            size = log.stat().st_size
+            while log.stat().st_size == size and time.monotonic() < deadline:
+                time.sleep(0.002)
+        time.sleep(0.03 * fault.dice**2)
+
+    def _end_service(self, end: Callable[[], None], fault: Fault) -> None:
+        self._ambush(fault)
+        end()
+        time.sleep(fault.seconds)
+        self._service.start()
+
+    def _stop_service(self) -> None:
+        if status := self._service.stop():
+            self._evidence.crashes.append(f"SIGTERM ended it with status {status}")
+
+    def _freeze_service(self, fault: Fault) -> None:
+        self._ambush(fault)
+        self._service.freeze()
+        time.sleep(fault.seconds)
+        self._service.thaw()
+
+    def _fork_server(self) -> list[psutil.Process]:
+        return psutil.Process(self._service.pid).children()
+
+    def _children(self) -> list[psutil.Process]:
+        found = []
+        for process in psutil.Process(self._service.pid).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.ppid() != self._service.pid:
+                    found.append(process)
+        return found
+
+    def _signal(self, find: Callable[[], list[psutil.Process]], number: int, fault: Fault) -> None:
+        self._ambush(fault)
+        victims = wait_for(find, f"a victim for {fault.kind}")
+        _send(victims, number)
+        time.sleep(fault.seconds)
+        _send(victims, signal.SIGCONT)
+
+    def _kill_daemon(self, fault: Fault) -> None:
+        pool, daemon = self._stage.pools[fault.target], fault.victim[0]
+        with self._stage.local_in_use if fault.victim == ("schedd", ACCESS_POINT) else contextlib.nullcontext():
+            self._ambush(fault)
+            pool.kill(daemon)
+            time.sleep(fault.seconds)
+            pool.revive(daemon)
+
+    def _freeze_daemon(self, fault: Fault) -> None:
+        pool, daemon = self._stage.pools[fault.target], fault.victim[0]
+        self._ambush(fault)
+        pool.freeze(daemon)
+        time.sleep(fault.seconds)
+        pool.thaw(daemon)
+
+    def _wipe(self, fault: Fault) -> None:
+        site = self._stage.sites[fault.target]
+        site.kill()
+        for name, remote_id in copies_in((site.folder / "spool" / "job_queue.log").read_text(errors="replace")):
+            self._evidence.jobs[name].destroyed.append(remote_id)
+        site.wipe_spool()
+        time.sleep(fault.seconds)
+        site.revive()
+
+    def _cut(self, fault: Fault) -> None:
+        self._ambush(fault)
+        # From inside the handshake to inside a job's output, evenly on a logarithmic scale.
+        self._stage.relay.cut(int(200 * 250 ** (fault.dice**2)))
+        time.sleep(fault.seconds)
+        self._stage.relay.pass_through()
+
+    def _rotate(self, fault: Fault) -> None:
+        """In place, by way of an empty file, half a token or an expired one."""
+        stage, number = self._stage, int(fault.target)
+        path, owner = stage.folders[number] / "token", stage.owners[number]
+        if fault.dice < 0.25:
+            stage.box.token(path, owner, lifetime=-60)
+        else:
+            path.write_bytes(path.read_bytes()[: 200 if fault.dice < 0.5 else 0])
+        time.sleep(fault.seconds)
+        stage.box.token(path, owner)
+
+
+def _send(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)

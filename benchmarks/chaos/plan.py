@@ -1,0 +1,165 @@
+"""What will happen and when, from the seed alone. Times are in seconds from the start."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from random import Random
+from typing import Literal, NamedTuple
+
+ACCESS_POINT = "access"
+SITES = PLAIN, TOKENS, RELAYED = "plain", "tokens", "relayed"
+OWNERS = 2
+MEAN_GAP = 0.8  # Between the starts of two faults.
+RECOVERY = 1.5  # Left to a victim after a fault, so that jobs get somewhere.
+CLUSTER_GAP = 3.0
+REVIEW_GAP = 3.0
+FAILED = 3  # The payload's exit code when it is told to fail.
+
+
+class Kind(NamedTuple):
+    cards: int  # In a deck that is dealt out before it is shuffled again, so a short run meets most kinds.
+    victim: str  # Faults with the same victim and target never overlap. All others may.
+    targets: tuple[str, ...]
+    longest: float
+
+
+# The longest freezes outlast the service's poll.timeout.
+KINDS = {
+    "kill service": Kind(4, "service", ("",), 0.3),
+    "restart service": Kind(1, "service", ("",), 0.1),
+    "freeze service": Kind(1, "service", ("",), 3.0),
+    "kill children": Kind(4, "service", ("",), 0.0),
+    "freeze children": Kind(1, "service", ("",), 3.0),
+    "kill fork server": Kind(2, "service", ("",), 0.0),
+    "freeze fork server": Kind(1, "service", ("",), 1.5),
+    "kill local schedd": Kind(3, "schedd", (ACCESS_POINT,), 0.8),
+    "freeze local schedd": Kind(1, "schedd", (ACCESS_POINT,), 3.0),
+    "kill remote schedd": Kind(4, "schedd", SITES, 2.5),
+    "freeze remote schedd": Kind(3, "schedd", SITES, 5.0),
+    "wipe spool": Kind(1, "schedd", SITES, 1.0),
+    "kill collector": Kind(2, "collector", (ACCESS_POINT, *SITES), 2.0),
+    "freeze collector": Kind(3, "collector", (ACCESS_POINT, *SITES), 3.0),
+    "cut replies": Kind(5, "relay", (RELAYED,), 2.0),
+    "rotate token": Kind(4, "token", tuple(map(str, range(OWNERS))), 1.2),
+}
+ENDS_SERVICE = ("kill service", "restart service")
+
+
+@dataclass(frozen=True)
+class Fault:
+    at: float
+    kind: str
+    target: str
+    seconds: float
+    dice: float  # From 0 to 1, for the kind's own use.
+
+    @property
+    def victim(self) -> tuple[str, str]:
+        return KINDS[self.kind].victim, self.target
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str
+    retries: int = 0
+    failures: int = 0
+    seconds: float = 0.0
+
+    @property
+    def attempts(self) -> int:
+        return min(self.failures, self.retries) + 1
+
+    @property
+    def exit_code(self) -> int:
+        return FAILED if self.failures > self.retries else 0
+
+
+@dataclass(frozen=True)
+class Cluster:
+    at: float
+    owner: int
+    site: str
+    jobs: tuple[Job, ...]
+
+
+@dataclass(frozen=True)
+class Action:
+    at: float
+    verb: Literal["hold", "release", "remove"]
+    job: str
+
+
+@dataclass(frozen=True)
+class Review:
+    """The users look for jobs that are held without their asking, and release them."""
+
+    at: float
+
+
+Entry = Fault | Cluster | Action | Review
+
+
+@dataclass(frozen=True)
+class Plan:
+    entries: list[Entry]
+    steady_from: float  # The service's main process lives from here on, so that a leak can show.
+
+
+def make_plan(seed: int, count: int) -> Plan:
+    faults = list(_faults(Random(f"faults {seed}"), count))
+    end = faults[-1].at
+    reviews = [Review(REVIEW_GAP * step) for step in range(1, int(end / REVIEW_GAP) + 1)]
+    entries: list[Entry] = [*faults, *_work(Random(f"work {seed}"), end), *reviews]
+    return Plan(sorted(entries, key=lambda entry: entry.at), faults[count * 2 // 3].at)
+
+
+def _faults(random: Random, count: int) -> Iterator[Fault]:
+    at = 2.0
+    deck: list[tuple[str, str]] = []
+    free_at: dict[tuple[str, str], float] = {}
+    for number in range(count):
+        at += random.uniform(0, 2 * MEAN_GAP)
+        barred = ENDS_SERVICE if number >= count * 2 // 3 else ()
+        deck = [card for card in deck if card[0] not in barred]
+        while not (free := [card for card in deck if free_at.get((KINDS[card[0]].victim, card[1]), 0) <= at]):
+            deck += [card for card in _deck(random) if card[0] not in barred]
+            at += 0.1
+        deck.remove(free[0])
+        kind, target = free[0]
+        fault = Fault(at, kind, target, KINDS[kind].longest * random.uniform(0.1, 1), random.random())
+        free_at[fault.victim] = at + fault.seconds + RECOVERY
+        yield fault
+
+
+def _deck(random: Random) -> list[tuple[str, str]]:
+    cards = [(name, random.choice(kind.targets)) for name, kind in KINDS.items() for _ in range(kind.cards)]
+    return random.sample(cards, len(cards))
+
+
+def _work(random: Random, end: float) -> Iterator[Cluster | Action]:
+    names = (f"job{number}" for number in itertools.count(1))
+    # Every site has jobs before the first fault.
+    starts = [0.0] * len(SITES) + [CLUSTER_GAP * step for step in range(1, int(end / CLUSTER_GAP))]
+    for at, site in zip(starts, itertools.cycle(SITES)):
+        retries = random.choice((0, 0, 0, 1, 2))
+        jobs = tuple(
+            Job(next(names), retries, random.choice((0, 1, 1, 9)) if retries else 0, random.choice((0, 0.5, 2, 4)))
+            for _ in range(random.randint(1, 5))
+        )
+        yield Cluster(at, random.randrange(OWNERS), site, jobs)
+        for job in jobs:
+            yield from _meddling(random, job.name, at)
+
+
+def _meddling(random: Random, job: str, at: float) -> Iterator[Action]:
+    stories: list[list[Literal["hold", "release", "remove"]]] = [
+        [],
+        ["hold", "release"],
+        ["hold", "release", "hold", "release"],
+        ["hold", "remove"],
+        ["hold", "release", "remove"],
+        ["remove"],
+    ]
+    for step, verb in enumerate(random.choices(stories, weights=(10, 4, 2, 1, 1, 2))[0]):
+        at += random.uniform(0.05, 3 if step else 10)
+        yield Action(at, verb, job)

@@ -1,0 +1,66 @@
+"""The result of a run, as data and as text."""
+
+from collections import Counter
+from typing import Any
+
+from benchmarks.chaos.checker import Violation, check, levels
+from benchmarks.chaos.evidence import COMPLETED, REMOVED, Evidence, Record
+
+MOST_TOLD = 5  # Violations that the text tells with their job's events.
+
+
+def summarize(evidence: Evidence) -> dict[str, Any]:
+    records = evidence.jobs.values()
+    return {
+        "faults": dict(sorted(Counter(evidence.faults).items())),
+        "jobs": dict(sorted(Counter(map(_outcome, records)).items())),
+        "seen": {
+            "jobs completed while faults went on": evidence.completed_under_faults,
+            "copies that ran": sum(len(record.ran) for record in records),
+            "copies destroyed by wipes": sum(len(record.destroyed) for record in records),
+            "jobs flagged missing": len({each["job"] for each in evidence.events if each["event"] == "job_missing"}),
+            "releases by users": sum(record.releases for record in records),
+        },
+        "service": [level._asdict() for level in levels(evidence.samples)] if evidence.samples else [],
+        "violations": [{**each._asdict(), "events": _story(each, evidence)} for each in check(evidence)],
+    }
+
+
+def _outcome(record: Record) -> str:
+    if record.queued:
+        return "still queued"
+    if record.status == COMPLETED:
+        return "failed as planned" if record.exit_code else "succeeded"
+    return "removed" if record.status == REMOVED else "lost"
+
+
+def _story(violation: Violation, evidence: Evidence) -> list[str]:
+    events = [
+        each for each in (*evidence.events, *evidence.diary) if violation.job and each.get("job") == violation.job
+    ]
+    return [
+        " ".join(str(each[key]) for key in ("time", "event", "remote_id", "message", "reason") if each.get(key))
+        for each in sorted(events, key=lambda each: each["time"])
+    ]
+
+
+def as_text(summary: dict[str, Any]) -> str:
+    planted = f", with the bug {summary['plant']} planted" if summary["plant"] else ""
+    lines = [f"Seed {summary['seed']}, {summary['seconds']} s{planted}."]
+    for title in ("faults", "jobs"):
+        lines += [f"{sum(summary[title].values())} {title}:", *_counts(summary[title])]
+    lines += ["Along the way:", *_counts(summary["seen"])]
+    if summary["service"]:
+        first, last = summary["service"]
+        changes = ", ".join(f"{first[name]} to {last[name]} {name}" for name in first)
+        lines.append(f"The service, over the last third: {changes}.")
+    violations = summary["violations"]
+    lines.append(f"Violations: {len(violations) or 'none'}.")
+    for number, each in enumerate(violations):
+        lines.append(f"  {each['rule']}{' (job ' + each['job'] + ')' if each['job'] else ''}: {each['detail']}")
+        lines += (f"      {event}" for event in each["events"] if number < MOST_TOLD)
+    return "\n".join(lines)
+
+
+def _counts(counts: dict[str, int]) -> list[str]:
+    return [f"{count:7}  {name}" for name, count in counts.items()]

@@ -1,0 +1,92 @@
+"""One run: play the plan, let the jobs drain, and gather the evidence."""
+
+import contextlib
+import json
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
+
+import psutil
+
+from benchmarks.chaos.checker import check
+from benchmarks.chaos.evidence import COMPLETED, Evidence, Sample
+from benchmarks.chaos.faults import Faults
+from benchmarks.chaos.gather import gather, leftovers
+from benchmarks.chaos.plan import Fault, Plan, Review
+from benchmarks.chaos.stage import Stage
+from benchmarks.chaos.users import Users
+from gridmanager.sandbox import Sandbox
+
+PATIENCE = 90.0  # Seconds for which the local queue may fail to shrink before what is left counts as stuck.
+Progress = Callable[[str], None]
+
+
+def run(plan: Plan, plant: str | None, keep: Path | None, progress: Progress) -> Evidence:
+    """With `keep`, the logs of a run that fails or breaks off are copied there."""
+    evidence = Evidence()
+    with Sandbox() as box:
+        stage = Stage(box, plant)
+        faults, users = Faults(stage, evidence), Users(stage, evidence)
+        clean = False
+        try:
+            _play(plan, stage, faults, users, evidence, progress)
+            progress("All is healed. Waiting for the jobs to drain.")
+            _drain(stage, faults, users)
+            gather(stage, evidence)
+            clean = not check(evidence)
+        finally:
+            if keep and not clean:
+                stage.keep_logs(keep)
+                (keep / "diary").write_text("".join(f"{json.dumps(line)}\n" for line in evidence.diary))
+                progress(f"The logs are in {keep}.")
+    return evidence
+
+
+def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evidence, progress: Progress) -> None:
+    """On a slow machine the clock waits for a victim to recover and for the users, so the order stays the plan's."""
+    total = sum(isinstance(entry, Fault) for entry in plan.entries)
+    busy: dict[object, Future[None]] = {}
+    clock, begun = 0.0, 0
+    with ThreadPoolExecutor(max_workers=16) as damage, ThreadPoolExecutor(max_workers=1) as desk:
+        errands: list[Future[None]] = []
+        for entry in plan.entries:
+            time.sleep(entry.at - clock)
+            clock = entry.at
+            if not isinstance(entry, Fault):
+                while len(errands) > 8:
+                    errands.pop(0).result()
+                errands.append(desk.submit(users.do, entry))
+                continue
+            if entry.victim in busy:
+                busy[entry.victim].result()
+            busy[entry.victim] = damage.submit(faults.inflict, entry)
+            if clock >= plan.steady_from:
+                _sample(stage, evidence)
+            if (begun := begun + 1) % 50 == 0 or begun == total:
+                done = {event["job"] for event in stage.service.events("job_completed")}
+                progress(f"{begun} of {total} faults; {len(evidence.jobs)} jobs submitted, {len(done)} completed.")
+        for future in (*busy.values(), *errands):
+            future.result()
+    evidence.completed_under_faults = len(stage.local.history(f"JobStatus == {COMPLETED}", ["ProcId"]))
+
+
+def _sample(stage: Stage, evidence: Evidence) -> None:
+    with contextlib.suppress(psutil.Error):  # The last restart may still be under way.
+        process = psutil.Process(stage.service.pid)
+        if process.children():  # It has no fork server until it has loaded its modules.
+            evidence.samples.append(Sample(process.memory_info().rss / 2**20, process.num_fds()))
+
+
+def _drain(stage: Stage, faults: Faults, users: Users) -> None:
+    fewest, deadline = math.inf, time.monotonic() + PATIENCE
+    while time.monotonic() < deadline:
+        faults.revive_service()
+        users.do(Review(0))
+        queued = len(stage.local.jobs(attributes=["ProcId"]))
+        if not queued and not leftovers(stage):
+            return
+        if queued < fewest:
+            fewest, deadline = queued, time.monotonic() + PATIENCE
+        time.sleep(1)

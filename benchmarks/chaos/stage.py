@@ -1,0 +1,72 @@
+"""The pools, the service and the users' files."""
+
+import os
+import shutil
+import threading
+from pathlib import Path
+
+from benchmarks.chaos.plan import ACCESS_POINT, OWNERS, RELAYED, SITES, TOKENS
+from gridmanager.sandbox import Sandbox
+
+HERE = Path(__file__).parent
+BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes back as output: a transfer has a middle.
+SETTINGS = {
+    "mode": "manage",
+    "local": {"interval": "300ms"},
+    "poll": {"interval": "1s", "probe_interval": "500ms", "timeout": "2s", "stale_after": "4s"},
+    "submit": {"retry_delay": "500ms"},
+}
+# A schedd that is killed leaves its claims behind. These settings free the slots in seconds.
+SITE_SETTINGS = {
+    "ALIVE_INTERVAL": 3,
+    "CLAIM_WORKLIFE": 15,
+    "POLLING_INTERVAL": 2,
+    "MATCH_TIMEOUT": 5,
+    "UPDATE_INTERVAL": 3,
+    "SCHEDD_INTERVAL": 2,
+    "NEGOTIATOR_TIMEOUT": 5,
+    "SCHEDD_DEBUG": "",
+}
+SLOTS = 8
+
+
+class Stage:
+    def __init__(self, box: Sandbox, plant: str | None) -> None:
+        self.box = box
+        self.local = box.pool(ACCESS_POINT)
+        self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, tokens=name == TOKENS) for name in SITES}
+        self.pools = {ACCESS_POINT: self.local, **self.sites}
+        self.relay = box.relay(self.sites[RELAYED])
+        self.resources = {name: site.resource for name, site in self.sites.items()} | {RELAYED: self.relay.resource}
+        # A user's command never meets a dying schedd, so its exit status says for certain whether it took effect.
+        self.local_in_use = threading.Lock()
+
+        self.ledger = box.folder / "ledger"
+        self.ledger.touch()
+        self.ledger.chmod(0o666)
+        self.owners = [box.owners[number % len(box.owners)] for number in range(OWNERS)]
+        self.folders = [self._furnish(owner) for owner in self.owners]
+
+        self.service = box.service(self.local, SETTINGS)
+        self.service.take_over()
+        if plant:
+            search_path = os.pathsep.join((str(HERE / "planted"), self.service.env["PYTHONPATH"]))
+            self.service.env.update(PYTHONPATH=search_path, CHAOS_PLANT=plant)
+        self.service.start()
+
+    def _furnish(self, owner: str) -> Path:
+        folder = self.box.workdir(owner)
+        Path(shutil.copy(HERE / "payload.sh", folder)).chmod(0o755)
+        (folder / "ballast").write_text(BALLAST)
+        (folder / "ballast").chmod(0o644)
+        self.box.token(folder / "token", owner)
+        return folder
+
+    def keep_logs(self, destination: Path) -> None:
+        """Copies what explains a run, and no credential."""
+        patterns = ("ledger", "service-*/log", "service-*/output", "*/log/*", "*/*.log")
+        for pattern in (*patterns, "*/spool/history", "*/spool/job_queue.log"):
+            for path in self.box.folder.glob(pattern):
+                copy = destination / path.relative_to(self.box.folder)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, copy)

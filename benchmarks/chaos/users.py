@@ -1,0 +1,92 @@
+"""The jobs' owners, with HTCondor's own tools. They act one at a time."""
+
+from benchmarks.chaos.evidence import COMPLETED, HELD, REMOVED, USER_HOLD, Evidence, Record
+from benchmarks.chaos.plan import TOKENS, Action, Cluster, Review
+from benchmarks.chaos.stage import Stage
+from gridmanager.sandbox import SandboxError
+
+NOT_OVER = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
+DESCRIPTION = """
+universe = grid
+executable = payload.sh
+arguments = {ledger} $(name) $(failures) $(seconds)
+transfer_input_files = ballast
+transfer_output_files = $(name).result
+output = $(name).out
+log = cluster$(Cluster).log
+grid_resource = {resource}
++ChaosName = "$(name)"
++remote_JobLeaseDuration = 12
+"""
+
+
+class Users:
+    def __init__(self, stage: Stage, evidence: Evidence) -> None:
+        self._stage, self._evidence = stage, evidence
+        self._owners: dict[str, str] = {}
+        self._holding: set[str] = set()
+
+    def do(self, entry: Cluster | Action | Review) -> None:
+        with self._stage.local_in_use:
+            match entry:
+                case Cluster():
+                    self._submit(entry)
+                case Action():
+                    self._act(entry, self._evidence.jobs[entry.job])
+                case Review():
+                    self._review()
+
+    def _submit(self, cluster: Cluster) -> None:
+        stage = self._stage
+        owner, folder = stage.owners[cluster.owner], stage.folders[cluster.owner]
+        lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[cluster.site])]
+        if cluster.site == TOKENS:
+            lines += ["use_scitokens = true", f"scitokens_file = {folder / 'token'}"]
+        if retries := cluster.jobs[0].retries:
+            lines.append(f"max_retries = {retries}")
+        rows = [f"{job.name} {job.failures} {job.seconds}" for job in cluster.jobs]
+        lines += ["queue name, failures, seconds from (", *rows, ")"]
+        self._evidence.jobs.update((job.name, Record(job)) for job in cluster.jobs)
+        for job, job_id in zip(cluster.jobs, stage.local.submit("\n".join(lines), owner, folder), strict=True):
+            self._evidence.jobs[job.name].id, self._owners[job.name] = job_id, owner
+            self._evidence.note(f"The user submits {job} to {cluster.site}.", job_id)
+
+    def _act(self, action: Action, record: Record) -> None:
+        was_holding = action.job in self._holding
+        if was_holding:
+            self._holding.remove(action.job)
+            ad = self._stage.local.job(record.id) or {}
+            if ad.get("JobStatus") != HELD or not ad.get("HoldReason", "").startswith(USER_HOLD):
+                record.undone_holds += 1
+                self._evidence.note(f"The user's hold is gone: {ad.get('JobStatus')} {ad.get('HoldReason')}", record.id)
+        if action.verb == "remove":
+            record.removed = self._command(record, "condor_rm", NOT_OVER)
+        elif action.verb == "release":
+            if was_holding:
+                self._release(record)
+        elif self._command(record, "condor_hold", f"{NOT_OVER} && JobStatus != {HELD}", "-reason", USER_HOLD):
+            self._holding.add(action.job)
+
+    def _review(self) -> None:
+        for ad in self._stage.local.jobs(f"JobStatus == {HELD}", ["ChaosName", "HoldReason"]):
+            if ad["ChaosName"] not in self._holding:
+                record = self._evidence.jobs[ad["ChaosName"]]
+                record.unasked_holds.append(ad.get("HoldReason") or "no reason given")
+                self._evidence.note(f"The user finds the job held: {record.unasked_holds[-1]}", record.id)
+                self._release(record)
+
+    def _release(self, record: Record) -> None:
+        record.releases += self._command(record, "condor_release", f"JobStatus == {HELD}")
+
+    def _command(self, record: Record, tool: str, condition: str, *options: str) -> bool:
+        """Says whether it took effect. It may come too late for the job."""
+        name = record.job.name
+        constraint = f'ChaosName == "{name}" && {condition}'
+        try:
+            self._stage.local.run(tool, *options, "-constraint", constraint, user=self._owners[name])
+        except SandboxError as error:
+            if "all jobs matching constraint" not in str(error):
+                raise
+            return False
+        self._evidence.note(f"The user runs {tool}.", record.id)
+        return True

@@ -1,0 +1,121 @@
+"""The checker's rules, the plan and the reader of queue logs, with no daemons."""
+
+from dataclasses import replace
+from itertools import pairwise
+
+import pytest
+
+from benchmarks.chaos.checker import check
+from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, IDLE, REMOVED, Evidence, Record, Sample
+from benchmarks.chaos.plan import ENDS_SERVICE, KINDS, Fault, Job, make_plan
+from benchmarks.chaos.queue_log import copies_in
+
+GOOD = Record(Job("job1"), "1.0", ran=["a"], status=COMPLETED, exit_code=0, outputs=["a", "a"], log=[0, 27, 1, 5])
+TWO_COPIES = {"ran": ["a", "b"], "outputs": ["b", "b"]}
+GONE = {"removed": True, "status": REMOVED, "exit_code": None, "outputs": [None, None], "log": [0, 9]}
+WIPED = {**TWO_COPIES, "destroyed": ["7.0"], "unasked_holds": [DISAPPEARED], "releases": 1}
+RETRIED = Job("job1", retries=1, failures=1)
+
+
+def broken(record=GOOD, **evidence):
+    return [violation.rule for violation in check(Evidence({"job1": record}, **evidence))]
+
+
+@pytest.mark.parametrize(
+    ("changes", "rules"),
+    [
+        ({}, []),
+        (GONE, []),
+        (WIPED, []),
+        ({**TWO_COPIES, "job": RETRIED}, []),
+        ({**TWO_COPIES, "job": Job("job1", retries=1, failures=9), "exit_code": 3}, []),
+        ({"status": None}, ["job lost"]),
+        ({**GONE, "removed": False}, ["job lost"]),
+        ({"queued": True, "status": IDLE}, ["job stuck"]),
+        ({**GONE, "queued": True}, ["job stuck"]),
+        ({"exit_code": 3}, ["wrong result"]),
+        ({**TWO_COPIES, "job": Job("job1", retries=1, failures=9)}, ["wrong result"]),
+        (TWO_COPIES, ["ran twice"]),
+        ({**GONE, "ran": ["a", "b"]}, ["ran twice"]),
+        ({**TWO_COPIES, "destroyed": ["7.0"]}, ["ran twice"]),
+        ({**TWO_COPIES, "releases": 1}, ["ran twice"]),
+        ({"job": RETRIED}, ["attempt skipped"]),
+        ({"outputs": ["a", None]}, ["output missing"]),
+        ({"outputs": [None, None]}, ["output missing"]),
+        ({"job": RETRIED, "ran": ["a", "b"]}, ["output missing"]),
+        ({"log": [0, 27, 1]}, ["final event"]),
+        ({"log": [0, 5, 5]}, ["final event"]),
+        ({**GONE, "log": [0, 5, 9]}, ["final event"]),
+        ({"removed": True}, ["removal undone"]),
+        ({**GONE, "queued": True, "status": HELD}, ["removal undone"]),
+        ({"undone_holds": 1}, ["hold undone"]),
+        ({"unasked_holds": ["via condor_hold"], "releases": 2}, ["release undone"]),
+        ({"unasked_holds": ["Error sending files"], "releases": 1}, ["needless hold"]),
+        ({"unasked_holds": [DISAPPEARED], "releases": 1}, ["falsely missing"]),
+        ({**WIPED, "unasked_holds": [DISAPPEARED] * 2, "releases": 2}, ["falsely missing"]),
+    ],
+)
+def test_a_job_is_judged_by_what_became_of_it(changes, rules):
+    assert broken(replace(GOOD, **changes)) == rules
+
+
+@pytest.mark.parametrize(
+    ("record", "event", "rules"),
+    [
+        (replace(GOOD, **WIPED), {"event": "job_missing", "remote_id": "7.0"}, []),
+        (replace(GOOD, **WIPED), {"event": "job_missing", "remote_id": "8.0"}, ["falsely missing"]),
+        (GOOD, {"event": "job_missing", "remote_id": None}, ["falsely missing"]),
+        (GOOD, {"event": "orphan"}, ["false orphan"]),
+        (GOOD, {"event": "internal_error"}, ["internal error"]),
+        (GOOD, {"event": "action_failed", "reason": "internal error: KeyError"}, ["internal error"]),
+        (GOOD, {"event": "action_failed", "reason": "timed out"}, []),
+    ],
+)
+def test_an_alarm_needs_a_cause(record, event, rules):
+    assert broken(record, events=[{**event, "job": "1.0"}]) == rules
+
+
+@pytest.mark.parametrize(
+    ("evidence", "rules"),
+    [
+        ({"leftovers": ["plain has 7.0"]}, ["left at a site"]),
+        ({"crashes": ["status 1"]}, ["service crashed"]),
+        ({"samples": [Sample(60 + step % 3, 20 + step % 5 * 10) for step in range(40)]}, []),
+        ({"samples": [Sample(60 + step, 20) for step in range(40)]}, ["leak"]),
+        ({"samples": [Sample(60, 20 + step) for step in range(40)]}, ["leak"]),
+    ],
+)
+def test_the_sites_and_the_service_are_left_as_they_were(evidence, rules):
+    assert broken(**evidence) == rules
+
+
+def test_a_plan_follows_from_its_seed():
+    assert make_plan(7, 100) == make_plan(7, 100) != make_plan(8, 100)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_plan_has_every_kind_overlaps_and_a_steady_end(seed):
+    plan = make_plan(seed, 500)
+    faults = [entry for entry in plan.entries if isinstance(entry, Fault)]
+    assert len(faults) == 500
+    assert {fault.kind for fault in faults} == set(KINDS)
+    assert sum(one.at + one.seconds > other.at for one, other in pairwise(faults)) > 100
+    assert all(fault.at < plan.steady_from for fault in faults if fault.kind in ENDS_SERVICE)
+    for victim in {fault.victim for fault in faults}:
+        same = [fault for fault in faults if fault.victim == victim]
+        assert all(one.at + one.seconds < other.at for one, other in pairwise(same))
+
+
+def test_a_queue_log_gives_the_jobs_that_were_committed_and_not_destroyed():
+    log = """107 1 CreationTimestamp 1700000000
+105
+103 01.-1 ChaosName "job1"
+103 1.0 JobStatus 5
+103 1.1 ChaosName "job2"
+103 1.2 ChaosName "job3"
+106
+102 1.2
+105
+103 2.0 ChaosName "job4"
+10"""
+    assert copies_in(log) == [("job1", "1.0"), ("job2", "1.1")]

@@ -1,0 +1,28 @@
+"""Short runs on real pools, by the command that `make chaos` calls."""
+
+import json
+
+from click.testing import CliRunner
+
+from benchmarks.chaos.__main__ import main
+
+
+def chaos(*arguments):
+    result = CliRunner().invoke(main, ["--json", *arguments], catch_exceptions=False)
+    assert result.stdout, result.stderr
+    return result.exit_code, json.loads(result.stdout)
+
+
+def test_jobs_come_through_faults_unharmed():
+    status, report = chaos("--seed", "1", "--faults", "40")
+    assert report["violations"] == []
+    assert status == 0
+    assert sum(report["faults"].values()) == 40
+    assert report["jobs"]["succeeded"] >= 10
+
+
+def test_a_planted_bug_is_caught(tmp_path):
+    status, report = chaos("--seed", "1", "--faults", "10", "--plant", "empty-on-failure", "--keep", str(tmp_path))
+    assert "falsely missing" in {violation["rule"] for violation in report["violations"]}
+    assert status == 1
+    assert "job_missing" in (tmp_path / "service-1" / "log").read_text()
