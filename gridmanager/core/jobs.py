@@ -64,6 +64,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     lease_expiry: int | None = None
     delegated_expiry: int | None = None
     delegated_source_expiry: int | None = None
+    delegation_due: int | None = None
     alternatives: str | None = None
     origin: str | None = None
     moves: int = 0

@@ -170,8 +170,9 @@ def lease_is_due(duration: int, expiry: int | None, now: float) -> bool:
 
 
 def proxy_is_due(local: LocalJob, source_expiry: float, now: float) -> bool:
-    """The file was renewed, or a copy with a shorter life than the file has under an hour left."""
+    """The file was renewed, or a copy with a shorter life than the file is running out."""
     sent = local.delegated_expiry or 0
     if source_expiry > (local.delegated_source_expiry or sent):
         return True
-    return sent < source_expiry - 60 and sent - now < 3600
+    # A job adopted from the stock gridmanager has no due time.
+    return sent < source_expiry - 60 and now >= (local.delegation_due or sent - 3600)

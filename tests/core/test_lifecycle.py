@@ -1,0 +1,126 @@
+import pytest
+from msgspec.structs import replace
+
+from gridmanager.core.jobs import OUR_HOLD, Intent, LocalJob, RemoteAd, Status
+from gridmanager.core.lifecycle import Circumstances, Step, next_step, proxy_is_due
+from gridmanager.core.tracking import Job, Presence
+
+IDLE, RUNNING, HELD, COMPLETED, REMOVED = Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED, Status.REMOVED
+NOW = 10_000
+LOCAL = LocalJob("1.0", "ap#1.0#7", "ann", IDLE, "condor ce pool", "condor ce pool 5.0", grid_status=IDLE)
+NEW = {"grid_job_id": None, "grid_status": None}
+UP = {}
+DOWN = {"usable": False, "unusable": True, "down": True, "answering": False}
+DENIED = {"usable": False, "unusable": True}
+UNASKED = {"usable": False, "answering": False}
+MOVE = Intent("move", to="condor other pool")
+FORCED = Intent("move", to="condor other pool", force=True)
+
+
+def copy(status, **fields):
+    return RemoteAd("5.0", status, LOCAL.global_id, **fields)
+
+
+@pytest.mark.parametrize(
+    ("local", "ad", "around", "step"),
+    [
+        (NEW, None, UP, Step.SUBMIT),
+        ({**NEW, "status": HELD}, None, UP, None),
+        ({**NEW, "not_before": NOW + 1}, None, UP, None),
+        ({**NEW, "status": REMOVED}, None, UP, None),
+        (NEW, None, {**DENIED, "refused_for_long": True}, Step.HOLD),
+        ({"grid_resource": "condor ce"}, None, UP, Step.HOLD),
+        ({"managed": "External"}, copy(IDLE), UP, Step.ADOPT),
+        ({"managed": "ScheddDone", "status": COMPLETED}, copy(COMPLETED), UP, None),
+        ({"status": None}, copy(RUNNING), UP, None),
+        # Following the copy.
+        ({}, None, UP, None),
+        ({}, copy(IDLE), UP, None),
+        ({}, copy(None), UP, None),
+        ({}, copy(RUNNING), UP, Step.MIRROR),
+        ({"grid_status": RUNNING}, copy(RUNNING), UP, Step.MIRROR),
+        ({"status": RUNNING, "grid_status": RUNNING}, copy(RUNNING), UP, None),
+        ({}, copy(COMPLETED), UP, Step.LOOK),
+        ({}, copy(COMPLETED, output_ready=True), UP, Step.FINISH),
+        ({"status": HELD}, copy(COMPLETED, output_ready=True), UP, None),
+        ({}, copy(COMPLETED, output_ready=True), DENIED, None),
+        ({}, copy(RUNNING), {**DENIED, "refused_for_long": True}, None),
+        ({}, copy(HELD, hold=(16, 0)), UP, Step.RESTAGE),
+        ({}, copy(REMOVED, staged=False), UP, Step.RESTAGE),
+        ({}, copy(REMOVED), UP, Step.MIRROR),
+        ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 59), UP, Step.RENEW_LEASE),
+        ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 61), UP, None),
+        # Holds.
+        ({"status": HELD}, copy(RUNNING), UP, Step.HOLD_REMOTE),
+        ({}, copy(HELD, hold=(12, 2)), UP, Step.MIRROR),
+        ({"grid_status": HELD, "hold_reason": "half copied"}, copy(HELD, hold=(12, 2)), UP, Step.MIRROR),
+        ({"grid_status": HELD}, copy(HELD, hold=(12, 2)), UP, Step.RELEASE_REMOTE),
+        ({}, copy(HELD, hold=OUR_HOLD), UP, Step.RELEASE_REMOTE),
+        ({"status": HELD, "grid_status": HELD}, copy(HELD, hold=OUR_HOLD), UP, None),
+        # Endings.
+        ({"status": REMOVED}, copy(RUNNING), UP, Step.REMOVE),
+        ({"status": REMOVED, "marked_down": True}, copy(RUNNING), DOWN, None),
+        ({"status": COMPLETED, "managed": "External"}, copy(COMPLETED), UP, Step.CONCLUDE),
+        # Moves and retries.
+        ({"intent": MOVE}, copy(IDLE), UP, Step.DETACH),
+        ({"intent": MOVE}, copy(IDLE), DENIED, None),
+        ({"intent": FORCED}, copy(RUNNING), UP, Step.DETACH),
+        ({"intent": FORCED}, copy(RUNNING), DENIED, Step.LEAVE_BEHIND),
+        ({"intent": FORCED}, None, UNASKED, None),
+        ({**NEW, "intent": MOVE}, None, DENIED, Step.LEAVE_BEHIND),
+        ({"intent": Intent("rerun")}, copy(COMPLETED), DENIED, Step.LEAVE_BEHIND),
+        # Outages.
+        ({}, copy(IDLE), DOWN, Step.MARK),
+        ({"marked_down": True}, copy(IDLE), DOWN, None),
+        ({"marked_down": True}, None, UNASKED, None),
+        ({"marked_down": True}, copy(COMPLETED, output_ready=True), UP, Step.MARK),
+        ({"marked_down": True}, copy(IDLE), {**DOWN, "silent": True}, Step.MARK),
+        ({"marked_unknown": True}, None, UNASKED, None),
+        ({"marked_unknown": True}, copy(IDLE), UP, Step.MARK),
+    ],
+)
+def test_next_step(local, ad, around, step):
+    job = Job(replace(LOCAL, **local))
+    if ad:
+        job.see(ad, 1, NOW)
+    assert next_step(job, Circumstances(NOW, **around)) is step
+
+
+@pytest.mark.parametrize(
+    ("presence", "fate", "status", "step"),
+    [
+        (Presence.SUSPECT, None, IDLE, None),
+        (Presence.MISSING, None, IDLE, None),
+        (Presence.MISSING, "removed", IDLE, Step.LOSE),
+        (Presence.MISSING, "removed", HELD, None),
+    ],
+)
+def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, status, step):
+    assert next_step(Job(replace(LOCAL, status=status), presence=presence, fate=fate), Circumstances(NOW)) is step
+
+
+def test_a_site_gets_time_to_release_a_job_that_was_just_spooled():
+    job = Job(replace(LOCAL))
+    job.see(copy(HELD, hold=(16, 0)), 1, NOW)
+    assert next_step(job, Circumstances(NOW), spooled_for=2) is Step.LOOK
+
+
+@pytest.mark.parametrize(
+    ("sent", "source_then", "source_now", "due"),
+    [
+        (NOW + 600, NOW + 600, NOW + 600, False),
+        (NOW + 600, NOW + 600, NOW + 9000, True),
+        (NOW + 600, None, NOW + 600, False),
+        (NOW + 80_000, NOW + 500_000, NOW + 500_000, False),
+        (NOW + 100, NOW + 500_000, NOW + 500_000, True),
+    ],
+)
+def test_when_a_proxy_is_sent_again(sent, source_then, source_now, due):
+    local = replace(LOCAL, delegated_expiry=sent, delegated_source_expiry=source_then)
+    assert proxy_is_due(local, source_now, NOW) is due
+
+
+@pytest.mark.parametrize(("due_time", "due"), [(NOW + 1, False), (NOW, True)])
+def test_a_short_lived_delegation_waits_for_its_due_time(due_time, due):
+    local = replace(LOCAL, delegated_expiry=NOW + 100, delegated_source_expiry=NOW + 9000, delegation_due=due_time)
+    assert proxy_is_due(local, NOW + 9000, NOW) is due
