@@ -1,0 +1,38 @@
+"""The package as a user gets it."""
+
+import os
+import subprocess
+import sys
+import sysconfig
+from pathlib import Path
+
+CHECKOUT = Path(__file__).parents[2]
+
+
+def test_the_wheel_runs_the_demo_outside_the_checkout_and_leaves_nothing(box):
+    """The box only lends a folder that every account can enter."""
+    folder = box.workdir(box.owners[0])
+    pip = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
+    offline = ["--no-deps", "--no-index", "--no-build-isolation"]
+    subprocess.run([*pip, "wheel", *offline, "--wheel-dir", folder, CHECKOUT], check=True)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
+    python = folder / "venv" / "bin" / "python"
+    subprocess.run([*pip, "--python", python, "install", *offline, *folder.glob("*.whl")], check=True)
+    # A path in a .pth file lends the dependencies, but not the editable install, whose own .pth is not followed.
+    (next((folder / "venv").glob("lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    scratch = box.folder / "t"
+    scratch.mkdir(mode=0o755)
+    environment = {**os.environ, "TMPDIR": str(scratch), "PYTHONPATH": ""}
+
+    def run(*command):
+        return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
+
+    assert run(python, "-c", "import gridmanager; print(gridmanager.__file__)").stdout.startswith(str(folder))
+    demo = run(python.with_name("gridmanager"), "demo")
+
+    assert demo.returncode == 0, demo.stdout + demo.stderr
+    for shown in ("resource_down west", "resource_up west", "job_missing", "started in manage mode", "Hello from"):
+        assert shown in demo.stdout
+    assert "node retired" in demo.stdout.rpartition("$ gridmanager why 1.1")[2]
+    assert "internal_error" not in demo.stdout
+    assert list(scratch.iterdir()) == []
