@@ -1,0 +1,79 @@
+"""A crash or a user can leave the two queues in any state. In none may the next step do harm."""
+
+import random
+
+from gridmanager.core.jobs import ENDED, OUR_HOLD, Intent, LocalJob, RemoteAd, Status
+from gridmanager.core.lifecycle import LOCAL_STEPS, Circumstances, Step, next_step
+from gridmanager.core.tracking import Job, Presence
+
+STATES = 60_000
+INTENTS = (Intent("lost", hold=True), Intent("rerun"), Intent("move", to="x"), Intent("move", to="x", force=True))
+
+
+def any_state(chance):
+    pick, often = chance.choice, lambda usual, *rare: usual if chance.random() < 0.75 else chance.choice(rare)
+    local = LocalJob(
+        "1.0",
+        "ap#1.0#7",
+        "ann",
+        pick([*Status, None]),
+        often("condor ce pool", "condor ce"),
+        often("condor ce pool 5.0", None, None, "junk"),
+        grid_status=pick([*Status, None]),
+        managed=often("Schedd", None, "External", "ScheddDone"),
+        hold_reason=pick([None, "why"]),
+        marked_down=often(False, True),
+        marked_unknown=often(False, True),
+        lease=often(None, 60),
+        not_before=often(0, 2000),
+        intent=often(None, *INTENTS),
+    )
+    job = Job(local, fate=pick([None, "removed"]))
+    if job.remote_id:
+        job.presence = often(Presence.FOUND, *Presence)
+        hold = pick([(16, 0), (12, 2), OUR_HOLD])
+        status = pick([*Status, None])
+        job.ad = RemoteAd("5.0", status, None, 0, pick([True, False]), pick([True, False]), hold)
+    health = often("up", "down", "denied", "unknown")
+    around = Circumstances(
+        1000,
+        usable=health == "up",
+        unusable=health in ("down", "denied"),
+        down=health == "down",
+        answering=health == "up",
+        refused_for_long=health == "denied" and pick([True, False]),
+        proxy_expiry=often(None, 9000),
+    )
+    return job, around
+
+
+def harm(job, around, step):
+    local, ad, intent = job.local, job.ad, job.local.intent
+    live = local.status not in ENDED and local.status is not Status.HELD
+    rules = {
+        Step.SUBMIT: live and not local.grid_job_id and not intent and local.not_before <= around.now,
+        Step.RESTAGE: ad and ad.never_started and job.presence is Presence.FOUND,
+        Step.LOSE: live and job.presence is Presence.MISSING,
+        Step.LEAVE_BEHIND: intent and (not job.remote_id or intent.kind != "move" or intent.force),
+        Step.RELEASE_REMOTE: live and ad and ad.status is Status.HELD,
+        Step.HOLD_REMOTE: local.status is Status.HELD,
+        Step.FINISH: live and not intent and ad and ad.status is Status.COMPLETED and ad.output_ready,
+        Step.REMOVE: local.status is Status.REMOVED,
+        Step.DROP: local.status in ENDED and not job.remote_id,
+        Step.HOLD: live and (job.invalid or around.refused_for_long),
+    }
+    if not rules.get(step, True):
+        return "its precondition fails"
+    if step not in LOCAL_STEPS and step is not Step.SUBMIT and not around.usable:
+        return "it needs a site that can't be reached"
+    return "the job is done with" if local.managed == "ScheddDone" else None
+
+
+def test_no_state_leads_to_a_harmful_step():
+    chance, taken = random.Random(1), set()
+    for _ in range(STATES):
+        job, around = any_state(chance)
+        if step := next_step(job, around):
+            assert harm(job, around, step) is None, (step, job, around)
+            taken.add(step)
+    assert taken == set(Step) - {Step.REQUEST_MOVE}  # That one is failover's to choose.
