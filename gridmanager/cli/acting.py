@@ -133,9 +133,17 @@ def _watch_moves(settings: Settings, asked: dict[str, dict[str, Any]], timeout: 
     for name in moving:
         asked[name].update(done=False, reason="its old site has not confirmed the removal yet; the move goes on")
     for name, row in standing.items():
-        if not row.get("moving") and row["resource"] not in (None, asked[name]["to"]):
+        if not row.get("moving") and row["resource"] != asked[name]["to"] and not _has_moved(settings, name):
             asked[name].update(done=False, reason="it started or ended at its site before it could be withdrawn")
     return bool(moving)
+
+
+def _has_moved(settings: Settings, job: str) -> bool:
+    """A job that isn't at the new site may have been there, and have ended or failed over since."""
+    (life,) = client.ask(settings, protocol.History(job))
+    moves = [each for each in life["events"] if each["event"] in ("job_moved", "move_requested")]
+    last_asked = max((place for place, each in enumerate(moves) if each.get("by") not in (None, "failover")), default=-1)
+    return any(each["event"] == "job_moved" for each in moves[last_asked + 1 :])
 
 
 @click.command()
@@ -165,11 +173,11 @@ def orphans(
 ) -> Exit:
     """List our remote jobs that no local job owns."""
     rows = client.ask(settings, protocol.Orphans(remove, resource, reason, dry_run), timeout=None)
-    removed = sum(row["removed"] for row in rows)
+    going = sum(not row["reason"] for row in rows)
     if as_json:
         print_json(rows)
     else:
         tables.show(tables.orphans(rows))
         if remove and rows:
-            say(f"Would remove {plural(len(rows), 'orphan')}." if dry_run else f"Removed {plural(removed, 'orphan')}.")
-    return Exit.BAD_NEWS if remove and not dry_run and removed < len(rows) else Exit.FINE
+            say(f"{'Would remove' if dry_run else 'Removed'} {plural(going, 'orphan')}.")
+    return Exit.BAD_NEWS if going < len(rows) else Exit.FINE
