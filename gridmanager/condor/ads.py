@@ -27,7 +27,7 @@ def value(ad: Ad, name: str) -> Scalar:
             found = ad.eval(name)
     except UnicodeDecodeError as error:
         return os.fsdecode(error.object)
-    except (KeyError, classad2.ClassAdException):
+    except (KeyError, classad2.ClassAdException, ValueError, OverflowError, OSError):  # The last three: wild dates.
         return None
     # By exact type: `Undefined` is an int that equals 2, which is also "running".
     return found if type(found) in _SCALARS else None
@@ -125,6 +125,7 @@ def local_job(ad: Ad) -> LocalJob:
         lease_expiry=_whole(get("JobLeaseExpiration")),
         delegated_expiry=_whole(get("DelegatedProxyExpiration")),
         delegated_source_expiry=_whole(get(attributes.PROXY_SOURCE)),
+        delegation_due=_whole(get(attributes.PROXY_DUE)),
         alternatives=None if get("GridAlternatives") is None else str(get("GridAlternatives")),
         origin=_words(get(attributes.ORIGIN)),
         moves=_whole(get(attributes.MOVES)) or 0,

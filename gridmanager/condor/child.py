@@ -90,7 +90,7 @@ def _answer(call: Call, log: EventLog | None) -> Any:
         case messages.Poll():
             return remote.RemoteQueue(request.target).poll(request.submitters, request.limit)
         case messages.Look():
-            return remote.RemoteQueue(request.target).look(request.remote_ids)
+            return remote.RemoteQueue(request.target).look(request.remote_ids, prove=True)
         case messages.RemoteEndings():
             return remote.RemoteQueue(request.target).endings(request.submitters, request.remote_ids)
         case messages.Discard():

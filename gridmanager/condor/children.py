@@ -25,6 +25,7 @@ Reply = TypeVar("Reply")
 
 LARGEST_REPLY = 2**29  # Bytes.
 START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
+DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 REUSE_FOR = 600.0  # Seconds. The bindings leak, so a child that is kept isn't kept for long.
 REUSE_BELOW = 16_384  # Bytes of reply. A child that built a larger one has grown.
 MOST_KEPT = 16
@@ -116,9 +117,10 @@ class Children:
         call = msgspec.msgpack.encode(Call(owner, self.local_address, timeout, cast(AnyRequest, request)))
         async with lane.place() if lane else contextlib.nullcontext():
             try:
-                child = (reuse and self._take(owner)) or await self._fork(owner)
+                child = (reuse and self._take(owner)) or await self._start(owner)
             except (OSError, EOFError) as error:
-                return Failure(Cause.CRASHED, f"could not start a child process: {error or 'no answer'}", local=True)
+                reason = f"could not start a child process: {str(error) or 'no answer'}"
+                return Failure(Cause.CRASHED, reason, local=True)
             keep = False
             try:
                 async with asyncio.timeout(timeout):
@@ -155,6 +157,13 @@ class Children:
         for each in {*surplus, *(each for each in self._kept if now - each.born_at > REUSE_FOR)}:
             self._kept.remove(each)
             each.connection.close()  # It is idle, and exits when it sees this.
+
+    async def _start(self, owner: str | None) -> _Child:
+        try:
+            return await self._fork(owner)
+        except (ConnectionError, EOFError):
+            await asyncio.sleep(DYING_TAKES)
+            return await self._fork(owner)
 
     async def _fork(self, owner: str | None) -> _Child:
         control = self._running_server()

@@ -11,6 +11,8 @@ from typing import BinaryIO
 from gridmanager.condor.messages import Cursor
 
 LARGEST_BACKLOG = 2**26  # Bytes. Beyond this, reading the whole queue is as cheap.
+# 101 makes an ad, 102 destroys one, 103 sets an attribute and 104 deletes one. Proc -1 is a cluster's shared ad.
+_ENTRY = re.compile(rb"^10([1-4]) 0*([1-9]\d*)\.(-1|\d+)\b(?: (\w*))?", re.MULTILINE)
 
 
 def _place(file: BinaryIO) -> Cursor:
@@ -44,8 +46,7 @@ def changes(path: str, cursor: Cursor, names: Iterable[str]) -> tuple[set[str], 
     data = data[: data.rfind(b"\n") + 1]
     watched = {name.lower().encode() for name in names}
     jobs, new_clusters = set(), set()
-    # 101 makes an ad, 102 destroys one, 103 sets an attribute and 104 deletes one. Proc -1 is a cluster's shared ad.
-    for operation, cluster, proc, name in re.findall(rb"^10([1-4]) 0*([1-9]\d*)\.(-1|\d+)(?: (\w*))?", data, re.M):
+    for operation, cluster, proc, name in _ENTRY.findall(data):
         if operation in b"34" and name.lower() not in watched:
             continue
         if proc != b"-1":

@@ -17,6 +17,8 @@ from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
 
 _LOCATION = ["Name", "MyAddress", "CondorVersion", "MyType"]
+# After a site has lost its spool, one of its own users' jobs may have the id that ours had.
+_SENT_BY_A_SCHEDD = "(SubmitterGlobalJobId =!= undefined || SubmitterId =!= undefined)"
 
 
 def find_schedd(collector: Any, name: str) -> Ad | None:
@@ -49,6 +51,7 @@ class RemoteQueue(Queue):
             # A query needn't authenticate, and its session would then be used for the next call too.
             htcondor2.param["SEC_CLIENT_AUTHENTICATION"] = "REQUIRED"
         self.answers()
+        self._rule_out_stranger()
         if write:
             try:
                 with self.calling():
@@ -67,15 +70,25 @@ class RemoteQueue(Queue):
         ads = self.query(submitted_by(submitters), attributes.POLLED, limit + 1)
         if len(ads) > limit:
             raise CallError(Failure(Cause.TOO_LARGE, f"it returns more than {limit:,} jobs (limits.reply)"))
+        if not ads:
+            self._rule_out_stranger()
         return Answer(asked_at, [remote_ad(ad, attributes.POLLED) for ad in ads])
 
-    def look(self, remote_ids: Collection[str]) -> Answer:
-        """A direct query, whose silence about a job can be trusted."""
+    def look(self, remote_ids: Collection[str], prove: bool = False) -> Answer:
+        """A direct query, whose silence about a job can be trusted. With `prove`, so can another job under its id."""
         asked_at = time.monotonic()
-        ads = [remote_ad(ad) for ad in self.select(remote_ids, attributes.DETAILED)]
-        if len(ads) < len(remote_ids):
+        ads = [remote_ad(ad) for ad in self.select(remote_ids, attributes.DETAILED, _SENT_BY_A_SCHEDD)]
+        if prove or len(ads) < len(remote_ids):
             self.prove_name()
         return Answer(asked_at, ads)
+
+    def _rule_out_stranger(self) -> None:
+        """Raises only if the schedd gives another name. One that won't give any can still be followed."""
+        try:
+            self.prove_name()
+        except CallError as error:
+            if error.failure.cause is Cause.NOT_LISTED:
+                raise
 
     def prove_name(self) -> None:
         """Another schedd may have taken over the address, and of course it has none of our jobs."""

@@ -1,6 +1,7 @@
 """Follows the local schedd: cheaply through its job queue log, with a full read as the safety net."""
 
 import asyncio
+import math
 import time
 from collections.abc import Collection
 
@@ -21,6 +22,10 @@ class LocalQueue:
         self._cursor: Cursor | None = None
         self._full_at = 0.0
         self.rounds = Rounds(context, self._round)
+
+    def read_all_soon(self) -> None:
+        self._full_at = -math.inf
+        self.rounds.hurry()
 
     async def _round(self) -> float:
         began = time.monotonic()

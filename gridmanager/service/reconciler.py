@@ -10,7 +10,7 @@ from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import STARTED, Status, name_of
 from gridmanager.core.lifecycle import EXTERNAL
 from gridmanager.core.tracking import Matching, Presence, State, match
-from gridmanager.service.context import Context
+from gridmanager.service.context import Context, Signal
 from gridmanager.service.fleet import Health, SiteState, TrackedJob
 from gridmanager.service.local_queue import LocalQueue
 from gridmanager.service.orphans import OrphanWatch
@@ -23,6 +23,7 @@ class Reconciler:
     def __init__(self, context: Context, site: SiteState, local: LocalQueue) -> None:
         self._context, self._site, self._local = context, site, local
         self.orphans = OrphanWatch(context, site, local)
+        self.look_failed = Signal[Failure]()
         self._suspects: set[TrackedJob] = set()
         self._unexplained: set[TrackedJob] = set()
         self._lost: set[TrackedJob] = set()
@@ -31,7 +32,10 @@ class Reconciler:
         self._scan_at = 0.0
 
     def take_poll(self, answer: Answer) -> Matching:
-        matching = self.take(list(self._site.jobs()), answer)
+        jobs = list(self._site.jobs())
+        matching = self.take(jobs, answer)
+        if any(ad.hold for ad in answer.ads):
+            self._unexplained.update(filter(_lacks_hold_reason, jobs))
         self.orphans.take(matching.unowned)
         self._follow_up()
         return matching
@@ -50,14 +54,12 @@ class Reconciler:
                 )
         for job, previous in changed:
             status = job.remote_status
-            if status is Status.HELD and job.ad and job.ad.hold_reason is None:
-                self._unexplained.add(job)
             if previous is None and job.at_start:
                 job.at_start = False
                 continue
             if previous is Status.IDLE and status in STARTED and job.ad:
                 site.record.add(time.monotonic(), wait=max(job.ad.entered - job.local.entered, 0))
-            message = f"The job is now {name_of(status)} at its site."
+            message = f"The job is now {name_of(status) or 'without a valid status'} at its site."
             context.say_of(job, "job_status", message, previous=name_of(previous), remote_status=name_of(status))
         self._suspects.update(cast(list[TrackedJob], matching.suspects))
         context.jobs_changed(jobs)
@@ -73,11 +75,12 @@ class Reconciler:
         """Returns when the site was asked, and which jobs it lacks."""
         context, speaker = self._context, self._site.speaker()
         asked = {job: job.local.grid_job_id for job in jobs if job.remote_id and job.resource.site is self._site}
-        if speaker is None or not asked:
+        if speaker is None or not asked or not self._site.address:
             return None
         request = Look(speaker.target, sorted({job.remote_id for job in asked if job.remote_id}))
         answer = await context.ask(speaker, request, context.lanes.polls)
         if isinstance(answer, Failure):
+            self.look_failed(answer)
             return answer
         same = [job for job, copy in asked.items() if job.local.grid_job_id == copy and not job.departed]
         return answer.asked_at, cast(list[TrackedJob], self.take(same, answer).suspects)
@@ -164,3 +167,9 @@ class Reconciler:
                 if fate:
                     context.say_of(job, "job_fate", "The site's history says what became of the job.", reason=fate)
         context.jobs_changed(jobs)
+
+
+def _lacks_hold_reason(job: TrackedJob) -> bool:
+    """Polls leave it out, since it is long."""
+    ad = job.ad
+    return bool(ad and ad.hold and ad.hold_reason is None and not ad.never_started and job.presence is Presence.FOUND)

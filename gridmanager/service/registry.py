@@ -115,7 +115,8 @@ class Registry:
         if not job.read(local, asked_at, time.monotonic()):
             return False
         job.departed = False
-        if local == old:
+        waits_for_room = job.site is not None and job.resource.site.name is NOWHERE
+        if local == old and not waits_for_room:
             return was_departed
         job.foreign = job.foreign and local.managed == EXTERNAL
         if had_copy and old_copy and old.grid_job_id != local.grid_job_id:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Iterable
 
+from gridmanager.core.tracking import Presence
 from gridmanager.service.context import Context
 from gridmanager.service.credential_watch import CredentialWatch
 from gridmanager.service.fleet import NOWHERE, Resource, SiteState, TrackedJob
@@ -47,7 +48,7 @@ class Tracker:
             site.settings = self.context.settings.for_site(site.name.schedd, site.name.pool)
         for watcher in self.watchers.values():
             watcher.reschedule()
-        self.local.rounds.hurry()
+        self.local.read_all_soon()  # A limit may have been raised.
         self.credentials.rounds.hurry()
 
     def _watch(self, resource: Resource) -> None:
@@ -64,7 +65,7 @@ class Tracker:
             self._tasks.pop(site).cancel()
 
     def _jobs_changed(self, jobs: Iterable[TrackedJob]) -> None:
-        for site in {job.resource.site for job in jobs if job.ad is None and job.remote_id}:
+        for site in {job.resource.site for job in jobs if job.presence is Presence.UNASKED and job.remote_id}:
             if watcher := self.watchers.get(site):
                 watcher.jobs_arrived()
 

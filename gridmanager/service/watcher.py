@@ -19,6 +19,7 @@ from gridmanager.service.reconciler import Reconciler
 
 NEVER = math.inf
 IDLE_REST = 3600.0
+MOST_VERIFYING = 4  # At one site, so that a frozen one with many credentials leaves room for others' pings.
 
 
 class Watcher:
@@ -31,10 +32,14 @@ class Watcher:
         self._ping_at = NEVER if site.address else 0.0
         self._began_at = 0.0
         self._failed_pings = 0
+        self._second_try = False
+        self._failure_announced = False
+        self._has_newcomers = False
         self._counts: list[int] = []
         self._early = EarlyPolls()
         self._verifying: set[Resource] = set()
         self._waiters: list[asyncio.Future[None]] = []
+        reconciler.look_failed.listen(lambda _: self.doubt())
 
     def doubt(self) -> None:
         """Something failed in a way that suggests that the site is down."""
@@ -70,10 +75,10 @@ class Watcher:
         """One whole attempt to get a fresh answer, with all that follows from it."""
         site = self._site
         self._poll_at = 0.0
-        for _ in range(len(site.resources) + 2):  # Each credential may be refused in turn, and the address be stale.
+        for _ in range(len(site.resources) + 3):  # Each credential may be refused in turn, and the address be stale.
             if site.outage or self._ping_at < NEVER:
                 await self._ping()
-            if site.outage or self._poll_at or not (speaker := site.speaker()):
+            if self._ping_at < NEVER or self._poll_at or not (speaker := site.speaker()):
                 break
             await self._poll(speaker)
         if not site.outage and site.address:
@@ -89,7 +94,7 @@ class Watcher:
             return 0
         if self._ping_at < NEVER:
             return self._ping_at - now
-        for resource in self._unverified(now):
+        for resource in self._unverified(now)[: max(MOST_VERIFYING - len(self._verifying), 0)]:
             self._verifying.add(resource)
             self._context.spawn(self._verify(resource))
         retries = [each.verify_at or NEVER for each in site.resources.values() if each not in self._verifying]
@@ -107,6 +112,7 @@ class Watcher:
     async def _poll(self, speaker: Resource) -> None:
         context, site = self._context, self._site
         began = self._began_at = time.monotonic()
+        self._has_newcomers = False
         request = Poll(speaker.target, sorted(site.submitters), context.settings.limits.reply)
         answer = await context.ask(speaker, request, context.lanes.polls)
         self._poll_at = next_slot(site.key, site.settings.poll.interval, max(began, time.monotonic() - 1))
@@ -115,6 +121,9 @@ class Watcher:
             context.poll_failed((site, answer))
             await self._poll_failed(speaker, answer)
             return
+        if len(site.submitters) > len(request.submitters):
+            answer.asked_at = began  # It says nothing of the jobs that came while it waited for its turn.
+        self._second_try = self._failure_announced = False
         site.poll_failure, site.last_poll, site.polled_at = None, time.time(), answer.asked_at
         health.site_is_up(context, site)
         matching = self.reconciler.take_poll(answer)
@@ -134,18 +143,29 @@ class Watcher:
 
     async def _poll_failed(self, speaker: Resource, failure: Failure) -> None:
         site = self._site
-        if failure.cause is Cause.DENIED and await self._refused(speaker, failure):
+        if await self._credential_is_to_blame(speaker, failure):
             self._poll_at = 0.0  # With the next resource's credential.
             return
-        first, site.poll_failure = site.poll_failure is None, failure
+        if failure.cause in (Cause.DENIED, Cause.CRASHED) and not self._second_try:
+            self._second_try, self._poll_at = True, 0.0  # A token caught mid-rewrite, or a child that was killed.
+            return
+        site.poll_failure = failure
         address = site.address
         await self._ping()
         if site.outage is None and site.address == address:
-            if first:
+            if self._ping_at == NEVER and not self._failure_announced:
+                self._failure_announced = True
                 message = f"{site.name.schedd} answers a ping but failed a poll. Nothing is concluded from it."
                 self._context.say_of_site(site, "poll_failed", message, cause=str(failure.cause), reason=failure.reason)
                 self._poll_at = min(self._poll_at, time.monotonic() + site.settings.ping.interval)
             health.review_site(self._context, site)
+
+    async def _credential_is_to_blame(self, speaker: Resource, failure: Failure) -> bool:
+        if failure.cause is Cause.DENIED:
+            return await self._refused(speaker, failure)
+        if speaker.identity.credential:  # The bindings may hang on a file that has gone bad since it was inspected.
+            await self._credentials.inspect(speaker.identity.owner, [speaker])
+        return not speaker.has_credential
 
     def _plan_probe(self) -> None:
         interval = self._site.settings.poll.probe_interval
@@ -157,6 +177,8 @@ class Watcher:
             self._probe_at = at if at + interval / 2 < self._poll_at else NEVER
 
     def jobs_arrived(self) -> None:
+        # The last poll may have counted them before we knew of them, and then the counts won't move.
+        self._has_newcomers = not self._context.managing
         if self._probe_at == NEVER and self._site.answering:
             self._plan_probe()
             self.rounds.hurry()
@@ -170,7 +192,7 @@ class Watcher:
         self._probe_at = NEVER
         if isinstance(counts, Failure):
             await self._ping()
-        elif counts == self._counts:
+        elif counts == self._counts and not self._has_newcomers:
             self._early.quiet()
             self._plan_probe()
         else:
@@ -237,9 +259,7 @@ class Watcher:
         try:
             fingerprint = resource.inspection.fingerprint if resource.inspection else ""
             write = context.managing or resource.identity.credential is not None
-            result: bool | Failure = True
-            if write or resource.refusal:
-                result = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
+            result = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
             if not isinstance(result, Failure):
                 resource.verified, resource.refusal, resource.refusals, resource.verify_at = fingerprint, None, 0, None
                 health.review(context, resource)
