@@ -36,7 +36,7 @@ def _connect(settings: Settings, timeout: float | None) -> socket.socket:
 
 def lines(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Iterator[bytes]:
     """The daemon's lines, of which the last is the reply."""
-    with _connect(settings, timeout) as connection, connection.makefile("rb") as replies:
+    with _connect(settings, timeout) as connection, connection.makefile("rb", 2**18) as replies:
         try:
             try:
                 connection.sendall(msgspec.json.encode(command) + b"\n")
@@ -62,6 +62,11 @@ def is_reply(line: bytes) -> bool:
     return line.startswith(b'{"result"')
 
 
-def ask(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Any:
+def ask_for_text(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> bytes:
+    """The result as the JSON that the daemon wrote."""
     (reply,) = lines(settings, command, timeout)
-    return msgspec.json.decode(reply)["result"]
+    return bytes(msgspec.json.decode(reply, type=dict[str, msgspec.Raw])["result"])
+
+
+def ask(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Any:
+    return msgspec.json.decode(ask_for_text(settings, command, timeout))

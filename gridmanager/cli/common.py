@@ -2,6 +2,9 @@
 
 import functools
 import json
+import os
+import re
+import signal
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -17,6 +20,9 @@ from gridmanager.service.protocol import Exit, RefusalError
 from gridmanager.service.settings import Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+CLOSED_PIPE = 128 + signal.SIGPIPE  # As a shell reports it for any other tool.
+_BEYOND_ASCII = re.compile(r"[^\x00-\x7e]+")
 
 config_option = click.option(
     "--config",
@@ -43,7 +49,13 @@ def with_settings(command: Callable[..., Exit | None]) -> Callable[..., None]:
     @config_option
     @functools.wraps(command)
     def run(config: Path | None, **options: Any) -> None:
-        sys.exit(command(load(config)[0], **options))
+        try:
+            status = command(load(config)[0], **options)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+            sys.exit(CLOSED_PIPE)
+        sys.exit(status)
 
     return run
 
@@ -59,11 +71,15 @@ class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 
 
 def print_json(result: object) -> None:
+    print_json_text(msgspec.json.encode(result))
+
+
+def print_json_text(encoded: bytes, flush: bool = False) -> None:
     """In ASCII, so that nothing in it can act on a terminal."""
-    encoded = msgspec.json.encode(result)
-    print(
-        encoded.decode() if encoded.isascii() and b"\x7f" not in encoded else json.dumps(msgspec.json.decode(encoded))
-    )
+    text = encoded.decode()
+    if not text.isascii() or "\x7f" in text:
+        text = _BEYOND_ASCII.sub(lambda found: json.dumps(found[0])[1:-1], text)
+    print(text, flush=flush)
 
 
 def say(text: str) -> None:

@@ -1,14 +1,17 @@
 """The commands that read from the daemon."""
 
 import json
+import os
 import shutil
 import sys
 import time
+from collections.abc import Callable
 
 import click
 
 from gridmanager.cli import client, tables
-from gridmanager.cli.common import json_option, print_json, warn, with_settings
+from gridmanager.cli.common import json_option, print_json, print_json_text, warn, with_settings
+from gridmanager.core.text import plural
 from gridmanager.core.tracking import State
 from gridmanager.service import protocol
 from gridmanager.service.protocol import Exit
@@ -16,7 +19,7 @@ from gridmanager.service.settings import Settings
 
 MOST_SHOWN = 20  # Jobs of a cluster that `why` and `history` spell out.
 WATCH_INTERVAL = 2.0
-_CLEAR_SCREEN = "\x1b[H\x1b[J"
+_HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
 @click.command()
@@ -35,11 +38,8 @@ def status(settings: Settings, watch: bool, as_json: bool) -> None:
             report, lines = None, tables.wrapped(str(error))
         if as_json:
             print_json(report) if report else warn(" ".join(lines))
-        elif watch and sys.stdout.isatty():
-            room = shutil.get_terminal_size().lines - 1
-            if len(lines) > room:
-                lines[room - 1 :] = [f"... and {len(lines) - room + 1} more lines"]
-            print(_CLEAR_SCREEN + "\n".join(lines))
+        elif watch and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+            _redraw(lines)
         else:
             tables.show([*lines, ""] if watch else lines)
         if not watch:
@@ -48,22 +48,43 @@ def status(settings: Settings, watch: bool, as_json: bool) -> None:
         time.sleep(WATCH_INTERVAL)
 
 
+def _redraw(lines: list[str]) -> None:
+    """Overwrites the screen line by line, which doesn't flicker as clearing it does."""
+    room = max(shutil.get_terminal_size().lines - 2, 1)
+    more = f"... and {len(lines) - room:,} more lines. " if len(lines) > room else ""
+    footer = f"{more}As of {time.strftime('%H:%M:%S')}; Ctrl-C ends."
+    print(_HOME + "".join(f"{_CLEAR_LINE}{line}\n" for line in [*lines[:room], footer]), end=_CLEAR_BELOW)
+
+
 @click.command()
-@click.option("--state", "states", multiple=True, type=click.Choice([*map(str, State)], case_sensitive=False))
+@click.option(
+    "--state",
+    "states",
+    multiple=True,
+    type=click.Choice([*map(str, State)], case_sensitive=False),
+    metavar="STATE",
+    help=f"One of {', '.join(State)}. May be repeated.",
+)
 @click.option("--resource", metavar="RESOURCE", help="A remote schedd's name, or a whole GridResource.")
-@click.option("--owner", metavar="NAME")
+@click.option("--owner", metavar="NAME", help="The jobs' owner.")
 @json_option
 @with_settings
 def jobs(settings: Settings, states: tuple[str, ...], resource: str | None, owner: str | None, as_json: bool) -> None:
     """Show one row per job, trouble first."""
-    rows = client.ask(settings, protocol.Jobs(list(states), resource, owner))
-    print_json(rows) if as_json else tables.show(tables.jobs(rows))
+    request = protocol.Jobs(list(states), resource, owner)
+    if as_json:
+        print_json_text(client.ask_for_text(settings, request))
+    else:
+        tables.show(tables.jobs(client.ask(settings, request)))
 
 
-def _show_each(blocks: list[list[str]], total: int) -> None:
-    print("\n\n".join("\n".join(block) for block in blocks))
-    if total > len(blocks):
-        warn(f"{total - len(blocks):,} more jobs are not shown; name one, or use --json")
+def _show_each(found: tables.Json, as_json: bool, describe: Callable[[tables.Json], list[str]]) -> None:
+    if as_json:
+        print_json(found["jobs"])
+        return
+    print("\n\n".join("\n".join(describe(each)) for each in found["jobs"]), flush=True)
+    if rest := found["total"] - len(found["jobs"]):
+        warn(f"{plural(rest, 'more job')} not shown; name one, or use --json")
 
 
 @click.command()
@@ -75,8 +96,7 @@ def why(settings: Settings, job: str, as_json: bool) -> None:
 
     JOB is an id such as 12.3, or a cluster such as 12.
     """
-    found = client.ask(settings, protocol.Why(job))
-    print_json(found) if as_json else _show_each([tables.why(each) for each in found[:MOST_SHOWN]], len(found))
+    _show_each(client.ask(settings, protocol.Why(job, None if as_json else MOST_SHOWN)), as_json, tables.why)
 
 
 @click.command()
@@ -85,8 +105,7 @@ def why(settings: Settings, job: str, as_json: bool) -> None:
 @with_settings
 def history(settings: Settings, job: str, as_json: bool) -> None:
     """Show JOB's transitions and attempts, also after it has left the queue."""
-    found = client.ask(settings, protocol.History(job))
-    print_json(found) if as_json else _show_each([tables.history(each) for each in found[:MOST_SHOWN]], len(found))
+    _show_each(client.ask(settings, protocol.History(job, None if as_json else MOST_SHOWN)), as_json, tables.history)
 
 
 @click.command()
@@ -105,7 +124,7 @@ def events(settings: Settings, follow: bool, after: int, as_json: bool) -> Exit:
                 if client.is_reply(line):
                     return Exit.FINE
                 after = json.loads(line)["seq"]
-                print(line.decode(), end="", flush=follow)
+                print_json_text(line.rstrip(), flush=follow)
         except client.NoDaemonError:
             if not (follow and connected):
                 raise

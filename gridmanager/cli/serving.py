@@ -5,6 +5,7 @@ They import the service late, so that the other commands start quickly.
 
 import os
 import shutil
+import signal
 import sys
 import sysconfig
 from pathlib import Path
@@ -31,6 +32,10 @@ def run(config: Path | None) -> None:
 
     SIGHUP reloads the settings. SIGTERM and SIGINT stop it cleanly.
     """
+    # Until the daemon's own handlers are in place.
+    signal.signal(signal.SIGHUP, lambda *_: None)
+    for stop in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(stop, lambda *_: sys.exit(Exit.FINE))
     from gridmanager.service import daemon
 
     daemon.run(*load(config))

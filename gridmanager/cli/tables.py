@@ -5,10 +5,12 @@ import shutil
 import sys
 import textwrap
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 import click
@@ -19,7 +21,8 @@ Json = dict[str, Any]
 
 COLOURS = {"down": "red", "denied": "red", "missing": "red", "invalid": "red", "unknown": "yellow", "drained": "yellow"}
 TROUBLE_FIRST = ("down", "denied", "missing", "invalid", "unknown")
-NARROWEST = 10  # Columns of text that an elastic cell keeps.
+NARROWEST = 8  # Columns of text that an elastic cell keeps.
+SHORTER = {"TRANSFERRING_OUTPUT": "TRANSFER"}
 
 
 @dataclass(frozen=True)
@@ -30,16 +33,21 @@ class Column:
     elastic: bool = False
     number: bool = False
 
+    def fit(self, cell: str, width: int) -> str:
+        if len(cell) > width:
+            # Names of sites differ at their start, and names of schedds on one host at their end.
+            return f"{cell[: width - 1 - width // 4]}~{cell[len(cell) - width // 4 :]}"
+        return cell.rjust(width) if self.number else cell.ljust(width)
+
 
 def _width() -> int:
     """A pipe gets every character, so that grep finds it."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else 10_000
 
 
-def _coloured(cell: str) -> str:
-    colour = COLOURS.get(cell.strip())
+def _colours() -> dict[str, str]:
     wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return click.style(cell, fg=colour) if colour and wanted else cell
+    return COLOURS if wanted else {}
 
 
 def wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
@@ -50,27 +58,37 @@ def wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str
 
 
 def table(columns: Sequence[Column], rows: Iterable[tuple[Sequence[object], str | None]]) -> list[str]:
-    """Each row is its cells, and a remark that goes on lines of its own below."""
+    """Each row is its cells, and a remark that goes below it. Neighbours with the same remark share it."""
     shown = [([column.title for column in columns], None)] + [
         (["-" if cell is None else printable(str(cell)) for cell in cells], remark) for cells, remark in rows
     ]
-    widths = [max(len(cells[place]) for cells, _ in shown) for place in range(len(columns))]
+    widths = _widths(columns, [cells for cells, _ in shown])
+    colours = _colours()
+    lines = []
+    for remark, neighbours in groupby(shown, key=itemgetter(1)):
+        run = [cells for cells, _ in neighbours]
+        first, *rest = (_line(columns, cells, widths, colours) for cells in run)
+        shared = f"this and the next {len(rest):,}: " if rest else ""
+        lines += [first, *(wrapped(f"{shared}{remark}", "    ") if remark else ()), *rest]
+    return lines
+
+
+def _line(columns: Sequence[Column], cells: list[str], widths: list[int], colours: dict[str, str]) -> str:
+    fitted = list(map(Column.fit, columns, cells, widths))
+    for place, cell in enumerate(cells if colours else ()):
+        if cell in colours and columns[place].title == "STATE":
+            fitted[place] = fitted[place].replace(cell, click.style(cell, fg=colours[cell]))
+    return "  ".join(fitted).rstrip()
+
+
+def _widths(columns: Sequence[Column], rows: list[list[str]]) -> list[int]:
+    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
     elastic = [place for place, column in enumerate(columns) if column.elastic]
     excess = sum(widths) + 2 * (len(widths) - 1) - _width()
     while excess > 0 and elastic and widths[widest := max(elastic, key=widths.__getitem__)] > NARROWEST:
         widths[widest] -= 1
         excess -= 1
-    lines = []
-    for cells, remark in shown:
-        fitted = (
-            (cell.rjust(width) if column.number else cell.ljust(width))
-            if len(cell) <= width
-            else cell[: width - 1] + "~"
-            for cell, width, column in zip(cells, widths, columns, strict=True)
-        )
-        lines.append("  ".join(map(_coloured, fitted)).rstrip())
-        lines += wrapped(remark, "    ") if remark else []
-    return lines
+    return widths
 
 
 def _age(moment: str | None) -> str | None:
@@ -109,9 +127,16 @@ def resource_table(resources: list[Json]) -> list[str]:
     def order(row: Json) -> tuple[object, ...]:
         return _urgency(row["state"]), -row["missing"], not row["reason"], -row["orphans"], not row["drained"]
 
+    ages: dict[str | None, list[str | None]] = defaultdict(list)
+    for row in sorted(resources, key=itemgetter("since")):
+        ages[row["reason"]].append(_age(row["since"]))
+
     def remark(row: Json) -> str | None:
+        """The same for all rows with one reason, so that they can share it."""
+        oldest, newest = ages[row["reason"]][0], ages[row["reason"]][-1]
+        age = oldest if oldest == newest else f"{newest} to {oldest}"
         drained = "drained; " if row["drained"] and row["state"] != "up" else ""
-        return f"{drained}for {_age(row['since'])}: {row['reason']}" if row["reason"] else drained[:-2]
+        return f"{drained}{row['reason']} (for {age})" if row["reason"] else drained[:-2]
 
     numbers = ("jobs", "running", "missing", "orphans")
     columns = [Column("SCHEDD", elastic=True), Column("OWNER", elastic=True), Column("STATE")]
@@ -127,15 +152,13 @@ def jobs(rows: list[Json]) -> list[str]:
     if not rows:
         return ["No jobs."]
     columns = [Column("JOB"), Column("OWNER", elastic=True), Column("SCHEDD", elastic=True), Column("AS")]
-    columns += [Column("LOCAL"), Column("REMOTE", elastic=True), Column("STATE")]
-    names = ("remote_id", "local_status", "remote_status", "state")
-    return table(
-        columns,
-        (
-            ([row["id"], row["owner"], _schedd(row["resource"]), *map(row.get, names)], row["reason"])
-            for row in sorted(rows, key=lambda row: _urgency(row["state"]))
-        ),
-    )
+    columns += [Column("LOCAL"), Column("REMOTE"), Column("STATE")]
+
+    def cells(row: Json) -> list[object]:
+        statuses = (SHORTER.get(row[name], row[name]) for name in ("local_status", "remote_status"))
+        return [row["id"], row["owner"], _schedd(row["resource"]), row["remote_id"], *statuses, row["state"]]
+
+    return table(columns, ((cells(row), row["reason"]) for row in sorted(rows, key=lambda row: _urgency(row["state"]))))
 
 
 def why(explanation: Json) -> list[str]:

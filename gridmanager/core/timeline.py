@@ -27,6 +27,9 @@ class Attempt:
     remote_id: str | None = None
     seconds: dict[str, float] = field(default_factory=lambda: dict.fromkeys(PHASES, 0.0))
 
+    def is_copy(self, resource: object, remote_id: object) -> bool:
+        return (self.resource, self.remote_id) == (resource, remote_id)
+
 
 def _phase_after(event: Event, phase: str | None) -> str | None:
     local = event.fields.get("local_status")
@@ -54,9 +57,14 @@ def attempts(events: Sequence[Event], now: float) -> list[Attempt]:
         since = event.time
         resource, remote_id = event.fields.get("resource"), event.fields.get("remote_id")
         if remote_id and event.name in ("job_submitted", "job_status"):
-            if current.remote_id and (current.resource, current.remote_id) != (resource, remote_id):
+            parted = current.remote_id is None and any(each.is_copy(resource, remote_id) for each in found)
+            if parted and event.name == "job_status":
+                continue  # Late news of a copy that the job has parted from.
+            if current.remote_id and not current.is_copy(resource, remote_id):
                 found.append(current := Attempt(event.time))
             current.resource, current.remote_id = str(resource), str(remote_id)
+        if event.name in ("job_retry", "job_moved") and current.remote_id:
+            found.append(Attempt(event.time))
         if event.name == "job_submitted" and isinstance(took := event.fields.get("seconds"), int | float):
             current.seconds["waiting"] = max(current.seconds["waiting"] - took, 0.0)
             current.seconds["transferring"] += took

@@ -58,11 +58,14 @@ class ControlSocket:
         caller = Caller(_PEER.unpack(peer)[1])
         self._connections[caller.uid] += 1
         try:
-            with contextlib.suppress(OSError):
-                try:
-                    await self._converse(caller, reader, writer)
-                except RefusalError as refusal:
-                    await _send(writer, {"error": str(refusal), "status": refusal.status})
+            await self._converse(caller, reader, writer)
+        except RefusalError as refusal:
+            await _refuse(writer, refusal)
+        except OSError:
+            pass  # The client has gone, or does not read.
+        except Exception as error:
+            self._context.report_bug(error)
+            await _refuse(writer, RefusalError(Exit.UNKNOWN, "the daemon met a bug of its own; see its log"))
         finally:
             self._connections[caller.uid] -= 1
             writer.transport.abort()
@@ -88,7 +91,7 @@ class ControlSocket:
             case protocol.Status():
                 return views.status(self._context)
             case protocol.Jobs():
-                return self._questions.jobs(request)
+                return await self._questions.jobs(request)
             case protocol.Why():
                 return await self._questions.why(request)
             case protocol.History():
@@ -144,6 +147,11 @@ async def _send(writer: asyncio.StreamWriter, reply: dict[str, Any]) -> None:
     del reply
     async with asyncio.timeout(REPLY_TIMEOUT):
         await writer.drain()
+
+
+async def _refuse(writer: asyncio.StreamWriter, refusal: RefusalError) -> None:
+    with contextlib.suppress(OSError):
+        await _send(writer, {"error": str(refusal), "status": refusal.status})
 
 
 async def _until_closed(reader: asyncio.StreamReader) -> None:

@@ -14,6 +14,7 @@ LARGEST_REQUEST = 2**21  # Bytes: room for well over 100,000 job ids.
 NO_ENDING = "no history says how it ended"  # The one thing not known that asking again won't mend.
 
 Short: TypeAlias = Annotated[str, msgspec.Meta(max_length=2000)]
+Limit: TypeAlias = Annotated[int, msgspec.Meta(ge=1)] | None
 
 
 class Exit(IntEnum):
@@ -56,11 +57,17 @@ class Jobs(Command):
 
 
 class Why(Command):
+    """The reply is `{"total", "jobs"}`, with the first `limit` jobs of a cluster."""
+
     job: Short
+    limit: Limit = None
 
 
 class History(Command):
+    """The reply has the shape of `Why`'s."""
+
     job: Short
+    limit: Limit = None
 
 
 class Events(Command):
@@ -69,10 +76,10 @@ class Events(Command):
 
 
 class Progress(Command):
-    """Where these jobs stand. With `departed`, a cluster also includes its jobs that have left the queue."""
+    """Where these jobs stand. A `first` look reads the queue afresh, and includes a cluster's departed jobs."""
 
     jobs: list[Short]
-    departed: bool = False
+    first: bool = False
 
 
 class Poll(Command):

@@ -1,14 +1,19 @@
 """The requests that anyone on the host may make: they only read."""
 
+import asyncio
 import time
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from typing import TypeVar
+
+import msgspec
 
 from gridmanager.condor.messages import LocalEndings, ReadJobs
 from gridmanager.core import timeline
 from gridmanager.core.events import Event
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.ids import MalformedError, parse_selector, split_id
-from gridmanager.core.jobs import ENDED, SPOOLING, Ending, Status, name_of
+from gridmanager.core.jobs import ENDED, SPOOLING, Ending, Status
 from gridmanager.core.text import iso
 from gridmanager.core.tracking import State
 from gridmanager.report.history import History
@@ -20,11 +25,18 @@ from gridmanager.service.relocation import Relocation
 from gridmanager.service.tracker import Tracker
 from gridmanager.service.views import Json
 
+T = TypeVar("T")
+
+SLICE = 2_000  # Jobs described between two turns of the loop: some ten milliseconds of work.
+FRESH_WITHIN = 3.0  # Seconds that `why` waits for a fresh look at the local queue. A hung schedd must not silence it.
+
 
 class Questions:
     def __init__(self, tracker: Tracker, history: History) -> None:
         self._tracker, self._context, self._history = tracker, tracker.context, history
         self._relocation = Relocation(self._context, tracker.registry)
+        self._reading = asyncio.Lock()
+        self._read_at = 0.0
 
     def _require_queue(self) -> None:
         if not self._context.local.known:
@@ -39,15 +51,29 @@ class Questions:
             return found
         raise RefusalError(Exit.USAGE, f"no job uses a remote schedd {text!r}; `gridmanager status` lists them")
 
-    def jobs(self, request: protocol.Jobs) -> list[Json]:
+    async def jobs(self, request: protocol.Jobs) -> msgspec.Raw:
         self._require_queue()
-        jobs = list(self._context.fleet.jobs.values())
+        context = self._context
+        jobs = list(context.fleet.jobs.values())
         if request.resource:
-            jobs = [job for site in views.sites_named(self._context, request.resource) for job in site.jobs()]
+            jobs = [job for site in views.sites_named(context, request.resource) for job in site.jobs()]
         if request.owner:
             jobs = [job for job in jobs if job.local.owner == request.owner]
-        rows = views.job_rows(self._context, jobs)
-        return [row for row in rows if row["state"] in request.states] if request.states else rows
+
+        def rows(some: Sequence[TrackedJob]) -> list[Json]:
+            return [
+                row for row in views.job_rows(context, some) if not request.states or row["state"] in request.states
+            ]
+
+        return await _in_slices(await _in_order(jobs), rows)
+
+    async def _catch_up(self) -> None:
+        """Reads the local queue after this call began. Requests that wait together share one read."""
+        asked_at = time.monotonic()
+        async with self._reading:
+            if self._read_at < asked_at and self._context.local.health is Health.UP:
+                self._read_at = time.monotonic()
+                await self._tracker.local.read()
 
     async def select(self, texts: list[str]) -> dict[str, list[TrackedJob]]:
         """The jobs in the queue for each id or cluster. One that was submitted a moment ago is found too."""
@@ -57,8 +83,8 @@ class Questions:
         except MalformedError as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
         found = self._lookup(selectors)
-        if not all(found.values()) and self._context.local.health is Health.UP:
-            await self._tracker.local.read()
+        if not all(found.values()):
+            await self._catch_up()
             found = self._lookup(selectors)
         return found
 
@@ -87,7 +113,8 @@ class Questions:
                     numbers = {name: each for name, each in fields.items() if isinstance(each, int)}
                     code, signal = numbers.get("exit_code"), numbers.get("exit_signal")
                     endings[str(fields["job"])] = Ending(str(fields["job"]), None, status, code, signal)
-        if isinstance(found, Failure) and not endings and self._context.local.health is not Health.UP:
+        # A schedd that keeps no history rejects the question. Any other failure may hide an ending, and may pass.
+        if isinstance(found, Failure) and found.cause is not Cause.REJECTED and not endings.keys() >= set(selectors):
             raise RefusalError(Exit.UNKNOWN, f"the local schedd's history can't be read: {found.reason}")
         return list(endings.values())
 
@@ -96,33 +123,30 @@ class Questions:
         read = await self._context.ask_locally(ReadJobs([selector], "true"), self._context.lanes.questions)
         if isinstance(read, Failure):
             return RefusalError(Exit.UNKNOWN, f"the local schedd can't be asked about {selector}: {read.reason}")
+        if read.jobs and self._context.local.health is not Health.UP:
+            return RefusalError(Exit.UNKNOWN, f"job {selector} is not read yet: the local schedd is only just back")
         if read.jobs:
             return RefusalError(Exit.USAGE, f"job {selector} is not an HTCondor-C job that meets local.constraint")
         if await self._history.of_job(selector):
             return RefusalError(Exit.UNKNOWN, f"job {selector} has left the queue, and {NO_ENDING}")
         return RefusalError(Exit.USAGE, f"there is no job {selector}, in the local queue or in its history")
 
-    async def why(self, request: protocol.Why) -> list[Json]:
+    async def why(self, request: protocol.Why) -> Json:
+        await asyncio.wait([self._context.spawn(self._catch_up())], timeout=FRESH_WITHIN)
         ((selector, jobs),) = (await self.select([request.job])).items()
         if jobs:
-            jobs.sort(key=lambda job: split_id(job.local.id))
-            return [why.explain(self._context, self._relocation, job) for job in jobs]
+            explained = await _in_slices(
+                (await _in_order(jobs))[: request.limit],
+                lambda some: [why.explain(self._context, self._relocation, job) for job in some],
+                SLICE // 10,
+            )
+            return {"total": len(jobs), "jobs": explained}
         endings = sorted(await self._endings([selector]), key=lambda each: split_id(each.id))
         if not endings:
             raise await self.absence(selector)
-        return [
-            {
-                "id": each.id,
-                "local_status": name_of(each.status),
-                "state": State.FINISHED,
-                "sentences": [f"Job {each.id} has left the queue: {each}."],
-                "candidates": [],
-                "advice": f"Nothing. `gridmanager history {each.id}` shows its life.",
-            }
-            for each in endings
-        ]
+        return {"total": len(endings), "jobs": [why.explain_departed(each) for each in endings[: request.limit]]}
 
-    async def history(self, request: protocol.History) -> list[Json]:
+    async def history(self, request: protocol.History) -> Json:
         ((selector, jobs),) = (await self.select([request.job])).items()
         events = await self._history.of_job(selector)
         by_job: dict[str, list[Event]] = {job.local.id: [] for job in jobs}
@@ -132,31 +156,35 @@ class Questions:
             by_job.setdefault(str(event.fields["job"]), []).append(event)
         if not by_job:
             raise await self.absence(selector)
-        now, lives = time.time(), []
-        for name in sorted(by_job, key=split_id):
-            own = by_job[name]
-            attempts = timeline.attempts(own, now if name in self._context.fleet.jobs or not own else own[-1].time)
-            lives.append(
-                {
-                    "id": name,
-                    "events": [as_json(event) for event in own],
-                    "attempts": [{**asdict(each), "began": iso(each.began)} for each in attempts],
-                    "seconds": {phase: sum(each.seconds[phase] for each in attempts) for phase in timeline.PHASES},
-                }
-            )
-        return lives
+        names = sorted(by_job, key=split_id)[: request.limit]
+        lives = await _in_slices(names, lambda some: [self._life(name, by_job[name]) for name in some], SLICE // 10)
+        return {"total": len(by_job), "jobs": lives}
 
-    async def progress(self, request: protocol.Progress) -> list[Json]:
+    def _life(self, name: str, events: list[Event]) -> Json:
+        until = time.time() if name in self._context.fleet.jobs or not events else events[-1].time
+        attempts = timeline.attempts(events, until)
+        return {
+            "id": name,
+            "events": [as_json(event) for event in events],
+            "attempts": [{**asdict(each), "began": iso(each.began)} for each in attempts],
+            "seconds": {phase: sum(each.seconds[phase] for each in attempts) for phase in timeline.PHASES},
+        }
+
+    async def progress(self, request: protocol.Progress) -> msgspec.Raw:
+        if request.first:
+            await self._catch_up()  # Or a job that was released a moment ago would count as held.
         found = await self.select(request.jobs)
-        rows = {job.local.id: self._standing(job) for jobs in found.values() for job in jobs}
-        wanted = [each for each, jobs in found.items() if (request.departed if "." not in each else not jobs)]
-        for ending in await self._endings(wanted):
-            rows.setdefault(ending.id, _over(ending))
-        covered = {*rows, *(name.partition(".")[0] for name in rows)}
+        queued = {job.local.id: job for jobs in found.values() for job in jobs}
+        wanted = [each for each, jobs in found.items() if (request.first if "." not in each else not jobs)]
+        left = {each.id: each for each in await self._endings(wanted) if each.id not in queued}
+        covered = {*left, *(name.partition(".")[0] for name in left)}
         for selector in wanted:
-            if selector not in covered:
+            if not found[selector] and selector not in covered:
                 raise await self.absence(selector)
-        return sorted(rows.values(), key=lambda row: split_id(row["id"]))
+        return await _in_slices(
+            [*queued, *left],
+            lambda some: [self._standing(queued[name]) if name in queued else _over(left[name]) for name in some],
+        )
 
     def _standing(self, job: TrackedJob) -> Json:
         local, state = job.local, job.current_state
@@ -170,6 +198,26 @@ class Questions:
             outcome, detail = "held", local.hold_reason
         where = {"resource": local.grid_resource, "moving": local.intent is not None}
         return {"id": local.id, "outcome": outcome, "exit_code": None, "reason": detail, **where}
+
+
+async def _in_order(jobs: list[TrackedJob]) -> list[TrackedJob]:
+    keys: dict[TrackedJob, tuple[int, int]] = {}
+    for start in range(0, len(jobs), 10 * SLICE):
+        keys.update((job, split_id(job.local.id)) for job in jobs[start : start + 10 * SLICE])
+        await asyncio.sleep(0)
+    return sorted(jobs, key=keys.__getitem__)
+
+
+async def _in_slices(
+    items: Sequence[T], describe: Callable[[Sequence[T]], list[Json]], size: int = SLICE
+) -> msgspec.Raw:
+    """A JSON list, built so that polls go on meanwhile and only its text is ever in memory whole."""
+    text = bytearray(b"[")
+    for start in range(0, len(items), size):
+        if rows := describe(items[start : start + size]):
+            text += msgspec.json.encode(rows)[1:-1] + b","
+        await asyncio.sleep(0)
+    return msgspec.Raw(text.removesuffix(b",") + b"]")
 
 
 def _over(ending: Ending) -> Json:

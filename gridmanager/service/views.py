@@ -1,6 +1,7 @@
 """The fleet as the JSON that users program against, and as metrics."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 from gridmanager.core.ids import MalformedError, parse_resource, split_id
@@ -70,8 +71,8 @@ def resource_row(resource: Resource) -> Json:
     }
 
 
-def job_rows(context: Context, jobs: list[TrackedJob]) -> list[Json]:
-    answering = {site: site.answering for site in context.fleet.sites.values()}
+def job_rows(context: Context, jobs: Sequence[TrackedJob]) -> list[Json]:
+    answering = {site: site.answering for site in {job.resource.site for job in jobs}}
     names = {site: str(site.name) for site in answering}
     times: dict[float | None, str | None] = {}
     rows = []
@@ -96,6 +97,11 @@ def job_rows(context: Context, jobs: list[TrackedJob]) -> list[Json]:
     return rows
 
 
+def fate(context: Context, job: TrackedJob) -> str | None:
+    """What the site's history says of a missing job, once it has been asked."""
+    return job.fate or context.store.facts("missing").get(job.local.global_id) or None
+
+
 def reason(context: Context, job: TrackedJob, state: State) -> str | None:
     local, resource = job.local, job.resource
     if state is State.INVALID:
@@ -103,10 +109,9 @@ def reason(context: Context, job: TrackedJob, state: State) -> str | None:
     if resource.site.name is NOWHERE:
         return "its site is one too many (limits.sites)"
     if state is State.MISSING:
-        fate = job.fate or context.store.facts("missing").get(local.global_id)
-        if job.remote_id is None and not fate:
-            return local.hold_reason
-        return f"the site no longer has it; {fate}" if fate else "the site no longer has it"
+        if known := fate(context, job):
+            return f"the site no longer has it; {known}"
+        return local.hold_reason if job.remote_id is None else "the site no longer has it"
     if state is State.FINISHED:
         return None
     if state is State.UNKNOWN:

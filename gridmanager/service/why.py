@@ -3,7 +3,7 @@
 import time
 
 from gridmanager.core import failover
-from gridmanager.core.jobs import ENDED, STARTED, Status, name_of
+from gridmanager.core.jobs import DISAPPEARED, ENDED, STARTED, Ending, Status, name_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
 from gridmanager.service import views
@@ -12,6 +12,8 @@ from gridmanager.service.fleet import NOWHERE, Health, TrackedJob
 from gridmanager.service.registry import alternatives_problem
 from gridmanager.service.relocation import Relocation
 from gridmanager.service.views import Json, ago
+
+HELD_BY_A_PERSON = 1  # The hold code of condor_hold.
 
 
 def explain(context: Context, relocation: Relocation, job: TrackedJob) -> Json:
@@ -22,8 +24,27 @@ def explain(context: Context, relocation: Relocation, job: TrackedJob) -> Json:
     candidates = _candidates(relocation, job) if job.local.alternatives else []
     if problem := alternatives_problem(job.local):
         sentences.append(f"{problem}.")
+    sentences = [_sentence(each) for each in sentences]
     advice = _advice(context, job, now)
     return {**views.job_rows(context, [job])[0], "sentences": sentences, "candidates": candidates, "advice": advice}
+
+
+def explain_departed(ending: Ending) -> Json:
+    return {
+        "id": ending.id,
+        **dict.fromkeys(("owner", "resource", "remote_id", "remote_status", "last_seen")),
+        "local_status": name_of(ending.status),
+        "state": State.FINISHED,
+        "reason": str(ending),
+        "sentences": [_sentence(f"Job {ending.id} has left the queue: {ending}")],
+        "candidates": [],
+        "advice": f"Nothing. `gridmanager history {ending.id}` shows its life.",
+    }
+
+
+def _sentence(text: str) -> str:
+    """Reasons from jobs and sites come with and without a full stop."""
+    return f"{text.rstrip('. ')}."
 
 
 def _here(context: Context, job: TrackedJob, now: float) -> list[str]:
@@ -32,7 +53,9 @@ def _here(context: Context, job: TrackedJob, now: float) -> list[str]:
     sentences = [f"Job {local.id} of {local.owner} is {name_of(local.status)} in the local queue{since}."]
     if context.local.health is not Health.UP:
         sentences.append(f"That is as of {ago(context.local.since, now)}: the local schedd is {context.local.health}.")
-    if local.status is Status.HELD and local.hold_reason:
+    if local.status is Status.COMPLETED:
+        sentences.append(f"Its result: {Ending(local.id, None, local.status, local.exit_code, local.exit_signal)}")
+    if local.status is Status.HELD and local.hold_reason and not local.held_as_missing:
         sentences.append(f"Its hold reason: {local.hold_reason}")
     return sentences
 
@@ -44,8 +67,7 @@ def _there(context: Context, job: TrackedJob, now: float) -> list[str]:
     if job.resource.site.name is NOWHERE:
         return [f"It can't be served: {reason}."]
     if state is State.MISSING:
-        copy = f" as {job.remote_id}" if job.remote_id else ""
-        return [f"It was sent to {schedd}{copy}, and is missing: {reason}."]
+        return _missing(context, job)
     if state is State.FINISHED:
         return [f"It is over, and {schedd} no longer has it."]
     if state is State.UNSUBMITTED:
@@ -53,17 +75,33 @@ def _there(context: Context, job: TrackedJob, now: float) -> list[str]:
         if job.local.not_before > now:
             sentences.append(f"Its last attempt failed, and the next is due in {span(job.local.not_before - now)}.")
     elif state is State.UNKNOWN:
-        known = f"It was {remote} there, {seen}." if remote else "No status is known."
-        sentences = [f"It was sent to {schedd} as {job.remote_id}, but there is no fresh answer: {reason}. {known}"]
+        cause = "" if reason == job.resource.reason else f": {reason}"  # The sentences on its resource give that one.
+        sentences = [f"It was sent to {schedd} as {job.remote_id}, but there is no fresh answer{cause}"]
+        sentences += [f"It was {remote} there, {seen}."] if remote else []
     else:
         sentences = [f"At {schedd} it is job {job.remote_id}, and {remote or 'of no readable status'}, {seen}."]
-        if job.ad and job.ad.hold_reason:
+        if job.ad and job.ad.hold_reason and not _in_hold_reason(job, job.ad.hold_reason):
             sentences.append(f"The site's hold reason: {job.ad.hold_reason}")
     if job.local.intent and job.local.intent.to:
         sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
     if job.trouble:
-        sentences.append(f"The step '{job.failed_step}' has failed {plural(job.failures, 'time')}: {job.trouble}")
+        told = job.trouble in (job.resource.reason or "") or _in_hold_reason(job, job.trouble)
+        cause = "" if told else f": {job.trouble}"
+        sentences.append(f"The step '{job.failed_step}' has failed {plural(job.failures, 'time')}{cause}")
     return sentences
+
+
+def _in_hold_reason(job: TrackedJob, text: str) -> bool:
+    return job.local.status is Status.HELD and text in (job.local.hold_reason or "")
+
+
+def _missing(context: Context, job: TrackedJob) -> list[str]:
+    local, copy = job.local, f" as {job.remote_id}" if job.remote_id else ""
+    fate = views.fate(context, job)
+    if not fate and local.held_as_missing:
+        fate = (local.hold_reason or "").removeprefix(DISAPPEARED).lstrip(":;. ")
+    lost = f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which no longer has it."
+    return [lost, f"{fate[0].upper()}{fate[1:]}".replace("Its history", "The site's history", 1)] if fate else [lost]
 
 
 def _site(job: TrackedJob, now: float) -> str:
@@ -84,7 +122,7 @@ def _credential(job: TrackedJob, now: float) -> str:
     if resource.health is Health.DENIED:
         return f"Its credential has been no good for {span(now - resource.since)}: {resource.reason}."
     if path is None:
-        return "It names no token or proxy, so HTCondor's configured methods are used."
+        return "The job names no token or proxy, so HTCondor's configured methods are used."
     if resource.inspection is None:
         return f"Its credential, {path}, has not been checked yet."
     expires = f"expires in {span(expiry - now)} ({iso(expiry)})" if expiry else "does not expire"
@@ -95,7 +133,8 @@ def _candidates(relocation: Relocation, job: TrackedJob) -> list[Json]:
     found = [candidate for candidate, _ in relocation.candidates(job, contact=False)]
     chosen, own = failover.best(found), job.resource
     moves = failover.may_move(job.local, own.site.settings.failover.max_moves, len(found) + 1)
-    stay = own.obstacle() if job.remote_id is None or own.health is not Health.UP else None
+    obstacle = own.obstacle() if job.remote_id is None or own.health is not Health.UP else None
+    stay = obstacle and obstacle.partition(":")[0]  # The sentences have given the cause.
     rows = [{"resource": str(own.site.name), "chosen": True, "reason": f"its site now{f', {stay}' if stay else ''}"}]
     for each in found:
         if each.obstacle:
@@ -113,7 +152,9 @@ def _advice(context: Context, job: TrackedJob, now: float) -> str:
     manager = "this service" if context.managing else "condor_gridmanager"
     if state is State.INVALID:
         return f"Correct the attribute with `condor_qedit {local.id}`, or remove the job."
-    if context.managing and context.local.conflict and context.local.health is Health.UP:
+    if context.local.health is not Health.UP:
+        return "Bring the local schedd back; `gridmanager check` says what is wrong. Jobs at their sites carry on."
+    if context.managing and context.local.conflict:
         return f"No job is being acted on: {context.local.conflict}"
     if state is State.MISSING:
         once = "" if local.status is Status.HELD else f"Once {manager} has held it, "
@@ -126,6 +167,8 @@ def _advice(context: Context, job: TrackedJob, now: float) -> str:
         return _advice_while_down(context, job, now)
     if local.status in ENDED:
         return f"Nothing: {manager} is clearing it from the site."
+    if local.status is Status.HELD and local.hold_code == HELD_BY_A_PERSON:
+        return f"Somebody held it. `condor_release {local.id}` lets it go on."
     if local.status is Status.HELD:
         return f"Mend what the hold reason names, then `condor_release {local.id}`."
     if state is State.UNSUBMITTED:
