@@ -1,7 +1,7 @@
 """What will happen and when, from the seed alone. Times are in seconds from the start."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Literal, NamedTuple
@@ -105,24 +105,25 @@ class Plan:
     steady_from: float  # The service's main process lives from here on, so that a leak can show.
 
 
-def make_plan(seed: int, count: int) -> Plan:
-    faults = list(_faults(Random(f"faults {seed}"), count))
+def make_plan(seed: int, count: int, kinds: Sequence[str] = tuple(KINDS)) -> Plan:
+    faults = list(_faults(Random(f"faults {seed}"), count, kinds))
     end = faults[-1].at
     reviews = [Review(REVIEW_GAP * step) for step in range(1, int(end / REVIEW_GAP) + 1)]
     entries: list[Entry] = [*faults, *_work(Random(f"work {seed}"), end), *reviews]
     return Plan(sorted(entries, key=lambda entry: entry.at), faults[count * 2 // 3].at)
 
 
-def _faults(random: Random, count: int) -> Iterator[Fault]:
+def _faults(random: Random, count: int, kinds: Sequence[str]) -> Iterator[Fault]:
     at = 2.0
     deck: list[tuple[str, str]] = []
     free_at: dict[tuple[str, str], float] = {}
     for number in range(count):
         at += random.uniform(0, 2 * MEAN_GAP)
-        barred = ENDS_SERVICE if number >= count * 2 // 3 else ()
-        deck = [card for card in deck if card[0] not in barred]
+        if number == count * 2 // 3:
+            kinds = [kind for kind in kinds if kind not in ENDS_SERVICE] or kinds
+            deck = [card for card in deck if card[0] in kinds]
         while not (free := [card for card in deck if free_at.get((KINDS[card[0]].victim, card[1]), 0) <= at]):
-            deck += [card for card in _deck(random) if card[0] not in barred]
+            deck += [card for card in _deck(random) if card[0] in kinds]
             at += 0.1
         deck.remove(free[0])
         kind, target = free[0]

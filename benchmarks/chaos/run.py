@@ -14,16 +14,17 @@ from benchmarks.chaos.checker import check
 from benchmarks.chaos.evidence import COMPLETED, Evidence, Sample
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.gather import gather, leftovers
-from benchmarks.chaos.plan import Fault, Plan, Review
+from benchmarks.chaos.plan import RECOVERY, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
 from gridmanager.sandbox import Sandbox
 
-PATIENCE = 90.0  # Seconds for which the local queue may fail to shrink before what is left counts as stuck.
+CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
+LONGEST_PAUSE = 10.0
 Progress = Callable[[str], None]
 
 
-def run(plan: Plan, plant: str | None, keep: Path | None, progress: Progress) -> Evidence:
+def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progress: Progress) -> Evidence:
     """With `keep`, the logs of a run that fails or breaks off are copied there."""
     evidence = Evidence()
     with Sandbox() as box:
@@ -33,7 +34,7 @@ def run(plan: Plan, plant: str | None, keep: Path | None, progress: Progress) ->
         try:
             _play(plan, stage, faults, users, evidence, progress)
             progress("All is healed. Waiting for the jobs to drain.")
-            _drain(stage, faults, users)
+            _drain(stage, faults, users, patience)
             gather(stage, evidence)
             clean = not check(evidence)
         finally:
@@ -58,10 +59,12 @@ def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evid
                 while len(errands) > 8:
                     errands.pop(0).result()
                 errands.append(desk.submit(users.do, entry))
+                if isinstance(entry, Review) and users.queued > CROWD:
+                    _pause(desk, users)
                 continue
             if entry.victim in busy:
                 busy[entry.victim].result()
-            busy[entry.victim] = damage.submit(faults.inflict, entry)
+            busy[entry.victim] = damage.submit(_inflict_and_rest, faults, entry)
             if clock >= plan.steady_from:
                 _sample(stage, evidence)
             if (begun := begun + 1) % 50 == 0 or begun == total:
@@ -72,6 +75,18 @@ def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evid
     evidence.completed_under_faults = len(stage.local.history(f"JobStatus == {COMPLETED}", ["ProcId"]))
 
 
+def _pause(desk: ThreadPoolExecutor, users: Users) -> None:
+    deadline = time.monotonic() + LONGEST_PAUSE
+    while users.queued > CROWD and time.monotonic() < deadline:
+        time.sleep(1)
+        desk.submit(users.do, Review(0)).result()
+
+
+def _inflict_and_rest(faults: Faults, fault: Fault) -> None:
+    faults.inflict(fault)
+    time.sleep(RECOVERY / 2)  # The plan allows the other half for coming back up.
+
+
 def _sample(stage: Stage, evidence: Evidence) -> None:
     with contextlib.suppress(psutil.Error):  # The last restart may still be under way.
         process = psutil.Process(stage.service.pid)
@@ -79,14 +94,14 @@ def _sample(stage: Stage, evidence: Evidence) -> None:
             evidence.samples.append(Sample(process.memory_info().rss / 2**20, process.num_fds()))
 
 
-def _drain(stage: Stage, faults: Faults, users: Users) -> None:
-    fewest, deadline = math.inf, time.monotonic() + PATIENCE
+def _drain(stage: Stage, faults: Faults, users: Users, patience: float) -> None:
+    """Gives up when the local queue has not shrunk for `patience` seconds."""
+    fewest, deadline = math.inf, time.monotonic() + patience
     while time.monotonic() < deadline:
         faults.revive_service()
         users.do(Review(0))
-        queued = len(stage.local.jobs(attributes=["ProcId"]))
-        if not queued and not leftovers(stage):
+        if not users.queued and not leftovers(stage):
             return
-        if queued < fewest:
-            fewest, deadline = queued, time.monotonic() + PATIENCE
+        if users.queued < fewest:
+            fewest, deadline = users.queued, time.monotonic() + patience
         time.sleep(1)

@@ -25,6 +25,7 @@ class Users:
         self._stage, self._evidence = stage, evidence
         self._owners: dict[str, str] = {}
         self._holding: set[str] = set()
+        self.queued = 0  # At the last review.
 
     def do(self, entry: Cluster | Action | Review) -> None:
         with self._stage.local_in_use:
@@ -68,8 +69,10 @@ class Users:
             self._holding.add(action.job)
 
     def _review(self) -> None:
-        for ad in self._stage.local.jobs(f"JobStatus == {HELD}", ["ChaosName", "HoldReason"]):
-            if ad["ChaosName"] not in self._holding:
+        queue = self._stage.local.jobs(attributes=["ChaosName", "JobStatus", "HoldReason"])
+        self.queued = len(queue)
+        for ad in queue:
+            if ad["JobStatus"] == HELD and ad["ChaosName"] not in self._holding:
                 record = self._evidence.jobs[ad["ChaosName"]]
                 record.unasked_holds.append(ad.get("HoldReason") or "no reason given")
                 self._evidence.note(f"The user finds the job held: {record.unasked_holds[-1]}", record.id)

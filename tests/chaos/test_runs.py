@@ -22,7 +22,8 @@ def test_jobs_come_through_faults_unharmed():
 
 
 def test_a_planted_bug_is_caught(tmp_path):
-    status, report = chaos("--seed", "1", "--faults", "10", "--plant", "empty-on-failure", "--keep", str(tmp_path))
+    outages = ("--faults", "12", "--only", "kill remote schedd", "--patience", "0")
+    status, report = chaos(*outages, "--plant", "empty-on-failure", "--keep", str(tmp_path))
     assert "falsely missing" in {violation["rule"] for violation in report["violations"]}
     assert status == 1
-    assert "job_missing" in (tmp_path / "service-1" / "log").read_text()
+    assert "job_missing" in next(tmp_path.glob("service-*/log")).read_text()

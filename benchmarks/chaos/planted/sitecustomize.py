@@ -12,22 +12,25 @@ from typing import Any
 
 
 def _empty_on_failure() -> None:
-    """A failed poll reads as an empty queue, and so does the query that should confirm the absence."""
+    """A failed probe or poll reads as an empty queue, and so does the query that should confirm the absence."""
     from gridmanager.condor.messages import Answer
     from gridmanager.condor.remote import RemoteQueue
     from gridmanager.core.failures import CallError
 
-    def trusting(ask: Callable[..., Answer]) -> Callable[..., Answer]:
-        def answer(*arguments: Any) -> Answer:
+    def trusting(ask: Callable[..., Any], nothing: Callable[[], Any]) -> Callable[..., Any]:
+        def answer(*arguments: Any, **options: Any) -> Any:
             try:
-                return ask(*arguments)
+                return ask(*arguments, **options)
             except CallError:
-                return Answer(time.monotonic(), [])
+                return nothing()
 
         return answer
 
-    for name in ("poll", "look"):
-        setattr(RemoteQueue, name, trusting(getattr(RemoteQueue, name)))
+    def no_ads() -> Answer:
+        return Answer(time.monotonic(), [])
+
+    for name, nothing in (("probe", list), ("poll", no_ads), ("look", no_ads)):
+        setattr(RemoteQueue, name, trusting(getattr(RemoteQueue, name), nothing))
 
 
 def _resubmit_lost() -> None:
