@@ -28,6 +28,7 @@ class Relay:
         self._limit: int | None = None
         self._rate: float | None = None
         self._slow_after = 0
+        self._open: set[asyncio.Task[object]] = set()  # The loop holds its tasks only weakly.
         self._runner = asyncio.Runner(loop_factory=asyncio.new_event_loop)
         self._loop = self._runner.get_loop()
         self._server = self._loop.run_until_complete(asyncio.start_server(self._connect, LOOPBACK, 0))
@@ -58,6 +59,9 @@ class Relay:
 
     async def _connect(self, requests: asyncio.StreamReader, client: asyncio.StreamWriter) -> None:
         self.connections += 1
+        if task := asyncio.current_task():
+            self._open.add(task)
+            task.add_done_callback(self._open.discard)
         with contextlib.closing(client), contextlib.suppress(OSError, asyncio.CancelledError):
             port = int(re.split(r"[:?>]", self._schedd.sinful())[1])
             replies, schedd = await asyncio.open_connection(LOOPBACK, port)

@@ -28,8 +28,13 @@ SMALL_STEPS = TRANSFER_STEPS | {Step.HOLD, Step.MIRROR, Step.REFRESH_PROXY}
 TRANSFERS_PER_SITE = 6
 GATHER_FOR = 0.05  # Seconds for which a new worker lets a batch fill.
 SWEEP_INTERVAL = 10.0  # Seconds between looks at the jobs of a resource that no poll prompts us to look at.
-_OWN_FAULT = (Cause.REJECTED, Cause.CRASHED, Cause.TOO_LARGE)
-_NO_PROOF_OF_CURE = (Step.SUBMIT, Step.RESTAGE, Step.LOOK, Step.MARK)
+_NO_PROOF_OF_CURE = (Step.SUBMIT, Step.RESTAGE, Step.LOOK, Step.MARK, Step.ADOPT, Step.RENEW_LEASE)
+
+
+def _may_be_a_jobs_fault(failure: Failure) -> bool:
+    if failure.cause is Cause.CRASHED:
+        return not failure.local  # Else this host could not start a child at all.
+    return failure.cause in (Cause.REJECTED, Cause.TOO_LARGE)
 
 
 class Manager:
@@ -145,6 +150,9 @@ class Manager:
             await asyncio.wait([task])
             cut_off = task.cancelled() or task.exception() is not None
             result: Outcome | Failure = Failure(Cause.TIMED_OUT, "it was cut off") if cut_off else task.result()
+            if step is not Step.LOOK and not (isinstance(result, Outcome) and result.local):
+                # We don't know how far it got. Until we do, its jobs stay busy and keep their room at the site.
+                await self._tracker.local.read([job.local.id for job in orders])
         finally:
             resource.submitting -= submitting
             for job in orders:
@@ -186,14 +194,12 @@ class Manager:
                     job.spooled_at = now
         if outcome.local:
             self._tracker.registry.refresh(outcome.local)
-        else:
-            self._tracker.local.rounds.hurry()
         failure, troubles = outcome.failure, dict(outcome.troubles)
-        if failure and failure.cause in _OWN_FAULT:
+        if failure and _may_be_a_jobs_fault(failure):
             troubles = dict.fromkeys(by_id, failure.reason) | troubles
-        if failure and (failure.cause not in _OWN_FAULT):
+        elif failure:
             self._set_back(resource, step, failure)
-        elif not failure and step not in LOCAL_STEPS:
+        elif step not in LOCAL_STEPS:
             resource.setbacks = 0
         for job in jobs:
             self._account(job, step, troubles.get(job.local.id), failure is None, now)

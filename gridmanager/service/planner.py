@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from itertools import islice
 
 from gridmanager.condor.messages import Order
+from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import DISAPPEARED, STARTED, Status
 from gridmanager.core.lifecycle import (
     SPOOL_SETTLES,
@@ -29,6 +30,9 @@ HOLD_AFTER_FAILURES = 8  # Of one job's transfer, while its site is up. About a 
 TICK = 0.25  # Seconds. Wake-ups are rounded up to this, so that jobs share timers and batches.
 SITE_RELEASES_IN = 1.1  # Seconds that a schedd rests between receiving a job's input and releasing it.
 SCHEDD_DROPS_IN = 20.0  # Seconds given to the local schedd to drop a job that we have handed to it.
+INPUT_SETTLES = 5.0  # Seconds for a site to act on input that may have arrived just before we were cut off.
+RELEASE_GRACE = 180.0  # Seconds for a renewed credential to be noticed, before a released job is held for the old one.
+LONGEST_RUN = 16  # Steps without a rest. No way through the lifecycle needs as many, so two are undoing each other.
 _DROPS = (Step.REMOVE, Step.DROP)
 
 
@@ -39,6 +43,8 @@ class Planner:
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
+        self._runs: dict[TrackedJob, int] = {}  # How many steps each job has taken since it last needed none.
+        self._began_at = time.monotonic()
         self.only_owner = None if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
 
     def reconsider(self, jobs: Iterable[TrackedJob]) -> None:
@@ -50,10 +56,18 @@ class Planner:
     def _think(self) -> None:
         jobs, self._dirty, self._scheduled = self._dirty, {}, False
         situations: dict[Resource, Circumstances] = {}
+        newcomers = []
         for job in jobs:
             resource = job.resource
             around = situations.get(resource) or situations.setdefault(resource, self._circumstances(resource))
-            self._queue(job, self._choose(job, around))
+            step = self._choose(job, around)
+            if step is Step.SUBMIT and job.queued is not step:
+                newcomers.append(job)
+            else:
+                self._queue(job, step)
+        # A schedd lists its jobs in no order, and the oldest should get the room at a site.
+        for job in sorted(newcomers, key=lambda job: split_id(job.local.id)):
+            self._queue(job, Step.SUBMIT)
         for resource in situations:
             self.has_work(resource)
 
@@ -81,6 +95,8 @@ class Planner:
         )
 
     def _choose(self, job: TrackedJob, around: Circumstances) -> Step | None:
+        if job.departed:
+            self._runs.pop(job, None)
         if job.busy or job.departed or job.foreign or self.only_owner not in (None, job.local.owner):
             return None
         if job.resource.site.name is NOWHERE and not job.invalid:
@@ -93,18 +109,19 @@ class Planner:
                 self._wake(job, now + found)
             elif found:
                 step = Step.REQUEST_MOVE
-        if step is None:
-            return self._while_idle(job, around, now)
+        if (step := step or self._while_idle(job, around, now)) is None:
+            job.last_step = None
+            self._runs.pop(job, None)
+            return None
         if step is job.failed_step and step in TRANSFER_STEPS and job.failures >= HOLD_AFTER_FAILURES:
             step = Step.HOLD
-        if (ready_at := self._ready_at(job, step)) > now:
+        if (ready_at := max(self._ready_at(job, step), self._rested_at(job))) > now:
             self._wake(job, ready_at)
             return None
         return step
 
     def _while_idle(self, job: TrackedJob, around: Circumstances, now: float) -> Step | None:
         local = job.local
-        job.last_step = None
         if local.not_before > around.now:
             self._wake(job, now + local.not_before - around.now)
         if job.presence is not Presence.FOUND or job.ad is None or not around.usable or local.intent:
@@ -122,6 +139,13 @@ class Planner:
     def _ready_at(self, job: TrackedJob, step: Step) -> float:
         if step is job.failed_step and job.retry_at > job.last_at:
             return job.retry_at
+        if step is Step.HOLD and job.resource.health is Health.DENIED and not job.invalid:
+            grace = min(RELEASE_GRACE, self._context.settings.credentials.hold_after)
+            if (left := job.local.entered + grace - time.time()) > 0:
+                return time.monotonic() + left
+        if step is Step.RESTAGE and job.last_step is not step and job.ad and job.ad.status is Status.HELD:
+            # Removed at that moment, the copy would look like one that had its input and was then lost.
+            return max(job.last_at, self._began_at) + INPUT_SETTLES
         if step is Step.LOOK and job.last_step is Step.SUBMIT:
             return job.last_at + SITE_RELEASES_IN
         if step in _DROPS and job.last_step in _DROPS:
@@ -129,6 +153,10 @@ class Planner:
         if step is job.last_step:
             return job.last_at + backoff(TICK, job.repeats + 1, job.resource.site.settings.poll.interval)
         return 0.0
+
+    def _rested_at(self, job: TrackedJob) -> float:
+        excess = self._runs.get(job, 0) - LONGEST_RUN
+        return job.last_at + backoff(TICK, excess, job.resource.site.settings.poll.interval) if excess > 0 else 0.0
 
     def _wake(self, job: TrackedJob, at: float) -> None:
         tick = math.ceil(at / TICK)
@@ -151,6 +179,7 @@ class Planner:
                 break
             most = min(most, size)
             self._queue(job, None)
+            self._runs[job] = self._runs.get(job, 0) + 1
             orders[job] = self._order(job, step, around)
             if len(orders) >= most:
                 break
