@@ -7,7 +7,8 @@ NOT_BEFORE = "GridManagerNotBefore"
 ORIGIN = "GridManagerOrigin"
 MOVES = "GridManagerMoves"
 PROXY_SOURCE = "GridManagerProxyExpiration"
-OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE)
+PROXY_DUE = "GridManagerProxyRefreshTime"
+OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE, PROXY_DUE)
 
 
 def _names(words: str) -> tuple[str, ...]:

@@ -1,10 +1,19 @@
-"""`on_exit_hold`, and `on_exit_remove`, which also carries `max_retries`, `retry_until` and `success_exit_code`."""
+"""The policy that judges a job as it ends.
+
+`on_exit_remove` also carries `max_retries`, `retry_until` and `success_exit_code`. The periodic holds get a last look
+here, since the schedd's next pass would come too late for them to see the job's final usage.
+"""
+
+import classad2
+import htcondor2
 
 from gridmanager.condor.actions.holds import Hold
 from gridmanager.condor.ads import Ad, number, source, text, value
 from gridmanager.core.jobs import LocalJob
 
-JOB_POLICY = 3  # The hold code.
+JOB_POLICY = 3  # Hold codes.
+SYSTEM_POLICY = 26
+_SETTING = "GridManagerSetting"  # Never written to a queue.
 
 
 def _truth(ad: Ad, name: str) -> bool | None:
@@ -13,11 +22,34 @@ def _truth(ad: Ad, name: str) -> bool | None:
 
 
 def hold_for(job: LocalJob, ad: Ad) -> Hold | None:
-    if not _truth(ad, "OnExitHold"):
+    return _own_hold(job, ad, "PeriodicHold") or _system_hold(job, ad) or _own_hold(job, ad, "OnExitHold")
+
+
+def _own_hold(job: LocalJob, ad: Ad, name: str) -> Hold | None:
+    if not _truth(ad, name):
         return None
-    expression = next(each for name, each in source(ad).items() if name.lower() == "onexithold")
-    reason = text(ad, "OnExitHoldReason") or f"The job attribute OnExitHold expression '{expression}' evaluated to TRUE"
-    return Hold(job, reason, JOB_POLICY, number(ad, "OnExitHoldSubCode") or 0)
+    expression = next(each for spelled, each in source(ad).items() if spelled.lower() == name.lower())
+    reason = text(ad, f"{name}Reason") or f"The job attribute {name} expression '{expression}' evaluated to TRUE"
+    return Hold(job, reason, JOB_POLICY, number(ad, f"{name}SubCode") or 0)
+
+
+def _system_hold(job: LocalJob, ad: Ad) -> Hold | None:
+    names = str(htcondor2.param.get("SYSTEM_PERIODIC_HOLD_NAMES") or "").replace(",", " ").split()
+    for setting in (*(f"SYSTEM_PERIODIC_HOLD_{name}" for name in names), "SYSTEM_PERIODIC_HOLD"):
+        if _truth(_with_setting(ad, setting), _SETTING):
+            usual = f"The system macro {setting} expression '{htcondor2.param[setting]}' evaluated to TRUE"
+            reason = text(_with_setting(ad, f"{setting}_REASON"), _SETTING) or usual
+            return Hold(job, reason, SYSTEM_POLICY, number(_with_setting(ad, f"{setting}_SUBCODE"), _SETTING) or 0)
+    return None
+
+
+def _with_setting(ad: Ad, setting: str) -> Ad:
+    """Puts the setting's expression into our copy of the ad. One that doesn't parse is ignored, as by the schedd."""
+    try:
+        ad[_SETTING] = classad2.ExprTree(str(htcondor2.param.get(setting) or "undefined"))
+    except classad2.ClassAdException:
+        ad[_SETTING] = classad2.Value.Undefined
+    return ad
 
 
 def runs_again(ad: Ad) -> bool:

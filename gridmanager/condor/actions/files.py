@@ -10,6 +10,7 @@ import htcondor2
 from gridmanager.condor.ads import Ad, number, text, value
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://")
+_REMAP = re.compile(r"((?:\\=|[^;=])+)=((?:\\;|[^;])*)")  # A backslash escapes only what would end the name or path.
 
 
 def _in_iwd(ad: Ad, path: str) -> str:
@@ -37,7 +38,8 @@ def executable(ad: Ad) -> str:
 def expanded_inputs(ad: Ad) -> str | None:
     """`TransferInput` with each `folder/` replaced by what it holds, or None if it names none."""
     entries = _listed(ad, "TransferInput")
-    if not any(entry.endswith("/") and _is_file(entry) for entry in entries):
+    overridden = value(ad, "remote_TransferInput") is not None
+    if overridden or not any(entry.endswith("/") and _is_file(entry) for entry in entries):
         return None
     expanded = []
     for entry in entries:
@@ -85,8 +87,8 @@ def output_problem(ad: Ad, copy: Ad) -> str | None:
 
 
 def _remaps(ad: Ad) -> dict[str, str]:
-    pairs = (entry.partition("=") for entry in (text(ad, "TransferOutputRemaps") or "").split(";"))
-    return {name.strip(): path.strip() for name, _, path in pairs}
+    pairs = _REMAP.findall(text(ad, "TransferOutputRemaps") or "")
+    return {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}
 
 
 def make_durable(jobs: list[tuple[Ad, Ad]]) -> None:

@@ -19,6 +19,7 @@ from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
 MOST_CHIRPS = 100  # HTCondor's own limit, CHIRP_DELAYED_UPDATE_MAX_ATTRS.
+SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however short a life the job asks for.
 
 
 def adopt(batch: Batch, jobs: list[LocalJob]) -> None:
@@ -104,8 +105,11 @@ def renew_lease(batch: Batch, jobs: list[LocalJob]) -> None:
 
 def delegation(batch: Batch, expiry: float) -> dict[str, Scalar]:
     """What to record on a job whose site now holds a proxy that lasts until `expiry`."""
-    source = int(batch.request.proxy_expiry or 0)
-    return {"DelegatedProxyExpiration": int(min(expiry, source)), attributes.PROXY_SOURCE: source}
+    source, now = int(batch.request.proxy_expiry or 0), time.time()
+    sent = int(min(expiry, source))
+    spare = float(htcondor2.param.get("DELEGATE_JOB_GSI_CREDENTIALS_REFRESH", 0.25))
+    due = int(max(sent - spare * (sent - now), now + SHORTEST_PROXY_GAP))
+    return {attributes.PROXY_DUE: due, "DelegatedProxyExpiration": sent, attributes.PROXY_SOURCE: source}
 
 
 def proxy_lifetime(ad: Ad) -> int:

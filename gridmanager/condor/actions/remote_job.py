@@ -19,6 +19,8 @@ SHADOW_LEASE = 2400  # Seconds. Without one, the site's shadow can't reconnect t
 
 _NOT_SENT = frozenset(name.lower() for name in attributes.NOT_SENT)
 _ALTERNATIVE_SPELLINGS = ({"args", "arguments"}, {"env", "envdelim", "environment"})
+# Macro expansion rescans what it has put in, and then trips over these.
+_UNSPELLABLE = re.compile(r"\$\$\$|(?<!\$)\$(\(DOLLAR|\w*\([^()]*[($])", re.IGNORECASE)
 _UNSTAGED = "(StageInFinish > 0) =!= true"
 _FIXED = {
     **dict.fromkeys(attributes.ZEROED_AT_SITE, "0"),
@@ -45,9 +47,10 @@ def output_paths(ad: Ad) -> dict[str, str]:
             paths[name] = paths["Out"]  # Under two names, one stream would overwrite the other.
             continue
         paths[name] = stand_in
-        remaps.append(f"{stand_in}=" + re.sub(r"([;=\\])", r"\\\1", path))
+        remaps.append(f"{stand_in}=" + path.replace(";", "\\;"))
     if any(remaps):
-        paths["TransferOutputRemaps"] = ";".join(filter(None, remaps))
+        # The space, which is trimmed, keeps a backslash at the end of a path from escaping the separator.
+        paths["TransferOutputRemaps"] = " ;".join(filter(None, remaps))
     return paths
 
 
@@ -74,7 +77,7 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None) -> dict[str, str]:
     for spellings in _ALTERNATIVE_SPELLINGS:
         if spellings & overrides.keys():
             copy.update((lower, (copy[lower][0], "undefined")) for lower in spellings & copy.keys())
-    copy.update(overrides)
+    copy.update((lower, (copy.get(lower, pair)[0], pair[1])) for lower, pair in overrides.items())
     # These come last. Whatever the job asks, the copy must be known for ours, and must wait for its input.
     copy["submitterid"] = ("SubmitterId", literal(submitter_of(job.global_id)))
     copy["submitterglobaljobid"] = ("SubmitterGlobalJobId", literal(job.global_id))
@@ -85,13 +88,10 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None) -> dict[str, str]:
 
 def _carried(expression: str) -> str:
     """The expression as a submit description must spell it to leave it unchanged."""
-    if not expression.isprintable():
+    if not expression.isprintable() or _UNSPELLABLE.search(expression):
         return in_plain_ascii(expression)
-    if "$" not in expression:
-        return expression
-    spelled = re.sub(r"(?<!\$)\$(?!\$)", "$(DOLLAR)", expression)
-    # `$$(Name)`, which the site fills in when the job matches, passes through as it is. Other runs of `$` may not.
-    return spelled if "$$" not in re.sub(r"(?<!\$)\$\$\([\w:.]+\)", "", expression) else in_plain_ascii(expression)
+    # A pair passes through as it is, and must: the site fills in `$$(Name)` only where it sees it written.
+    return re.sub(r"(?<!\$)\$(?!\$)", "$(DOLLAR)", expression)
 
 
 def description(copies: Sequence[Mapping[str, str]]) -> tuple[Any, list[dict[str, str]]]:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 import classad2
 import htcondor2
 
-from gridmanager.condor.ads import number, text
+from gridmanager.condor.ads import text
 from gridmanager.condor.eventlog.events import Event, Kind, describe, information
 from gridmanager.condor.eventlog.fields import attribute_names, integer, one_line, words
 from gridmanager.condor.eventlog.formats import Job, Style, parse_style, render
@@ -90,7 +90,7 @@ class EventLog:
 
     def _logs(self, kind: Kind, ad: classad2.ClassAd) -> Iterator[tuple[str, Style, Sequence[str], bool]]:
         """The path, style and extra attributes of each log that wants the event, and whether to sync it."""
-        choice = (number(ad, "UserLogUseXML") or 0) % len(self._styles)
+        choice = integer(ad, "UserLogUseXML") % len(self._styles)  # condor_submit writes `true` for XML.
         if path := _path(ad, "UserLog"):
             yield path, self._styles[choice], attribute_names(text(ad, "JobAdInformationAttrs")), self._sync
         # DAGMan recovers from its node log, so HTCondor syncs that one whatever the settings say.
