@@ -43,7 +43,7 @@ class Planner:
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
-        self._runs: dict[TrackedJob, int] = {}  # How many steps each job has taken since it last needed none.
+        self._runs: dict[TrackedJob, int] = {}  # How often each job has changed steps since it last needed none.
         self._began_at = time.monotonic()
         self.only_owner = None if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
 
@@ -179,7 +179,8 @@ class Planner:
                 break
             most = min(most, size)
             self._queue(job, None)
-            self._runs[job] = self._runs.get(job, 0) + 1
+            if job.last_step not in (None, step):  # Failures and repeats have their own back-off.
+                self._runs[job] = self._runs.get(job, 0) + 1
             orders[job] = self._order(job, step, around)
             if len(orders) >= most:
                 break

@@ -103,8 +103,8 @@ class Batch:
 
     def enter(self, jobs: Collection[LocalJob], status: Status, where: str) -> list[LocalJob]:
         # The time goes first: periodic policy must never see the new status with the old one's age.
-        self.set(jobs, "EnteredCurrentStatus", int(time.time()), where)
-        return self.set(jobs, "JobStatus", int(status), where)
+        entering = self.set(jobs, "EnteredCurrentStatus", int(time.time()), where)
+        return self.set(entering, "JobStatus", int(status), where)
 
     def log(self, kind: Kind, jobs: Collection[LocalJob], once: bool = False) -> None:
         if jobs:

@@ -1,0 +1,71 @@
+"""The `sitecustomize` of a service under test. It pauses a child at each distinct write, the first time it is reached.
+
+Every call still goes to the real bindings. A point is the chain of lines that leads to the write, with the attribute
+if it is an edit. The child leaves a file for the test in $TRIPWIRE_FOLDER, and goes on when the test deletes it.
+"""
+
+import hashlib
+import json
+import os
+import sys
+import time
+
+FOLDER = os.environ.get("TRIPWIRE_FOLDER")
+WHEN = os.environ.get("TRIPWIRE_WHEN")
+MOST_PER_JOB = int(os.environ.get("TRIPWIRE_MOST_PER_JOB", "0"))
+LONGEST_PAUSE = 120
+
+
+def _pause(call, arguments):
+    chain, jobs, frame = [], [], sys._getframe()
+    while frame:
+        if "/condor/actions/" in frame.f_code.co_filename or frame.f_code.co_filename.endswith("/condor/remote.py"):
+            chain.insert(0, f"{frame.f_code.co_name}:{frame.f_lineno}")
+            if frame.f_code.co_name == "perform":
+                jobs = list(frame.f_locals["batch"].orders)
+        frame = frame.f_back
+    point = " ".join([*chain[bool(jobs) :], call])
+    if call == "edit" and "copy_usage" not in point:
+        point += f" {arguments[1]}"
+    if not jobs or any(len(os.listdir(f"{FOLDER}/{job}")) >= MOST_PER_JOB for job in jobs if _was_paused(job)):
+        return
+    name = hashlib.sha256(point.encode()).hexdigest()[:16]
+    try:
+        with open(f"{FOLDER}/{name}.point", "x") as claim:
+            json.dump({"point": point, "jobs": jobs, "pid": os.getpid()}, claim)
+    except FileExistsError:
+        return
+    for job in jobs:
+        os.makedirs(f"{FOLDER}/{job}/{name}")
+    os.link(f"{FOLDER}/{name}.point", paused := f"{FOLDER}/{name}.paused")
+    deadline = time.monotonic() + LONGEST_PAUSE
+    while os.path.exists(paused) and time.monotonic() < deadline:
+        time.sleep(0.02)
+
+
+def _was_paused(job):
+    return os.path.isdir(f"{FOLDER}/{job}")
+
+
+def _wrap(owner, call):
+    real = getattr(owner, call)
+
+    def wrapped(self, *arguments, **options):
+        if WHEN == "before":
+            _pause(call, arguments)
+        result = real(self, *arguments, **options)
+        if WHEN == "after":
+            _pause(call, arguments)
+        return result
+
+    setattr(owner, call, wrapped)
+
+
+if FOLDER and "gridmanager.condor.forkserver" in sys.orig_argv:
+    import htcondor2
+
+    from gridmanager.condor.eventlog import EventLog
+
+    for each in ("edit", "act", "submit", "spool", "retrieve"):
+        _wrap(htcondor2.Schedd, each)
+    _wrap(EventLog, "write")

@@ -1,0 +1,119 @@
+"""What can mend itself means waiting. What needs a person holds that job alone, and says what to do."""
+
+from gridmanager.sandbox import wait_for
+from tests.manage.faults_support import COMPLETED, PATIENCE, RUNNING, AccessPoint, Tripwire
+
+
+def test_output_that_cannot_be_written_waits_at_the_site(box):
+    point, site = AccessPoint(box), box.pool("site", slots=3)
+    folder = box.workdir(point.owner)
+    (blocked,) = point.submit(site, f"error = {folder}/errors")
+    others = point.submit(site, "queue 2")
+    (folder / "errors").unlink(missing_ok=True)
+    folder.chmod(0o555)
+    point.service.start()
+
+    reason = point.wait_held(blocked)
+    assert reason.startswith("Error receiving files from schedd")
+    assert f"{folder} is not writable" in reason
+    assert "release the job" in reason
+    point.assert_done(others)
+    assert dict(point.copies(site))[blocked]["JobStatus"] == COMPLETED
+
+    folder.chmod(0o755)
+    point.user("condor_release", blocked)
+    point.assert_done([blocked])
+    assert (folder / "errors").exists()
+    assert point.holds() == {blocked: 1}
+    point.assert_clean(site)
+
+
+def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_long_does(box):
+    point, site = AccessPoint(box), box.pool("site", slots=3, tokens=True)
+    tripwire = Tripwire(point, "after", most_per_job=1000)
+    token = box.token(point.work / "token", point.owner)
+    jobs = point.submit(site, f"scitokens_file = {token}\nqueue 3")
+    point.service.start()
+    caught = []
+
+    def rewrite_between_calls():
+        for pause in tripwire.paused():
+            if pause.point.endswith((" submit", " spool", " retrieve", " Managed")):
+                caught.append(pause.point)
+                token.write_text("")
+                pause.resume()
+                wait_for(lambda pause=pause: pause.over() or tripwire.paused(), "the call to end")
+                box.token(token, point.owner)
+            else:
+                pause.resume()
+        return not point.queue()
+
+    wait_for(rewrite_between_calls, "the queue to empty", PATIENCE)
+    assert len(caught) >= 4
+    point.assert_done(jobs)
+    point.assert_clean(site)
+    assert not point.holds()
+
+    point.service.reload({"credentials": {"hold_after": "6s"}})
+    stranger = box.token(point.work / "stranger", point.owner, subject="stranger")
+    (refused,) = point.submit(site, f"scitokens_file = {stranger}")
+    (welcome,) = point.submit(site, f"scitokens_file = {token}")
+    wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and point.holds(), "a hold")
+    reason = point.wait_held(refused)
+    assert reason.startswith(f"Error connecting to schedd {site.name}")
+    assert "Renew the credential" in reason
+
+    # Renewed and released in one breath, before the service can have seen the new token.
+    box.token(stranger, point.owner)
+    point.user("condor_release", refused)
+    wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and not point.queue(), "the jobs to end")
+    point.assert_done([refused, welcome])
+    assert point.holds() == {refused: 1}
+
+
+def test_a_slow_transfer_outlasts_the_poll_timeout_and_delays_nothing(box):
+    point = AccessPoint(box, settings={"poll": {"timeout": "5s"}, "log": {"level": "debug"}})
+    site = box.pool("site", slots=2)
+    relay, service = box.relay(site), point.service
+    relay.trickle(20_000, after=100_000)
+    (point.work / "large").write_text("#!/bin/sh\nhead -c 30000000 /dev/zero\n")
+    (slow,) = point.submit(relay, "executable = large")
+    service.start()
+
+    output = point.work / f"{slow}.out"
+    wait_for(lambda: output.exists() and output.stat().st_size, "the transfer to begin", PATIENCE)
+    seen = len(service.events())
+    point.assert_done(point.submit(relay))
+    service.wait_event("poll", after=seen, count=14)  # Half a second apart, and so longer than the time-out.
+    assert output.stat().st_size < 30_000_000
+
+    relay.pass_through()
+    service.wait_event("job_completed", job=slow)
+    assert output.stat().st_size == 30_000_000
+    assert site.commands("TRANSFER_DATA_WITH_PERMS") == 2
+    assert not service.events(("action_failed", "job_held"))
+
+
+def test_both_schedds_die_while_jobs_run_and_wait(box):
+    point, site = AccessPoint(box), box.pool("site", slots=2)
+    service, jobs = point.service, point.submit(site, "queue 4")
+    for job in jobs:
+        (point.ledger / f"{job}.gate").touch()
+    service.start()
+    wait_for(lambda: [ad["JobStatus"] for ad in point.queue().values()].count(RUNNING) == 2, "two jobs to run")
+
+    site.kill()
+    service.wait_event("resource_down")
+    jobs += point.submit(site, "queue 2")
+    point.pool.kill()
+    service.wait_event("local_down")
+    site.revive()
+    for gate in point.ledger.glob("*.gate"):
+        gate.unlink()
+    service.wait_event("resource_up")
+    point.pool.revive()
+
+    point.assert_done(jobs)
+    point.assert_clean(site)
+    assert not service.events(("job_held", "job_missing"))
+    assert all(point.events(job).count(26) == point.events(job).count(25) for job in jobs)
