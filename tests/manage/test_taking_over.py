@@ -1,0 +1,144 @@
+"""Each job has exactly one manager, and can change it in flight."""
+
+import psutil
+import pytest
+
+from gridmanager.sandbox import wait_for
+from tests.manage.support import (
+    EXECUTE,
+    GRID_SUBMIT,
+    HELD,
+    HOLD,
+    PATIENCE,
+    RELEASE,
+    RUNNING,
+    SUBMIT,
+    TERMINATE,
+    Desk,
+    copy_id,
+    manager,
+    wait_ad,
+    wait_empty,
+)
+
+WHOLE_LIFE = [SUBMIT, GRID_SUBMIT, EXECUTE, TERMINATE]
+
+
+def stock_gridmanagers(pool):
+    return [child for child in psutil.Process(pool.pid()).children() if child.name().startswith("condor_gridmana")]
+
+
+def stop_stock(pool):
+    for process in stock_gridmanagers(pool):
+        process.terminate()
+        process.wait(PATIENCE)
+
+
+def refusal(service):
+    done = service.cli("run")
+    assert "manage mode is refused" in done.stderr
+    return done.returncode, done.stderr
+
+
+def test_jobs_in_flight_are_taken_over_and_handed_back(box):
+    pool, site = box.pool("ap"), box.pool("site", slots=3)
+    early, late, fresh = Desk(box, pool), Desk(box, pool), Desk(box, pool)
+    [ends_with_us], [goes_back] = early.submit(site), late.submit(site)
+    [held] = early.submit(site, "requirements = false")
+    early.wait_logged([ends_with_us], EXECUTE)
+    late.wait_logged([goes_back], EXECUTE)
+    early.wait_logged([held], GRID_SUBMIT)
+
+    service = manager(box, pool)
+    [rival] = stock_gridmanagers(pool)
+    status, said = refusal(service)
+    assert status == 1
+    assert f"kill {rival.pid}" in said
+    stop_stock(pool)
+    early.run("condor_hold", held)  # While it has no manager at all.
+    service.start()
+    wait_ad(site, copy_id(pool, held), JobStatus=HELD)
+    early.open_gate()
+    early.wait_logged([ends_with_us], TERMINATE)
+    assert service.wait_event("job_completed")["job"] == ends_with_us
+    [ours] = fresh.submit(site)
+    fresh.wait_logged([ours], EXECUTE)
+    assert [event["job"] for event in service.events("job_submitted")] == [ours]
+
+    assert service.stop() == 0
+    service.hand_back()
+    stop_stock(pool)
+    wait_ad(pool, ours, Managed="External", JobStatus=RUNNING)
+    site.run("condor_qedit", copy_id(pool, held), "Requirements", "true")
+    early.run("condor_release", held)
+    late.open_gate()
+    fresh.open_gate()
+    wait_empty(pool, site)
+
+    assert len(site.history()) == 4
+    for desk, job in ((early, ends_with_us), (late, goes_back), (fresh, ours)):
+        assert desk.events(job) == WHOLE_LIFE
+        assert desk.starts().count(job) == 1
+        assert desk.output(job) == f"done {job}\n"
+    assert early.events(held) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
+
+
+def test_a_trial_on_one_site_leaves_the_rest_to_the_stock_gridmanager(box):
+    pool, trial = box.pool("ap"), box.pool("trial")
+    other = trial.add_schedd("other")
+    service = manager(box, pool, local={"constraint": f'split(GridResource)[1] == "{trial.name}"'}).start()
+    desk = Desk(box, pool)
+    [ours], [theirs] = desk.submit(trial), desk.submit(other)
+    wait_ad(pool, ours, GridJobStatus="IDLE", Managed=None)
+    wait_ad(pool, theirs, GridJobStatus="IDLE", Managed="External")
+    assert [job["id"] for job in service.jobs()] == [ours]
+    assert (len(trial.jobs()), len(other.jobs())) == (1, 1)
+    desk.run("condor_rm", ours, theirs)
+    wait_empty(pool, trial, other)
+    assert {event["job"] for event in service.events() if event.get("job")} == {ours}
+    assert not service.events("manage_paused")
+
+
+def test_manage_mode_is_refused_with_the_cure(box):
+    pool = box.pool("ap")
+    service = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}})
+    status, said = refusal(service)
+    assert status == 2
+    assert "gridmanager condor-config" in said
+
+    service.take_over()
+    service.configure({"local": {"constraint": 'Owner == "alice"'}})
+    assert "another local.constraint" in refusal(service)[1]
+    service.configure({"local": {"constraint": "true"}})
+
+    service.start()
+    second = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}})
+    assert "another gridmanager is managing this schedd" in refusal(second)[1]
+
+
+def test_a_schedd_without_channel_binding_is_diagnosed(box):
+    pool = box.pool("ap", stock=False, extra={"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"})
+    if int(pool.run("condor_version").split()[1].partition(".")[0]) > 23:
+        pytest.skip("this HTCondor may have FS channel binding")
+    checked = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}}).cli("check")
+    assert checked.returncode == 2
+    assert "SEC_FS_ENFORCE_CHANNEL_BINDING = false" in checked.stderr
+
+
+def test_manage_mode_pauses_while_the_configuration_is_gone(box):
+    pool, site = box.pool("ap"), box.pool("site")
+    service = manager(box, pool).start()
+    service.hand_back()
+    assert "condor-config" in service.wait_event("manage_paused")["reason"]
+    desk = Desk(box, pool)
+    [job] = desk.submit(site)
+    wait_ad(pool, job, GridJobStatus="IDLE", Managed="External")
+
+    service.take_over()
+    wait_for(lambda: stock_gridmanagers(pool), "the stock gridmanager")
+    assert not service.events("manage_resumed")
+    stop_stock(pool)
+    service.wait_event("manage_resumed")
+    wait_ad(pool, job, Managed="Schedd")
+    assert len(site.jobs()) == 1
+    assert not service.events("job_submitted")
