@@ -179,7 +179,7 @@ def history(life: Json) -> list[str]:
         when = event["time"][:19].replace("T", " ")
         lines += wrapped(f"{when}  {event['message']}{details}", "", " " * 21)
     phases = list(life["seconds"])
-    columns = [Column("TRY"), Column("SCHEDD", elastic=True), Column("AS")]
+    columns = [Column("COPY"), Column("SCHEDD", elastic=True), Column("AS")]
     columns += [Column(phase.upper(), number=True) for phase in phases]
     rows = [
         (

@@ -127,7 +127,7 @@ def _service_gauges(snapshot: Snapshot) -> Iterator[Metric]:
     for name, meaning, value in (
         ("local_up", "Whether the local schedd answers.", snapshot.local_up),
         ("last_reload_successful", "Whether the last reload of the settings worked.", snapshot.reload_ok),
-        ("invalid_jobs", "Jobs whose GridResource or GridJobId can't be understood.", snapshot.invalid_jobs),
+        ("invalid_jobs", "Jobs with no usable site.", snapshot.invalid_jobs),
     ):
         yield GaugeMetricFamily(f"gridmanager_{name}", meaning, value)
 

@@ -3,7 +3,7 @@
 import time
 
 from gridmanager.core import failover
-from gridmanager.core.jobs import DISAPPEARED, ENDED, STARTED, Ending, Status, name_of
+from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
 from gridmanager.service import views
@@ -80,8 +80,9 @@ def _there(context: Context, job: TrackedJob, now: float) -> list[str]:
         sentences += [f"It was {remote} there, {seen}."] if remote else []
     else:
         sentences = [f"At {schedd} it is job {job.remote_id}, and {remote or 'of no readable status'}, {seen}."]
-        if job.ad and job.ad.hold_reason and not _in_hold_reason(job, job.ad.hold_reason):
-            sentences.append(f"The site's hold reason: {job.ad.hold_reason}")
+        held = job.ad.hold_reason if job.ad and job.ad.hold != OUR_HOLD else None
+        if held and not _in_hold_reason(job, held):
+            sentences.append(f"The site's hold reason: {held}")
     if job.local.intent and job.local.intent.to:
         sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
     if job.trouble:
