@@ -62,6 +62,11 @@ def serve(connection: socket.socket, server: int) -> None:
         connection.sendall(HEADER.pack(worked, len(reply)) + reply)
 
 
+def _site(target: messages.Target) -> remote.RemoteQueue:
+    credentials.require(target.identity)
+    return remote.RemoteQueue(target)
+
+
 def _answer(call: Call, log: EventLog | None) -> Any:
     queue = Queue(call.local_address or "")
     match request := call.request:
@@ -82,19 +87,20 @@ def _answer(call: Call, log: EventLog | None) -> Any:
         case messages.Inspect():
             return credentials.inspect_all(request)
         case messages.Locate():
+            credentials.require(request.identity)
             return remote.locate(request)
         case messages.Ping():
-            return remote.RemoteQueue(request.target).ping(request.write)
+            return _site(request.target).ping(request.write)
         case messages.Probe():
-            return remote.RemoteQueue(request.target).probe(request.submitters)
+            return _site(request.target).probe(request.submitters)
         case messages.Poll():
-            return remote.RemoteQueue(request.target).poll(request.submitters, request.limit)
+            return _site(request.target).poll(request.submitters, request.limit)
         case messages.Look():
-            return remote.RemoteQueue(request.target).look(request.remote_ids, prove=True)
+            return _site(request.target).look(request.remote_ids, prove=True)
         case messages.RemoteEndings():
-            return remote.RemoteQueue(request.target).endings(request.submitters, request.remote_ids)
+            return _site(request.target).endings(request.submitters, request.remote_ids)
         case messages.Discard():
-            return remote.RemoteQueue(request.target).discard(request)
+            return _site(request.target).discard(request)
         case messages.Perform():
             assert log is not None
             return perform(request, queue, log)

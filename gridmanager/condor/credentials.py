@@ -95,6 +95,12 @@ def inspect_all(request: Inspect) -> list[Inspection]:
     return results
 
 
+def require(identity: Identity) -> None:
+    """A handshake with a file that is empty hangs at both ends, so wait out a rewrite before it begins."""
+    if identity.credential and (problem := inspect_all(Inspect([identity], [True]))[0].problem):
+        raise CallError(Failure(Cause.DENIED, problem, local=True))
+
+
 @cache
 def _configured() -> tuple[str, str]:
     methods = htcondor2.param.get(_METHODS) or htcondor2.param.get("SEC_DEFAULT_AUTHENTICATION_METHODS") or ""

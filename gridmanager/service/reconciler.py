@@ -43,6 +43,7 @@ class Reconciler:
     def take(self, jobs: Collection[TrackedJob], answer: Answer) -> Matching:
         """`jobs` are those that the question covered."""
         context, site = self._context, self._site
+        idle_since = {job: job.ad.entered for job in jobs if job.local.moves and job.ad}
         matching = match((job for job in jobs if job.resource.site is site), answer.ads, answer.asked_at, time.time())
         flagged = context.store.facts("missing")
         changed = cast(list[tuple[TrackedJob, Status | None]], matching.changed)
@@ -58,7 +59,9 @@ class Reconciler:
                 job.at_start = False
                 continue
             if previous is Status.IDLE and status in STARTED and job.ad:
-                site.record.add(time.monotonic(), wait=max(job.ad.entered - job.local.entered, 0))
+                # After a move, the local job's idle time includes its wait at another site.
+                wait = job.ad.entered - idle_since.get(job, job.local.entered)
+                site.record.add(time.monotonic(), wait=max(wait, 0))
             message = f"The job is now {name_of(status) or 'without a valid status'} at its site."
             context.say_of(job, "job_status", message, previous=name_of(previous), remote_status=name_of(status))
         self._suspects.update(cast(list[TrackedJob], matching.suspects))

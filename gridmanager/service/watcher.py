@@ -236,7 +236,7 @@ class Watcher:
         result = await self._context.ask(speaker, Ping(speaker.target), self._context.lanes.pings)
         if not isinstance(result, Failure):
             return None
-        if result.cause is Cause.DENIED:
+        if result.cause is Cause.DENIED and not result.local:
             # It is alive, unless this is another schedd at a stale address, which the collector will tell.
             request = Locate(speaker.identity, self._site.name.schedd, self._site.name.pool)
             found = await self._context.ask(speaker, request, self._context.lanes.pings)
@@ -265,7 +265,8 @@ class Watcher:
                 health.review(context, resource)
             elif result.cause is not Cause.DENIED or not await self._refused(resource, result):
                 resource.verify_at = time.monotonic() + self._site.settings.ping.interval
-                self.doubt()
+                if not result.local:
+                    self.doubt()
         finally:
             self._verifying.discard(resource)
             self.rounds.hurry()
@@ -273,14 +274,15 @@ class Watcher:
     async def _refused(self, resource: Resource, failure: Failure) -> bool:
         """Whether the refusal stands. A token caught mid-rewrite and a dying schedd look the same at first."""
         context = self._context
-        if not resource.refusal:
+        if failure.local or not resource.refusal:
             await self._credentials.inspect(resource.identity.owner, [resource])
             if not resource.has_credential:
                 return True
             write = context.managing or resource.identity.credential is not None
             again = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
-            if not isinstance(again, Failure) or again.cause is not Cause.DENIED:
+            if not isinstance(again, Failure) or again.cause is not Cause.DENIED or again.local:
                 return False
+            failure = again
         ping = self._site.settings.ping
         resource.refusal, resource.refusals = f"the site refuses it: {failure.reason}", resource.refusals + 1
         resource.verify_at = time.monotonic() + backoff(ping.interval, resource.refusals, ping.max_interval)

@@ -1,0 +1,50 @@
+"""Jobs of ours at a site that no local job owns."""
+
+from gridmanager.sandbox import wait_for
+from tests.observe.support import alarms, copies, drop, local_jobs, polls, seed, watch
+
+SPOOLING = ("HoldReasonCode", "16")
+
+
+def test_only_true_orphans_are_reported_and_only_once(box, access, site):
+    seed(box, access, site)
+    seed(box, access, site, extra="+Trial = false")  # Someone else looks after this one.
+    [waiting] = local_jobs(box, access, site.resource).values()
+    [arriving] = copies(box, site, [waiting], extra="hold = true")
+    site.run("condor_qedit", arriving, *SPOOLING)
+    [leaving] = copies(box, site, [f"{access.name}#98.0#1"], extra="leave_in_queue = true")
+    site.run("condor_rm", leaving)
+    copies(box, site, ["elsewhere@localhost#1.0#1"])
+    [orphan] = copies(box, site, [f"{access.name}#99.0#1"])
+    service = watch(box, access, local={"constraint": "Trial =!= false"}).start()
+
+    assert service.wait_event("orphan")["remote_id"] == orphan
+    assert polls(service, site, 3)["jobs"] == 5
+    service.stop()
+    polls(service.start(), site, 3)
+
+    assert alarms(service) == [("orphan", site.name)]
+    assert [row["orphans"] for row in service.status()["resources"]] == [1]
+
+
+def test_a_site_is_watched_after_its_last_job_has_gone_and_then_forgotten(box, access, site):
+    [pair] = seed(box, access, site)
+    service = watch(box, access).start()
+    polls(service, site, 1)
+    service.stop()
+    drop(access, pair.id)
+
+    service.start().wait_event("orphan", remote_id=pair.remote_id)
+    service.reload({"poll": {"forget_after": "1s"}})
+    polls(service, site, 6)
+    assert [(row["jobs"], row["orphans"]) for row in service.status()["resources"]] == [(0, 1)]
+
+    drop(site, pair.remote_id)
+    wait_for(lambda: not service.status()["resources"], "the site to be forgotten")
+    asked, looks = site.commands("query"), access.commands("query")
+    wait_for(lambda: access.commands("query") >= looks + 6, "a few intervals to pass")
+    assert site.commands("query") == asked
+
+    local_jobs(box, access, site.resource)
+    polls(service, site, 1)
+    assert alarms(service) == [("orphan", site.name)]

@@ -1,0 +1,94 @@
+"""What a poll costs and covers, and when it comes."""
+
+from gridmanager.sandbox import wait_for
+from tests.observe.support import alarms, copies, link, local_jobs, mark, polls, seed, states, watch
+
+
+def test_owners_and_spellings_share_one_query_per_interval(box, access, site):
+    spellings = [site.resource, site.resource.upper(), f"condor   {site.name}   {site.address}"]
+    owners = (box.owners * 3)[:3]
+    for owner, spelling in zip(owners, spellings, strict=True):
+        seed(box, access, site, 2, owner, resource=spelling)
+    service = watch(box, access).start()
+    wait_for(lambda: {row["state"] for row in service.status()["resources"]} == {"up"}, "all to be verified")
+
+    queries, since = site.commands("query"), mark(service)
+    last = polls(service, site, 8)
+    assert set(states(service.jobs()).values()) == {("found", "IDLE")}
+    service.stop()
+
+    assert abs(site.commands("query") - queries - len(service.events("poll", after=since))) <= 2  # One at each end.
+    assert (last["resources"], last["jobs"]) == (len(set(owners)), 6)
+    assert {each["resource"] for each in service.events("poll")} == {site.resource}
+    assert service.events("job_status") == []
+    assert alarms(service) == []
+
+
+def test_a_poll_covers_the_submitter_ids_from_before_and_after_a_rename(box, access, site):
+    [before] = seed(box, access, site)
+    access.kill()
+    access.name = "renamed@localhost"
+    access.configure(f"SCHEDD_NAME = {access.name}")
+    access.revive()
+    [after] = seed(box, access, site, owner=box.owners[-1])
+    copies(box, site, ["elsewhere@localhost#1.0#1"])
+    assert before.global_id.partition("#")[0] != after.global_id.partition("#")[0]
+
+    service = watch(box, access).start()
+
+    assert polls(service, site)["jobs"] == 2
+    assert states(service.jobs()) == {before.id: ("found", "IDLE"), after.id: ("found", "IDLE")}
+    assert alarms(service) == []
+
+
+def test_probes_bring_the_poll_forward_only_when_something_moved(box, access, site):
+    first, _ = seed(box, access, site, 2)
+    [(late, global_id)] = local_jobs(box, access, site.resource).items()
+    [late_copy] = copies(box, site, [global_id])
+    service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
+    service.wait_event("orphan", remote_id=late_copy)
+
+    queries = site.commands("query")
+    wait_for(lambda: site.commands("query") >= queries + 6, "some probes")
+    assert len(service.events("poll")) == 1
+
+    site.run("condor_hold", "-reason", "the disk is full", first.remote_id)
+    service.wait_event("job_status", job=first.id, previous="IDLE", remote_status="HELD")
+    wait_for(lambda: "the disk is full" in (service.job(first.id)["reason"] or ""), "the hold reason")
+    assert len(service.events("poll")) == 2
+
+    link(access, late, site.resource, late_copy)  # The site's counts stay as they are.
+    service.wait_event("job_status", job=late, remote_status="IDLE")
+
+
+def test_a_new_hold_reason_is_fetched_although_the_status_stays(box, access, site):
+    [pair] = seed(box, access, site)
+    site.run("condor_hold", "-reason", "first", pair.remote_id)
+    service = watch(box, access).start()
+    polls(service, site, 1)
+    wait_for(lambda: "first" in (service.job(pair.id)["reason"] or ""), "the first reason")
+
+    site.run("condor_qedit", pair.remote_id, "HoldReason", '"second"', "HoldReasonSubCode", "7")
+
+    wait_for(lambda: service.job(pair.id)["reason"] == "second", "the second reason")
+
+
+def test_past_a_limit_the_rest_is_served_until_it_is_raised(box, access, site):
+    other = site.add_schedd("other")
+    served = seed(box, access, site, 3)
+    [beyond] = seed(box, access, other)
+    local_jobs(box, access, site.resource, 2)
+    service = watch(box, access, limits={"jobs": 4, "sites": 1}).start()
+
+    polls(service, site, 3)
+    assert sorted(each["limit"] for each in service.events("limit_reached")) == ["jobs", "sites"]
+    found = {pair.id: ("found", "IDLE") for pair in served}
+    assert states(service.jobs()) == {**found, beyond.id: ("unknown", None)}
+    assert "limits.sites" in service.job(beyond.id)["reason"]
+
+    service.reload({"limits": {"jobs": 10, "sites": 2, "reply": 2}})
+    assert "limits.reply" in service.wait_event("poll_failed", schedd=site.name, cause="too_large")["reason"]
+    polls(service, other)
+    now = states(service.jobs())
+    assert (len(now), now[beyond.id], now[served[0].id]) == (6, ("found", "IDLE"), ("unknown", "IDLE"))
+    assert alarms(service) == [("poll_failed", site.name)]
