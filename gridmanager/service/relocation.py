@@ -4,7 +4,7 @@ import time
 
 from gridmanager.core import failover
 from gridmanager.core.failover import Candidate
-from gridmanager.core.ids import MalformedError, Site, submitter_of
+from gridmanager.core.ids import MalformedError, Site, parse_resource, submitter_of
 from gridmanager.core.jobs import ENDED, Intent, Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.text import span
@@ -22,28 +22,25 @@ class Relocation:
 
     def motive(self, job: TrackedJob, step: Step | None) -> str | None:
         """Why the job should leave its site, given the step that it would otherwise take."""
-        local, resource, now = job.local, job.resource, time.time()
-        site = resource.site
-        if local.intent or local.status in ENDED or local.status is Status.HELD or job.invalid:
+        local, resource = job.local, job.resource
+        if local.status in ENDED or local.status is Status.HELD or job.invalid:
             return None
         if job.remote_id is None:
-            blocked = step in (Step.SUBMIT, Step.HOLD) and resource.obstacle()
-            return (
-                f"its site is {blocked}"
-                if blocked and (site.drained or resource.health is not Health.UNKNOWN)
-                else None
-            )
+            known = resource.site.drained or resource.health is not Health.UNKNOWN
+            obstacle = resource.obstacle() if known and step in (Step.SUBMIT, Step.HOLD) else None
+            return f"its site is {obstacle}" if obstacle else None
         if step is not None:
             return None
-        if site.outage:
-            if now - site.down_since > site.settings.failover.after_down:
-                self._warn_stranded(job)
-            return "its site is down and its lease has expired" if failover.lease_has_expired(local, now) else None
-        limit = site.settings.failover.after_idle
-        idle = job.presence is Presence.FOUND and job.remote_status is Status.IDLE and resource.health is Health.UP
-        if limit and idle and job.ad and now - job.ad.entered > limit:
-            return f"it has been idle at its site for {span(now - job.ad.entered)}"
-        return None
+        if resource.site.outage:
+            return self._motive_while_down(job)
+        return None if local.intent else _idle_too_long(job)
+
+    def _motive_while_down(self, job: TrackedJob) -> str | None:
+        """An unforced move that waits for the site to confirm is as stranded as any other job."""
+        site, now = job.resource.site, time.time()
+        if now - site.down_since > site.settings.failover.after_down:
+            self._warn_stranded(job)
+        return "its site is down and its lease has expired" if failover.lease_has_expired(job.local, now) else None
 
     def _warn_stranded(self, job: TrackedJob) -> None:
         if self._context.is_news("stranded", job.local.global_id):
@@ -78,6 +75,8 @@ class Relocation:
 
     def destination(self, job: TrackedJob) -> tuple[Intent, Resource] | float | None:
         """Where the job should go; or in how many seconds to ask again; or None if there is nowhere."""
+        if job.local.intent:
+            return self._forced(job, job.local.intent.to or "")
         found = self.candidates(job, contact=True)
         if not failover.may_move(job.local, job.resource.site.settings.failover.max_moves, len(found) + 1):
             return None
@@ -90,3 +89,18 @@ class Relocation:
                 unreachable = job.remote_id is not None and job.resource.site.outage is not None
                 return Intent("move", to=str(candidate.site), force=unreachable), resource
         return None
+
+    def _forced(self, job: TrackedJob, to: str) -> tuple[Intent, Resource] | None:
+        """A move that was under way when the site died keeps its target."""
+        try:
+            _, resource = self._candidate(job, parse_resource(to), contact=True)
+        except MalformedError:
+            return None
+        return (Intent("move", to=to, force=True), resource) if resource else None
+
+
+def _idle_too_long(job: TrackedJob) -> str | None:
+    limit = job.resource.site.settings.failover.after_idle
+    idle = job.presence is Presence.FOUND and job.remote_status is Status.IDLE and job.resource.health is Health.UP
+    waited = time.time() - job.ad.entered if idle and job.ad else 0
+    return f"it has been idle at its site for {span(waited)}" if limit and waited > limit else None
