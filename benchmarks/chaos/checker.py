@@ -95,9 +95,11 @@ def _holds(record: Record) -> Iterator[Finding]:
 
 def _announcement(event: dict[str, Any], by_id: dict[str, Record]) -> Iterator[Finding]:
     if event["event"] == "job_missing":
-        destroyed, copy = by_id[event["job"]].destroyed, event.get("remote_id")
-        if not destroyed or (copy and copy not in destroyed):
+        record, copy = by_id[event["job"]], event.get("remote_id")
+        if not record.destroyed or (copy and copy not in record.destroyed):
             yield "falsely missing", f"no wipe destroyed its copy {copy}"
+        elif record.status == COMPLETED and not record.releases:
+            yield "resubmitted unasked", f"its copy {copy} was lost and might have run, and its user never released it"
     elif event["event"] == "orphan":
         yield "false orphan", f"{event.get('remote_id')} at {event.get('schedd')}, a copy of {event.get('global_id')}"
     elif event["event"] == "internal_error" or "internal error" in str(event.get("reason")):

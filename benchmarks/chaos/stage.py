@@ -6,7 +6,7 @@ import threading
 from pathlib import Path
 
 from benchmarks.chaos.plan import ACCESS_POINT, OWNERS, RELAYED, SITES, TOKENS
-from gridmanager.sandbox import Sandbox
+from gridmanager.sandbox import Sandbox, SandboxError
 
 HERE = Path(__file__).parent
 BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes back as output: a transfer has a middle.
@@ -26,6 +26,9 @@ SITE_SETTINGS = {
     "SCHEDD_INTERVAL": 2,
     "NEGOTIATOR_TIMEOUT": 5,
     "SCHEDD_DEBUG": "",
+    # Their own way of tracking processes crashes when many come and go.
+    "STARTD.USE_PROCD": "true",
+    "STARTER.USE_PROCD": "true",
 }
 SLOTS = 8
 
@@ -62,9 +65,15 @@ class Stage:
         self.box.token(folder / "token", owner)
         return folder
 
+    def check_slots(self) -> None:
+        """Jobs that a site can't run would be blamed on the service."""
+        for name, site in self.sites.items():
+            if dead := [daemon for daemon in ("startd", "negotiator") if not site.alive(daemon)]:
+                raise SandboxError(f"HTCondor's {dead[0]} at the site {name} died, through no fault of the plan")
+
     def keep_logs(self, destination: Path) -> None:
         """Copies what explains a run, and no credential."""
-        patterns = ("ledger", "service-*/log", "service-*/output", "*/log/*", "*/*.log")
+        patterns = ("ledger", "service-*/log", "service-*/output", "*/log/*Log*", "*/*.log")
         for pattern in (*patterns, "*/spool/history", "*/spool/job_queue.log"):
             for path in self.box.folder.glob(pattern):
                 copy = destination / path.relative_to(self.box.folder)

@@ -69,6 +69,7 @@ class Users:
             self._holding.add(action.job)
 
     def _review(self) -> None:
+        self._stage.check_slots()
         queue = self._stage.local.jobs(attributes=["ChaosName", "JobStatus", "HoldReason"])
         self.queued = len(queue)
         for ad in queue:

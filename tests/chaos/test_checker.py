@@ -65,6 +65,7 @@ def test_a_job_is_judged_by_what_became_of_it(changes, rules):
         (replace(GOOD, **WIPED), {"event": "job_missing", "remote_id": "7.0"}, []),
         (replace(GOOD, **WIPED), {"event": "job_missing", "remote_id": "8.0"}, ["falsely missing"]),
         (GOOD, {"event": "job_missing", "remote_id": None}, ["falsely missing"]),
+        (replace(GOOD, destroyed=["7.0"]), {"event": "job_missing", "remote_id": "7.0"}, ["resubmitted unasked"]),
         (GOOD, {"event": "orphan"}, ["false orphan"]),
         (GOOD, {"event": "internal_error"}, ["internal error"]),
         (GOOD, {"event": "action_failed", "reason": "internal error: KeyError"}, ["internal error"]),
