@@ -67,7 +67,7 @@ def test_dagman_notices_neither_a_retry_nor_a_move(box, grid):
     (grid.folder / "first.sub").write_text(grid.description(quiet, "first", "1 0", "max_retries = 1\nqueue"))
     (grid.folder / "second.sub").write_text(grid.description(busy, "second", "0", "queue"))
     (grid.folder / "flow.dag").write_text("JOB first first.sub\nJOB second second.sub\nPARENT first CHILD second\n")
-    grid.local.configure("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_STARTUP_CYCLE_DETECT = false")
+    grid.local.configure("DAGMAN_USER_LOG_SCAN_INTERVAL = 1\nDAGMAN_USE_STRICT = 0")
     grid.local.env["PATH"] = f"{box.installation.program('condor_dagman').parent}:{os.defpath}"
     grid.local.run("condor_submit_dag", "flow.dag", user=grid.owner, cwd=grid.folder)
     node = service.wait_event("job_status", resource=quiet.resource, remote_status="IDLE")["job"]
