@@ -60,7 +60,7 @@ def test_waiting_through_restarts_then_looking_back(world):
         world.open("first")
         assert outcomes(service, good, slow, "--any", status=0) == [("succeeded", 0), (None, None)]
         screen.wait_for("2/3")
-        wait_for(lambda: len(access_point.history()) == 2, "two jobs to leave the queue")
+        wait_for(lambda: len(access_point.history(f"ClusterId == {cluster([good])}")) == 2, "two jobs to leave")
         seen = len(service.events())
         access_point.kill()
         service.wait_event("local_down", after=seen)
