@@ -246,7 +246,8 @@ class Manager:
             elif watcher := self._tracker.watchers.get(resource.site):
                 resource.verify_at = now if failure.cause is Cause.DENIED else resource.verify_at
                 watcher.doubt()
-            if resource.setbacks == 3 and resource.health is Health.UP and self.may_act:
+            both_answer = resource.health is Health.UP and self.may_act and failure.cause is not Cause.REFUSED
+            if resource.setbacks == 3 and both_answer:
                 message = "A step keeps failing although both schedds answer. It will be tried again."
                 context.say_of_resource(resource, "action_failed", message, step=str(step), reason=failure.reason)
         asyncio.get_running_loop().call_later(delay + 0.01, self._staff, resource)
