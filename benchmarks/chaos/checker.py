@@ -78,6 +78,9 @@ def _output(record: Record) -> Iterator[Finding]:
 def _final_event(record: Record) -> Iterator[Finding]:
     finals = [code for code in record.log if code in (TERMINATED_EVENT, ABORTED_EVENT)]
     expected = {COMPLETED: [TERMINATED_EVENT], REMOVED: [ABORTED_EVENT]}.get(record.status or 0)
+    if record.status == REMOVED and record.dropped_by_schedd:
+        # A schedd logs the event and then drops the job. If it is killed in between, it does both again.
+        expected = [ABORTED_EVENT] * max(1, min(len(finals), 1 + record.interruptions))
     if expected and not record.queued and finals != expected:
         yield "final event", f"its event log has {finals} in place of {expected}"
 

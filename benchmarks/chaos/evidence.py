@@ -20,17 +20,21 @@ class Record:
     id: str = ""
     # What its user did and saw.
     removed: bool = False
+    removed_at: float = 0.0
     releases: int = 0
     undone_holds: int = 0
     unasked_holds: list[str] = field(default_factory=list)
     # The remote ids of its copies that were in a queue when that was wiped.
     destroyed: list[str] = field(default_factory=list)
+    # How often the local schedd was killed just after the removal.
+    interruptions: int = 0
     # The copies that signed the ledger, each once, in order.
     ran: list[str] = field(default_factory=list)
     # From the local schedd. The status is None if it is in neither the queue nor the history.
     queued: bool = False
     status: int | None = None
     exit_code: int | None = None
+    dropped_by_schedd: bool = False  # It had no copy, so the service had no part in its end.
     # From its user's folder. For each output file, the copy that wrote it, or None if it is absent or damaged.
     outputs: list[str | None] = field(default_factory=list)
     log: list[int] = field(default_factory=list)

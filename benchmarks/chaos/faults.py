@@ -14,6 +14,7 @@ from benchmarks.chaos.queue_log import copies_in
 from benchmarks.chaos.stage import Stage
 from gridmanager.sandbox import wait_for
 
+DROPS_WITHIN = 5.0  # Seconds in which a schedd gets rid of a removed job that has no copy.
 AMBUSH = 0.5  # Seconds for which a fault waits for the service to be in the middle of something.
 
 
@@ -28,7 +29,7 @@ class Faults:
             "freeze children": partial(self._signal, self._children, signal.SIGSTOP),
             "kill fork server": partial(self._signal, self._fork_server, signal.SIGKILL),
             "freeze fork server": partial(self._signal, self._fork_server, signal.SIGSTOP),
-            "kill local schedd": self._kill_daemon,
+            "kill local schedd": self._kill_local_schedd,
             "freeze local schedd": self._freeze_daemon,
             "kill remote schedd": self._kill_daemon,
             "freeze remote schedd": self._freeze_daemon,
@@ -96,13 +97,18 @@ class Faults:
         time.sleep(fault.seconds)
         _send(victims, signal.SIGCONT)
 
+    def _kill_local_schedd(self, fault: Fault) -> None:
+        with self._stage.local_in_use:
+            for record in self._evidence.jobs.values():
+                record.interruptions += record.removed and time.monotonic() - record.removed_at < DROPS_WITHIN
+            self._kill_daemon(fault)
+
     def _kill_daemon(self, fault: Fault) -> None:
         pool, daemon = self._stage.pools[fault.target], fault.victim[0]
-        with self._stage.local_in_use if fault.victim == ("schedd", ACCESS_POINT) else contextlib.nullcontext():
-            self._ambush(fault)
-            pool.kill(daemon)
-            time.sleep(fault.seconds)
-            pool.revive(daemon)
+        self._ambush(fault)
+        pool.kill(daemon)
+        time.sleep(fault.seconds)
+        pool.revive(daemon)
 
     def _freeze_daemon(self, fault: Fault) -> None:
         pool, daemon = self._stage.pools[fault.target], fault.victim[0]

@@ -16,11 +16,12 @@ def gather(stage: Stage, evidence: Evidence) -> None:
         name, copy = line.split()
         evidence.jobs[name].ran.append(copy)
 
-    wanted = ["ChaosName", "JobStatus", "ExitCode"]
+    wanted = ["ChaosName", "JobStatus", "ExitCode", "GridJobId", "Managed"]
     queue = stage.local.jobs(attributes=wanted)
     for ad in (*reversed(stage.local.history(attributes=wanted)), *queue):
         record = evidence.jobs[ad["ChaosName"]]
         record.queued, record.status, record.exit_code = ad in queue, ad["JobStatus"], ad.get("ExitCode")
+        record.dropped_by_schedd = not ad.get("GridJobId") and ad.get("Managed") != "ScheddDone"
 
     by_id = {record.id: record for record in evidence.jobs.values()}
     files = {path.name: path for folder in stage.folders for path in folder.iterdir()}

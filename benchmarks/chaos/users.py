@@ -1,5 +1,7 @@
 """The jobs' owners, with HTCondor's own tools. They act one at a time."""
 
+import time
+
 from benchmarks.chaos.evidence import COMPLETED, HELD, REMOVED, USER_HOLD, Evidence, Record
 from benchmarks.chaos.plan import TOKENS, Action, Cluster, Review
 from benchmarks.chaos.stage import Stage
@@ -62,6 +64,7 @@ class Users:
                 self._evidence.note(f"The user's hold is gone: {ad.get('JobStatus')} {ad.get('HoldReason')}", record.id)
         if action.verb == "remove":
             record.removed = self._command(record, "condor_rm", NOT_OVER)
+            record.removed_at = time.monotonic()
         elif action.verb == "release":
             if was_holding:
                 self._release(record)

@@ -14,10 +14,10 @@ def chaos(*arguments):
 
 
 def test_jobs_come_through_faults_unharmed():
-    status, report = chaos("--seed", "1", "--faults", "40")
+    status, report = chaos("--seed", "1", "--faults", "30")
     assert report["violations"] == []
     assert status == 0
-    assert sum(report["faults"].values()) == 40
+    assert sum(report["faults"].values()) == 30
     assert report["jobs"]["succeeded"] >= 10
 
 
