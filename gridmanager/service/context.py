@@ -74,6 +74,7 @@ class Context:
         self.local = LocalState()
         self.lanes = Lanes()
         self.jobs_changed = Signal[Iterable[TrackedJob]]()
+        self.stock_lost_job = Signal[TrackedJob]()
         self.resource_added = Signal[Resource]()
         self.resource_changed = Signal[Resource]()
         self.site_polled = Signal[SiteState]()

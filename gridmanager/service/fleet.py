@@ -36,6 +36,7 @@ class TrackedJob(Job):
     at_start: bool = False  # It was at its site before we started, and no poll has shown it yet.
     foreign: bool = False  # It came into our scope while the stock gridmanager had it.
     departed: bool = False
+    lost_copy: str | None = None  # The remote id that it had when it was held as missing.
     queued: Step | None = None
     last_step: Step | None = None
     last_at: float = 0.0

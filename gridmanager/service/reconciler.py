@@ -137,8 +137,12 @@ class Reconciler:
         if missing:
             self._site.record.add(time.monotonic(), failures=1)
             context.jobs_changed(missing)
-            self._lost.update(job for job in missing if job.fate is None)
-            self._scanning = self._scanning or context.spawn(self._keep_scanning())
+            self.explain([job for job in missing if job.fate is None])
+
+    def explain(self, missing: Collection[TrackedJob]) -> None:
+        """Asks the site's history, in the background, what became of these jobs."""
+        self._lost.update(missing)
+        self._scanning = self._scanning or self._context.spawn(self._keep_scanning())
 
     async def _keep_scanning(self) -> None:
         """A scan of its history is costly for a site, so there is one at a time, and a gap between them."""
@@ -146,7 +150,7 @@ class Reconciler:
             while self._lost:
                 await asyncio.sleep(self._scan_at - time.monotonic())
                 jobs, self._lost = self._lost, set()
-                await self._learn_fates({job: job.remote_id for job in jobs if job.remote_id})
+                await self._learn_fates({job: copy for job in jobs if (copy := job.remote_id or job.lost_copy)})
                 self._scan_at = time.monotonic() + min(self._site.settings.poll.interval, LONGEST_SCAN_GAP)
         finally:
             self._scanning = None

@@ -112,6 +112,7 @@ class Registry:
     def _update(self, job: TrackedJob, local: LocalJob, asked_at: float) -> bool:
         old, old_copy = job.local, job.remote_id
         was_departed, had_copy = job.departed, job.presence is Presence.FOUND
+        was_missing = job.presence is Presence.MISSING
         if not job.read(local, asked_at, time.monotonic()):
             return False
         job.departed = False
@@ -139,6 +140,10 @@ class Registry:
         if job.current_state is not State.MISSING and local.grid_job_id != old.grid_job_id and local.grid_job_id:
             self._context.store.drop_fact("missing", local.global_id)
         self._report_oddities(job)
+        if old_copy and job.remote_id is None and local.held_as_missing:
+            job.lost_copy = old_copy
+            if not was_missing and not self._context.managing:
+                self._context.stock_lost_job(job)
         return True
 
     def _resource_of(self, job: TrackedJob) -> Resource:

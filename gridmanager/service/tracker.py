@@ -25,6 +25,7 @@ class Tracker:
         self._running = False
         context.resource_added.listen(self._watch)
         context.site_forgotten.listen(self._unwatch)
+        context.stock_lost_job.listen(self._explain)
         context.jobs_changed.listen(self._jobs_changed)
         self.credentials.inspected.listen(self._credential_changed)
 
@@ -68,6 +69,10 @@ class Tracker:
         for site in {job.resource.site for job in jobs if job.presence is Presence.UNASKED and job.remote_id}:
             if watcher := self.watchers.get(site):
                 watcher.jobs_arrived()
+
+    def _explain(self, job: TrackedJob) -> None:
+        if watcher := self.watchers.get(job.resource.site):
+            watcher.reconciler.explain([job])
 
     def _credential_changed(self, resource: Resource) -> None:
         if resource.verify_at:

@@ -50,3 +50,18 @@ def test_it_sends_no_write_whatever_it_finds(box, access, site):
     service.stop()
 
     assert (access.commands("write"), site.commands("write")) == before
+
+
+def test_a_loss_that_the_stock_gridmanager_noticed_first_is_explained_too(box, access, site):
+    [pair] = seed(box, access, site)
+    service = watch(box, access, {"interval": "1h"}).start()
+    polls(service, site, 1)
+
+    service.freeze()
+    drop(site, pair.remote_id)
+    access.run("condor_hold", pair.id)
+    access.run("condor_qedit", pair.id, "HoldReason", '"Job disappeared from remote schedd"', "GridJobId", "undefined")
+    service.thaw()
+
+    assert "removed" in service.wait_event("job_fate", job=pair.id)["reason"]
+    assert alarms(service) == [("job_missing", pair.id)]
