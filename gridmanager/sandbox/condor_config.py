@@ -36,6 +36,9 @@ CONTAINED = {
     "CREATE_CORE_FILES": "false",
     "BASE_CGROUP": "",
     "USE_PROCD": "false",
+    # Left to track processes themselves, these two crash when many come and go.
+    "STARTD.USE_PROCD": "true",
+    "STARTER.USE_PROCD": "true",
     "DISCARD_SESSION_KEYRING_ON_STARTUP": "false",
 }
 
