@@ -26,9 +26,6 @@ SITE_SETTINGS = {
     "SCHEDD_INTERVAL": 2,
     "NEGOTIATOR_TIMEOUT": 5,
     "SCHEDD_DEBUG": "",
-    # Their own way of tracking processes crashes when many come and go.
-    "STARTD.USE_PROCD": "true",
-    "STARTER.USE_PROCD": "true",
 }
 SLOTS = 8
 
