@@ -62,11 +62,6 @@ def serve(connection: socket.socket, server: int) -> None:
         connection.sendall(HEADER.pack(worked, len(reply)) + reply)
 
 
-def _site(target: messages.Target) -> remote.RemoteQueue:
-    credentials.require(target.identity)
-    return remote.RemoteQueue(target)
-
-
 def _answer(call: Call, log: EventLog | None) -> Any:
     queue = Queue(call.local_address or "")
     match request := call.request:
@@ -87,20 +82,19 @@ def _answer(call: Call, log: EventLog | None) -> Any:
         case messages.Inspect():
             return credentials.inspect_all(request)
         case messages.Locate():
-            credentials.require(request.identity)
             return remote.locate(request)
         case messages.Ping():
-            return _site(request.target).ping(request.write)
+            return remote.RemoteQueue(request.target).ping(request.write)
         case messages.Probe():
-            return _site(request.target).probe(request.submitters)
+            return remote.RemoteQueue(request.target).probe(request.submitters)
         case messages.Poll():
-            return _site(request.target).poll(request.submitters, request.limit)
+            return remote.RemoteQueue(request.target).poll(request.submitters, request.limit)
         case messages.Look():
-            return _site(request.target).look(request.remote_ids, prove=True)
+            return remote.RemoteQueue(request.target).look(request.remote_ids, prove=True)
         case messages.RemoteEndings():
-            return _site(request.target).endings(request.submitters, request.remote_ids)
+            return remote.RemoteQueue(request.target).endings(request.submitters, request.remote_ids)
         case messages.Discard():
-            return _site(request.target).discard(request)
+            return remote.RemoteQueue(request.target).discard(request)
         case messages.Perform():
             assert log is not None
             return perform(request, queue, log)

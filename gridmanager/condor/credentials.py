@@ -95,7 +95,7 @@ def inspect_all(request: Inspect) -> list[Inspection]:
     return results
 
 
-def require(identity: Identity) -> None:
+def _require(identity: Identity) -> None:
     """A handshake with a file that is empty hangs at both ends, so wait out a rewrite before it begins."""
     if identity.credential and (problem := inspect_all(Inspect([identity], [True]))[0].problem):
         raise CallError(Failure(Cause.DENIED, problem, local=True))
@@ -110,6 +110,8 @@ def _configured() -> tuple[str, str]:
 def present(identity: Identity | None) -> None:
     """Sets the credentials for the calls that follow. None is for the local schedd, which is shown no job's."""
     global _presented
+    if identity:
+        _require(identity)
     if identity == _presented:
         return
     _presented = identity

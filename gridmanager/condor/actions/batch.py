@@ -1,23 +1,19 @@
 """What every step works with: both queues, the jobs' ads, and their event logs."""
 
-import contextlib
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping
 
 import classad2
 
-from gridmanager.condor import credentials
 from gridmanager.condor.ads import Ad, Scalar, remote_ad, value
 from gridmanager.condor.eventlog import EventLog, Kind
 from gridmanager.condor.expressions import literal, status_in
-from gridmanager.condor.messages import Inspect, Note, Perform
+from gridmanager.condor.messages import Note, Perform
 from gridmanager.condor.queue import Queue
 from gridmanager.condor.remote import RemoteQueue
-from gridmanager.core.credentials import Identity
 from gridmanager.core.events import Field
-from gridmanager.core.failures import CallError, Cause, Failure, clipped
+from gridmanager.core.failures import clipped
 from gridmanager.core.ids import parse_grid_job_id
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status
 
@@ -33,24 +29,12 @@ def remote_ids(jobs: Iterable[LocalJob]) -> list[str]:
     return [remote_id(job) for job in jobs]
 
 
-class _Site(RemoteQueue):
-    @contextlib.contextmanager
-    def calling(self) -> Iterator[Any]:
-        """Rides out a token that is being rewritten. With an empty one, the handshake hangs until it times out."""
-        if self._identity and self._identity.token:
-            (found,) = credentials.inspect_all(Inspect([Identity(self._identity.owner, self._identity.token)], [True]))
-            if found.problem:
-                raise CallError(Failure(Cause.DENIED, found.problem))
-        with super().calling() as schedd:
-            yield schedd
-
-
 class Batch:
     def __init__(self, request: Perform, local: Queue, log: EventLog) -> None:
         self.request = request
         self.orders = {order.local.id: order for order in request.orders}
         self.local = local
-        self.remote = _Site(request.target)
+        self.remote = RemoteQueue(request.target)
         self.notes: list[Note] = []
         self.troubles: dict[str, str] = {}
         self.looked_at: set[str] = set()  # Remote ids whose final state goes back to the service.
