@@ -52,7 +52,7 @@ NOT_SENT = OURS + _names("""
     x509UserProxyVOName x509UserProxyFirstFQAN x509UserProxyFQAN AuthTokenSubject AuthTokenIssuer AuthTokenGroups
     AuthTokenId AuthTokenScopes AuthTokenProject JobMaterializeDigestFile JobMaterializeItemsFile JobMaterializeLimit
     JobMaterializeMaxIdle JobMaterializeNextProcId JobMaterializeNextRow JobMaterializeDate JobMaterializePaused
-    JobSetId JobSetName
+    JobSetId JobSetName JobSuccessExitCode
 """)
 
 ZEROED_AT_SITE = _names("""
