@@ -10,7 +10,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 test: $(READY)
 	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
-	$(BIN)/pytest --numprocesses $(WORKERS) $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
 
 demo: $(READY)
 	$(BIN)/gridmanager demo $(ARGS)
