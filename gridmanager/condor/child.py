@@ -18,7 +18,7 @@ import msgspec
 from gridmanager.condor import credentials, local, messages, remote, takeover
 from gridmanager.condor.actions import perform
 from gridmanager.condor.eventlog import EventLog
-from gridmanager.condor.messages import GREETING, HEADER, Call
+from gridmanager.condor.messages import GREETING, HEADER, REUSE_FOR, Call
 from gridmanager.condor.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 
@@ -53,6 +53,8 @@ def serve(connection: socket.socket, server: int) -> None:
                 owner = call.owner
                 die_with(server)  # A change of user clears the setting.
             htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
+            if call.reused:  # Others leave HTCondor's one minute, so that their sessions don't pile up at the schedd.
+                htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = str(REUSE_FOR)
             worked, reply = True, msgspec.msgpack.encode(_answer(call, log))
         except CallError as error:
             worked, reply = False, msgspec.msgpack.encode(error.failure)

@@ -18,7 +18,7 @@ from typing import TypeVar, cast
 
 import msgspec
 
-from gridmanager.condor.messages import GREETING, HEADER, RELOAD, AnyRequest, Call, Request
+from gridmanager.condor.messages import GREETING, HEADER, RELOAD, REUSE_FOR, AnyRequest, Call, Request
 from gridmanager.core.failures import Cause, Failure
 
 Reply = TypeVar("Reply")
@@ -26,9 +26,9 @@ Reply = TypeVar("Reply")
 LARGEST_REPLY = 2**29  # Bytes.
 START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
-REUSE_FOR = 600.0  # Seconds. The bindings leak, so a child that is kept isn't kept for long.
+KEEP_IDLE_FOR = 60.0  # Seconds.
 REUSE_BELOW = 16_384  # Bytes of reply. A child that built a larger one has grown.
-MOST_KEPT = 16
+MOST_KEPT = 32
 
 
 class Lane:
@@ -67,6 +67,8 @@ class _Child:
     owner: str | None
     pid: int = 0
     born_at: float = field(default_factory=time.monotonic)
+    used_at: float = 0.0
+    kept_for: str | None = None
 
     async def receive(self, size: int) -> bytearray:
         data, filled = bytearray(size), 0
@@ -111,17 +113,20 @@ class Children:
         self._kept: list[_Child] = []
 
     async def call(
-        self, request: Request[Reply], owner: str | None, lane: Lane | None, timeout: float, reuse: bool = False
+        self, request: Request[Reply], owner: str | None, lane: Lane | None, timeout: float, reuse: str | None = None
     ) -> Reply | Failure:
-        """`reuse` is for frequent small calls from whose failure nothing is concluded."""
-        call = msgspec.msgpack.encode(Call(owner, self.local_address, timeout, cast(AnyRequest, request)))
+        """Calls with the same `reuse` share a child, and so its security sessions, if they don't overlap.
+
+        That is for frequent small calls from whose failure nothing is concluded.
+        """
+        call = msgspec.msgpack.encode(Call(owner, self.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
         async with lane.place() if lane else contextlib.nullcontext():
             try:
-                child = (reuse and self._take(owner)) or await self._start(owner)
+                child = (reuse and self._take(owner, reuse)) or await self._start(owner)
             except (OSError, EOFError) as error:
                 reason = f"could not start a child process: {str(error) or 'no answer'}"
                 return Failure(Cause.CRASHED, reason, local=True)
-            keep = False
+            keep, child.kept_for = False, reuse
             try:
                 async with asyncio.timeout(timeout):
                     await asyncio.get_running_loop().sock_sendall(child.connection, HEADER.pack(True, len(call)) + call)
@@ -129,7 +134,7 @@ class Children:
                     if size > LARGEST_REPLY:
                         return Failure(Cause.TOO_LARGE, f"the reply is larger than {LARGEST_REPLY >> 20} MiB")
                     data = await child.receive(size)
-                keep = reuse and worked and size < REUSE_BELOW
+                keep = bool(reuse) and worked and size < REUSE_BELOW
                 return cast(Reply | Failure, msgspec.msgpack.decode(data, type=request.reply if worked else Failure))
             except TimeoutError:
                 return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
@@ -141,20 +146,20 @@ class Children:
                 else:
                     await child.end()
 
-    def _take(self, owner: str | None) -> _Child | None:
-        for child in reversed(self._kept):
-            if child.owner == owner:
-                self._kept.remove(child)
-                if child.alive():
-                    return child
-                child.connection.close()
+    def _take(self, owner: str | None, reuse: str) -> _Child | None:
+        idle = [child for child in self._kept if (child.owner, child.kept_for) == (owner, reuse)]
+        for child in sorted(idle, key=lambda each: each.born_at):  # The oldest has the most sessions.
+            self._kept.remove(child)
+            if child.alive():
+                return child
+            child.connection.close()
         return None
 
     def _keep(self, child: _Child) -> None:
+        now = child.used_at = time.monotonic()
         self._kept.append(child)
-        now = time.monotonic()
-        surplus = [each for each in self._kept if each.owner == child.owner][:-2] + self._kept[:-MOST_KEPT]
-        for each in {*surplus, *(each for each in self._kept if now - each.born_at > REUSE_FOR)}:
+        spent = [each for each in self._kept if now - each.born_at > REUSE_FOR or now - each.used_at > KEEP_IDLE_FOR]
+        for each in {*spent, *self._kept[:-MOST_KEPT]}:
             self._kept.remove(each)
             each.connection.close()  # It is idle, and exits when it sees this.
 

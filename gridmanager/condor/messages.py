@@ -15,6 +15,7 @@ Reply = TypeVar("Reply")
 
 HEADER = struct.Struct("!?I")  # Whether the call worked, and the length of what follows.
 GREETING = struct.Struct("!i")  # A new child's process id.
+REUSE_FOR = 1800  # Seconds for which a child is kept, and its security sessions last. The bindings leak.
 RELOAD = b"r"  # Tells the fork server to read HTCondor's configuration again.
 
 
@@ -244,4 +245,5 @@ class Call(msgspec.Struct):
     owner: str | None
     local_address: str | None
     timeout: float
+    reused: bool
     request: AnyRequest

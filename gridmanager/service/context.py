@@ -18,6 +18,7 @@ from gridmanager.service.settings import Settings
 T = TypeVar("T")
 
 LOCAL_TIMEOUT = 120.0  # Seconds for a call whose work grows with the local queue, at the least.
+SITES_PER_PROBER = 20  # As many as one child can ask in 5 s when they are far away.
 
 
 class Facts(Protocol):
@@ -47,10 +48,22 @@ class Lanes:
 
     polls: Lane = field(default_factory=lambda: Lane(working=4, most=256, patience=0.25))
     pings: Lane = field(default_factory=lambda: Lane(working=4, most=64, patience=0.25))
+    checks: Lane = field(default_factory=lambda: Lane(working=2, most=64, patience=0.25))
     actions: Lane = field(default_factory=lambda: Lane(working=4, most=64, patience=2))
     transfers: Lane = field(default_factory=lambda: Lane(working=4, most=48, patience=5))
     chores: Lane = field(default_factory=lambda: Lane(working=2, most=16, patience=1))
     questions: Lane = field(default_factory=lambda: Lane(working=2, most=8, patience=1))
+    _probed: dict[str, dict[str, int]] = field(default_factory=dict)
+    _probes: dict[tuple[str, int], Lane] = field(default_factory=dict)
+
+    def for_probes(self, resource: Resource) -> tuple[Lane, str]:
+        """A lane and a child that a few sites share for good. A handshake costs as much as fifteen probes."""
+        owner = resource.identity.owner
+        places = self._probed.setdefault(owner, {})
+        group = places.setdefault(resource.site.key, len(places)) // SITES_PER_PROBER
+        if (owner, group) not in self._probes:
+            self._probes[owner, group] = Lane(working=1, most=SITES_PER_PROBER, patience=1)
+        return self._probes[owner, group], f"probes {group}"
 
 
 @dataclass
@@ -115,7 +128,7 @@ class Context:
         self.store.set_fact(kind, key, value)
         return True
 
-    async def ask(self, resource: Resource, request: Request[T], lane: Lane, reuse: bool = False) -> T | Failure:
+    async def ask(self, resource: Resource, request: Request[T], lane: Lane, reuse: str | None = None) -> T | Failure:
         """One question to a site, as the resource's owner."""
         timeout = resource.site.settings.poll.timeout
         return await self.children.call(request, resource.identity.owner, lane, timeout, reuse)

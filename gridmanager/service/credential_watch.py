@@ -60,7 +60,7 @@ class CredentialWatch:
         patient = {each.identity: each.inspection is None or each.has_credential for each in resources}
         request = Inspect(list(patient), list(patient.values()))
         timeout = context.settings.poll.timeout + 1
-        found = await context.children.call(request, owner, context.lanes.chores, timeout, reuse=True)
+        found = await context.children.call(request, owner, context.lanes.chores, timeout, reuse="files")
         if isinstance(found, Failure):
             if found.cause not in (Cause.DENIED, Cause.TIMED_OUT):
                 return False

@@ -171,7 +171,7 @@ class SiteState:
     def speaker(self) -> Resource | None:
         """The resource whose credential the shared queries use: one that the site has accepted, if there is one."""
         usable = [each for each in self.resources.values() if each.has_credential and not each.refusal]
-        return min(usable, key=lambda each: each.verified is None, default=None)
+        return min(usable, key=lambda each: (each.verified is None, each.identity.owner), default=None)
 
 
 @dataclass

@@ -66,7 +66,7 @@ class LocalQueue:
         )
         # If following the log turns into a full read that takes too long, the second attempt has the time for it.
         timeout = settings.poll.timeout if cursor else context.local_timeout
-        return await context.children.call(request, None, None, timeout, reuse=cursor is not None)
+        return await context.children.call(request, None, None, timeout, reuse="local" if cursor else None)
 
     def _went_down(self, failure: Failure) -> None:
         context, local = self._context, self._context.local

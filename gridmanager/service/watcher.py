@@ -173,7 +173,7 @@ class Watcher:
         self._probe_at = NEVER
         if interval and self._counts and (has_jobs or self._context.managing):
             # Half an interval before a poll, a probe could gain little.
-            at = time.monotonic() + interval
+            at = next_slot(self._site.key, interval, time.monotonic())
             self._probe_at = at if at + interval / 2 < self._poll_at else NEVER
 
     def jobs_arrived(self) -> None:
@@ -185,11 +185,16 @@ class Watcher:
 
     async def _probe(self, speaker: Resource) -> None:
         context, site = self._context, self._site
-        if not any(resource.submitted for resource in site.resources.values()):
+        if self._verifying or not any(resource.submitted for resource in site.resources.values()):
             self._plan_probe()
             return
-        counts = await context.ask(speaker, Probe(speaker.target, sorted(site.submitters)), context.lanes.polls, True)
         self._probe_at = NEVER
+        request = Probe(speaker.target, sorted(site.submitters))
+        try:
+            async with asyncio.timeout(self._poll_at - time.monotonic()):  # A hint must not delay the real thing.
+                counts = await context.ask(speaker, request, *context.lanes.for_probes(speaker))
+        except TimeoutError:
+            return
         if isinstance(counts, Failure):
             await self._ping()
         elif counts == self._counts and not self._has_newcomers:
@@ -259,7 +264,7 @@ class Watcher:
         try:
             fingerprint = resource.inspection.fingerprint if resource.inspection else ""
             write = context.managing or resource.identity.credential is not None
-            result = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
+            result = await context.ask(resource, Ping(resource.target, write), context.lanes.checks)
             if not isinstance(result, Failure):
                 resource.verified, resource.refusal, resource.refusals, resource.verify_at = fingerprint, None, 0, None
                 health.review(context, resource)
