@@ -42,7 +42,7 @@ class Column:
 
 def _width() -> int:
     """A pipe gets every character, so that grep finds it."""
-    return shutil.get_terminal_size().columns if sys.stdout.isatty() or "COLUMNS" in os.environ else 10_000
+    return shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
 
 
 def _colours() -> dict[str, str]:
