@@ -48,6 +48,9 @@ def drop(batch: Batch, jobs: list[LocalJob]) -> None:
     batch.local.act(htcondor2.JobAction.RemoveX, forced, "")
     lingering = [job for job, _ in removed if job.id not in forced]
     batch.log(Kind.ABORTED, lingering, once=True)
+    # A schedd logs the removal again if it restarts while the job is there, and newer ones when they drop it.
+    no_logs: dict[str, Scalar] = {"UserLog": None, "DAGManNodesLog": None}
+    batch.update((job, no_logs) for job, ad in batch.with_ads(lingering) if value(ad, "LeaveJobInQueue") is not True)
     batch.set(completed + lingering, "Managed", DONE)
     for job, _ in removed:
         batch.note(job, "job_removed", "The job is removed.")
