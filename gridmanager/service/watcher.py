@@ -16,15 +16,15 @@ from gridmanager.service.context import Context, Rounds
 from gridmanager.service.credential_watch import CredentialWatch
 from gridmanager.service.fleet import Resource, SiteState
 from gridmanager.service.reconciler import Reconciler
+from gridmanager.service.verifier import Verifier
 
 NEVER = math.inf
 IDLE_REST = 3600.0
-MOST_VERIFYING = 4  # At one site, so that a frozen one with many credentials leaves room for others' pings.
 
 
 class Watcher:
     def __init__(self, context: Context, site: SiteState, reconciler: Reconciler, credentials: CredentialWatch) -> None:
-        self._context, self._site, self._credentials = context, site, credentials
+        self._context, self._site = context, site
         self.reconciler = reconciler
         self.rounds = Rounds(context, self._round)
         self._poll_at = 0.0
@@ -37,9 +37,11 @@ class Watcher:
         self._has_newcomers = False
         self._counts: list[int] = []
         self._early = EarlyPolls()
-        self._verifying: set[Resource] = set()
+        self._verifier = Verifier(context, site, credentials)
         self._waiters: list[asyncio.Future[None]] = []
         reconciler.look_failed.listen(lambda _: self.doubt())
+        self._verifier.unreachable.listen(lambda _: self.doubt())
+        self._verifier.finished.listen(self.rounds.hurry)
 
     def doubt(self) -> None:
         """Something failed in a way that suggests that the site is down."""
@@ -82,7 +84,7 @@ class Watcher:
                 break
             await self._poll(speaker)
         if not site.outage and site.address:
-            await asyncio.gather(*map(self._verify, self._unverified(NEVER)))
+            await self._verifier.verify_all()
         await self.reconciler.settled()
 
     async def _next_due(self) -> float:
@@ -94,11 +96,7 @@ class Watcher:
             return 0
         if self._ping_at < NEVER:
             return self._ping_at - now
-        for resource in self._unverified(now)[: max(MOST_VERIFYING - len(self._verifying), 0)]:
-            self._verifying.add(resource)
-            self._context.spawn(self._verify(resource))
-        retries = [each.verify_at or NEVER for each in site.resources.values() if each not in self._verifying]
-        due = min((each for each in retries if each > now), default=now + IDLE_REST)
+        due = min(self._verifier.start_due(now), now + IDLE_REST)
         if not (speaker := site.speaker()):
             return due - now
         if now >= self._poll_at:
@@ -143,7 +141,7 @@ class Watcher:
 
     async def _poll_failed(self, speaker: Resource, failure: Failure) -> None:
         site = self._site
-        if await self._credential_is_to_blame(speaker, failure):
+        if await self._verifier.is_to_blame(speaker, failure):
             self._poll_at = 0.0  # With the next resource's credential.
             return
         if failure.cause in (Cause.DENIED, Cause.CRASHED) and not self._second_try:
@@ -159,13 +157,6 @@ class Watcher:
                 self._context.say_of_site(site, "poll_failed", message, cause=str(failure.cause), reason=failure.reason)
                 self._poll_at = min(self._poll_at, time.monotonic() + site.settings.ping.interval)
             health.review_site(self._context, site)
-
-    async def _credential_is_to_blame(self, speaker: Resource, failure: Failure) -> bool:
-        if failure.cause is Cause.DENIED:
-            return await self._refused(speaker, failure)
-        if speaker.identity.credential:  # The bindings may hang on a file that has gone bad since it was inspected.
-            await self._credentials.inspect(speaker.identity.owner, [speaker])
-        return not speaker.has_credential
 
     def _plan_probe(self) -> None:
         interval = self._site.settings.poll.probe_interval
@@ -185,7 +176,7 @@ class Watcher:
 
     async def _probe(self, speaker: Resource) -> None:
         context, site = self._context, self._site
-        if self._verifying or not any(resource.submitted for resource in site.resources.values()):
+        if self._verifier.busy or not any(resource.submitted for resource in site.resources.values()):
             self._plan_probe()
             return
         self._probe_at = NEVER
@@ -248,51 +239,6 @@ class Watcher:
             if isinstance(found, Failure) or found == self._site.address:
                 return None
         return result
-
-    def _unverified(self, now: float) -> list[Resource]:
-        return [
-            each
-            for each in self._site.resources.values()
-            if each.inspection and each.has_credential and each not in self._verifying
-            if (each.verify_at <= now if each.verify_at else each.verified != each.inspection.fingerprint)
-        ]
-
-    async def _verify(self, resource: Resource) -> None:
-        """A poll uses one credential, and a good poll doesn't prove that even that one could submit."""
-        context = self._context
-        self._verifying.add(resource)
-        try:
-            fingerprint = resource.inspection.fingerprint if resource.inspection else ""
-            write = context.managing or resource.identity.credential is not None
-            result = await context.ask(resource, Ping(resource.target, write), context.lanes.checks)
-            if not isinstance(result, Failure):
-                resource.verified, resource.refusal, resource.refusals, resource.verify_at = fingerprint, None, 0, None
-                health.review(context, resource)
-            elif result.cause is not Cause.DENIED or not await self._refused(resource, result):
-                resource.verify_at = time.monotonic() + self._site.settings.ping.interval
-                if not result.local:
-                    self.doubt()
-        finally:
-            self._verifying.discard(resource)
-            self.rounds.hurry()
-
-    async def _refused(self, resource: Resource, failure: Failure) -> bool:
-        """Whether the refusal stands. A token caught mid-rewrite and a dying schedd look the same at first."""
-        context = self._context
-        if failure.local or not resource.refusal:
-            await self._credentials.inspect(resource.identity.owner, [resource])
-            if not resource.has_credential:
-                return True
-            write = context.managing or resource.identity.credential is not None
-            again = await context.ask(resource, Ping(resource.target, write), context.lanes.pings)
-            if not isinstance(again, Failure) or again.cause is not Cause.DENIED or again.local:
-                return False
-            failure = again
-        ping = self._site.settings.ping
-        resource.refusal, resource.refusals = f"the site refuses it: {failure.reason}", resource.refusals + 1
-        resource.verify_at = time.monotonic() + backoff(ping.interval, resource.refusals, ping.max_interval)
-        health.review(context, resource)
-        return True
 
 
 def _release(waiters: list[asyncio.Future[None]]) -> None:
