@@ -14,6 +14,7 @@ Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
 
 LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
+LONGEST_GLOBAL_ID = 400  # A host name, a job id and a time. The service keeps this text for orphans.
 _SCALARS = (str, int, float, bool)
 _STATUS_BY_NUMBER = {status.value: status for status in Status}
 _decode_json = msgspec.json.Decoder().decode
@@ -140,7 +141,7 @@ def remote_ad(ad: Ad, names: tuple[str, ...] = attributes.DETAILED) -> RemoteAd:
     found = RemoteAd(
         f"{_whole(get('ClusterId')) or 0}.{_whole(get('ProcId')) or 0}",
         status,
-        _words(get("SubmitterGlobalJobId")),
+        (_words(get("SubmitterGlobalJobId")) or "")[:LONGEST_GLOBAL_ID] or None,
         _whole(get("EnteredCurrentStatus")) or 0,
         (_whole(get("StageInFinish")) or 0) > 0,
         get("JobFinishedHookDone") is not None,

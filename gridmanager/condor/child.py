@@ -3,6 +3,7 @@
 After it gives up root it may be unable to read the Python installation, so everything is imported here first.
 """
 
+import contextlib
 import ctypes
 import encodings.idna  # noqa: F401  (the socket module loads it late)
 import os
@@ -38,7 +39,8 @@ def die_with(parent: int) -> None:
 
 def serve(connection: socket.socket, server: int) -> None:
     die_with(server)
-    resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
+    with contextlib.suppress(ValueError):  # The service was started with a lower limit.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core would hold the credential.
     connection.setblocking(True)
     connection.sendall(GREETING.pack(os.getpid()))

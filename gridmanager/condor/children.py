@@ -23,7 +23,7 @@ from gridmanager.core.failures import Cause, Failure
 
 Reply = TypeVar("Reply")
 
-LARGEST_REPLY = 2**29  # Bytes.
+LARGEST_REPLY = 2**29  # Bytes: room for a million local jobs.
 START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 KEEP_IDLE_FOR = 60.0  # Seconds.

@@ -92,3 +92,16 @@ def test_past_a_limit_the_rest_is_served_until_it_is_raised(box, access, site):
     now = states(service.jobs())
     assert (len(now), now[beyond.id], now[served[0].id]) == (6, ("found", "IDLE"), ("unknown", "IDLE"))
     assert alarms(service) == [("poll_failed", site.name)]
+
+
+def test_a_reply_larger_than_memory_allows_fails_only_its_own_poll(box, access, site):
+    other = site.add_schedd("other")
+    [drowned], [healthy] = seed(box, access, site), seed(box, access, other)
+    # The schedd stores the list once and sends it with each job. Parsed, the 150 million items take several gigabytes.
+    flood = f'+SubmitterId = "{access.name}"\n+HoldReasonSubCode = {{{",".join("1" * 50_000)}}}\nqueue 3000'
+    site.submit(f"executable = /bin/true\n{flood}", box.owners[0], box.workdir(box.owners[0]))
+    service = watch(box, access, {"interval": "1h", "timeout": "5m"}, ping={"interval": "1h"}).start()
+
+    assert service.wait_event("poll_failed", schedd=site.name, timeout=300)["cause"] in ("crashed", "too_large")
+    assert states(service.jobs()) == {drowned.id: ("unknown", None), healthy.id: ("found", "IDLE")}
+    assert alarms(service) == [("poll_failed", site.name)]
