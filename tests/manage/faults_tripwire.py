@@ -8,6 +8,7 @@ import hashlib
 import json
 import os
 import sys
+import tempfile
 import time
 
 FOLDER = os.environ.get("TRIPWIRE_FOLDER")
@@ -31,8 +32,10 @@ def _pause(call, arguments):
         return
     name = hashlib.sha256(point.encode()).hexdigest()[:16]
     try:
-        with open(f"{FOLDER}/{name}.point", "x") as claim:
+        with tempfile.NamedTemporaryFile("w", dir=FOLDER) as claim:  # So that a kill can't leave half a claim.
             json.dump({"point": point, "jobs": jobs, "pid": os.getpid()}, claim)
+            claim.flush()
+            os.link(claim.name, f"{FOLDER}/{name}.point")
     except FileExistsError:
         return
     for job in jobs:

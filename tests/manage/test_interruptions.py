@@ -81,7 +81,7 @@ class Stage:
         waits = copy.get("JobStatus") == IDLE and ad.get("GridJobStatus") == "IDLE" and status == IDLE
         if status == RUNNING:
             (point.ledger / f"{job}.gate").unlink(missing_ok=True)
-        elif status == HELD and (story.kind != "user hold" or copy.get("JobStatus", HELD) == HELD):
+        elif status == HELD and (story.kind != "user hold" or copy.get("JobStatus", HELD) in (HELD, COMPLETED)):
             point.user("condor_release", job, check=False)
             story.free = story.acted
         elif waits and story.free and not copy["Requirements"]:

@@ -201,7 +201,8 @@ def test_the_same_events_are_logged(runs, case):
     stock, ours = (logged(run, case) for run in runs)
     for events in stock:
         if EXECUTE not in events:  # It logs no start for a job that began and ended between two of its polls.
-            events.insert(events.index(GRID_SUBMIT) + 1, EXECUTE)
+            end = events.index(TERMINATE)
+            events[end:end] = [EXECUTE, *events[end + 1 :]]  # With the job's information, if that follows each event.
     assert ours == stock
 
 

@@ -1,7 +1,9 @@
 """Each credential is judged by itself, as its owner, and none is ever shown."""
 
 import os
+import tempfile
 import time
+from pathlib import Path
 
 import pytest
 
@@ -77,9 +79,17 @@ def test_each_unusable_file_denies_only_its_own_resource(box, access):
     assert "horse" not in str(report)
 
 
-def test_a_token_that_is_empty_for_a_moment_raises_no_alarm(box, access):
+@pytest.fixture
+def memory_folder():
+    """On a busy disk, a rewrite can stall for longer than the moment that a test means it to take."""
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as folder:
+        os.chmod(folder, 0o755)
+        yield Path(folder)
+
+
+def test_a_token_that_is_empty_for_a_moment_raises_no_alarm(memory_folder, box, access):
     site, owner = box.pool("site", tokens=True), box.owners[0]
-    token = box.token(box.workdir(owner) / "token", owner)
+    token = box.token(memory_folder / "token", owner)
     seed(box, access, site, extra=f"scitokens_file = {token}")
     service = watch(box, access).start()
     polls(service, site)
