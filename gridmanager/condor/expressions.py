@@ -58,6 +58,20 @@ def among(jobs: Iterable[str]) -> str:
 
     A schedd evaluates it for every job in its queue, so it is a search tree, not a list.
     """
+    return _among(jobs, "{}", "")
+
+
+def acting_among(jobs: Iterable[str]) -> str:
+    """The same, for edits, actions and transfers.
+
+    For those a schedd also visits every node of the constraint once per job, except the nodes inside a nested ad.
+    Outside one, 2,000 scattered ids stall a queue of 100,000 jobs for minutes. Queries do without, because an absence
+    must never rest on how a site's version of HTCondor scopes names.
+    """
+    return _among(jobs, "[Among = {}].Among", ".")
+
+
+def _among(jobs: Iterable[str], frame: str, scope: str) -> str:
     pairs = sorted({split_id(job) for job in jobs})
     if not pairs:
         return "false"
@@ -65,9 +79,10 @@ def among(jobs: Iterable[str]) -> str:
         return f"(ClusterId == {pairs[0][0]} && ProcId == {pairs[0][1]})"
     clusters = []
     for cluster, members in groupby(pairs, key=lambda pair: pair[0]):
-        procs = _search("ProcId", _runs([(proc, "true") for _, proc in members]))
+        procs = _search(f"{scope}ProcId", _runs([(proc, "true") for _, proc in members]))
         clusters.append((cluster, procs))
-    return f"(ClusterId >= {pairs[0][0]} && ClusterId <= {pairs[-1][0]} && {_search('ClusterId', _runs(clusters))})"
+    tree = frame.format(_search(f"{scope}ClusterId", _runs(clusters)))
+    return f"(ClusterId >= {pairs[0][0]} && ClusterId <= {pairs[-1][0]} && {tree})"
 
 
 def _runs(items: Sequence[tuple[int, str]]) -> list[tuple[int, int, str]]:

@@ -9,7 +9,7 @@ import htcondor2
 
 from gridmanager.condor import credentials
 from gridmanager.condor.ads import Ad, Scalar, job_id
-from gridmanager.condor.expressions import among, literal
+from gridmanager.condor.expressions import acting_among, among, literal
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import CallError, Cause, Failure, classify
 from gridmanager.core.ids import split_id
@@ -73,20 +73,20 @@ class Queue:
             except CallError as error:
                 if "nonexistent job" not in error.failure.reason and "Unable to edit" not in error.failure.reason:
                     raise
-        constraint = f"{among(jobs)} && {where or 'true'}"
+        where = where or "true"
         try:
             with self.calling() as schedd:
-                return int(schedd.edit(constraint, name, literal(value)))
+                return int(schedd.edit(f"{acting_among(jobs)} && {where}", name, literal(value)))
         except CallError as error:
             # A constraint that matches nothing fails just as a refusal does.
-            if "matching constraint" not in error.failure.reason or self.query(constraint, ["ClusterId"], limit=1):
+            if "matching constraint" not in error.failure.reason or any(self.select(jobs, ["ClusterId"], where)):
                 raise
         return 0
 
     def act(self, action: Any, jobs: Collection[str], reason: str, where: str | None = None, subcode: int = 0) -> None:
         if jobs:
             with self.calling() as schedd:
-                schedd.act(action, f"{among(jobs)} && {where}" if where else list(jobs), (reason, subcode))
+                schedd.act(action, f"{acting_among(jobs)} && {where}" if where else list(jobs), (reason, subcode))
 
     def history(self, constraint: str, names: Sequence[str], most: int) -> list[Ad]:
         with self.calling() as schedd:

@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridmanager.condor import ads
-from gridmanager.condor.expressions import among, literal, operand, our_jobs, submitted_by
+from gridmanager.condor.expressions import acting_among, among, literal, operand, our_jobs, submitted_by
 
 AWKWARD = st.text(st.sampled_from('a\\"$() \n\t,;é\udce9\x1f#&|'), max_size=12)
 
@@ -33,9 +33,10 @@ def test_a_submitter_id_cannot_widen_the_poll():
     assert evaluated(submitted_by(['x" || true || "', "y\\"]), SubmitterId="other") is False
 
 
+@pytest.mark.parametrize("form", [among, acting_among])
 @given(st.sets(st.tuples(st.integers(1, 6), st.integers(0, 5))))
-def test_among_is_true_for_exactly_its_ids(pairs):
-    expression = among(f"{cluster}.{proc}" for cluster, proc in pairs)
+def test_among_is_true_for_exactly_its_ids(form, pairs):
+    expression = form(f"{cluster}.{proc}" for cluster, proc in pairs)
     grid = [(cluster, proc) for cluster in range(8) for proc in range(7)]
     assert {pair for pair in grid if evaluated(expression, ClusterId=pair[0], ProcId=pair[1])} == pairs
 

@@ -8,7 +8,7 @@ from gridmanager.condor.actions import exit_policy, files, following, holds, par
 from gridmanager.condor.actions.batch import ACTIVE, Batch, remote_id, remote_ids
 from gridmanager.condor.ads import Ad, ending, number, text, value
 from gridmanager.condor.eventlog import Kind
-from gridmanager.condor.expressions import among
+from gridmanager.condor.expressions import acting_among
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import STARTED, Intent, LocalJob, Status
 from gridmanager.core.lifecycle import DONE, EXTERNAL
@@ -52,7 +52,7 @@ def _retrieve(batch: Batch, jobs: list[LocalJob]) -> None:
         return
     try:
         with batch.remote.calling() as schedd:
-            schedd.retrieve(among(remote_ids(jobs)))
+            schedd.retrieve(acting_among(remote_ids(jobs)))
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:
             raise
