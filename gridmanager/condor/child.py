@@ -80,7 +80,7 @@ def _answer(call: Call, log: EventLog | None) -> Any:
         case messages.LocalEndings():
             return local.endings(queue, request.selectors)
         case messages.Freshen():
-            return bool(queue.set(request.jobs, "LastRemoteStatusUpdate", request.polled))
+            return sum(queue.set(jobs, "LastRemoteStatusUpdate", polled) for polled, jobs in request.jobs.items())
         case messages.Advertise():
             return local.advertise(request.ads)
         case messages.Inspect():

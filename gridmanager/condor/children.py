@@ -27,7 +27,7 @@ LARGEST_REPLY = 2**29  # Bytes: room for a million local jobs.
 START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 KEEP_IDLE_FOR = 60.0  # Seconds.
-REUSE_BELOW = 16_384  # Bytes of reply. A child that built a larger one has grown.
+REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
 MOST_KEPT = 32
 
 
@@ -35,14 +35,23 @@ class Lane:
     """Caps the calls of one kind.
 
     `working` of them run at once. One that takes longer than `patience` seconds is waiting for a site, not using the
-    processor, so it gives up its place. `most` caps them all, and so their memory.
+    processor, so it gives up its place. `most` caps them all, and so their memory. A call first lets those start that
+    are already waiting in the lane that it is `behind`.
     """
 
-    def __init__(self, working: int, most: int, patience: float) -> None:
+    def __init__(self, working: int, most: int, patience: float, behind: "Lane | None" = None) -> None:
         self._working, self._most, self._patience = asyncio.Semaphore(working), asyncio.Semaphore(most), patience
+        self._behind = behind
+
+    @property
+    def has_room(self) -> bool:
+        return not self._working.locked() and not self._most.locked()
 
     @contextlib.asynccontextmanager
     async def place(self) -> AsyncIterator[None]:
+        if self._behind:
+            async with self._behind._working:
+                pass
         async with self._most:
             await self._working.acquire()
             holding = True
@@ -117,7 +126,7 @@ class Children:
     ) -> Reply | Failure:
         """Calls with the same `reuse` share a child, and so its security sessions, if they don't overlap.
 
-        That is for frequent small calls from whose failure nothing is concluded.
+        That is for frequent small calls from whose failure alone nothing is concluded.
         """
         call = msgspec.msgpack.encode(Call(owner, self.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
         async with lane.place() if lane else contextlib.nullcontext():

@@ -138,10 +138,9 @@ class LocalEndings(Request[list[Ending]]):
     selectors: list[str]
 
 
-class Freshen(Request[bool]):
-    reply = bool
-    jobs: list[str]
-    polled: int
+class Freshen(Request[int]):
+    reply = int
+    jobs: dict[int, list[str]]  # By the time of their last good poll.
 
 
 class Advertise(Request[bool]):

@@ -13,12 +13,12 @@ from gridmanager.condor.messages import LocalSchedd, Request
 from gridmanager.core.events import Emit, Event, Field
 from gridmanager.core.failures import Failure
 from gridmanager.service.fleet import NOWHERE, Fleet, Health, Resource, SiteState, TrackedJob
+from gridmanager.service.lanes import Lanes
 from gridmanager.service.settings import Settings
 
 T = TypeVar("T")
 
 LOCAL_TIMEOUT = 120.0  # Seconds for a call whose work grows with the local queue, at the least.
-SITES_PER_PROBER = 20  # As many as one child can ask in 5 s when they are far away.
 
 
 class Facts(Protocol):
@@ -40,30 +40,6 @@ class Signal(Generic[T]):
     def __call__(self, subject: T) -> None:
         for listener in self._listeners:
             listener(subject)
-
-
-@dataclass
-class Lanes:
-    """Each kind of call has its own, so that hung sites and long transfers can't take the places that polls need."""
-
-    polls: Lane = field(default_factory=lambda: Lane(working=4, most=256, patience=0.25))
-    pings: Lane = field(default_factory=lambda: Lane(working=4, most=64, patience=0.25))
-    checks: Lane = field(default_factory=lambda: Lane(working=2, most=64, patience=0.25))
-    actions: Lane = field(default_factory=lambda: Lane(working=4, most=64, patience=2))
-    transfers: Lane = field(default_factory=lambda: Lane(working=4, most=48, patience=5))
-    chores: Lane = field(default_factory=lambda: Lane(working=2, most=16, patience=1))
-    questions: Lane = field(default_factory=lambda: Lane(working=2, most=8, patience=1))
-    _probed: dict[str, dict[str, int]] = field(default_factory=dict)
-    _probes: dict[tuple[str, int], Lane] = field(default_factory=dict)
-
-    def for_probes(self, resource: Resource) -> tuple[Lane, str]:
-        """A lane and a child that a few sites share for good. A handshake costs as much as fifteen probes."""
-        owner = resource.identity.owner
-        places = self._probed.setdefault(owner, {})
-        group = places.setdefault(resource.site.key, len(places)) // SITES_PER_PROBER
-        if (owner, group) not in self._probes:
-            self._probes[owner, group] = Lane(working=1, most=SITES_PER_PROBER, patience=1)
-        return self._probes[owner, group], f"probes {group}"
 
 
 @dataclass

@@ -1,7 +1,8 @@
 """What manage mode tells HTCondor as a matter of routine: that jobs' statuses are fresh, and how each resource is."""
 
+import asyncio
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 
 from gridmanager.condor.messages import Advertise, Freshen
 from gridmanager.core.events import Field
@@ -13,6 +14,7 @@ from gridmanager.service.context import Context, Rounds
 from gridmanager.service.fleet import Health, Resource, SiteState
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
+LONGEST_GATHERING = 10.0  # Seconds for which sites that are due gather, so that one child serves them all.
 LONGEST_AD_INTERVAL = 60.0
 AD_LIFETIME = 5  # Intervals. That is how the ad of a forgotten resource goes.
 
@@ -21,6 +23,7 @@ class Publisher:
     def __init__(self, context: Context) -> None:
         self._context = context
         self._freshened_at: dict[SiteState, float] = {}
+        self._stale: set[SiteState] = set()
         self._advertised_at = 0.0
         self.rounds = Rounds(context, self._advertise)
         context.site_polled.listen(self._polled)
@@ -33,18 +36,30 @@ class Publisher:
         if context.local.conflict or now - self._freshened_at.get(site, now - gap) < gap:
             return
         self._freshened_at[site] = now
-        by_owner: dict[str, list[str]] = {}
-        for job in site.jobs():
-            if job.presence is Presence.FOUND and job.local.status not in ENDED and not job.foreign:
-                by_owner.setdefault(job.local.owner, []).append(job.local.id)
-        for owner, jobs in by_owner.items():
-            context.spawn(self._freshen(site, owner, Freshen(jobs, int(site.last_poll or 0))))
+        if not self._stale:
+            context.spawn(self._freshen(min(poll.interval / 4, LONGEST_GATHERING)))
+        self._stale.add(site)
 
-    async def _freshen(self, site: SiteState, owner: str, request: Freshen) -> None:
+    async def _freshen(self, gather_for: float) -> None:
+        await asyncio.sleep(gather_for)
+        sites, self._stale = self._stale, set()
+        by_owner: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
+        for site in sites:
+            polled = int(site.last_poll or 0)
+            for job in site.jobs():
+                if job.presence is Presence.FOUND and job.local.status not in ENDED and not job.foreign:
+                    by_owner[job.local.owner][polled].append(job.local.id)
+        for owner, jobs in by_owner.items():
+            self._context.spawn(self._write(sites, owner, Freshen(jobs)))
+
+    async def _write(self, sites: set[SiteState], owner: str, request: Freshen) -> None:
         context = self._context
+        if context.local.conflict:
+            return
         result = await context.children.call(request, owner, context.lanes.chores, context.local_timeout)
         if isinstance(result, Failure) and result.local:
-            self._freshened_at.pop(site, None)
+            for site in sites:
+                self._freshened_at.pop(site, None)
 
     async def _advertise(self) -> float:
         context, now = self._context, time.monotonic()

@@ -20,6 +20,8 @@ from gridmanager.service.verifier import Verifier
 
 NEVER = math.inf
 IDLE_REST = 3600.0
+SMALL_POLL = 1000  # Jobs. Up to here, a fresh child and its handshake would cost more than the reply.
+FRESH_POLL_EVERY = 5  # Polls. Only a fresh child shows that the site still takes the credential.
 
 
 class Watcher:
@@ -36,6 +38,7 @@ class Watcher:
         self._failure_announced = False
         self._has_newcomers = False
         self._counts: list[int] = []
+        self._shared_polls = random.randrange(FRESH_POLL_EVERY)
         self._early = EarlyPolls()
         self._verifier = Verifier(context, site, credentials)
         self._waiters: list[asyncio.Future[None]] = []
@@ -112,7 +115,7 @@ class Watcher:
         began = self._began_at = time.monotonic()
         self._has_newcomers = False
         request = Poll(speaker.target, sorted(site.submitters), context.settings.limits.reply)
-        answer = await context.ask(speaker, request, context.lanes.polls)
+        answer = await self._ask_for_poll(speaker, request)
         self._poll_at = next_slot(site.key, site.settings.poll.interval, max(began, time.monotonic() - 1))
         self._probe_at = NEVER
         if isinstance(answer, Failure):
@@ -139,6 +142,17 @@ class Watcher:
         )
         context.site_polled(site)
 
+    async def _ask_for_poll(self, speaker: Resource, request: Poll) -> Answer | Failure:
+        context, prober, began = self._context, self._context.lanes.prober(speaker), time.monotonic()
+        self._shared_polls = (self._shared_polls + 1) % FRESH_POLL_EVERY
+        is_small = self._counts and sum(self._counts) <= SMALL_POLL
+        if self._shared_polls and is_small and self._site.answering and prober.lane.has_room:
+            answer = await context.ask(speaker, request, prober.lane, prober.name)
+            # An old session can be the cause of a quick failure, but not of a long silence.
+            if not isinstance(answer, Failure) or time.monotonic() - began > self._site.settings.poll.timeout / 2:
+                return answer
+        return await context.ask(speaker, request, context.lanes.polls)
+
     async def _poll_failed(self, speaker: Resource, failure: Failure) -> None:
         site = self._site
         if await self._verifier.is_to_blame(speaker, failure):
@@ -162,9 +176,10 @@ class Watcher:
         interval = self._site.settings.poll.probe_interval
         has_jobs = any(resource.submitted for resource in self._site.resources.values())
         self._probe_at = NEVER
-        if interval and self._counts and (has_jobs or self._context.managing):
+        if interval and self._counts and (has_jobs or self._context.managing) and (speaker := self._site.speaker()):
+            # Sites that share a child are probed in one run, which costs far less than waking it for each.
+            at = next_slot(self._context.lanes.prober(speaker).name, interval, time.monotonic())
             # Half an interval before a poll, a probe could gain little.
-            at = next_slot(self._site.key, interval, time.monotonic())
             self._probe_at = at if at + interval / 2 < self._poll_at else NEVER
 
     def jobs_arrived(self) -> None:
@@ -180,10 +195,10 @@ class Watcher:
             self._plan_probe()
             return
         self._probe_at = NEVER
-        request = Probe(speaker.target, sorted(site.submitters))
+        request, prober = Probe(speaker.target, sorted(site.submitters)), context.lanes.prober(speaker)
         try:
             async with asyncio.timeout(self._poll_at - time.monotonic()):  # A hint must not delay the real thing.
-                counts = await context.ask(speaker, request, *context.lanes.for_probes(speaker))
+                counts = await context.ask(speaker, request, prober.lane, prober.name)
         except TimeoutError:
             return
         if isinstance(counts, Failure):
