@@ -42,8 +42,7 @@ def perform(request: Perform, queue: Queue, log: EventLog) -> Outcome:
     batch = Batch(request, queue, log)
     outcome = Outcome(batch.notes, batch.troubles, None, None, None)
     try:
-        fresh = local.read_some(queue, batch.orders).jobs
-        _STEPS[request.step](batch, [job for job in fresh if job.agrees_with(batch.orders[job.id].local)])
+        _STEPS[request.step](batch, batch.unchanged_jobs())
     except CallError as error:
         outcome.failure = error.failure
         if error.failure.cause is Cause.REJECTED:

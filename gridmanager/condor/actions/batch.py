@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 import classad2
 
-from gridmanager.condor.ads import Ad, Scalar, remote_ad, value
+from gridmanager.condor import local
+from gridmanager.condor.ads import Ad, Scalar, local_job, remote_ad, value
 from gridmanager.condor.eventlog import EventLog, Kind
 from gridmanager.condor.expressions import literal, status_in
 from gridmanager.condor.messages import Note, Perform
@@ -17,6 +18,7 @@ from gridmanager.core.failures import clipped
 from gridmanager.core.ids import parse_grid_job_id
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status
 
+FEW = 50  # Jobs whose whole ads cost less than the second scan of the queue that most steps would need for them.
 ACTIVE = status_in(Status.IDLE, Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
 NOT_OVER = f"!{status_in(Status.REMOVED, Status.COMPLETED)}"
 
@@ -30,16 +32,25 @@ def remote_ids(jobs: Iterable[LocalJob]) -> list[str]:
 
 
 class Batch:
-    def __init__(self, request: Perform, local: Queue, log: EventLog) -> None:
+    def __init__(self, request: Perform, queue: Queue, log: EventLog) -> None:
         self.request = request
         self.orders = {order.local.id: order for order in request.orders}
-        self.local = local
+        self.local = queue
         self.remote = RemoteQueue(request.target)
         self.notes: list[Note] = []
         self.troubles: dict[str, str] = {}
         self.looked_at: set[str] = set()  # Remote ids whose final state goes back to the service.
         self._log = log
         self._ads: dict[str, Ad] = {}
+
+    def unchanged_jobs(self) -> list[LocalJob]:
+        """The ordered jobs as they are now, less those for which the step may no longer be right."""
+        if len(self.orders) > FEW:
+            found = local.read_some(self.local, self.orders).jobs
+        else:
+            self._ads = self.local.fetch(self.orders)
+            found = [local_job(ad) for ad in self._ads.values()]
+        return [job for job in found if job.agrees_with(self.orders[job.id].local)]
 
     def with_ads(self, jobs: Collection[LocalJob]) -> list[tuple[LocalJob, Ad]]:
         """The jobs that are still there, each with its whole ad. Our own writes are kept up in it."""
@@ -87,7 +98,9 @@ class Batch:
 
     def enter(self, jobs: Collection[LocalJob], status: Status, where: str) -> list[LocalJob]:
         # The time goes first: periodic policy must never see the new status with the old one's age.
-        entering = self.set(jobs, "EnteredCurrentStatus", int(time.time()), where)
+        # A guard costs the schedd a scan. The time needs one only to tell our change from a user's like one.
+        users_too = status in (Status.HELD, Status.IDLE)
+        entering = self.set(jobs, "EnteredCurrentStatus", int(time.time()), where if users_too else None)
         return self.set(entering, "JobStatus", int(status), where)
 
     def log(self, kind: Kind, jobs: Collection[LocalJob], once: bool = False) -> None:
