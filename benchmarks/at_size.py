@@ -96,6 +96,8 @@ def run(size: Size) -> dict[str, dict[str, float]]:
             factory.grow_to(jobs)
             results[f"{jobs} jobs"] = _steady(service, factory, seconds)
             progress(f"at size: {results[f'{jobs} jobs']}")
+        results["jobs start everywhere"] = _everywhere(factory)
+        progress(f"at size: {results['jobs start everywhere']}")
         results["a quarter frozen"] = _frozen(service, factory, watchdog, size.frozen)
         progress(f"at size: {results['a quarter frozen']}")
         results["a site loses all"] = _loss(service, factory)
@@ -132,6 +134,17 @@ def _steady(service: Service, factory: Factory, seconds: float) -> dict[str, flo
     assert sum(row["state"] == "found" for row in json.loads(rows)) == factory.jobs
     cores = (cpu_after - cpu_before) / (ended - began)
     return {"known_after_s": start_up, "cores": cores, **memory, "status_s": status, "jobs_json_s": listing}
+
+
+def _everywhere(factory: Factory) -> dict[str, float]:
+    """The worst case for batching: every resource has a change, and none has many."""
+    began, cpu_before = time.monotonic(), meters.schedd_cpu([factory.access])
+    for site in factory.sites:
+        site.run("condor_qedit", "-constraint", "ProcId == 0", "JobStatus", "2")
+    seconds = meters.seconds_until(
+        lambda: not meters.has(factory.access, "ProcId == 0 && JobStatus != 2"), began, "the starts", 600, pause=3
+    )
+    return {"mirrored_after_s": seconds, "local_schedd_cpu_s": meters.schedd_cpu([factory.access]) - cpu_before}
 
 
 def _frozen(service: Service, factory: Factory, watchdog: Watchdog, seconds: float) -> dict[str, float]:
