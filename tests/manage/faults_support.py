@@ -111,7 +111,7 @@ class AccessPoint:
 
 
 class Tripwire:
-    """See faults_tripwire.py. A job is paused `most_per_job` times at most."""
+    """See faults_tripwire.py. A job is paused `most_per_job` times, and then only in a step that has had no pause."""
 
     def __init__(self, point, when, most_per_job):
         self.folder = point.box.workdir(point.owner)

@@ -28,7 +28,9 @@ def _pause(call, arguments):
     point = " ".join([*chain[bool(jobs) :], call])
     if call == "edit" and "copy_usage" not in point:
         point += f" {arguments[1]}"
-    if not jobs or any(len(os.listdir(f"{FOLDER}/{job}")) >= MOST_PER_JOB for job in jobs if _was_paused(job)):
+    step = f"{FOLDER}/{point.partition(':')[0]}"
+    spent = any(len(os.listdir(f"{FOLDER}/{job}")) >= MOST_PER_JOB for job in jobs if os.path.isdir(f"{FOLDER}/{job}"))
+    if not jobs or (spent and os.path.isdir(step)):
         return
     name = hashlib.sha256(point.encode()).hexdigest()[:16]
     try:
@@ -38,16 +40,13 @@ def _pause(call, arguments):
             os.link(claim.name, f"{FOLDER}/{name}.point")
     except FileExistsError:
         return
+    os.makedirs(step, exist_ok=True)
     for job in jobs:
         os.makedirs(f"{FOLDER}/{job}/{name}")
     os.link(f"{FOLDER}/{name}.point", paused := f"{FOLDER}/{name}.paused")
     deadline = time.monotonic() + LONGEST_PAUSE
     while os.path.exists(paused) and time.monotonic() < deadline:
         time.sleep(0.02)
-
-
-def _was_paused(job):
-    return os.path.isdir(f"{FOLDER}/{job}")
 
 
 def _wrap(owner, call):

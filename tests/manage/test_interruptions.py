@@ -201,6 +201,6 @@ def test_every_write_can_be_interrupted(module_box, sites, fault, when, most_per
     print(f"Interrupted at {len(tripwire.points())} points:", *tripwire.points(), sep="\n")
     stage.assert_well()
     stage.point.service.stop()
-    # Where a fault is costly or ends the job, one wave's jobs may all be used up before a rarer step.
+    # Where a fault is costly or ends the job, one wave may not reach a rarer step.
     expected = STEPS if fault in (kill_the_child, hold) else STEPS[:3]
     assert {point.partition(":")[0] for point in tripwire.points()} >= set(expected)

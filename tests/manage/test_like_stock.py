@@ -201,8 +201,9 @@ def test_the_same_events_are_logged(runs, case):
     stock, ours = (logged(run, case) for run in runs)
     for events in stock:
         if EXECUTE not in events:  # It logs no start for a job that began and ended between two of its polls.
-            end = events.index(TERMINATE)
-            events[end:end] = [EXECUTE, *events[end + 1 :]]  # With the job's information, if that follows each event.
+            companions = events[1 : events.index(GRID_SUBMIT)]  # The job's information may follow each event.
+            start = events.index(GRID_SUBMIT) + 1 + len(companions)
+            events[start:start] = [EXECUTE, *companions]
     assert ours == stock
 
 

@@ -1,5 +1,7 @@
 """What a poll costs and covers, and when it comes."""
 
+import os
+
 from gridmanager.sandbox import wait_for
 from tests.observe.support import alarms, copies, link, local_jobs, mark, polls, seed, states, watch
 
@@ -94,13 +96,24 @@ def test_past_a_limit_the_rest_is_served_until_it_is_raised(box, access, site):
     assert alarms(service) == [("poll_failed", site.name)]
 
 
-def test_a_reply_larger_than_memory_allows_fails_only_its_own_poll(box, access, site):
+SMALL_CHILDREN = """
+import sys
+if "gridmanager.condor.forkserver" in sys.orig_argv:
+    from gridmanager.condor import child
+    child.MEMORY_LIMIT //= 8  # Filling the whole of it would take a minute.
+"""
+
+
+def test_a_reply_larger_than_memory_allows_fails_only_its_own_poll(box, access, site, tmp_path):
     other = site.add_schedd("other")
     [drowned], [healthy] = seed(box, access, site), seed(box, access, other)
-    # The schedd stores the list once and sends it with each job. Parsed, the 150 million items take several gigabytes.
-    flood = f'+SubmitterId = "{access.name}"\n+HoldReasonSubCode = {{{",".join("1" * 50_000)}}}\nqueue 3000'
+    # The schedd stores the list once and sends it with each job. Parsed, the ten million items take some 400 MB.
+    flood = f'+SubmitterId = "{access.name}"\n+HoldReasonSubCode = {{{",".join("1" * 50_000)}}}\nqueue 200'
     site.submit(f"executable = /bin/true\n{flood}", box.owners[0], box.workdir(box.owners[0]))
-    service = watch(box, access, {"interval": "1h", "timeout": "5m"}, ping={"interval": "1h"}).start()
+    service = watch(box, access, {"interval": "1h", "timeout": "5m"}, ping={"interval": "1h"})
+    (tmp_path / "sitecustomize.py").write_text(SMALL_CHILDREN)
+    service.env["PYTHONPATH"] += f"{os.pathsep}{tmp_path}"
+    service.start()
 
     assert service.wait_event("poll_failed", schedd=site.name, timeout=300)["cause"] in ("crashed", "too_large")
     assert states(service.jobs()) == {drowned.id: ("unknown", None), healthy.id: ("found", "IDLE")}
