@@ -45,7 +45,8 @@ class Lane:
 
     @property
     def has_room(self) -> bool:
-        return not self._working.locked() and not self._most.locked()
+        """Whether a call would start at once."""
+        return not (self._working.locked() or self._most.locked() or (self._behind and self._behind._working.locked()))
 
     @contextlib.asynccontextmanager
     async def place(self) -> AsyncIterator[None]:

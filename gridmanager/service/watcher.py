@@ -21,7 +21,7 @@ from gridmanager.service.verifier import Verifier
 NEVER = math.inf
 IDLE_REST = 3600.0
 SMALL_POLL = 1000  # Jobs. Up to here, a fresh child and its handshake would cost more than the reply.
-FRESH_POLL_EVERY = 5  # Polls. Only a fresh child shows that the site still takes the credential.
+SHARED_POLLS = (3, 5)  # In a row, at least and at most. Only a fresh child shows that the credential is still taken.
 
 
 class Watcher:
@@ -38,7 +38,7 @@ class Watcher:
         self._failure_announced = False
         self._has_newcomers = False
         self._counts: list[int] = []
-        self._shared_polls = random.randrange(FRESH_POLL_EVERY)
+        self._shared_polls_left = 0
         self._early = EarlyPolls()
         self._verifier = Verifier(context, site, credentials)
         self._waiters: list[asyncio.Future[None]] = []
@@ -79,7 +79,7 @@ class Watcher:
     async def catch_up(self) -> None:
         """One whole attempt to get a fresh answer, with all that follows from it."""
         site = self._site
-        self._poll_at = 0.0
+        self._poll_at, self._shared_polls_left = 0.0, 0
         for _ in range(len(site.resources) + 3):  # Each credential may be refused in turn, and the address be stale.
             if site.outage or self._ping_at < NEVER:
                 await self._ping()
@@ -144,14 +144,16 @@ class Watcher:
 
     async def _ask_for_poll(self, speaker: Resource, request: Poll) -> Answer | Failure:
         context, prober, began = self._context, self._context.lanes.prober(speaker), time.monotonic()
-        self._shared_polls = (self._shared_polls + 1) % FRESH_POLL_EVERY
         is_small = self._counts and sum(self._counts) <= SMALL_POLL
-        if self._shared_polls and is_small and self._site.answering and prober.lane.has_room:
+        if self._shared_polls_left and is_small and self._site.answering and prober.lane.has_room:
+            self._shared_polls_left -= 1
             answer = await context.ask(speaker, request, prober.lane, prober.name)
             # An old session can be the cause of a quick failure, but not of a long silence.
             if not isinstance(answer, Failure) or time.monotonic() - began > self._site.settings.poll.timeout / 2:
                 return answer
-        return await context.ask(speaker, request, context.lanes.polls)
+        answer = await context.ask(speaker, request, context.lanes.polls)
+        self._shared_polls_left = 0 if isinstance(answer, Failure) else random.randint(*SHARED_POLLS)
+        return answer
 
     async def _poll_failed(self, speaker: Resource, failure: Failure) -> None:
         site = self._site
@@ -172,13 +174,15 @@ class Watcher:
                 self._poll_at = min(self._poll_at, time.monotonic() + site.settings.ping.interval)
             health.review_site(self._context, site)
 
-    def _plan_probe(self) -> None:
+    def _plan_probe(self, last_due: float | None = None) -> None:
         interval = self._site.settings.poll.probe_interval
         has_jobs = any(resource.submitted for resource in self._site.resources.values())
         self._probe_at = NEVER
         if interval and self._counts and (has_jobs or self._context.managing) and (speaker := self._site.speaker()):
             # Sites that share a child are probed in one run, which costs far less than waking it for each.
-            at = next_slot(self._context.lanes.prober(speaker).name, interval, time.monotonic())
+            now = time.monotonic()
+            after = now if last_due is None else max(last_due, now - interval / 2)  # Its turn may have come late.
+            at = next_slot(self._context.lanes.prober(speaker).name, interval, after)
             # Half an interval before a poll, a probe could gain little.
             self._probe_at = at if at + interval / 2 < self._poll_at else NEVER
 
@@ -194,7 +198,7 @@ class Watcher:
         if self._verifier.busy or not any(resource.submitted for resource in site.resources.values()):
             self._plan_probe()
             return
-        self._probe_at = NEVER
+        due, self._probe_at = self._probe_at, NEVER
         request, prober = Probe(speaker.target, sorted(site.submitters)), context.lanes.prober(speaker)
         try:
             async with asyncio.timeout(self._poll_at - time.monotonic()):  # A hint must not delay the real thing.
@@ -205,7 +209,7 @@ class Watcher:
             await self._ping()
         elif counts == self._counts and not self._has_newcomers:
             self._early.quiet()
-            self._plan_probe()
+            self._plan_probe(due)
         else:
             poll = site.settings.poll
             allowed = self._early.allowed_at(self._began_at, poll.probe_interval or poll.interval, poll.interval)
