@@ -16,6 +16,7 @@ import htcondor2
 import pytest
 
 from gridmanager.condor.eventlog import EventLog, Kind, locks, scan
+from gridmanager.condor.eventlog.fields import literal
 from gridmanager.sandbox.install import find
 from gridmanager.sandbox.pool import Pool, owners, wait_for
 
@@ -314,6 +315,11 @@ def test_the_lock_keeps_other_writers_out(folder, lock_files):
 
     with open(log, "a") as file, locks.locked(file.fileno(), log, lock_folder):
         in_child(find_it_locked)
+
+
+@pytest.mark.parametrize("amount", [0.00959317282744336, 0.0, 75.0, -3.0, 0.1, 2.5e-9, 1e22])
+def test_reals_have_htcondors_digits(amount):
+    assert f"Amount = {literal(amount)}\n" == classad2.ClassAd({"Amount": amount}).printOld()
 
 
 def without_times(path, skipped=()):

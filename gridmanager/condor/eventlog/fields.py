@@ -54,4 +54,7 @@ def literal(field: Scalar) -> str:
     """The value in the old ClassAd syntax of text logs, where a backslash escapes nothing but a quote."""
     if isinstance(field, str):
         return '"' + field.replace('"', '\\"') + '"'
+    if isinstance(field, float):
+        digits = format(field, ".16G")  # HTCondor's digits, which are not always the fewest that give the value.
+        return f"{digits}.0" if digits.lstrip("-").isdigit() else digits
     return str(field).lower()

@@ -11,7 +11,7 @@ from gridmanager.condor.eventlog.fields import Scalar, literal, words
 
 Job = tuple[int, int]
 
-_JSON = json.JSONEncoder(ensure_ascii=False, separators=(",\n  ", ": "))
+_JSON = json.JSONEncoder(ensure_ascii=False)
 
 
 class Style(IntFlag):
@@ -75,7 +75,8 @@ def _time(moment: float, pattern: str, utc: bool, sub_second: bool) -> str:
 
 
 def _as_json(fields: dict[str, Scalar]) -> str:
-    return "{\n  " + _JSON.encode(fields)[1:-1] + "\n}\n"
+    values = (_JSON.encode(field) if isinstance(field, str) else literal(field) for field in fields.values())
+    return "{\n" + ",\n".join(f'  "{name}": {value}' for name, value in zip(fields, values, strict=True)) + "\n}\n"
 
 
 def _as_xml(fields: dict[str, Scalar]) -> str:
