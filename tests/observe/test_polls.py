@@ -15,13 +15,14 @@ def test_owners_and_spellings_share_one_query_per_interval(box, access, site):
     wait_for(lambda: {row["state"] for row in service.status()["resources"]} == {"up"}, "all to be verified")
 
     queries, since = site.commands("query"), mark(service)
-    last = polls(service, site, 8)
+    last = service.wait_event("poll", after=since, count=8)
     assert set(states(service.jobs()).values()) == {("found", "IDLE")}
     service.stop()
 
     assert abs(site.commands("query") - queries - len(service.events("poll", after=since))) <= 2  # One at each end.
     assert (last["resources"], last["jobs"]) == (len(set(owners)), 6)
-    assert {each["resource"] for each in service.events("poll")} == {site.resource}
+    [spelling] = {each["resource"] for each in service.events("poll")}  # That of whichever job was read first.
+    assert spelling.lower() == site.resource
     assert service.events("job_status") == []
     assert alarms(service) == []
 
