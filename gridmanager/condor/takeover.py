@@ -46,7 +46,9 @@ def _rivals(schedd: str, constraint: str) -> list[str]:
         try:
             if not process.name().startswith("condor_gridmana") or process.status() == psutil.STATUS_ZOMBIE:
                 continue
-            if stock_wrapper.exclusion(constraint) in " ".join(process.cmdline()):
+            # The schedd starts one every few seconds. As it starts and as it exits, a process shows no arguments.
+            command = " ".join(process.cmdline())
+            if not command or stock_wrapper.exclusion(constraint) in command:
                 continue
             parent = process.parent()
             if parent and parent.name() == "condor_schedd":
