@@ -173,6 +173,7 @@ def test_polling_goes_on_while_the_history_cannot_be_written(module_box, pools, 
     resource.prlimit(service.pid, resource.RLIMIT_FSIZE, (written, limits[1]))  # The log is far shorter.
     try:
         site.run("condor_hold", *copies)
+        service.wait_event("job_status", job=job, remote_status="HELD")
         service.wait_event("history_failed")
         site.run("condor_release", *copies)
         service.wait_event("job_status", job=job, previous="HELD")
