@@ -17,6 +17,7 @@ from benchmarks.chaos.evidence import (
 
 # The history database's page cache fills up to 2 MB, and each call in flight holds a descriptor.
 ALLOWED_GROWTH = Sample(megabytes=6, descriptors=8)
+FEWEST_SAMPLES = 40  # Of the service. With fewer, a quarter of them may hold no quiet moment.
 Finding = tuple[str, str]
 
 
@@ -120,7 +121,7 @@ def levels(samples: Sequence[Sample]) -> tuple[Sample, Sample]:
 
 
 def _growth(samples: Sequence[Sample]) -> Iterator[Finding]:
-    if samples:
+    if len(samples) >= FEWEST_SAMPLES:
         for name, first, last, allowed in zip(Sample._fields, *levels(samples), ALLOWED_GROWTH, strict=True):
             if last - first > allowed:
                 yield "leak", f"{name} grew from {first} to {last}"

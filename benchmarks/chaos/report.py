@@ -3,14 +3,14 @@
 from collections import Counter
 from typing import Any
 
-from benchmarks.chaos.checker import Violation, check, levels
+from benchmarks.chaos.checker import FEWEST_SAMPLES, Violation, check, levels
 from benchmarks.chaos.evidence import COMPLETED, REMOVED, Evidence, Record
 
 MOST_TOLD = 5  # Violations that the text tells with their job's events.
 
 
 def summarize(evidence: Evidence) -> dict[str, Any]:
-    records = evidence.jobs.values()
+    records, samples = evidence.jobs.values(), evidence.samples
     return {
         "faults": dict(sorted(Counter(evidence.faults).items())),
         "jobs": dict(sorted(Counter(map(_outcome, records)).items())),
@@ -21,7 +21,7 @@ def summarize(evidence: Evidence) -> dict[str, Any]:
             "jobs flagged missing": len({each["job"] for each in evidence.events if each["event"] == "job_missing"}),
             "releases by users": sum(record.releases for record in records),
         },
-        "service": [level._asdict() for level in levels(evidence.samples)] if evidence.samples else [],
+        "service": [level._asdict() for level in levels(samples)] if len(samples) >= FEWEST_SAMPLES else [],
         "violations": [{**each._asdict(), "events": _story(each, evidence)} for each in check(evidence)],
     }
 
@@ -54,6 +54,8 @@ def as_text(summary: dict[str, Any]) -> str:
         first, last = summary["service"]
         changes = ", ".join(f"{first[name]} to {last[name]} {name}" for name in first)
         lines.append(f"The service, over the last third: {changes}.")
+    else:
+        lines.append("The run was too short to show a leak.")
     violations = summary["violations"]
     lines.append(f"Violations: {len(violations) or 'none'}.")
     for number, each in enumerate(violations):

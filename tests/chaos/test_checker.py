@@ -86,6 +86,7 @@ def test_an_alarm_needs_a_cause(record, event, rules):
         ({"leftovers": ["plain has 7.0"]}, ["left at a site"]),
         ({"crashes": ["status 1"]}, ["service crashed"]),
         ({"samples": [Sample(60 + step % 3, 20 + step % 5 * 10) for step in range(40)]}, []),
+        ({"samples": [Sample(60, 20 + 2 * step) for step in range(10)]}, []),
         ({"samples": [Sample(60 + step, 20) for step in range(40)]}, ["leak"]),
         ({"samples": [Sample(60, 20 + step) for step in range(40)]}, ["leak"]),
     ],
