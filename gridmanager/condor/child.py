@@ -11,6 +11,7 @@ import resource
 import signal
 import socket
 import warnings
+from collections.abc import Callable
 from typing import Any
 
 import htcondor2
@@ -19,8 +20,9 @@ import msgspec
 from gridmanager.condor import credentials, local, messages, remote, takeover
 from gridmanager.condor.actions import perform
 from gridmanager.condor.eventlog import EventLog
-from gridmanager.condor.messages import GREETING, HEADER, REUSE_FOR, Call
+from gridmanager.condor.messages import FEW, GREETING, HEADER, REUSE_FOR, Call, Frame, Scan, framed
 from gridmanager.condor.queue import Queue
+from gridmanager.condor.shared_queue import SharedQueue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 
 MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
@@ -46,6 +48,11 @@ def serve(connection: socket.socket, server: int) -> None:
     connection.sendall(GREETING.pack(os.getpid()))
     incoming = connection.makefile("rb")
     owner: str | None = None
+
+    def ask(scan: Scan) -> Any:
+        connection.sendall(framed(Frame.SCAN, scan))
+        return msgspec.msgpack.decode(incoming.read(HEADER.unpack(incoming.read(HEADER.size))[1]))
+
     while header := incoming.read(HEADER.size):
         call = _decode(incoming.read(HEADER.unpack(header)[1]))
         try:
@@ -57,16 +64,16 @@ def serve(connection: socket.socket, server: int) -> None:
             htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
             if call.reused:  # Others leave HTCondor's one minute, so that their sessions don't pile up at the schedd.
                 htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = str(REUSE_FOR)
-            worked, reply = True, msgspec.msgpack.encode(_answer(call, log))
+            reply = framed(Frame.REPLY, _answer(call, log, ask))
         except CallError as error:
-            worked, reply = False, msgspec.msgpack.encode(error.failure)
+            reply = framed(Frame.FAILURE, error.failure)
         except Exception as error:
             failure = Failure(Cause.CRASHED, clipped(f"internal error: {type(error).__name__}: {error}"))
-            worked, reply = False, msgspec.msgpack.encode(failure)
-        connection.sendall(HEADER.pack(worked, len(reply)) + reply)
+            reply = framed(Frame.FAILURE, failure)
+        connection.sendall(reply)
 
 
-def _answer(call: Call, log: EventLog | None) -> Any:
+def _answer(call: Call, log: EventLog | None, ask: Callable[[Scan], Any]) -> Any:
     queue = Queue(call.local_address or "")
     match request := call.request:
         case messages.Describe():
@@ -77,6 +84,10 @@ def _answer(call: Call, log: EventLog | None) -> Any:
             return local.read(queue, request)
         case messages.ReadJobs():
             return local.read_jobs(queue, request.selectors, request.constraint)
+        case messages.ReadAds():
+            return local.read_ads(queue, request.jobs)
+        case messages.SetWhere():
+            return local.set_where(queue, request)
         case messages.LocalEndings():
             return local.endings(queue, request.selectors)
         case messages.Freshen():
@@ -101,4 +112,4 @@ def _answer(call: Call, log: EventLog | None) -> Any:
             return remote.RemoteQueue(request.target).discard(request)
         case messages.Perform():
             assert log is not None
-            return perform(request, queue, log)
+            return perform(request, SharedQueue(queue.address, ask) if len(request.orders) <= FEW else queue, log)

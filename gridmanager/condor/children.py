@@ -12,14 +12,25 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TypeVar, cast
 
 import msgspec
 
-from gridmanager.condor.messages import GREETING, HEADER, RELOAD, REUSE_FOR, AnyRequest, Call, Request
-from gridmanager.core.failures import Cause, Failure
+from gridmanager.condor.messages import (
+    GREETING,
+    HEADER,
+    RELOAD,
+    REUSE_FOR,
+    AnyRequest,
+    Call,
+    Frame,
+    Request,
+    Scan,
+    framed,
+)
+from gridmanager.core.failures import CallError, Cause, Failure
 
 Reply = TypeVar("Reply")
 
@@ -29,6 +40,7 @@ DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen 
 KEEP_IDLE_FOR = 60.0  # Seconds.
 REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
 MOST_KEPT = 32
+_decode_scan = msgspec.msgpack.Decoder(Scan).decode
 
 
 class Lane:
@@ -49,7 +61,8 @@ class Lane:
         return not (self._working.locked() or self._most.locked() or (self._behind and self._behind._working.locked()))
 
     @contextlib.asynccontextmanager
-    async def place(self) -> AsyncIterator[None]:
+    async def place(self) -> AsyncIterator[Callable[[], None]]:
+        """Yields a way to give up the place before the patience is over."""
         if self._behind:
             async with self._behind._working:
                 pass
@@ -65,7 +78,7 @@ class Lane:
 
             timer = asyncio.get_running_loop().call_later(self._patience, give_up)
             try:
-                yield
+                yield give_up
             finally:
                 timer.cancel()
                 give_up()
@@ -88,6 +101,13 @@ class _Child:
                 raise EOFError
             filled += count
         return data
+
+    async def exchange(self, frame: bytes) -> tuple[int, bytearray]:
+        await asyncio.get_running_loop().sock_sendall(self.connection, frame)
+        kind, size = HEADER.unpack(await self.receive(HEADER.size))
+        if size > LARGEST_REPLY:
+            raise CallError(Failure(Cause.TOO_LARGE, f"the reply is larger than {LARGEST_REPLY >> 20} MiB"))
+        return kind, await self.receive(size)
 
     def alive(self) -> bool:
         """Only the child holds the other end, so while that is open its process id is still its own."""
@@ -123,13 +143,19 @@ class Children:
         self._kept: list[_Child] = []
 
     async def call(
-        self, request: Request[Reply], owner: str | None, lane: Lane | None, timeout: float, reuse: str | None = None
+        self,
+        request: Request[Reply],
+        owner: str | None,
+        lane: Lane | None,
+        timeout: float,
+        reuse: str | None = None,
+        answer_scan: Callable[[Scan], Awaitable[object]] | None = None,
     ) -> Reply | Failure:
         """Calls with the same `reuse` share a child, and so its security sessions, if they don't overlap.
 
         That is for frequent small calls from whose failure alone nothing is concluded.
         """
-        call = msgspec.msgpack.encode(Call(owner, self.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
+        call = framed(Frame.CALL, Call(owner, self.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
         async with lane.place() if lane else contextlib.nullcontext():
             try:
                 child = (reuse and self._take(owner, reuse)) or await self._start(owner)
@@ -139,13 +165,15 @@ class Children:
             keep, child.kept_for = False, reuse
             try:
                 async with asyncio.timeout(timeout):
-                    await asyncio.get_running_loop().sock_sendall(child.connection, HEADER.pack(True, len(call)) + call)
-                    worked, size = HEADER.unpack(await child.receive(HEADER.size))
-                    if size > LARGEST_REPLY:
-                        return Failure(Cause.TOO_LARGE, f"the reply is larger than {LARGEST_REPLY >> 20} MiB")
-                    data = await child.receive(size)
-                keep = bool(reuse) and worked and size < REUSE_BELOW
+                    kind, data = await child.exchange(call)
+                    while kind == Frame.SCAN:
+                        answer = await answer_scan(_decode_scan(data)) if answer_scan else None
+                        kind, data = await child.exchange(framed(Frame.REPLY, answer))
+                worked = kind == Frame.REPLY
+                keep = bool(reuse) and worked and len(data) < REUSE_BELOW
                 return cast(Reply | Failure, msgspec.msgpack.decode(data, type=request.reply if worked else Failure))
+            except CallError as error:
+                return error.failure
             except TimeoutError:
                 return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
             except (OSError, EOFError, msgspec.DecodeError):

@@ -13,7 +13,7 @@ import psutil
 from gridmanager.condor import attributes, journal
 from gridmanager.condor.ads import Ad, ending, local_job, number, text
 from gridmanager.condor.expressions import among, our_jobs
-from gridmanager.condor.messages import LocalRead, LocalSchedd, ReadLocal
+from gridmanager.condor.messages import Extent, LocalRead, LocalSchedd, ReadLocal, SetWhere
 from gridmanager.condor.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.condor.remote import find_schedd
 from gridmanager.core.events import Field
@@ -85,6 +85,15 @@ def read(queue: Queue, request: ReadLocal) -> LocalRead:
 def read_some(queue: Queue, jobs: Collection[str], where: str = "true") -> LocalRead:
     asked_at = time.monotonic()
     return LocalRead(asked_at, [local_job(ad) for ad in queue.select(jobs, attributes.LOCAL, where)], list(jobs))
+
+
+def read_ads(queue: Queue, jobs: Collection[str]) -> dict[str, str]:
+    return {job: repr(ad) for job, ad in queue.fetch(jobs).items()}
+
+
+def set_where(queue: Queue, request: SetWhere) -> Extent:
+    count = queue.set(request.jobs, request.name, request.value, request.where)
+    return "all" if count == len(request.jobs) else "some" if count else "none"
 
 
 def _read_all(queue: Queue, ours: str, limit: int) -> LocalRead:

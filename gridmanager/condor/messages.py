@@ -1,7 +1,8 @@
 """What the service asks of a child process, and what comes back. Plain data only; this never loads the bindings."""
 
 import struct
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from enum import IntEnum
+from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
 
 import msgspec
 
@@ -13,10 +14,23 @@ from gridmanager.core.lifecycle import Step
 
 Reply = TypeVar("Reply")
 
-HEADER = struct.Struct("!?I")  # Whether the call worked, and the length of what follows.
+HEADER = struct.Struct("!BI")  # A `Frame`, and the length of what follows.
 GREETING = struct.Struct("!i")  # A new child's process id.
 REUSE_FOR = 1800  # Seconds for which a child is kept, and its security sessions last. The bindings leak.
+FEW = 50  # Jobs in a small batch: their whole ads cost less than a scan of the local queue for them would.
 RELOAD = b"r"  # Tells the fork server to read HTCondor's configuration again.
+
+
+class Frame(IntEnum):
+    CALL = 0
+    REPLY = 1
+    FAILURE = 2
+    SCAN = 3  # From a child in the middle of a call. The service answers with a REPLY.
+
+
+def framed(kind: Frame, message: object) -> bytes:
+    data = msgspec.msgpack.encode(message)
+    return HEADER.pack(kind, len(data)) + data
 
 
 class Request(msgspec.Struct, Generic[Reply], tag=True):
@@ -133,6 +147,29 @@ class ReadJobs(Request[LocalRead]):
     constraint: str
 
 
+class ReadAds(Request[dict[str, str]]):
+    """The whole ads of those local jobs that are there, as text, by id."""
+
+    reply = dict[str, str]
+    jobs: list[str]
+
+
+Extent: TypeAlias = Literal["all", "some", "none"]
+
+
+class SetWhere(Request[Extent]):
+    """A guarded write to local jobs. Replies with how many of them the guard let through."""
+
+    reply = Extent
+    jobs: list[str]
+    name: str
+    value: str | int | float | bool | None
+    where: str
+
+
+Scan: TypeAlias = ReadAds | SetWhere
+
+
 class LocalEndings(Request[list[Ending]]):
     reply = list[Ending]
     selectors: list[str]
@@ -223,6 +260,8 @@ AnyRequest: TypeAlias = (
     | FindConflict
     | ReadLocal
     | ReadJobs
+    | ReadAds
+    | SetWhere
     | LocalEndings
     | Freshen
     | Advertise

@@ -3,7 +3,8 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from functools import partial
 from typing import Any
 
 from gridmanager.condor.messages import Order, Outcome, Perform
@@ -14,6 +15,7 @@ from gridmanager.core.text import plural
 from gridmanager.service.fleet import Health, Resource, SiteState, TrackedJob
 from gridmanager.service.planner import Planner
 from gridmanager.service.relocation import Relocation
+from gridmanager.service.scans import Scans
 from gridmanager.service.tracker import Tracker
 
 # A resource's lines of work, with how many batches of each may be under way: one slow transfer mustn't stop the rest.
@@ -44,6 +46,7 @@ class Manager:
         self._workers: dict[tuple[Resource, tuple[Step, ...]], int] = defaultdict(int)
         self._at_site: dict[asyncio.Task[Any], SiteState] = {}
         self._transfers: dict[SiteState, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(TRANSFERS_PER_SITE))
+        self._scans = Scans(self._context)
         self._swept_at = 0.0
         context = self._context
         context.jobs_changed.listen(self.planner.reconsider)
@@ -111,18 +114,18 @@ class Manager:
             await asyncio.sleep(GATHER_FOR)
             while self._next(resource, steps):
                 if steps[0] in TRANSFER_STEPS:
-                    async with self._transfers[resource.site], lanes.transfers.place():
-                        await self._serve(resource, steps)
+                    async with self._transfers[resource.site], lanes.transfers.place() as step_aside:
+                        await self._serve(resource, steps, step_aside)
                 else:
-                    async with lanes.actions.place():
-                        await self._serve(resource, steps)
+                    async with lanes.actions.place() as step_aside:
+                        await self._serve(resource, steps, step_aside)
                 await asyncio.sleep(0)  # The planner takes in what came of it.
         finally:
             self._workers[resource, steps] -= 1
             if not self._workers[resource, steps]:
                 del self._workers[resource, steps]
 
-    async def _serve(self, resource: Resource, steps: tuple[Step, ...]) -> None:
+    async def _serve(self, resource: Resource, steps: tuple[Step, ...], step_aside: Callable[[], None]) -> None:
         if steps[0] is Step.SUBMIT:
             await self._context.store.flush()  # So that after a crash we still know to look at this site.
         if not (step := self._next(resource, steps)):
@@ -130,11 +133,17 @@ class Manager:
         most = SMALL_BATCH if step in SMALL_STEPS else BATCH
         orders = self.planner.take(resource, step, min(most, resource.room) if step is Step.SUBMIT else most)
         if orders:
-            await self.perform(resource, step, orders)
+            await self.perform(resource, step, orders, step_aside)
         else:
             self._staff(resource)
 
-    async def perform(self, resource: Resource, step: Step, orders: dict[TrackedJob, Order]) -> Outcome | Failure:
+    async def perform(
+        self,
+        resource: Resource,
+        step: Step,
+        orders: dict[TrackedJob, Order],
+        step_aside: Callable[[], None] = lambda: None,
+    ) -> Outcome | Failure:
         """The jobs must not be busy."""
         submitting = len(orders) if step is Step.SUBMIT else 0
         resource.submitting += submitting
@@ -143,7 +152,7 @@ class Manager:
         try:
             if submitting:
                 self._staff(resource)
-            task = self._context.spawn(self._call(resource, step, orders))
+            task = self._context.spawn(self._call(resource, step, orders, step_aside))
             if step not in LOCAL_STEPS:
                 self._at_site[task] = resource.site
                 task.add_done_callback(self._at_site.pop)
@@ -160,7 +169,9 @@ class Manager:
         self._take(resource, step, orders, result)
         return result
 
-    async def _call(self, resource: Resource, step: Step, orders: dict[TrackedJob, Order]) -> Outcome | Failure:
+    async def _call(
+        self, resource: Resource, step: Step, orders: dict[TrackedJob, Order], step_aside: Callable[[], None]
+    ) -> Outcome | Failure:
         context, settings = self._context, resource.site.settings
         if step is Step.LOOK:
             return Outcome([], {}, await self._tracker.watchers[resource.site].reconciler.look(orders), None, None)
@@ -170,7 +181,10 @@ class Manager:
         expiry = resource.proxy_expiry
         request = Perform(step, list(orders.values()), resource.target, settings.submit.retry_delay, expiry)
         timeout = settings.submit.transfer_timeout if step in TRANSFER_STEPS else context.local_timeout
-        return await context.children.call(request, resource.identity.owner, None, timeout)
+        owner = resource.identity.owner
+        return await context.children.call(
+            request, owner, None, timeout, answer_scan=partial(self._scans.answer, owner, step_aside)
+        )
 
     async def remember_copies(self, jobs: Iterable[TrackedJob]) -> bool:
         """Lists their remote copies for removal, durably, before the jobs let go of them."""

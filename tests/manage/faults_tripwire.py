@@ -49,8 +49,8 @@ def _pause(call, arguments):
         time.sleep(0.02)
 
 
-def _wrap(owner, call):
-    real = getattr(owner, call)
+def _wrap(owner, method, call=None):
+    real, call = getattr(owner, method), call or method
 
     def wrapped(self, *arguments, **options):
         if WHEN == "before":
@@ -60,14 +60,16 @@ def _wrap(owner, call):
             _pause(call, arguments)
         return result
 
-    setattr(owner, call, wrapped)
+    setattr(owner, method, wrapped)
 
 
 if FOLDER and "gridmanager.condor.forkserver" in sys.orig_argv:
     import htcondor2
 
     from gridmanager.condor.eventlog import EventLog
+    from gridmanager.condor.shared_queue import SharedQueue
 
     for each in ("edit", "act", "submit", "spool", "retrieve"):
         _wrap(htcondor2.Schedd, each)
+    _wrap(SharedQueue, "_set_jointly", "edit")  # Another child makes this edit, outside any batch.
     _wrap(EventLog, "write")

@@ -10,7 +10,7 @@ from gridmanager.condor import local
 from gridmanager.condor.ads import Ad, Scalar, local_job, remote_ad, value
 from gridmanager.condor.eventlog import EventLog, Kind
 from gridmanager.condor.expressions import literal, status_in
-from gridmanager.condor.messages import Note, Perform
+from gridmanager.condor.messages import FEW, Note, Perform
 from gridmanager.condor.queue import Queue
 from gridmanager.condor.remote import RemoteQueue
 from gridmanager.core.events import Field
@@ -18,7 +18,6 @@ from gridmanager.core.failures import clipped
 from gridmanager.core.ids import parse_grid_job_id
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status
 
-FEW = 50  # Jobs whose whole ads cost less than the second scan of the queue that most steps would need for them.
 ACTIVE = status_in(Status.IDLE, Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
 NOT_OVER = f"!{status_in(Status.REMOVED, Status.COMPLETED)}"
 

@@ -8,6 +8,7 @@ from typing import Any
 
 from gridmanager.condor.actions import files, following, holds, parting, remote_job
 from gridmanager.condor.actions.batch import Batch, remote_id
+from gridmanager.condor.ads import text
 from gridmanager.condor.eventlog import Kind
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import parse_resource
@@ -73,7 +74,8 @@ def _start(batch: Batch, jobs: list[LocalJob], result: Any) -> None:
     for proc, job in enumerate(jobs, result.first_proc()):
         job.grid_job_id = f"{parse_resource(job.grid_resource)} {result.cluster()}.{proc}"
         batch.set([job], "GridJobId", job.grid_job_id)
-    recorded = batch.local.fetch([job.id for job in jobs], ["ClusterId", "ProcId"], "GridJobId =!= undefined")
+    stored = batch.local.fetch([job.id for job in jobs], ["ClusterId", "ProcId", "GridJobId"])
+    recorded = {job for job, ad in stored.items() if text(ad, "GridJobId")}
     if len(recorded) < len(jobs):
         # A job has left the queue, and its copy must not start. Input goes to a whole cluster or to none of it.
         parting.restage(batch, jobs)

@@ -1,0 +1,116 @@
+"""Small batches share their scans of a real local queue, and each still gets its own answer."""
+
+import asyncio
+from functools import partial
+
+import pytest
+
+from gridmanager.condor.ads import source
+from gridmanager.condor.children import Children
+from gridmanager.condor.messages import ReadAds, SetWhere
+from gridmanager.condor.queue import Queue
+from gridmanager.condor.shared_queue import SharedQueue
+from gridmanager.service.audit import Unsaved
+from gridmanager.service.context import Context
+from gridmanager.service.scans import Scans
+from gridmanager.service.settings import Settings
+
+IDLE = "JobStatus == 1"
+
+
+@pytest.fixture(scope="module")
+def pool(module_box):
+    return module_box.pool("ap", stock=False)
+
+
+@pytest.fixture
+def owner(module_box):
+    return module_box.owners[0]
+
+
+@pytest.fixture
+def jobs(module_box, pool, owner):
+    awkward = '+Text = "caf\u00e9 \\" \\\\ x"\n+Sum = 0.1 + Other\n+Nested = [list = {1, "a"}]'
+    return pool.submit(f"executable = /bin/true\n{awkward}\nqueue 4", owner, module_box.workdir(owner))
+
+
+@pytest.fixture
+def serve(pool, monkeypatch):
+    """Runs a coroutine function, which is given `Scans.answer` and the context."""
+    monkeypatch.setenv("CONDOR_CONFIG", str(pool.config))
+
+    async def running(work):
+        bugs = []
+        context = Context(Settings(), Children(), Unsaved(), bugs.append)
+        context.children.local_address = pool.sinful()
+        scans = Scans(context)
+        try:
+            return await work(lambda owner, scan: scans.answer(owner, lambda: None, scan), context)
+        finally:
+            await context.stop_tasks()
+            context.children.close()
+            assert not bugs
+
+    return lambda work: asyncio.run(running(work))
+
+
+def together(serve, requests):
+    return serve(lambda answer, _: asyncio.gather(*(answer(*request) for request in requests)))
+
+
+def marks(pool, jobs):
+    return [pool.job(job).get("Mark") for job in jobs]
+
+
+def test_the_reads_of_all_owners_are_one_query(serve, pool, jobs, module_box):
+    before = pool.commands("query")
+    asked = [jobs[:2], jobs[1:3], ["9999.0"]]
+    answers = together(serve, zip(module_box.owners * 3, map(ReadAds, asked), strict=False))
+    assert [list(answer) for answer in answers] == [jobs[:2], jobs[1:3], []]
+    assert pool.commands("query") - before == 1
+
+
+def test_only_like_writes_are_joined(serve, pool, jobs, owner):
+    before = pool.commands("write")
+    writes = [SetWhere([job], "Mark", mark, IDLE) for job, mark in zip(jobs, (1, 1, True, 1.0), strict=True)]
+    assert together(serve, [(owner, write) for write in writes]) == ["all"] * 4
+    assert pool.commands("write") - before == 3
+    assert [type(mark) for mark in marks(pool, jobs)] == [int, int, bool, float]
+
+
+def test_a_write_whose_batch_is_cut_off_has_landed_or_never_will(serve, pool, jobs, owner):
+    async def cut_off(answer, context):
+        write = partial(SetWhere, name="Mark", value=1, where=IDLE)
+        async with context.lanes.scans.place():
+            early, late = (asyncio.create_task(answer(owner, write([job]))) for job in jobs[:2])
+            await asyncio.sleep(0)
+            early.cancel()
+            await asyncio.wait([early])
+        for _ in range(5):  # Enough turns of the loop for the scan to begin, and too few for a child to start.
+            await asyncio.sleep(0)
+        late.cancel()
+        await asyncio.wait([late])
+        return early.cancelled(), late.cancelled(), marks(pool, jobs[:2])
+
+    assert serve(cut_off) == (True, True, [None, 1])
+
+
+def test_a_scan_that_fails_is_no_answer(serve, jobs, owner):
+    assert together(serve, [(owner, SetWhere(jobs, "Mark", 1, "((")), (owner, ReadAds(["x.y"]))]) == [None, None]
+
+
+def test_a_batch_sees_what_it_would_have_seen_alone(serve, pool, jobs, owner):
+    def beside_another(scan):
+        if isinstance(scan, ReadAds):
+            return together(serve, [(owner, scan)])[0]
+        return together(serve, [(owner, scan), (owner, SetWhere([jobs[3]], scan.name, scan.value, scan.where))])[0]
+
+    def seen(queue):
+        return {job: source(ad) | {"ServerTime": None} for job, ad in queue.fetch(jobs).items()}
+
+    shared = SharedQueue(pool.sinful(), beside_another)
+    assert seen(shared) == seen(Queue(pool.sinful())) == seen(SharedQueue(pool.sinful(), lambda _: None))
+    pool.run("condor_hold", jobs[0], user=owner)
+    assert [shared.set(some, "Mark", 1, IDLE) for some in (jobs[:1], jobs[:2], jobs[1:3])] == [0, 1, 2]
+    assert marks(pool, jobs) == [None, 1, 1, 1]
+    assert shared.set(jobs, "Mark", 2, "false") == 0
