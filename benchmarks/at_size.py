@@ -1,19 +1,22 @@
 """Manage mode at default settings with a whole factory's jobs, sites and tokens. The queues are seeded directly."""
 
 import json
+import random
 import socket
+import statistics
 import threading
 import time
 from collections import defaultdict
 from dataclasses import dataclass
 from datetime import datetime
-from itertools import pairwise
+from itertools import pairwise, product
 
 from benchmarks import meters
 from benchmarks.meters import progress
 from gridmanager.sandbox import Sandbox, Schedd, Service
 
 LARGEST_SITE = 0.2  # Its share of the jobs.
+STARTS_PER_SECOND = 3  # 100,000 pilots that live for a day make about as many changes.
 WATCHDOG = 120  # Seconds, as in the unit.
 
 
@@ -96,7 +99,9 @@ def run(size: Size) -> dict[str, dict[str, float]]:
             factory.grow_to(jobs)
             results[f"{jobs} jobs"] = _steady(service, factory, seconds)
             progress(f"at size: {results[f'{jobs} jobs']}")
-        results["jobs start everywhere"] = _everywhere(factory)
+        results["jobs keep starting"] = _flow(service, factory, size.steady * 0.6)
+        progress(f"at size: {results['jobs keep starting']}")
+        results["jobs start everywhere"] = _everywhere(service, factory)
         progress(f"at size: {results['jobs start everywhere']}")
         results["a quarter frozen"] = _frozen(service, factory, watchdog, size.frozen)
         progress(f"at size: {results['a quarter frozen']}")
@@ -136,15 +141,51 @@ def _steady(service: Service, factory: Factory, seconds: float) -> dict[str, flo
     return {"known_after_s": start_up, "cores": cores, **memory, "status_s": status, "jobs_json_s": listing}
 
 
-def _everywhere(factory: Factory) -> dict[str, float]:
+def _flow(service: Service, factory: Factory, seconds: float) -> dict[str, float]:
+    """Starts at random resources, at an even pace."""
+    candidates = list(product(factory.sites, ("1.1", "2.1", "3.1", "4.1")))
+    starts = random.Random(1).sample(candidates, round(seconds * STARTS_PER_SECOND))
+
+    def used() -> tuple[float, float, float]:
+        return meters.cpu(meters.tree(service.pid)), meters.schedd_cpu([factory.access]), time.monotonic()
+
+    before, memory = used(), []
+    for number, (site, job) in enumerate(starts):
+        time.sleep(max(before[2] + number / STARTS_PER_SECOND - time.monotonic(), 0))
+        site.run("condor_qedit", job, "JobStatus", "2")
+        if number % 10 == 0:
+            memory.append(meters.pss(meters.tree(service.pid)))
+    ours, schedd, took = (now - then for now, then in zip(used(), before, strict=True))
+    lag = meters.seconds_until(
+        lambda: len(factory.access.jobs("JobStatus == 2", ["ClusterId", "ProcId"])) == len(starts),
+        time.monotonic(),
+        "the starts",
+        600,
+    )
+    return {
+        "cores": ours / took,
+        "local_schedd_cores": schedd / took,
+        "memory_mb": statistics.mean(memory),
+        "last_mirrored_after_s": lag,
+    }
+
+
+def _everywhere(service: Service, factory: Factory) -> dict[str, float]:
     """The worst case for batching: every resource has a change, and none has many."""
     began, cpu_before = time.monotonic(), meters.schedd_cpu([factory.access])
     for site in factory.sites:
         site.run("condor_qedit", "-constraint", "ProcId == 0", "JobStatus", "2")
-    seconds = meters.seconds_until(
-        lambda: not meters.has(factory.access, "ProcId == 0 && JobStatus != 2"), began, "the starts", 600, pause=3
-    )
-    return {"mirrored_after_s": seconds, "local_schedd_cpu_s": meters.schedd_cpu([factory.access]) - cpu_before}
+    peaks = []
+
+    def mirrored() -> bool:
+        peaks.append(meters.watch_memory(lambda: meters.tree(service.pid), 3)["peak_memory_mb"])
+        return not meters.has(factory.access, "ProcId == 0 && JobStatus != 2")
+
+    return {
+        "mirrored_after_s": meters.seconds_until(mirrored, began, "the starts", 600, pause=0),
+        "local_schedd_cpu_s": meters.schedd_cpu([factory.access]) - cpu_before,
+        "peak_memory_mb": max(peaks),
+    }
 
 
 def _frozen(service: Service, factory: Factory, watchdog: Watchdog, seconds: float) -> dict[str, float]:
