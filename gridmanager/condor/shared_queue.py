@@ -9,6 +9,11 @@ from gridmanager.condor.ads import Ad, Scalar
 from gridmanager.condor.expressions import literal
 from gridmanager.condor.messages import ReadAds, Scan, SetWhere
 from gridmanager.condor.queue import Queue
+from gridmanager.core.jobs import Status
+from gridmanager.core.lifecycle import EXTERNAL, SCHEDD
+
+# No user writes these values, so reading one back shows that our write went through. That isn't so for a hold.
+_JOINABLE = {("JobStatus", Status.RUNNING), ("JobStatus", Status.COMPLETED), ("Managed", EXTERNAL), ("Managed", SCHEDD)}
 
 
 class SharedQueue(Queue):
@@ -29,15 +34,16 @@ class SharedQueue(Queue):
         return super().select(jobs, names, where)
 
     def set(self, jobs: Collection[str], name: str, value: Scalar, where: str | None = None) -> int:
-        count = self._set_jointly(jobs, name, value, where) if jobs and where else None
-        return super().set(jobs, name, value, where) if count is None else count
+        if jobs and where and (name, value) in _JOINABLE:
+            return self._set_jointly(jobs, name, value, where)
+        return super().set(jobs, name, value, where)
 
-    def _set_jointly(self, jobs: Collection[str], name: str, value: Scalar, where: str) -> int | None:
+    def _set_jointly(self, jobs: Collection[str], name: str, value: Scalar, where: str) -> int:
         match self._ask(SetWhere(list(jobs), name, value, where)):
             case "all":
                 return len(jobs)
             case "none":
                 return 0
-            case "some":
-                return len(self.fetch(jobs, ["ClusterId", "ProcId"], f"{name} =?= {literal(value)}"))
-        return None
+            case None:
+                super().set(jobs, name, value, where)  # Its count tells nothing: the joint write may have landed.
+        return len(self.fetch(jobs, ["ClusterId", "ProcId"], f"{name} =?= {literal(value)}"))

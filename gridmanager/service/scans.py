@@ -17,6 +17,7 @@ from gridmanager.core.failures import Failure
 from gridmanager.service.context import Context
 
 REST_PER_JOB = 2e-6  # Seconds after a scan, which takes the schedd about 1.3e-6 a job. Meanwhile the next ones fill.
+NO_REST_ABOVE = 8  # Scans in line. Many owners' writes can't be joined, and their batches have a deadline.
 STEP_ASIDE_AFTER = 0.05  # Seconds. A batch that waits longer lets another start, which can then share its scans.
 
 
@@ -68,4 +69,5 @@ class Scans:
                 reply: Any = await context.children.call(request, key[0], None, context.settings.poll.timeout, "scans")
                 joint.reply = None if isinstance(reply, Failure) else reply
                 joint.over.set()
-                await asyncio.sleep(len(context.fleet.jobs) * REST_PER_JOB)
+                if len(self._filling) <= NO_REST_ABOVE:
+                    await asyncio.sleep(len(context.fleet.jobs) * REST_PER_JOB)

@@ -58,8 +58,8 @@ def together(serve, requests):
     return serve(lambda answer, _: asyncio.gather(*(answer(*request) for request in requests)))
 
 
-def marks(pool, jobs):
-    return [pool.job(job).get("Mark") for job in jobs]
+def marks(pool, jobs, name="Mark"):
+    return [pool.job(job).get(name) for job in jobs]
 
 
 def test_the_reads_of_all_owners_are_one_query(serve, pool, jobs, module_box):
@@ -111,6 +111,15 @@ def test_a_batch_sees_what_it_would_have_seen_alone(serve, pool, jobs, owner):
     shared = SharedQueue(pool.sinful(), beside_another)
     assert seen(shared) == seen(Queue(pool.sinful())) == seen(SharedQueue(pool.sinful(), lambda _: None))
     pool.run("condor_hold", jobs[0], user=owner)
-    assert [shared.set(some, "Mark", 1, IDLE) for some in (jobs[:1], jobs[:2], jobs[1:3])] == [0, 1, 2]
-    assert marks(pool, jobs) == [None, 1, 1, 1]
-    assert shared.set(jobs, "Mark", 2, "false") == 0
+    assert [shared.set(some, "Managed", "Schedd", IDLE) for some in (jobs[:1], jobs[:2], jobs[1:3])] == [0, 1, 2]
+    assert marks(pool, jobs, "Managed") == [None, "Schedd", "Schedd", "Schedd"]
+    assert shared.set(jobs, "Managed", "External", "false") == 0
+    assert shared.set(jobs[:1], "JobStatus", 5, IDLE) == 0  # The user's hold is not taken for ours.
+
+
+def test_a_joint_write_whose_reply_is_lost_still_counts(serve, pool, jobs, owner):
+    def losing_the_reply(scan):
+        together(serve, [(owner, scan)])
+
+    shared = SharedQueue(pool.sinful(), losing_the_reply)
+    assert shared.set(jobs, "Managed", "External", "Managed =?= undefined") == 4
