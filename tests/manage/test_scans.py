@@ -3,6 +3,7 @@
 import asyncio
 from functools import partial
 
+import htcondor2
 import pytest
 
 from gridmanager.condor.ads import source
@@ -35,9 +36,18 @@ def jobs(module_box, pool, owner):
 
 
 @pytest.fixture
-def serve(pool, monkeypatch):
-    """Runs a coroutine function, which is given `Scans.answer` and the context."""
+def configured(pool, monkeypatch):
+    """Makes this process, and its children, a client of the pool."""
     monkeypatch.setenv("CONDOR_CONFIG", str(pool.config))
+    htcondor2.reload_config()
+    yield
+    monkeypatch.undo()
+    htcondor2.reload_config()
+
+
+@pytest.fixture
+def serve(pool, configured):
+    """Runs a coroutine function, which is given `Scans.answer` and the context."""
 
     async def running(work):
         bugs = []
