@@ -42,12 +42,12 @@ def refusal(service):
 
 def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     pool, site = box.pool("ap"), box.pool("site", slots=3)
-    early, late, fresh = Desk(box, pool), Desk(box, pool), Desk(box, pool)
+    early, late, fresh, parked = (Desk(box, pool) for _ in range(4))
     [ends_with_us], [goes_back] = early.submit(site), late.submit(site)
-    [held] = early.submit(site, "requirements = false")
+    [held] = parked.submit(site, "requirements = false")
     early.wait_logged([ends_with_us], EXECUTE)
     late.wait_logged([goes_back], EXECUTE)
-    early.wait_logged([held], GRID_SUBMIT)
+    parked.wait_logged([held], GRID_SUBMIT)
 
     service = manager(box, pool)
     [rival] = stock_gridmanagers(pool)
@@ -55,7 +55,7 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     assert status == 1
     assert f"kill {rival.pid}" in said
     stop_stock(pool)
-    early.run("condor_hold", held)  # While it has no manager at all.
+    parked.run("condor_hold", held)  # While it has no manager at all.
     service.start()
     wait_ad(site, copy_id(pool, held), JobStatus=HELD)
     early.open_gate()
@@ -70,9 +70,10 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     stop_stock(pool)
     wait_ad(pool, ours, Managed="External", JobStatus=RUNNING)
     site.run("condor_qedit", copy_id(pool, held), "Requirements", "true")
-    early.run("condor_release", held)
-    late.open_gate()
-    fresh.open_gate()
+    parked.run("condor_release", held)
+    parked.wait_logged([held], EXECUTE)  # The stock gridmanager logs no start that falls between two of its polls.
+    for desk in (late, fresh, parked):
+        desk.open_gate()
     wait_empty(pool, site)
 
     assert len(site.history()) == 4
@@ -80,7 +81,7 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
         assert desk.events(job) == WHOLE_LIFE
         assert desk.starts().count(job) == 1
         assert desk.output(job) == f"done {job}\n"
-    assert early.events(held) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
+    assert parked.events(held) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
 
 
 def test_a_trial_on_one_site_leaves_the_rest_to_the_stock_gridmanager(box):
