@@ -21,10 +21,13 @@ class LocalQueue:
         self._turn = asyncio.Lock()
         self._cursor: Cursor | None = None
         self._full_at = 0.0
+        self._limits = context.settings.limits
         self.rounds = Rounds(context, self._round)
 
-    def read_all_soon(self) -> None:
-        self._full_at = -math.inf
+    def settings_changed(self) -> None:
+        """Only new limits call for a full read, which holds up all other news of a large queue while it lasts."""
+        if self._limits != self._context.settings.limits:
+            self._limits, self._full_at = self._context.settings.limits, -math.inf
         self.rounds.hurry()
 
     async def _round(self) -> float:
@@ -36,6 +39,7 @@ class LocalQueue:
     async def read(self, also: Collection[str] = ()) -> bool:
         """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked."""
         async with self._turn:
+            limits = self._limits
             was_up = self._context.local.health is Health.UP
             result = await self._attempt(also, afresh=not was_up)
             if isinstance(result, Failure) and was_up:
@@ -45,7 +49,7 @@ class LocalQueue:
                 self._went_down(result)
                 return False
             self._cursor = result.cursor
-            if result.asked is None:
+            if result.asked is None and limits == self._limits:
                 self._full_at = result.asked_at
             self._registry.take(result)
             if not was_up:

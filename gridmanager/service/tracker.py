@@ -49,7 +49,7 @@ class Tracker:
             site.settings = self.context.settings.for_site(site.name.schedd, site.name.pool)
         for watcher in self.watchers.values():
             watcher.reschedule()
-        self.local.read_all_soon()  # A limit may have been raised.
+        self.local.settings_changed()
         self.credentials.rounds.hurry()
 
     def _watch(self, resource: Resource) -> None:

@@ -33,6 +33,7 @@ class Watcher:
         self._probe_at = NEVER
         self._ping_at = NEVER if site.address else 0.0
         self._began_at = 0.0
+        self._paced_from = 0.0
         self._failed_pings = 0
         self._second_try = False
         self._failure_announced = False
@@ -53,9 +54,12 @@ class Watcher:
             self.rounds.hurry()
 
     def reschedule(self) -> None:
-        self._poll_at = min(self._poll_at, next_slot(self._site.key, self._site.settings.poll.interval, self._began_at))
+        self._poll_at = min(self._poll_at, self._next_slot())
         self._plan_probe()
         self.rounds.hurry()
+
+    def _next_slot(self) -> float:
+        return next_slot(self._site.key, self._site.settings.poll.interval, self._paced_from)
 
     async def poll_now(self) -> None:
         """Returns when a poll that began after this call is done, or the site has turned out to be unreachable."""
@@ -116,8 +120,8 @@ class Watcher:
         self._has_newcomers = False
         request = Poll(speaker.target, sorted(site.submitters), context.settings.limits.reply)
         answer = await self._ask_for_poll(speaker, request)
-        self._poll_at = next_slot(site.key, site.settings.poll.interval, max(began, time.monotonic() - 1))
-        self._probe_at = NEVER
+        self._paced_from = max(began, time.monotonic() - 1)
+        self._poll_at, self._probe_at = self._next_slot(), NEVER
         if isinstance(answer, Failure):
             context.poll_failed((site, answer))
             await self._poll_failed(speaker, answer)

@@ -97,6 +97,19 @@ def test_past_a_limit_the_rest_is_served_until_it_is_raised(box, access, site):
     assert alarms(service) == [("poll_failed", site.name)]
 
 
+def test_a_reload_asks_the_local_schedd_only_about_what_has_changed(box, access, site):
+    seed(box, access, site)
+    service = watch(box, access, local={"interval": "1h"}).start()
+    polls(service, site, 2)
+    [new] = local_jobs(box, access, site.resource, 1)
+    queries = access.commands("query")
+
+    service.reload({"poll": {"timeout": "30s"}})
+
+    wait_for(lambda: new in states(service.jobs()), "the new job")
+    assert access.commands("query") - queries == 1  # A full read takes two: a count and a page.
+
+
 SMALL_CHILDREN = """
 import sys
 if "gridmanager.condor.forkserver" in sys.orig_argv:
