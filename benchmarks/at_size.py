@@ -211,8 +211,14 @@ def _frozen(service: Service, factory: Factory, watchdog: Watchdog, seconds: flo
     }
     for site in frozen:
         site.thaw()
+    thawed = time.monotonic()
     service.reload({"log": {"level": "info"}})
-    return result
+
+    def recovered() -> bool:
+        all_up = len(service.events("resource_up", after=seen)) >= len(service.events("resource_down", after=seen))
+        return all_up and not meters.has(factory.access, "GridResourceUnavailableTime =!= undefined")
+
+    return result | {"recovered_after_s": meters.seconds_until(recovered, thawed, "the recovery", 600, pause=3)}
 
 
 def _loss(service: Service, factory: Factory) -> dict[str, float]:
