@@ -1,7 +1,6 @@
 """Follows the local schedd: cheaply through its job queue log, with a full read as the safety net."""
 
 import asyncio
-import math
 import time
 from collections.abc import Collection
 
@@ -21,14 +20,8 @@ class LocalQueue:
         self._turn = asyncio.Lock()
         self._cursor: Cursor | None = None
         self._full_at = 0.0
-        self._limits = context.settings.limits
+        self._full_limits = context.settings.limits  # Those of the last full read. New ones call for another.
         self.rounds = Rounds(context, self._round)
-
-    def settings_changed(self) -> None:
-        """Only new limits call for a full read, which holds up all other news of a large queue while it lasts."""
-        if self._limits != self._context.settings.limits:
-            self._limits, self._full_at = self._context.settings.limits, -math.inf
-        self.rounds.hurry()
 
     async def _round(self) -> float:
         began = time.monotonic()
@@ -39,7 +32,7 @@ class LocalQueue:
     async def read(self, also: Collection[str] = ()) -> bool:
         """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked."""
         async with self._turn:
-            limits = self._limits
+            limits = self._context.settings.limits
             was_up = self._context.local.health is Health.UP
             result = await self._attempt(also, afresh=not was_up)
             if isinstance(result, Failure) and was_up:
@@ -49,8 +42,8 @@ class LocalQueue:
                 self._went_down(result)
                 return False
             self._cursor = result.cursor
-            if result.asked is None and limits == self._limits:
-                self._full_at = result.asked_at
+            if result.asked is None:
+                self._full_at, self._full_limits = result.asked_at, limits
             self._registry.take(result)
             if not was_up:
                 self._came_up()
@@ -63,7 +56,7 @@ class LocalQueue:
             if isinstance(found, Failure):
                 return found
             context.local.schedd, context.children.local_address = found, found.address
-        due = time.monotonic() - self._full_at > settings.local.full_interval
+        due = time.monotonic() - self._full_at > settings.local.full_interval or settings.limits != self._full_limits
         cursor = None if due or afresh else self._cursor
         request = ReadLocal(
             settings.local.constraint, context.local.schedd.journal, cursor, list(also), settings.limits.jobs

@@ -49,7 +49,7 @@ class Tracker:
             site.settings = self.context.settings.for_site(site.name.schedd, site.name.pool)
         for watcher in self.watchers.values():
             watcher.reschedule()
-        self.local.settings_changed()
+        self.local.rounds.hurry()
         self.credentials.rounds.hurry()
 
     def _watch(self, resource: Resource) -> None:
