@@ -13,6 +13,7 @@ from gridmanager.core.jobs import Ending, Intent, LocalJob, RemoteAd, Status
 Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
 
+UNDEFINED = classad2.Value.Undefined
 LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
 LONGEST_GLOBAL_ID = 400  # A host name, a job id and a time. The service keeps this text for orphans.
 _SCALARS = (str, int, float, bool)
@@ -45,6 +46,14 @@ def number(ad: Ad, name: str) -> int | None:
 
 def job_id(ad: Ad) -> str:
     return f"{number(ad, 'ClusterId')}.{number(ad, 'ProcId')}"
+
+
+def parsed(expression: str) -> object:
+    """A value to put in an ad. Text that is no expression gives UNDEFINED."""
+    try:
+        return classad2.ExprTree(expression)
+    except classad2.ClassAdException:
+        return UNDEFINED
 
 
 def source(ad: Ad) -> dict[str, str]:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 import classad2
 import htcondor2
@@ -16,6 +16,12 @@ from gridmanager.core.ids import split_id
 
 IDS_PER_QUERY = 5000  # Keeps a constraint below about 300 kB.
 LONGEST_HISTORY_CONSTRAINT = 20_000  # The schedd hands it to a helper as one argument.
+
+Action: TypeAlias = Literal["Hold", "Release", "Remove", "RemoveX"]
+
+
+def submit_description(lines: dict[str, str]) -> Any:
+    return htcondor2.Submit(lines)
 
 
 class Queue:
@@ -83,10 +89,13 @@ class Queue:
                 raise
         return 0
 
-    def act(self, action: Any, jobs: Collection[str], reason: str, where: str | None = None, subcode: int = 0) -> None:
+    def act(
+        self, action: Action, jobs: Collection[str], reason: str, where: str | None = None, subcode: int = 0
+    ) -> None:
         if jobs:
             with self.calling() as schedd:
-                schedd.act(action, f"{acting_among(jobs)} && {where}" if where else list(jobs), (reason, subcode))
+                which = f"{acting_among(jobs)} && {where}" if where else list(jobs)
+                schedd.act(getattr(htcondor2.JobAction, action), which, (reason, subcode))
 
     def history(self, constraint: str, names: Sequence[str], most: int) -> list[Ad]:
         with self.calling() as schedd:

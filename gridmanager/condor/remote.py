@@ -121,7 +121,7 @@ class RemoteQueue(Queue):
 
     def cancel(self, remote_ids: Collection[str], reason: str, where: str | None = None) -> dict[str, RemoteAd]:
         """Removes copies, and returns the ads of those that are still in the queue."""
-        self.act(htcondor2.JobAction.Remove, remote_ids, reason, where)
+        self.act("Remove", remote_ids, reason, where)
         left = {ad.id: ad for ad in self.look(remote_ids).ads}
         self.release([ad.id for ad in left.values() if ad.status is Status.REMOVED and ad.kept])
         return left

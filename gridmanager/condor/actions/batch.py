@@ -4,10 +4,8 @@ import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 
-import classad2
-
 from gridmanager.condor import local
-from gridmanager.condor.ads import Ad, Scalar, local_job, remote_ad, value
+from gridmanager.condor.ads import UNDEFINED, Ad, Scalar, local_job, remote_ad, value
 from gridmanager.condor.eventlog import EventLog, Kind
 from gridmanager.condor.expressions import literal, status_in
 from gridmanager.condor.messages import FEW, Note, Perform
@@ -81,7 +79,7 @@ class Batch:
             done = [job for job in jobs if job.id in took]
         for job in done:
             if job.id in self._ads:
-                self._ads[job.id][name] = classad2.Value.Undefined if to is None else to
+                self._ads[job.id][name] = UNDEFINED if to is None else to
         return done
 
     def update(self, changes: Iterable[tuple[LocalJob, Mapping[str, Scalar]]], where: str | None = None) -> None:

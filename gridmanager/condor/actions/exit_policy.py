@@ -4,11 +4,9 @@
 here, since the schedd's next pass would come too late for them to see the job's final usage.
 """
 
-import classad2
-import htcondor2
-
 from gridmanager.condor.actions.holds import Hold
-from gridmanager.condor.ads import Ad, number, source, text, value
+from gridmanager.condor.ads import Ad, number, parsed, source, text, value
+from gridmanager.condor.configuration import configured
 from gridmanager.core.jobs import LocalJob
 
 JOB_POLICY = 3  # Hold codes.
@@ -34,10 +32,10 @@ def _own_hold(job: LocalJob, ad: Ad, name: str) -> Hold | None:
 
 
 def _system_hold(job: LocalJob, ad: Ad) -> Hold | None:
-    names = str(htcondor2.param.get("SYSTEM_PERIODIC_HOLD_NAMES") or "").replace(",", " ").split()
+    names = str(configured("SYSTEM_PERIODIC_HOLD_NAMES") or "").replace(",", " ").split()
     for setting in (*(f"SYSTEM_PERIODIC_HOLD_{name}" for name in names), "SYSTEM_PERIODIC_HOLD"):
         if _truth(_with_setting(ad, setting), _SETTING):
-            usual = f"The system macro {setting} expression '{htcondor2.param[setting]}' evaluated to TRUE"
+            usual = f"The system macro {setting} expression '{configured(setting)}' evaluated to TRUE"
             reason = text(_with_setting(ad, f"{setting}_REASON"), _SETTING) or usual
             return Hold(job, reason, SYSTEM_POLICY, number(_with_setting(ad, f"{setting}_SUBCODE"), _SETTING) or 0)
     return None
@@ -45,10 +43,7 @@ def _system_hold(job: LocalJob, ad: Ad) -> Hold | None:
 
 def _with_setting(ad: Ad, setting: str) -> Ad:
     """Puts the setting's expression into our copy of the ad. One that doesn't parse is ignored, as by the schedd."""
-    try:
-        ad[_SETTING] = classad2.ExprTree(str(htcondor2.param.get(setting) or "undefined"))
-    except classad2.ClassAdException:
-        ad[_SETTING] = classad2.Value.Undefined
+    ad[_SETTING] = parsed(str(configured(setting) or "undefined"))
     return ad
 
 

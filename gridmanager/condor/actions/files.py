@@ -5,9 +5,8 @@ import os
 import re
 import stat
 
-import htcondor2
-
 from gridmanager.condor.ads import Ad, number, text, value
+from gridmanager.condor.configuration import configured
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://")
 _REMAP = re.compile(r"((?:\\=|[^;=])+)=((?:\\;|[^;])*)")  # A backslash escapes only what would end the name or path.
@@ -28,7 +27,7 @@ def _is_file(path: str | None) -> bool:
 def executable(ad: Ad) -> str:
     """`copy_to_spool` leaves no trace in the ad: the copy is simply there."""
     cluster = number(ad, "ClusterId") or 0
-    spooled = f"{htcondor2.param.get('SPOOL')}/{cluster % 10000}/cluster{cluster}.ickpt.subproc0"
+    spooled = f"{configured('SPOOL')}/{cluster % 10000}/cluster{cluster}.ickpt.subproc0"
     if os.access(spooled, os.R_OK):
         return spooled
     command = text(ad, "Cmd") or ""

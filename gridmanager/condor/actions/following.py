@@ -4,12 +4,11 @@ import math
 import time
 from collections.abc import Collection
 
-import htcondor2
-
 from gridmanager.condor import attributes
 from gridmanager.condor.actions import holds
 from gridmanager.condor.actions.batch import ACTIVE, Batch, remote_id, remote_ids
 from gridmanager.condor.ads import Ad, Scalar, value
+from gridmanager.condor.configuration import configured
 from gridmanager.condor.eventlog import Kind
 from gridmanager.condor.expressions import status_in
 from gridmanager.core.failures import CallError, Cause
@@ -43,7 +42,7 @@ def mark(batch: Batch, jobs: list[LocalJob]) -> None:
 
 def copy_usage(batch: Batch, copies: Collection[tuple[LocalJob, Ad]]) -> None:
     """Only listed attributes, and only as plain values: a site can't plant an expression, a path or a policy."""
-    listed = str(htcondor2.param.get("CONDORC_ATTRS_TO_COPY") or "").replace(",", " ").split()
+    listed = str(configured("CONDORC_ATTRS_TO_COPY") or "").replace(",", " ").split()
     batch.with_ads([job for job, _ in copies])
     batch.update((job, _usage(copy, listed or attributes.COPIED_BACK)) for job, copy in copies)
 
@@ -107,7 +106,7 @@ def delegation(batch: Batch, expiry: float) -> dict[str, Scalar]:
     """What to record on a job whose site now holds a proxy that lasts until `expiry`."""
     source, now = int(batch.request.proxy_expiry or 0), time.time()
     sent = int(min(expiry, source))
-    spare = float(htcondor2.param.get("DELEGATE_JOB_GSI_CREDENTIALS_REFRESH", 0.25))
+    spare = float(configured("DELEGATE_JOB_GSI_CREDENTIALS_REFRESH", 0.25))
     due = int(max(sent - spare * (sent - now), now + SHORTEST_PROXY_GAP))
     return {attributes.PROXY_DUE: due, "DelegatedProxyExpiration": sent, attributes.PROXY_SOURCE: source}
 
@@ -115,9 +114,9 @@ def delegation(batch: Batch, expiry: float) -> dict[str, Scalar]:
 def proxy_lifetime(ad: Ad) -> int:
     """Seconds for which a delegated proxy is to last, or 0 for as long as the file's."""
     asked = value(ad, "DelegateJobGSICredentialsLifetime")
-    if not htcondor2.param.get("DELEGATE_JOB_GSI_CREDENTIALS", True):
+    if not configured("DELEGATE_JOB_GSI_CREDENTIALS", True):
         return 0
-    return int(asked if isinstance(asked, int) else htcondor2.param.get("DELEGATE_JOB_GSI_CREDENTIALS_LIFETIME") or 0)
+    return int(asked if isinstance(asked, int) else configured("DELEGATE_JOB_GSI_CREDENTIALS_LIFETIME") or 0)
 
 
 def refresh_proxy(batch: Batch, jobs: list[LocalJob]) -> None:

@@ -3,8 +3,6 @@
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-import htcondor2
-
 from gridmanager.condor.actions.batch import ACTIVE, Batch, remote_ids
 from gridmanager.condor.ads import number, text, value
 from gridmanager.condor.eventlog import Kind
@@ -39,7 +37,7 @@ def commit(batch: Batch, jobs: Collection[LocalJob]) -> None:
     pairs = [(job, ad) for job, ad in batch.with_ads(jobs) if text(ad, "HoldReason")]
     dispensable = [(job, ad) for job, ad in pairs if value(ad, "Nonessential") is True]
     for job, ad in dispensable:
-        batch.local.act(htcondor2.JobAction.Remove, [job.id], clipped(text(ad, "HoldReason") or ""), prepared)
+        batch.local.act("Remove", [job.id], clipped(text(ad, "HoldReason") or ""), prepared)
     waiting = [job for job, ad in pairs if value(ad, "Nonessential") is not True and job.status is not Status.HELD]
     held = batch.with_ads(batch.enter(waiting, Status.HELD, prepared))
     batch.log(Kind.HELD, [job for job, _ in held])
@@ -60,12 +58,12 @@ def hold_as_ordered(batch: Batch, jobs: list[LocalJob]) -> None:
 
 def hold_remote(batch: Batch, jobs: list[LocalJob]) -> None:
     active = [job for job, ad in batch.copies(jobs) if ad.status is Status.IDLE or ad.status in STARTED]
-    batch.remote.act(htcondor2.JobAction.Hold, remote_ids(active), "held at the access point", ACTIVE, OUR_HOLD[1])
+    batch.remote.act("Hold", remote_ids(active), "held at the access point", ACTIVE, OUR_HOLD[1])
 
 
 def release_remote(batch: Batch, jobs: list[LocalJob]) -> None:
     held = [job for job, ad in batch.copies(jobs) if ad.status is Status.HELD]
-    batch.remote.act(htcondor2.JobAction.Release, remote_ids(held), "released at the access point")
+    batch.remote.act("Release", remote_ids(held), "released at the access point")
     before = {job.id: batch.orders[job.id].ad for job in held}
     released = []
     for job, ad in batch.copies(held):

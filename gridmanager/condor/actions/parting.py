@@ -2,7 +2,6 @@
 
 from collections.abc import Collection
 
-import htcondor2
 import msgspec
 
 from gridmanager.condor import attributes
@@ -45,7 +44,7 @@ def drop(batch: Batch, jobs: list[LocalJob]) -> None:
         if job.grid_status is not Status.REMOVED and value(ad, "LeaveJobInQueue") is not True
     }
     batch.set(forced.values(), "GridJobStatus", Status.REMOVED.name)
-    batch.local.act(htcondor2.JobAction.RemoveX, forced, "")
+    batch.local.act("RemoveX", forced, "")
     lingering = [job for job, _ in removed if job.id not in forced]
     batch.log(Kind.ABORTED, lingering, once=True)
     # A schedd logs the removal again if it restarts while the job is there, and newer ones when they drop it.
@@ -139,6 +138,6 @@ def restage(batch: Batch, jobs: list[LocalJob]) -> None:
     """Gives up copies that never got their input. They stay in the site's queue, as proof, until we have."""
     stalled = [job for job, ad in batch.copies(jobs) if ad.never_started]
     waiting = f"{status_in(Status.HELD)} && HoldReasonCode =?= {SPOOLING}"
-    batch.remote.act(htcondor2.JobAction.Remove, remote_ids(stalled), "its input never arrived", waiting)
+    batch.remote.act("Remove", remote_ids(stalled), "its input never arrived", waiting)
     dead = [job for job, ad in batch.copies(stalled) if ad.status is Status.REMOVED and ad.never_started]
     batch.remote.release(remote_ids(forget(batch, dead)))

@@ -5,12 +5,11 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import htcondor2
-
 from gridmanager.condor import attributes
 from gridmanager.condor.actions import files
 from gridmanager.condor.ads import Ad, source, text
 from gridmanager.condor.expressions import in_plain_ascii, literal
+from gridmanager.condor.queue import submit_description
 from gridmanager.core.ids import submitter_of
 from gridmanager.core.jobs import LocalJob
 
@@ -104,4 +103,4 @@ def description(copies: Sequence[Mapping[str, str]]) -> tuple[Any, list[dict[str
         {"item": "job", **{f"item{column}": _carried(copy[name]) for column, name in enumerate(varying)}}
         for copy in copies
     ]
-    return htcondor2.Submit({"executable": "/bin/true", **lines}), rows  # `MY.Cmd` takes the executable's place.
+    return submit_description({"executable": "/bin/true", **lines}), rows  # `MY.Cmd` takes the executable's place.

@@ -4,9 +4,7 @@ from collections.abc import Callable, Sequence
 from enum import IntEnum
 from typing import NamedTuple
 
-import classad2
-
-from gridmanager.condor.ads import value
+from gridmanager.condor.ads import Ad, value
 from gridmanager.condor.eventlog.fields import Scalar, integer, line, scalar
 from gridmanager.condor.eventlog.usage import usage_fields, usage_table
 
@@ -44,12 +42,12 @@ _OUTCOME = frozenset({"terminatednormally", "returnvalue", "terminatedbysignal"}
 _NO_TIME = "Usr 0 00:00:00, Sys 0 00:00:00"
 
 
-def describe(kind: Kind, ad: classad2.ClassAd) -> Event:
+def describe(kind: Kind, ad: Ad) -> Event:
     name, _, content = _KINDS[kind]
     return Event(int(kind), name, *content(ad))
 
 
-def information(trigger: Event, ad: classad2.ClassAd, attributes: Sequence[str]) -> Event:
+def information(trigger: Event, ad: Ad, attributes: Sequence[str]) -> Event:
     """The event that follows `trigger` in a log that asks for some of the job's attributes."""
     fields = dict(trigger.fields)
     for attribute in attributes:
@@ -64,12 +62,12 @@ def _present(**fields: str) -> dict[str, Scalar]:
     return {name: field for name, field in fields.items() if field}
 
 
-def _execute(ad: classad2.ClassAd) -> Content:
+def _execute(ad: Ad) -> Content:
     resource = line(ad, "GridResource")
     return f"Job executing on host: {resource}\n", _present(ExecuteHost=resource)
 
 
-def _evicted(_: classad2.ClassAd) -> Content:
+def _evicted(_: Ad) -> Content:
     body = (
         "Job was evicted.\n\t(0) CPU times\n"
         f"\t\t{_NO_TIME}  -  Run Remote Usage\n\t\t{_NO_TIME}  -  Run Local Usage\n"
@@ -86,7 +84,7 @@ def _evicted(_: classad2.ClassAd) -> Content:
     }
 
 
-def _terminated(ad: classad2.ClassAd) -> Content:
+def _terminated(ad: Ad) -> Content:
     outcome, outcome_fields = _outcome(ad)
     remote = f"Usr {_clock(integer(ad, 'RemoteUserCpu'))}, Sys {_clock(integer(ad, 'RemoteSysCpu'))}"
     usage = {
@@ -116,7 +114,7 @@ def _terminated(ad: classad2.ClassAd) -> Content:
     }
 
 
-def _outcome(ad: classad2.ClassAd) -> Content:
+def _outcome(ad: Ad) -> Content:
     """An ad that doesn't say how the job ended gives "signal -1", never a success."""
     by_signal = value(ad, "ExitBySignal")
     if by_signal == 0 and isinstance(value(ad, "ExitCode"), int):
@@ -134,19 +132,19 @@ def _clock(seconds: int) -> str:
     return f"{hours // 24} {hours % 24:02}:{minutes:02}:{seconds:02}"
 
 
-def _aborted(ad: classad2.ClassAd) -> Content:
+def _aborted(ad: Ad) -> Content:
     reason = line(ad, "RemoveReason")
     return "Job was aborted.\n" + (f"\t{reason}\n" if reason else ""), _present(Reason=reason)
 
 
-def _held(ad: classad2.ClassAd) -> Content:
+def _held(ad: Ad) -> Content:
     reason, code, subcode = line(ad, "HoldReason"), integer(ad, "HoldReasonCode"), integer(ad, "HoldReasonSubCode")
     body = f"Job was held.\n\t{reason or 'Reason unspecified'}\n\tCode {code} Subcode {subcode}\n"
     return body, {**_present(HoldReason=reason), "HoldReasonCode": code, "HoldReasonSubCode": subcode}
 
 
-def _listing(headline: str, *attributes: str) -> Callable[[classad2.ClassAd], Content]:
-    def content(ad: classad2.ClassAd) -> Content:
+def _listing(headline: str, *attributes: str) -> Callable[[Ad], Content]:
+    def content(ad: Ad) -> Content:
         fields = {attribute: line(ad, attribute) for attribute in attributes}
         rows = "".join(f"    {name}: {field or 'UNKNOWN'}\n" for name, field in fields.items())
         return f"{headline}\n{rows}", _present(**fields)
@@ -155,7 +153,7 @@ def _listing(headline: str, *attributes: str) -> Callable[[classad2.ClassAd], Co
 
 
 # MyType, TriggerEventTypeName and content. HTCondor has no MyType for the last two, and calls them FutureEvent.
-_KINDS: dict[Kind, tuple[str, str, Callable[[classad2.ClassAd], Content]]] = {
+_KINDS: dict[Kind, tuple[str, str, Callable[[Ad], Content]]] = {
     Kind.EXECUTE: ("ExecuteEvent", "ULOG_EXECUTE", _execute),
     Kind.EVICTED: ("JobEvictedEvent", "ULOG_JOB_EVICTED", _evicted),
     Kind.TERMINATED: ("JobTerminatedEvent", "ULOG_JOB_TERMINATED", _terminated),

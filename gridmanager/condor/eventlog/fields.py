@@ -3,9 +3,7 @@
 import math
 import re
 
-import classad2
-
-from gridmanager.condor.ads import value
+from gridmanager.condor.ads import Ad, value
 from gridmanager.core.text import printable
 
 Scalar = str | int | float | bool
@@ -22,19 +20,19 @@ def one_line(text: str) -> str:
     return printable(text[:LONGEST_TEXT_BYTES]).encode()[:LONGEST_TEXT_BYTES].decode(errors="ignore")
 
 
-def scalar(ad: classad2.ClassAd, name: str) -> Scalar | None:
+def scalar(ad: Ad, name: str) -> Scalar | None:
     found = value(ad, name)
     if isinstance(found, str):
         return one_line(found)
     return None if isinstance(found, float) and not math.isfinite(found) else found
 
 
-def line(ad: classad2.ClassAd, name: str) -> str:
+def line(ad: Ad, name: str) -> str:
     found = scalar(ad, name)
     return found if isinstance(found, str) else ""
 
 
-def integer(ad: classad2.ClassAd, name: str, default: int = 0) -> int:
+def integer(ad: Ad, name: str, default: int = 0) -> int:
     found = scalar(ad, name)
     if found is None or isinstance(found, str):
         return default

@@ -2,9 +2,7 @@
 
 from collections import defaultdict
 
-import classad2
-
-from gridmanager.condor.ads import text
+from gridmanager.condor.ads import Ad, text
 from gridmanager.condor.eventlog.fields import Scalar, attribute_names, line, literal, scalar
 
 # The list of resources comes from the site, so its size needs a bound.
@@ -23,7 +21,7 @@ _UNITS = {
 }
 
 
-def usage_fields(ad: classad2.ClassAd) -> dict[str, Scalar]:
+def usage_fields(ad: Ad) -> dict[str, Scalar]:
     """What the job asked for, got and used, under the names that the event gives them."""
     listing = text(ad, "ProvisionedResources")
     names = ["Cpus", "Disk", "Memory"] if listing is None else attribute_names(listing)[:MOST_RESOURCES]
@@ -41,7 +39,7 @@ def usage_fields(ad: classad2.ClassAd) -> dict[str, Scalar]:
     return fields
 
 
-def _copy_amount(ad: classad2.ClassAd, attribute: str, fields: dict[str, Scalar], field: str) -> None:
+def _copy_amount(ad: Ad, attribute: str, fields: dict[str, Scalar], field: str) -> None:
     amount = scalar(ad, attribute)
     if amount is not None and not isinstance(amount, str):
         fields[field] = amount

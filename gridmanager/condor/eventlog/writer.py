@@ -8,10 +8,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
-import classad2
-import htcondor2
-
-from gridmanager.condor.ads import text
+from gridmanager.condor.ads import Ad, text
+from gridmanager.condor.configuration import configured
 from gridmanager.condor.eventlog.events import Event, Kind, describe, information
 from gridmanager.condor.eventlog.fields import attribute_names, integer, one_line, words
 from gridmanager.condor.eventlog.formats import Job, Style, parse_style, render
@@ -56,7 +54,7 @@ class EventLog:
             os.close(self._global)
             self._global = None
 
-    def write(self, kind: Kind, ads: Sequence[classad2.ClassAd], once: bool = False) -> dict[str, str]:
+    def write(self, kind: Kind, ads: Sequence[Ad], once: bool = False) -> dict[str, str]:
         """Logs one event for each job, and returns the reason for each whose own log or node log failed.
 
         With `once`, a file that has had this kind of event since the job was submitted doesn't get another.
@@ -88,7 +86,7 @@ class EventLog:
                 failures.update(dict.fromkeys(batch.entries, reason))
         return {f"{cluster}.{proc}": reason for (cluster, proc), reason in failures.items()}
 
-    def _logs(self, kind: Kind, ad: classad2.ClassAd) -> Iterator[tuple[str, Style, Sequence[str], bool]]:
+    def _logs(self, kind: Kind, ad: Ad) -> Iterator[tuple[str, Style, Sequence[str], bool]]:
         """The path, style and extra attributes of each log that wants the event, and whether to sync it."""
         choice = integer(ad, "UserLogUseXML") % len(self._styles)  # condor_submit writes `true` for XML.
         if path := _path(ad, "UserLog"):
@@ -129,7 +127,7 @@ class EventLog:
 
 
 def _setting(name: str) -> str:
-    return str(htcondor2.param.get(name, ""))
+    return str(configured(name, ""))
 
 
 def _enabled(name: str) -> bool:
@@ -156,14 +154,14 @@ def _open_global(path: str) -> int | None:
     return None
 
 
-def _path(ad: classad2.ClassAd, attribute: str) -> str | None:
+def _path(ad: Ad, attribute: str) -> str | None:
     path = text(ad, attribute)
     if not path or path.startswith("/"):
         return path
     return os.path.join(text(ad, "Iwd") or "", path)
 
 
-def _entry(event: Event, ad: classad2.ClassAd, job: Job, moment: float, style: Style, attributes: Sequence[str]) -> str:
+def _entry(event: Event, ad: Ad, job: Job, moment: float, style: Style, attributes: Sequence[str]) -> str:
     entry = render(event, job, moment, style)
     return entry + render(information(event, ad, attributes), job, moment, style) if attributes else entry
 
