@@ -18,9 +18,9 @@ from gridmanager.cli.common import (
 )
 from gridmanager.cli.waiting import follow, progress_bar
 from gridmanager.core.text import plural
-from gridmanager.service import protocol
-from gridmanager.service.protocol import Exit
-from gridmanager.service.settings import Settings
+from gridmanager.service.api import protocol
+from gridmanager.service.api.protocol import Exit
+from gridmanager.settings.schema import Settings
 
 MOST_NAMED = 5
 

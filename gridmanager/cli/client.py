@@ -6,8 +6,8 @@ from typing import Any
 
 import msgspec
 
-from gridmanager.service.protocol import Command, Exit, RefusalError, socket_path
-from gridmanager.service.settings import Settings
+from gridmanager.service.api.protocol import Command, Exit, RefusalError, socket_path
+from gridmanager.settings.schema import Settings
 
 READ_TIMEOUT = 150.0  # Seconds. Longer than the daemon's own deadline for a scan of the local history.
 

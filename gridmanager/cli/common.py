@@ -15,9 +15,9 @@ import msgspec
 
 from gridmanager.core.durations import parse_duration
 from gridmanager.core.text import printable
-from gridmanager.service import settings_file
-from gridmanager.service.protocol import Exit, RefusalError
-from gridmanager.service.settings import Settings
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.settings import loader
+from gridmanager.settings.schema import Settings
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -36,10 +36,10 @@ reason_option = click.option("--reason", metavar="TEXT", help="Why, for the log 
 
 
 def load(config: Path | None) -> tuple[Settings, Path | None]:
-    path = settings_file.locate(config or click.get_current_context().find_root().params.get("config"))
+    path = loader.locate(config or click.get_current_context().find_root().params.get("config"))
     try:
-        return settings_file.load(path), path and path.absolute()
-    except settings_file.SettingsError as error:
+        return loader.load(path), path and path.absolute()
+    except loader.SettingsError as error:
         raise RefusalError(Exit.USAGE, str(error)) from None
 
 

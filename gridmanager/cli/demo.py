@@ -3,7 +3,7 @@
 import click
 
 from gridmanager.cli.common import config_option
-from gridmanager.service.protocol import Exit, RefusalError
+from gridmanager.service.api.protocol import Exit, RefusalError
 
 
 @click.command()

@@ -13,9 +13,9 @@ from gridmanager.cli import client, tables
 from gridmanager.cli.common import json_option, print_json, print_json_text, warn, with_settings
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import State
-from gridmanager.service import protocol
-from gridmanager.service.protocol import Exit
-from gridmanager.service.settings import Settings
+from gridmanager.service.api import protocol
+from gridmanager.service.api.protocol import Exit
+from gridmanager.settings.schema import Settings
 
 MOST_SHOWN = 20  # Jobs of a cluster that `why` and `history` spell out.
 WATCH_INTERVAL = 2.0

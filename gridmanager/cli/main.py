@@ -9,7 +9,7 @@ import click
 from gridmanager import __version__
 from gridmanager.cli import acting, demo, looking, serving, waiting
 from gridmanager.cli.common import config_option, warn
-from gridmanager.service.protocol import RefusalError
+from gridmanager.service.api.protocol import RefusalError
 
 INTERRUPTED = 130  # As a shell reports Ctrl-C.
 

@@ -12,12 +12,12 @@ from pathlib import Path
 
 import click
 
+from gridmanager.access_point import stock_wrapper
 from gridmanager.cli import tables
 from gridmanager.cli.common import config_option, json_option, load, print_json, say, warn, with_settings
-from gridmanager.condor import stock_wrapper
 from gridmanager.core.text import plural, printable
-from gridmanager.service.protocol import Exit, RefusalError
-from gridmanager.service.settings import Settings
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.settings.schema import Settings
 
 _FIND_THE_SCHEDD = (
     "Check that it runs (`condor_q`), that CONDOR_CONFIG names its configuration, that local.schedd is its name or"
@@ -82,8 +82,8 @@ def check(config: Path | None, offline: bool, as_json: bool) -> None:
 
 
 def _try_schedd(settings: Settings) -> list[tuple[Exit, str]]:
-    from gridmanager.condor.messages import Conflict
     from gridmanager.service import audit as one_round
+    from gridmanager.workers.messages import Conflict
 
     found = one_round.check(settings)
     if found.schedd is None:

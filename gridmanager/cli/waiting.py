@@ -13,9 +13,9 @@ from gridmanager.cli import client
 from gridmanager.cli.common import Duration, json_option, print_json, say, warn, with_settings
 from gridmanager.core.ids import split_id
 from gridmanager.core.text import plural, span
-from gridmanager.service import protocol
-from gridmanager.service.protocol import NO_ENDING, Exit, RefusalError
-from gridmanager.service.settings import Settings
+from gridmanager.service.api import protocol
+from gridmanager.service.api.protocol import NO_ENDING, Exit, RefusalError
+from gridmanager.settings.schema import Settings
 
 FIRST_CONTACT = 10.0  # Seconds to wait for a daemon that may be restarting. Once it has answered there is no limit.
 ONE_LOOK = 30.0  # Seconds that the daemon gets to answer under `--timeout 0`.

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from gridmanager.condor.children import Children
-from gridmanager.condor.messages import Conflict, FindConflict, LocalSchedd
 from gridmanager.core.events import Event
 from gridmanager.core.failures import Failure
-from gridmanager.service import views
+from gridmanager.service.api import views
 from gridmanager.service.context import Context
-from gridmanager.service.settings import Settings
-from gridmanager.service.tracker import Tracker
+from gridmanager.service.observe.tracker import Tracker
+from gridmanager.settings.schema import Settings
+from gridmanager.workers.children import Children
+from gridmanager.workers.messages import Conflict, FindConflict, LocalSchedd
 
 
 class Unsaved:

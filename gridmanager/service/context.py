@@ -8,13 +8,13 @@ from collections.abc import Callable, Coroutine, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
-from gridmanager.condor.children import Children, Lane
-from gridmanager.condor.messages import LocalSchedd, Request
 from gridmanager.core.events import Emit, Event, Field
 from gridmanager.core.failures import Failure
-from gridmanager.service.fleet import NOWHERE, Fleet, Health, Resource, SiteState, TrackedJob
 from gridmanager.service.lanes import Lanes
-from gridmanager.service.settings import Settings
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Health, Resource, SiteState, TrackedJob
+from gridmanager.settings.schema import Settings
+from gridmanager.workers.children import Children, Lane
+from gridmanager.workers.messages import LocalSchedd, Request
 
 T = TypeVar("T")
 

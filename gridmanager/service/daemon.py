@@ -15,27 +15,28 @@ from pathlib import Path
 from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from gridmanager import __version__
-from gridmanager.condor.children import Children
-from gridmanager.condor.messages import Conflict
 from gridmanager.core.events import Event
 from gridmanager.report.history import History, NewerDatabase
 from gridmanager.report.hooks import Hooks
 from gridmanager.report.log import Log
 from gridmanager.report.metrics import Metrics, MetricsServer
-from gridmanager.service import settings_file, views
+from gridmanager.service.api import views
+from gridmanager.service.api.commands import Orders
+from gridmanager.service.api.control import ControlSocket
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.service.api.queries import Questions
 from gridmanager.service.context import Context, Rounds
-from gridmanager.service.control import ControlSocket
-from gridmanager.service.fleet import Health
-from gridmanager.service.manager import Manager
-from gridmanager.service.orders import Orders
-from gridmanager.service.protocol import Exit, RefusalError
-from gridmanager.service.publishing import Publisher
-from gridmanager.service.questions import Questions
-from gridmanager.service.settings import Settings, keep_fixed, needs_restart
-from gridmanager.service.settings_file import SettingsError
+from gridmanager.service.manage.manager import Manager
+from gridmanager.service.manage.publishing import Publisher
+from gridmanager.service.manage.takeover import Takeover
+from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.state.fleet import Health
 from gridmanager.service.systemd import Notifier
-from gridmanager.service.takeover import Takeover
-from gridmanager.service.tracker import Tracker
+from gridmanager.settings import loader
+from gridmanager.settings.loader import SettingsError
+from gridmanager.settings.schema import Settings, keep_fixed, needs_restart
+from gridmanager.workers.children import Children
+from gridmanager.workers.messages import Conflict
 
 SUMMARY_INTERVAL = 300.0
 PRUNE_INTERVAL = 3600.0
@@ -208,7 +209,7 @@ class Daemon:
         context = self._context
         self._notifier.reloading()
         try:
-            new = settings_file.load(self._path)
+            new = loader.load(self._path)
             restart = needs_restart(context.settings, new)
             settings = keep_fixed(context.settings, new)
             self._configure(settings)

@@ -3,8 +3,8 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from gridmanager.condor.children import Lane
-from gridmanager.service.fleet import Resource
+from gridmanager.service.state.fleet import Resource
+from gridmanager.workers.children import Lane
 
 SITES_PER_PROBER = 20  # As many as one child can ask in 5 s when they are far away.
 

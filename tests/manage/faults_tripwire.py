@@ -20,7 +20,7 @@ LONGEST_PAUSE = 120
 def _pause(call, arguments):
     chain, jobs, frame = [], [], sys._getframe()
     while frame:
-        if "/condor/actions/" in frame.f_code.co_filename or frame.f_code.co_filename.endswith("/condor/remote.py"):
+        if "/condor/actions/" in frame.f_code.co_filename or frame.f_code.co_filename.endswith("/condor/site.py"):
             chain.insert(0, f"{frame.f_code.co_name}:{frame.f_lineno}")
             if frame.f_code.co_name == "perform":
                 jobs = list(frame.f_locals["batch"].orders)
@@ -63,11 +63,11 @@ def _wrap(owner, method, call=None):
     setattr(owner, method, wrapped)
 
 
-if FOLDER and "gridmanager.condor.forkserver" in sys.orig_argv:
+if FOLDER and "gridmanager.workers.forkserver" in sys.orig_argv:
     import htcondor2
 
-    from gridmanager.condor.eventlog import EventLog
-    from gridmanager.condor.shared_queue import SharedQueue
+    from gridmanager.access_point.eventlog import EventLog
+    from gridmanager.access_point.shared_queue import SharedQueue
 
     for each in ("edit", "act", "submit", "spool", "retrieve"):
         _wrap(htcondor2.Schedd, each)

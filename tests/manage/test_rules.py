@@ -6,8 +6,9 @@ import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from gridmanager.condor.actions import exit_policy, remote_job
-from gridmanager.condor.ads import local_job, text
+from gridmanager.bindings.ads import local_job, text
+from gridmanager.drivers.condor import copy as remote_job
+from gridmanager.drivers.condor.actions import exit_policy
 
 PIECES = [*"$$$(()):[] #,a", "$(", "$$(", "ENV", "DOLLAR", "$F", "$INT(", "item0"]
 

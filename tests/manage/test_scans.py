@@ -6,15 +6,15 @@ from functools import partial
 import htcondor2
 import pytest
 
-from gridmanager.condor.ads import source
-from gridmanager.condor.children import Children
-from gridmanager.condor.messages import ReadAds, SetWhere
-from gridmanager.condor.queue import Queue
-from gridmanager.condor.shared_queue import SharedQueue
+from gridmanager.access_point.shared_queue import SharedQueue
+from gridmanager.bindings.ads import source
+from gridmanager.bindings.queue import Queue
 from gridmanager.service.audit import Unsaved
 from gridmanager.service.context import Context
-from gridmanager.service.scans import Scans
-from gridmanager.service.settings import Settings
+from gridmanager.service.manage.scans import Scans
+from gridmanager.settings.schema import Settings
+from gridmanager.workers.children import Children
+from gridmanager.workers.messages import ReadAds, SetWhere
 
 IDLE = "JobStatus == 1"
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gridmanager.condor import journal
+from gridmanager.access_point import queue_log
 
 HEADER = b"107 1 CreationTimestamp 1700000000\n"
 
@@ -17,7 +17,7 @@ def log(tmp_path):
 def after(log, cursor, added):
     with log.open("ab") as file:
         file.write(added)
-    return journal.changes(str(log), cursor, ["JobStatus", "GridJobId"])
+    return queue_log.changes(str(log), cursor, ["JobStatus", "GridJobId"])
 
 
 @pytest.mark.parametrize(
@@ -38,19 +38,19 @@ def after(log, cursor, added):
     ],
 )
 def test_entries(log, added, jobs):
-    found = after(log, journal.end(str(log)), added)
+    found = after(log, queue_log.end(str(log)), added)
     assert (found and found[0]) == jobs
 
 
 def test_a_half_written_line_waits_and_nothing_is_read_twice(log):
-    jobs, cursor = after(log, journal.end(str(log)), b"102 1.0\n103 2.0 JobSt")
-    assert (jobs, cursor) == ({"1.0"}, journal.end(str(log)))
+    jobs, cursor = after(log, queue_log.end(str(log)), b"102 1.0\n103 2.0 JobSt")
+    assert (jobs, cursor) == ({"1.0"}, queue_log.end(str(log)))
     assert after(log, cursor, b"atus 5\n")[0] == {"2.0"}
 
 
 @pytest.mark.parametrize("how", ["replaced", "new header", "truncated", "deleted", "far behind"])
 def test_a_log_that_cannot_be_followed_says_so(log, how):
-    cursor, contents = journal.end(str(log)), log.read_bytes()
+    cursor, contents = queue_log.end(str(log)), log.read_bytes()
     match how:
         case "replaced":
             log.with_name("new").write_bytes(contents)
@@ -61,8 +61,8 @@ def test_a_log_that_cannot_be_followed_says_so(log, how):
             log.write_bytes(HEADER)
         case "deleted":
             log.unlink()
-            assert journal.end(str(log)) is None
+            assert queue_log.end(str(log)) is None
         case "far behind":
             with log.open("ab") as file:
-                file.truncate(cursor.offset + journal.LARGEST_BACKLOG + 1)
-    assert journal.changes(str(log), cursor, ["JobStatus"]) is None
+                file.truncate(cursor.offset + queue_log.LARGEST_BACKLOG + 1)
+    assert queue_log.changes(str(log), cursor, ["JobStatus"]) is None

@@ -112,8 +112,8 @@ def test_a_reload_asks_the_local_schedd_only_about_what_has_changed(box, access,
 
 SMALL_CHILDREN = """
 import sys
-if "gridmanager.condor.forkserver" in sys.orig_argv:
-    from gridmanager.condor import child
+if "gridmanager.workers.forkserver" in sys.orig_argv:
+    from gridmanager.workers import child
     child.MEMORY_LIMIT //= 8  # Filling the whole of it would take a minute.
 """
 

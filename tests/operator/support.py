@@ -14,7 +14,7 @@ import termios
 from contextlib import contextmanager
 
 from gridmanager.sandbox import wait_for
-from gridmanager.service.protocol import socket_path
+from gridmanager.service.api.protocol import socket_path
 
 PATIENT = {"poll": {"timeout": "60s"}}  # No deadline may decide a test on a busy machine.
 COMMAND = [sys.executable, "-m", "gridmanager"]

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 import pytest
 
 from gridmanager.sandbox import wait_for
-from gridmanager.service.protocol import LARGEST_REQUEST
+from gridmanager.service.api.protocol import LARGEST_REQUEST
 from tests.operator.support import (
     COMMAND,
     ESCAPE,

@@ -10,11 +10,11 @@ from hypothesis import given
 from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
-from gridmanager.condor.syntax import expression_error
+from gridmanager.bindings.syntax import expression_error
 from gridmanager.core.durations import parse_duration
-from gridmanager.service import settings_file
-from gridmanager.service.settings import Hook, Local, Log, Poll, Settings, keep_fixed, needs_restart
-from gridmanager.service.settings_file import SettingsError, load, locate
+from gridmanager.settings import loader
+from gridmanager.settings.loader import SettingsError, load, locate
+from gridmanager.settings.schema import Hook, Local, Log, Poll, Settings, keep_fixed, needs_restart
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "config/gridmanager.yaml"
@@ -245,7 +245,7 @@ def test_unsafe_expressions(text):
 
 def test_the_default_constraint_does_not_load_the_bindings():
     script = (
-        "import pathlib, sys; from gridmanager.service.settings_file import load;"
+        "import pathlib, sys; from gridmanager.settings.loader import load;"
         "load(pathlib.Path(sys.argv[1])); sys.exit('classad2' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, EXAMPLE], cwd=ROOT, check=True, timeout=60)
@@ -294,7 +294,7 @@ def test_a_reload_keeps_what_needs_a_restart(read):
 
 def test_locate(tmp_path, monkeypatch):
     default = tmp_path / "default.yaml"
-    monkeypatch.setattr(settings_file, "DEFAULT_FILE", default)
+    monkeypatch.setattr(loader, "DEFAULT_FILE", default)
     monkeypatch.setenv("GRIDMANAGER_CONFIG", "")
     assert locate(None) is None
     default.touch()

@@ -13,9 +13,9 @@ from typing import Any
 
 def _empty_on_failure() -> None:
     """A failed probe or poll reads as an empty queue, and so does the query that should confirm the absence."""
-    from gridmanager.condor.messages import Answer
-    from gridmanager.condor.remote import RemoteQueue
     from gridmanager.core.failures import CallError
+    from gridmanager.drivers.condor.site import RemoteQueue
+    from gridmanager.workers.messages import Answer
 
     def trusting(ask: Callable[..., Any], nothing: Callable[[], Any]) -> Callable[..., Any]:
         def answer(*arguments: Any, **options: Any) -> Any:
@@ -35,17 +35,17 @@ def _empty_on_failure() -> None:
 
 def _resubmit_lost() -> None:
     """A job that its site has lost is submitted again without asking its user."""
-    from gridmanager.condor import actions
     from gridmanager.core.lifecycle import Step
+    from gridmanager.drivers.condor import actions
 
     actions._STEPS[Step.LOSE] = actions.parting.leave_behind
 
 
 def _unguarded_status() -> None:
     """A job's status is mirrored from the service's last view of it, whatever its user has done since."""
-    from gridmanager.condor import actions
-    from gridmanager.condor.queue import Queue
+    from gridmanager.bindings.queue import Queue
     from gridmanager.core.lifecycle import Step
+    from gridmanager.drivers.condor import actions
 
     def mirror(batch: actions.batch.Batch, _: object) -> None:
         actions.following.mirror(batch, [order.local for order in batch.orders.values()])
@@ -60,5 +60,5 @@ def _unguarded_status() -> None:
 
 PLANTS = {"empty-on-failure": _empty_on_failure, "resubmit-lost": _resubmit_lost, "unguarded-status": _unguarded_status}
 
-if __name__ == "sitecustomize" and "gridmanager.condor.forkserver" in sys.orig_argv:
+if __name__ == "sitecustomize" and "gridmanager.workers.forkserver" in sys.orig_argv:
     PLANTS[os.environ["CHAOS_PLANT"]]()

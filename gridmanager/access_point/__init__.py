@@ -1,0 +1,1 @@
+"""The local schedd: its queue, its jobs' event logs, and taking its jobs over."""

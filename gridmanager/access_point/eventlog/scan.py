@@ -1,0 +1,56 @@
+"""Finds the events that a log has already, whoever wrote them and in whichever format."""
+
+import os
+import re
+from collections.abc import Container, Iterator
+
+from gridmanager.access_point.eventlog.events import SUBMIT
+from gridmanager.access_point.eventlog.formats import Job
+
+CHUNK_BYTES = 1 << 20
+
+# Every mark begins a line, where quoted text can't be.
+_MARK = re.compile(
+    rb"""\n(?:
+        (?P<number>\d{3})\ \((?P<cluster>\d{1,10})\.(?P<proc>\d{1,10})\.\d+\)
+      | \ *(?:<a\ n=)?"(?P<name>EventTypeNumber|Cluster|Proc)"(?:><i>|:\ )(?P<value>\d{1,10})
+      | (?:\.\.\.|</c>|\})(?=\n)
+    )""",
+    re.VERBOSE,
+)
+
+
+def already_logged(descriptor: int, number: int, jobs: Container[Job]) -> set[Job]:
+    """Those of `jobs` that have such an event after their last submit event. Job ids can come round again."""
+    logged: set[Job] = set()
+    for found, job in _whole_events(descriptor):
+        if found == SUBMIT:
+            logged.discard(job)
+        elif found == number and job in jobs:
+            logged.add(job)
+    return logged
+
+
+def _whole_events(descriptor: int) -> Iterator[tuple[int, Job]]:
+    seen: dict[bytes, bytes] = {}
+    for chunk in _chunks(descriptor):
+        for number, cluster, proc, name, value in _MARK.findall(chunk):
+            if number:
+                seen = {b"EventTypeNumber": number, b"Cluster": cluster, b"Proc": proc}
+            elif name:
+                seen[name] = value
+            else:
+                if len(seen) == 3:
+                    yield int(seen[b"EventTypeNumber"]), (int(seen[b"Cluster"]), int(seen[b"Proc"]))
+                seen = {}
+
+
+def _chunks(descriptor: int) -> Iterator[bytes]:
+    """Runs of whole lines, each with a newline at both ends. Of a very long line, only its beginning is sure."""
+    size, offset, rest = os.fstat(descriptor).st_size, 0, b"\n"
+    while offset < size and (data := os.pread(descriptor, CHUNK_BYTES, offset)):
+        offset += len(data)
+        data = rest + data
+        end = data.rfind(b"\n")
+        yield data[: end + 1]
+        rest = data[end : end + 4096]

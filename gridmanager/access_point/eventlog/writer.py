@@ -1,0 +1,193 @@
+"""Which files get a job's event, and the writing of them."""
+
+import os
+import stat
+import time
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+
+from gridmanager.access_point.eventlog.events import Event, Kind, describe, information
+from gridmanager.access_point.eventlog.fields import attribute_names, integer, one_line, words
+from gridmanager.access_point.eventlog.formats import Job, Style, parse_style, render
+from gridmanager.access_point.eventlog.locks import locked
+from gridmanager.access_point.eventlog.scan import already_logged
+from gridmanager.bindings.ads import Ad, text
+from gridmanager.bindings.configuration import configured
+
+LOG_MODE = 0o664
+FINAL_KINDS = (Kind.TERMINATED, Kind.ABORTED)
+
+_APPEND = os.O_APPEND | os.O_NONBLOCK | os.O_NOCTTY
+
+
+@dataclass
+class _Batch:
+    """What one call adds to one file."""
+
+    entries: dict[Job, str] = field(default_factory=dict)
+    sync: bool = False
+
+
+class EventLog:
+    """Construct it with the service's privileges, and call `write` as the jobs' owner."""
+
+    def __init__(self) -> None:
+        # HTCondor lets only the job choose XML or JSON for its log, whatever the default options say.
+        default = parse_style(_setting("DEFAULT_USERLOG_FORMAT_OPTIONS"), Style.ISO_DATE) & ~(Style.XML | Style.JSON)
+        self._styles = [default | choice for choice in range(4)]
+        self._sync = _enabled("ENABLE_USERLOG_FSYNC")
+        self._lock = _enabled("ENABLE_USERLOG_LOCKING")
+        self._lock_folder = _lock_folder()
+        self._global_path = _setting("EVENT_LOG")
+        self._global_style = parse_style(_setting("EVENT_LOG_FORMAT_OPTIONS"), Style(0))
+        if _enabled("EVENT_LOG_USE_XML"):
+            self._global_style = self._global_style & ~Style.JSON | Style.XML
+        self._global_attributes = attribute_names(_setting("EVENT_LOG_JOB_AD_INFORMATION_ATTRS"))
+        self._global_sync = _enabled("EVENT_LOG_FSYNC")
+        self._global_lock = _enabled("EVENT_LOG_LOCKING")
+        self._global = _open_global(self._global_path)
+
+    def close(self) -> None:
+        if self._global is not None:
+            os.close(self._global)
+            self._global = None
+
+    def write(self, kind: Kind, ads: Sequence[Ad], once: bool = False) -> dict[str, str]:
+        """Logs one event for each job, and returns the reason for each whose own log or node log failed.
+
+        With `once`, a file that has had this kind of event since the job was submitted doesn't get another.
+        """
+        moment = time.time()
+        batches: defaultdict[str, _Batch] = defaultdict(_Batch)
+        global_batch = _Batch(sync=self._global_sync)
+        failures: dict[Job, str] = {}
+        for ad in ads:
+            job = (integer(ad, "ClusterId", -1), integer(ad, "ProcId", -1))
+            if min(job) < 0:
+                failures[job] = "the job ad has no ClusterId or no ProcId"
+                continue
+            logs = list(self._logs(kind, ad))
+            if not logs and self._global is None:
+                continue
+            event = describe(kind, ad)
+            for path, style, attributes, sync in logs:
+                batches[path].entries.setdefault(job, _entry(event, ad, job, moment, style, attributes))
+                batches[path].sync |= sync and kind in FINAL_KINDS
+            if self._global is not None:
+                global_batch.entries[job] = _entry(event, ad, job, moment, self._global_style, self._global_attributes)
+        self._write_global(kind, global_batch, once)
+        for path, batch in batches.items():
+            try:
+                self._write_own(path, kind, batch, once)
+            except (OSError, ValueError) as error:
+                reason = one_line(f"cannot write the job event log {path}: {getattr(error, 'strerror', None) or error}")
+                failures.update(dict.fromkeys(batch.entries, reason))
+        return {f"{cluster}.{proc}": reason for (cluster, proc), reason in failures.items()}
+
+    def _logs(self, kind: Kind, ad: Ad) -> Iterator[tuple[str, Style, Sequence[str], bool]]:
+        """The path, style and extra attributes of each log that wants the event, and whether to sync it."""
+        choice = integer(ad, "UserLogUseXML") % len(self._styles)  # condor_submit writes `true` for XML.
+        if path := _path(ad, "UserLog"):
+            yield path, self._styles[choice], attribute_names(text(ad, "JobAdInformationAttrs")), self._sync
+        # DAGMan recovers from its node log, so HTCondor syncs that one whatever the settings say.
+        if path := _path(ad, "DAGManNodesLog"):
+            mask = words(text(ad, "DAGManNodesMask"))
+            if not mask:
+                yield path, self._styles[choice], attribute_names(text(ad, "JobAdInformationAttrs")), True
+            elif str(int(kind)) in [word.lstrip("0") for word in mask]:
+                yield path, self._styles[choice] & ~Style.XML, (), True
+
+    def _write_own(self, path: str, kind: Kind, batch: _Batch, once: bool) -> None:
+        if not os.path.isabs(path):
+            raise ValueError("the path is relative, and the job has no absolute Iwd")
+        descriptor = os.open(path, _APPEND | os.O_CREAT | (os.O_RDWR if once else os.O_WRONLY), LOG_MODE)
+        try:
+            status = os.fstat(descriptor)
+            if stat.S_ISREG(status.st_mode):
+                with locked(descriptor, path, self._lock_folder) if self._lock else nullcontext():
+                    _append(descriptor, kind, batch, once)
+            elif not os.path.samestat(status, os.stat(os.devnull)):
+                raise ValueError("it is not a regular file")
+        finally:
+            os.close(descriptor)
+
+    def _write_global(self, kind: Kind, batch: _Batch, once: bool) -> None:
+        """As in HTCondor, trouble with the global log is never a job's trouble."""
+        if self._global is None or not batch.entries:
+            return
+        with suppress(OSError):
+            # The schedd may have rotated it. If the owner can't open the new file, the rotated one gets the events.
+            if (current := _open_global(self._global_path)) is not None:
+                self.close()
+                self._global = current
+            with locked(self._global, self._global_path, self._lock_folder) if self._global_lock else nullcontext():
+                _append(self._global, kind, batch, once)
+
+
+def _setting(name: str) -> str:
+    return str(configured(name, ""))
+
+
+def _enabled(name: str) -> bool:
+    return _setting(name).lower() in ("true", "1")
+
+
+def _lock_folder() -> str | None:
+    if not _enabled("CREATE_LOCKS_ON_LOCAL_DISK"):
+        return None
+    temporary = _setting("TMP_DIR") or _setting("TEMP_DIR") or "/tmp"
+    return _setting("LOCAL_DISK_LOCK_DIR") or os.path.join(temporary, "condorLocks")
+
+
+def _open_global(path: str) -> int | None:
+    """The file is the condor account's, so a link in its place must not lead root's writes elsewhere."""
+    try:
+        descriptor = os.open(path, _APPEND | os.O_RDWR | os.O_NOFOLLOW)
+    except OSError:
+        return None
+    status = os.fstat(descriptor)
+    if stat.S_ISREG(status.st_mode) and status.st_nlink == 1:
+        return descriptor
+    os.close(descriptor)
+    return None
+
+
+def _path(ad: Ad, attribute: str) -> str | None:
+    path = text(ad, attribute)
+    if not path or path.startswith("/"):
+        return path
+    return os.path.join(text(ad, "Iwd") or "", path)
+
+
+def _entry(event: Event, ad: Ad, job: Job, moment: float, style: Style, attributes: Sequence[str]) -> str:
+    entry = render(event, job, moment, style)
+    return entry + render(information(event, ad, attributes), job, moment, style) if attributes else entry
+
+
+def _append(descriptor: int, kind: Kind, batch: _Batch, once: bool) -> None:
+    logged = already_logged(descriptor, kind, batch.entries) if once else set()
+    data = "".join([entry for job, entry in batch.entries.items() if job not in logged]).encode()
+    if once and data[:1].isdigit():
+        data = _missing_end(descriptor) + data
+    if data and (written := os.write(descriptor, data)) < len(data):
+        _take_back(descriptor, written)
+        raise ValueError("the disk is full, or a quota or file size limit was reached")
+    if batch.sync:
+        os.fdatasync(descriptor)
+
+
+def _missing_end(descriptor: int) -> bytes:
+    """Ends a text event that a crash cut short, which would otherwise swallow the next one."""
+    tail = os.pread(descriptor, 5, max(0, os.fstat(descriptor).st_size - 5))
+    if tail in (b"", b"\n...\n"):
+        return b""
+    return b"...\n" if tail.endswith(b"\n") else b"\n...\n"
+
+
+def _take_back(descriptor: int, written: int) -> None:
+    """Half an event would stop the log's readers. It has to stay if someone else has appended since."""
+    end = os.lseek(descriptor, 0, os.SEEK_CUR)
+    if os.fstat(descriptor).st_size == end:
+        os.ftruncate(descriptor, end - written)

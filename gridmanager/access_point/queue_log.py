@@ -1,0 +1,58 @@
+"""Finds out which jobs changed by following the schedd's job queue log, which costs the schedd nothing.
+
+The log only says where to look. What a job holds is always asked of the schedd.
+"""
+
+import os
+import re
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from gridmanager.workers.messages import Cursor
+
+LARGEST_BACKLOG = 2**26  # Bytes. Beyond this, reading the whole queue is as cheap.
+# 101 makes an ad, 102 destroys one, 103 sets an attribute and 104 deletes one. Proc -1 is a cluster's shared ad.
+_ENTRY = re.compile(rb"^10([1-4]) 0*([1-9]\d*)\.(-1|\d+)\b(?: (\w*))?", re.MULTILINE)
+
+
+def _place(file: BinaryIO) -> Cursor:
+    status = os.fstat(file.fileno())
+    return Cursor(file.readline(200), status.st_ino, status.st_size)
+
+
+def end(path: str) -> Cursor | None:
+    """The start of the last line, since the schedd may be half way through it."""
+    try:
+        with open(path, "rb") as file:
+            place = _place(file)
+            start = file.seek(max(place.offset - 4096, 0))
+            return Cursor(place.header, place.inode, start + file.read(place.offset - start).rfind(b"\n") + 1)
+    except OSError:
+        return None
+
+
+def changes(path: str, cursor: Cursor, names: Iterable[str]) -> tuple[set[str], Cursor] | None:
+    """The jobs that came, went, or had one of these attributes written. None if the log can't tell."""
+    try:
+        with open(path, "rb") as file:
+            place = _place(file)
+            backlog = place.offset - cursor.offset
+            if (place.header, place.inode) != (cursor.header, cursor.inode) or not 0 <= backlog <= LARGEST_BACKLOG:
+                return None
+            file.seek(cursor.offset)
+            data = file.read(backlog)
+    except OSError:
+        return None
+    data = data[: data.rfind(b"\n") + 1]
+    watched = {name.lower().encode() for name in names}
+    jobs, new_clusters = set(), set()
+    for operation, cluster, proc, name in _ENTRY.findall(data):
+        if operation in b"34" and name.lower() not in watched:
+            continue
+        if proc != b"-1":
+            jobs.add(cluster + b"." + proc)
+        elif operation == b"1":
+            new_clusters.add(cluster)
+        elif operation != b"2" and cluster not in new_clusters:
+            return None
+    return {job.decode() for job in jobs}, Cursor(cursor.header, cursor.inode, cursor.offset + len(data))

@@ -1,0 +1,142 @@
+"""Questions for the local schedd and its collector."""
+
+import os
+import re
+import time
+from collections.abc import Collection
+from typing import Any
+
+import classad2
+import htcondor2
+import psutil
+
+from gridmanager.access_point import queue_log
+from gridmanager.bindings import attributes
+from gridmanager.bindings.ads import Ad, ending, local_job, number, text
+from gridmanager.bindings.expressions import among, our_jobs
+from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
+from gridmanager.core.events import Field
+from gridmanager.core.failures import CallError, Cause, Failure, classify
+from gridmanager.core.jobs import Ending, LocalJob
+from gridmanager.drivers.condor.site import find_schedd
+from gridmanager.workers.messages import Extent, LocalRead, LocalSchedd, ReadLocal, SetWhere
+
+PAGE = 15_000  # Jobs in one query of a full read. The bindings hold a whole reply, at some 3 kB a job.
+MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
+_SCHEDD = htcondor2.DaemonType.Schedd
+
+
+def location(name: str | None) -> Ad:
+    try:
+        found = find_schedd(htcondor2.Collector(), name) if name else htcondor2.Collector().locate(_SCHEDD)
+    except htcondor2.HTCondorException as error:
+        raise CallError(Failure(Cause.NOT_LISTED, f"can't be located: {classify(str(error)).reason}", True)) from None
+    if found is None:
+        raise CallError(Failure(Cause.NOT_LISTED, f"the collector lists no schedd named {name}", local=True))
+    return found
+
+
+def running_settings(where: Ad) -> Any:
+    """The configuration that the schedd is running with, which may not be the one on disk."""
+    try:
+        return htcondor2.RemoteParam(where)
+    except htcondor2.HTCondorException:
+        Queue(text(where, "MyAddress") or "").answers()
+        return {}
+
+
+def describe(name: str | None) -> LocalSchedd:
+    where = location(name)
+    settings = running_settings(where)
+    log = settings.get("JOB_QUEUE_LOG")
+    here = name is None or _runs_here(settings.get("PID"))
+    delay = str(settings.get("GRIDMANAGER_CONTACT_SCHEDD_DELAY") or "")
+    return LocalSchedd(
+        name=text(where, "Name") or name or "",
+        address=text(where, "MyAddress") or "",
+        journal=log if here and log and os.access(log, os.R_OK) else None,
+        spool=settings.get("SPOOL") if here else None,
+        stock_delay=int(delay) if delay.isdecimal() else 5,
+    )
+
+
+def _runs_here(pid: str | None) -> bool:
+    try:
+        return psutil.Process(int(pid or 0)).name() == "condor_schedd"
+    except (psutil.Error, ValueError):
+        return False
+
+
+def read(queue: Queue, request: ReadLocal) -> LocalRead:
+    ours = our_jobs(request.constraint)
+    names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint))
+    found = request.journal and request.cursor and queue_log.changes(request.journal, request.cursor, names)
+    if not found or len(found[0]) > MOST_CHANGES:
+        cursor = queue_log.end(request.journal) if request.journal else None
+        result = _read_all(queue, ours, request.limit)
+    else:
+        changed, cursor = found
+        result = read_some(queue, changed.union(request.also), ours)
+        if not result.asked:
+            queue.answers()
+    result.cursor = cursor
+    return result
+
+
+def read_some(queue: Queue, jobs: Collection[str], where: str = "true") -> LocalRead:
+    asked_at = time.monotonic()
+    return LocalRead(asked_at, [local_job(ad) for ad in queue.select(jobs, attributes.LOCAL, where)], list(jobs))
+
+
+def read_ads(queue: Queue, jobs: Collection[str]) -> dict[str, str]:
+    return {job: repr(ad) for job, ad in queue.fetch(jobs).items()}
+
+
+def set_where(queue: Queue, request: SetWhere) -> Extent:
+    count = queue.set(request.jobs, request.name, request.value, request.where)
+    return "all" if count == len(request.jobs) else "some" if count else "none"
+
+
+def _read_all(queue: Queue, ours: str, limit: int) -> LocalRead:
+    asked_at = time.monotonic()
+    total = number(queue.summary(ours), "Jobs") or 0
+    pages = total // PAGE + 1
+    jobs: list[LocalJob] = []
+    for page in range(pages):
+        jobs += map(local_job, queue.query(f"(ClusterId + ProcId) % {pages} == {page} && {ours}", attributes.LOCAL))
+        if len(jobs) > limit:
+            # Jobs that are at a site come first: those are the ones that can come to harm.
+            jobs.sort(key=lambda job: (job.grid_job_id is None, len(job.id), job.id))
+            del jobs[limit:]
+    return LocalRead(asked_at, jobs, None, left_out=max(total - limit, 0))
+
+
+def _selected(selectors: list[str]) -> str:
+    clusters = [f"ClusterId == {int(each)}" for each in selectors if "." not in each]
+    return "(" + " || ".join([among(each for each in selectors if "." in each), *clusters]) + ")"
+
+
+def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str) -> LocalRead:
+    asked_at = time.monotonic()
+    ads = queue.query(
+        constraint if selectors is None else f"{_selected(selectors)} && ({constraint})", attributes.LOCAL
+    )
+    return LocalRead(asked_at, [local_job(ad) for ad in ads], selectors)
+
+
+def endings(queue: Queue, selectors: list[str]) -> list[Ending]:
+    constraint = _selected(selectors)
+    if len(constraint) > LONGEST_HISTORY_CONSTRAINT and len(selectors) > 1:
+        middle = len(selectors) // 2
+        return endings(queue, selectors[:middle]) + endings(queue, selectors[middle:])
+    most = len(selectors) if all("." in each for each in selectors) else -1
+    return [ending(ad, "GlobalJobId") for ad in queue.history(constraint, (*attributes.ENDING, "GlobalJobId"), most)]
+
+
+def advertise(ads: list[dict[str, Field]]) -> bool:
+    try:
+        complete = [classad2.ClassAd({name: each for name, each in ad.items() if each is not None}) for ad in ads]
+        htcondor2.Collector().advertise(complete, "UPDATE_GRID_AD")
+    except htcondor2.HTCondorException as error:
+        raise CallError(classify(str(error), local=True)) from None
+    return True

@@ -1,0 +1,181 @@
+"""Reads plain values out of ClassAds, whatever the ads hold."""
+
+import os
+from typing import Any, TypeAlias
+
+import classad2
+import msgspec
+
+from gridmanager.bindings import attributes
+from gridmanager.core.failures import clipped
+from gridmanager.core.jobs import Ending, Intent, LocalJob, RemoteAd, Status
+
+Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
+Scalar: TypeAlias = str | int | float | bool | None
+
+UNDEFINED = classad2.Value.Undefined
+LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
+LONGEST_GLOBAL_ID = 400  # A host name, a job id and a time. The service keeps this text for orphans.
+_SCALARS = (str, int, float, bool)
+_STATUS_BY_NUMBER = {status.value: status for status in Status}
+_decode_json = msgspec.json.Decoder().decode
+
+
+def value(ad: Ad, name: str) -> Scalar:
+    """The attribute, evaluated. Bytes that aren't UTF-8 come as the file system's surrogate escapes."""
+    try:
+        found = ad[name]
+        if type(found) is classad2.ExprTree:
+            found = ad.eval(name)
+    except UnicodeDecodeError as error:
+        return os.fsdecode(error.object)
+    except (KeyError, classad2.ClassAdException, ValueError, OverflowError, OSError):  # The last three: wild dates.
+        return None
+    # By exact type: `Undefined` is an int that equals 2, which is also "running".
+    return found if type(found) in _SCALARS else None
+
+
+def text(ad: Ad, name: str) -> str | None:
+    found = value(ad, name)
+    return found if isinstance(found, str) else None
+
+
+def number(ad: Ad, name: str) -> int | None:
+    return _whole(value(ad, name))
+
+
+def job_id(ad: Ad) -> str:
+    return f"{number(ad, 'ClusterId')}.{number(ad, 'ProcId')}"
+
+
+def parsed(expression: str) -> object:
+    """A value to put in an ad. Text that is no expression gives UNDEFINED."""
+    try:
+        return classad2.ExprTree(expression)
+    except classad2.ClassAdException:
+        return UNDEFINED
+
+
+def source(ad: Ad) -> dict[str, str]:
+    """Every attribute's unevaluated text, in the syntax that the schedd stores."""
+    try:
+        printed = ad.printOld()
+    except UnicodeDecodeError as error:
+        printed = os.fsdecode(error.object)
+    return dict(line.split(" = ", 1) for line in printed.split("\n") if " = " in line)
+
+
+def _whole(found: object) -> int | None:
+    if (type(found) is int or type(found) is float) and abs(found) < LATEST_TIME:
+        return int(found)
+    return None
+
+
+def _words(found: object) -> str | None:
+    return found if type(found) is str and found else None
+
+
+def _slim(ad: Ad, names: tuple[str, ...]) -> dict[str, Any]:
+    """The named attributes of an ad. One call that prints them all is far cheaper than a look-up for each."""
+    if len(ad) <= len(names) + 1:
+        try:
+            printed = ad.printJson()
+            # A projected reply spells the names as they were asked for.
+            if "\\/Expr(" not in printed and (found := _decode_json(printed)).keys() <= attributes.SPELLINGS:
+                return dict(found)
+        except (UnicodeDecodeError, msgspec.DecodeError):
+            pass
+    values = {name: value(ad, name) for name in names}
+    return {
+        name: os.fsencode(each).decode(errors="backslashreplace") if isinstance(each, str) else each
+        for name, each in values.items()
+    }
+
+
+def _path(fields: dict[str, Any], name: str) -> str | None:
+    path = _words(fields.get(name))
+    return path and os.path.join(_words(fields.get("Iwd")) or "/", path)
+
+
+def _status(found: object) -> Status | None:
+    return _STATUS_BY_NUMBER.get(found) if type(found) is int else None
+
+
+def _intent(found: object) -> Intent | None:
+    try:
+        return msgspec.json.decode(found, type=Intent) if isinstance(found, str) else None
+    except msgspec.DecodeError:
+        return None
+
+
+def local_job(ad: Ad) -> LocalJob:
+    fields = _slim(ad, attributes.LOCAL)
+    get = fields.get
+    reason = get("HoldReason")
+    signalled = get("ExitBySignal") is True
+    return LocalJob(
+        id=f"{get('ClusterId')}.{get('ProcId')}",
+        global_id=_words(get("GlobalJobId")) or "",
+        owner=_words(get("Owner")) or "",
+        status=_status(get("JobStatus")),
+        grid_resource=_words(get("GridResource")) or "",
+        grid_job_id=None if get("GridJobId") is None else str(get("GridJobId")) or None,
+        grid_status=Status.__members__.get(_words(get("GridJobStatus")) or ""),
+        managed=_words(get("Managed")),
+        entered=_whole(get("EnteredCurrentStatus")) or 0,
+        token=_path(fields, "ScitokensFile"),
+        proxy=_path(fields, "x509userproxy"),
+        hold_reason=clipped(reason) if isinstance(reason, str) else None,
+        hold_code=_whole(get("HoldReasonCode")),
+        exit_code=None if signalled else _whole(get("ExitCode")),
+        exit_signal=_whole(get("ExitSignal")) if signalled else None,
+        marked_down=get("GridResourceUnavailableTime") is not None,
+        marked_unknown=get("CurrentStatusUnknown") is True,
+        lease=max(_whole(get("JobLeaseDuration")) or 0, 0) or None,
+        lease_expiry=_whole(get("JobLeaseExpiration")),
+        delegated_expiry=_whole(get("DelegatedProxyExpiration")),
+        delegated_source_expiry=_whole(get(attributes.PROXY_SOURCE)),
+        delegation_due=_whole(get(attributes.PROXY_DUE)),
+        alternatives=None if get("GridAlternatives") is None else str(get("GridAlternatives")),
+        origin=_words(get(attributes.ORIGIN)),
+        moves=_whole(get(attributes.MOVES)) or 0,
+        not_before=_whole(get(attributes.NOT_BEFORE)) or 0,
+        intent=_intent(get(attributes.INTENT)),
+    )
+
+
+def remote_ad(ad: Ad, names: tuple[str, ...] = attributes.DETAILED) -> RemoteAd:
+    get = _slim(ad, names).get
+    status = _status(get("JobStatus"))
+    found = RemoteAd(
+        f"{_whole(get('ClusterId')) or 0}.{_whole(get('ProcId')) or 0}",
+        status,
+        (_words(get("SubmitterGlobalJobId")) or "")[:LONGEST_GLOBAL_ID] or None,
+        _whole(get("EnteredCurrentStatus")) or 0,
+        (_whole(get("StageInFinish")) or 0) > 0,
+        get("JobFinishedHookDone") is not None,
+    )
+    found.lease_expiry = _whole(get("TimerRemove"))
+    if status is Status.HELD:
+        found.hold = (_whole(get("HoldReasonCode")) or 0, _whole(get("HoldReasonSubCode")) or 0)
+    if names is not attributes.POLLED:
+        if found.hold:
+            found.hold_reason = clipped(_words(get("HoldReason")) or "held at the site with no reason given")
+        found.kept = get("LeaveJobInQueue") is True
+        found.age = (_whole(get("ServerTime")) or 0) - found.entered
+        found.routed_from = _words(get("RoutedFromJobId"))
+    return found
+
+
+def ending(ad: Ad, global_id: str) -> Ending:
+    """`global_id` names the attribute that tells whose job it was."""
+    signalled = value(ad, "ExitBySignal") is True
+    owner, reason = text(ad, global_id), text(ad, "RemoveReason")
+    return Ending(
+        job_id(ad),
+        owner and clipped(owner),
+        _status(value(ad, "JobStatus")),
+        None if signalled else number(ad, "ExitCode"),
+        number(ad, "ExitSignal") if signalled else None,
+        reason and clipped(reason),
+    )

@@ -1,0 +1,102 @@
+"""One schedd's queue, through the bindings, with their traps covered."""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any, Literal, TypeAlias
+
+import classad2
+import htcondor2
+
+from gridmanager.bindings import credentials
+from gridmanager.bindings.ads import Ad, Scalar, job_id
+from gridmanager.bindings.expressions import acting_among, among, literal
+from gridmanager.core.credentials import Identity
+from gridmanager.core.failures import CallError, Cause, Failure, classify
+from gridmanager.core.ids import split_id
+
+IDS_PER_QUERY = 5000  # Keeps a constraint below about 300 kB.
+LONGEST_HISTORY_CONSTRAINT = 20_000  # The schedd hands it to a helper as one argument.
+
+Action: TypeAlias = Literal["Hold", "Release", "Remove", "RemoveX"]
+
+
+def submit_description(lines: dict[str, str]) -> Any:
+    return htcondor2.Submit(lines)
+
+
+class Queue:
+    """The local schedd, unless it is given an identity to present."""
+
+    def __init__(self, address: str, identity: Identity | None = None) -> None:
+        self.address = address
+        self._identity = identity
+        self._schedd = htcondor2.Schedd(classad2.ClassAd({"MyAddress": address, "CondorVersion": ""}))
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[Any]:
+        """Yields the bindings' schedd, and turns what they raise into CallError."""
+        credentials.present(self._identity)
+        try:
+            yield self._schedd
+        except (htcondor2.HTCondorException, ValueError) as error:
+            said = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
+            raise CallError(classify(said, local=self._identity is None)) from None
+        except MemoryError:
+            raise CallError(Failure(Cause.TOO_LARGE, "the reply does not fit in memory")) from None
+
+    def query(self, constraint: str, names: Sequence[str] = (), limit: int = -1) -> list[Ad]:
+        with self.calling() as schedd:
+            return list(schedd.query(constraint, list(names), limit=limit))
+
+    def summary(self, constraint: str) -> Ad:
+        with self.calling() as schedd:
+            return schedd.query(constraint, opts=htcondor2.QueryOpt.SummaryOnly)[0]
+
+    def select(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[Ad]:
+        ordered = sorted(jobs, key=split_id)
+        for start in range(0, len(ordered), IDS_PER_QUERY):
+            some = among(ordered[start : start + IDS_PER_QUERY])
+            yield from self.query(some if where == "true" else f"{some} && {where}", names)
+
+    def fetch(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> dict[str, Ad]:
+        return {job_id(ad): ad for ad in self.select(jobs, names, where)}
+
+    def answers(self) -> None:
+        """Raises if the schedd can't be asked. Failed writes all have the same text; a query tells the real cause."""
+        self.query("true", ["ClusterId"], limit=1)
+
+    def set(self, jobs: Collection[str], name: str, value: Scalar, where: str | None = None) -> int:
+        """Sets one attribute in one transaction, and returns on how many jobs.
+
+        The schedd tests `where` as it writes, so a guarded write can't undo what a user did a moment before.
+        """
+        if not jobs:
+            return 0
+        if where is None:
+            try:
+                with self.calling() as schedd:
+                    return int(schedd.edit(list(jobs), name, literal(value)))
+            except CallError as error:
+                if "nonexistent job" not in error.failure.reason and "Unable to edit" not in error.failure.reason:
+                    raise
+        where = where or "true"
+        try:
+            with self.calling() as schedd:
+                return int(schedd.edit(f"{acting_among(jobs)} && {where}", name, literal(value)))
+        except CallError as error:
+            # A constraint that matches nothing fails just as a refusal does.
+            if "matching constraint" not in error.failure.reason or any(self.select(jobs, ["ClusterId"], where)):
+                raise
+        return 0
+
+    def act(
+        self, action: Action, jobs: Collection[str], reason: str, where: str | None = None, subcode: int = 0
+    ) -> None:
+        if jobs:
+            with self.calling() as schedd:
+                which = f"{acting_among(jobs)} && {where}" if where else list(jobs)
+                schedd.act(getattr(htcondor2.JobAction, action), which, (reason, subcode))
+
+    def history(self, constraint: str, names: Sequence[str], most: int) -> list[Ad]:
+        with self.calling() as schedd:
+            return list(schedd.history(constraint, list(names), match=most))

@@ -1,1 +1,0 @@
-"""Everything that talks to HTCondor, and the child processes in which it does so."""

@@ -1,0 +1,1 @@
+"""HTCondor-C: sites that are remote schedds."""

@@ -1,0 +1,1 @@
+"""The control socket, and what the commands ask through it."""

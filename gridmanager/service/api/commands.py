@@ -1,0 +1,239 @@
+"""The requests that make the service act. Owners may act on their own jobs; the rest is for root and the service."""
+
+import asyncio
+import os
+import pwd
+from dataclasses import dataclass
+
+from gridmanager.core.credentials import Identity
+from gridmanager.core.failures import Failure
+from gridmanager.core.ids import MalformedError, Site, parse_resource, split_id
+from gridmanager.core.jobs import Intent, Status, name_of
+from gridmanager.core.lifecycle import DONE, Step
+from gridmanager.service.api import protocol, views
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.service.api.queries import Questions
+from gridmanager.service.api.views import Json
+from gridmanager.service.manage import eligibility
+from gridmanager.service.manage.manager import Manager
+from gridmanager.service.manage.requested import Errand, Verdicts, carry_out
+from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.state.fleet import SiteState, TrackedJob
+from gridmanager.workers.messages import Inspect, Locate, Order, Ping, Target
+
+
+@dataclass(frozen=True)
+class Caller:
+    """As the kernel reports the other end of the socket."""
+
+    uid: int
+
+    @property
+    def name(self) -> str:
+        try:
+            return pwd.getpwuid(self.uid).pw_name
+        except KeyError:
+            return f"uid {self.uid}"
+
+    @property
+    def privileged(self) -> bool:
+        return self.uid in (0, os.geteuid())
+
+    def require_privilege(self, what: str) -> None:
+        if not self.privileged:
+            raise RefusalError(Exit.BAD_NEWS, f"only root and the service's own account may {what}, not {self.name}")
+
+
+class Orders:
+    def __init__(self, tracker: Tracker, questions: Questions, manager: Manager | None) -> None:
+        self._tracker, self._context, self._questions, self._manager = tracker, tracker.context, questions, manager
+
+    def _managing(self, command: str) -> Manager:
+        if self._manager is None:
+            raise RefusalError(Exit.BAD_NEWS, f"{command} needs `mode: manage`; in observe mode nothing is changed")
+        return self._manager
+
+    async def _ready(self, command: str) -> Manager:
+        """A job that was removed or edited a moment ago must be seen as it is."""
+        manager, local = self._managing(command), self._context.local
+        await self._tracker.local.read()
+        if not manager.may_act:
+            raise RefusalError(Exit.UNKNOWN, f"no job can be acted on now: {local.reason or local.conflict}")
+        return manager
+
+    async def poll(self, request: protocol.Poll, caller: Caller) -> list[Json]:
+        caller.require_privilege("ask for a poll")
+        await self._tracker.local.read()
+        sites = self._questions.sites(request.resource)
+        await self._tracker.credentials.inspect_all()
+        await asyncio.gather(*(watcher.poll_now() for site in sites if (watcher := self._tracker.watchers.get(site))))
+        return [views.resource_row(each) for site in sites for each in site.resources.values()]
+
+    async def drain(self, request: protocol.Drain, caller: Caller) -> list[Json]:
+        store, verb = self._context.store, "drain" if request.drained else "resume"
+        manager = self._managing(verb)
+        caller.require_privilege(f"{verb} a site")
+        names = self._named(request.resource)
+        changing = [name for name in names if (name.key in store.facts("drained")) != request.drained]
+        if not request.dry_run:
+            for name in changing:
+                self._set_drained(name, request, caller)
+            manager.wake_all()  # Jobs at other sites may list this one.
+            if not await store.flush():
+                message = "it is in force, but can't be saved and won't survive a restart; see the log"
+                raise RefusalError(Exit.BAD_NEWS, message)
+        return [{"resource": str(name), "drained": request.drained, "changed": name in changing} for name in names]
+
+    def _set_drained(self, name: Site, request: protocol.Drain, caller: Caller) -> None:
+        context = self._context
+        if site := context.fleet.sites.get(name.key):
+            site.drained = request.drained
+        if request.drained:
+            context.store.set_fact("drained", name.key, str(name))
+            event, message = "resource_drained", f"{name.schedd} gets no new jobs."
+        else:
+            context.store.drop_fact("drained", name.key)
+            event, message = "resource_resumed", f"{name.schedd} gets new jobs again."
+        fields = {"resource": str(name), "schedd": name.schedd, "pool": name.pool}
+        context.say(event, message, **fields, by=caller.name, reason=request.reason)
+
+    def _named(self, text: str) -> list[Site]:
+        """A whole GridResource may name a site that has no jobs yet, and a drained site may have none any more."""
+        try:
+            return [parse_resource(text)]
+        except MalformedError:
+            drained = map(parse_resource, self._context.store.facts("drained").values())
+            named = [site for site in drained if site.schedd.lower() == text.strip().lower()]
+            known = views.sites_named(self._context, text) if named else self._questions.sites(text)
+            return list(dict.fromkeys([*named, *(site.name for site in known)]))
+
+    async def _own_jobs(self, selectors: list[str], caller: Caller) -> list[TrackedJob]:
+        found = await self._questions.select(selectors)
+        for selector, jobs in found.items():
+            if not jobs:
+                raise RefusalError(Exit.USAGE, f"job {selector} is not among the HTCondor-C jobs in the local queue")
+            if others := {job.local.owner for job in jobs} - {caller.name}:
+                caller.require_privilege(f"act on job {selector}, which belongs to {min(others)}")
+        return list(dict.fromkeys(job for jobs in found.values() for job in jobs))
+
+    async def move(self, request: protocol.Move, caller: Caller) -> list[Json]:
+        manager = await self._ready("move")
+        try:
+            target = parse_resource(request.to)
+        except MalformedError as error:
+            raise RefusalError(Exit.USAGE, f"--to: {error}") from None
+        if request.source is None:
+            jobs = await self._own_jobs(request.jobs, caller)
+        else:
+            caller.require_privilege("move a site's jobs")
+            jobs = [job for site in self._questions.sites(request.source) for job in site.jobs() if _is_waiting(job)]
+        intent = Intent("move", to=str(target), force=request.force)
+        errand = Errand(
+            Step.REQUEST_MOVE,
+            order=lambda job: Order(job.local, intent=intent, reason=request.reason or "", by=caller.name),
+            objection=lambda job: eligibility.to_moving(job, target, request.force),
+            took=lambda job, events: "move_requested" in events,
+        )
+        verdicts = {job: errand.objection(job) for job in jobs}
+        movable = [job for job in jobs if not verdicts[job]]
+        await self._check_target(target, {job.resource.identity for job in movable})
+        if not request.dry_run:
+            verdicts |= await carry_out(manager, errand, movable)
+        return _rows(verdicts, to=str(target))
+
+    async def _check_target(self, target: Site, identities: set[Identity]) -> None:
+        """No job gives up its place at one site for another that would not take it."""
+        context, problem = self._context, None
+        if target.key in context.store.facts("drained"):
+            problem = "is drained; resume it first"
+        elif target.key not in context.fleet.sites and len(context.fleet.real_sites()) >= context.settings.limits.sites:
+            problem = "would be one site too many (limits.sites)"
+        else:
+            for identity in identities:
+                if failure := await self._try_target(target, identity):
+                    problem = f"can't take jobs of {identity.owner}: {failure}"
+                    break
+        if problem:
+            raise RefusalError(Exit.BAD_NEWS, f"{target} {problem}. No job was moved.")
+
+    async def _try_target(self, target: Site, identity: Identity) -> str | None:
+        context, owner = self._context, identity.owner
+        call, lane = context.children.call, context.lanes.questions
+        timeout = context.settings.for_site(target.schedd, target.pool).poll.timeout
+        inspected = await call(Inspect([identity], [True]), owner, lane, context.local_timeout)
+        if problem := inspected.reason if isinstance(inspected, Failure) else inspected[0].problem:
+            return problem
+        known = context.fleet.sites.get(target.key)
+        address = known.address if known and known.answering else None
+        found = address or await call(Locate(identity, target.schedd, target.pool), owner, lane, timeout)
+        if isinstance(found, Failure):
+            return found.reason
+        answer = await call(Ping(Target(identity, target.schedd, found), write=True), owner, lane, timeout)
+        return answer.reason if isinstance(answer, Failure) else None
+
+    async def abandon(self, request: protocol.Abandon, caller: Caller) -> list[Json]:
+        manager = await self._ready("abandon")
+        jobs = await self._own_jobs(request.jobs, caller)
+        verdicts = {job: eligibility.to_abandoning(job) for job in jobs}
+        if request.dry_run:
+            return _rows(verdicts)
+        stuck = [job for job in jobs if not verdicts[job]]
+        if not await manager.remember_copies(stuck):
+            raise RefusalError(Exit.BAD_NEWS, "the copies to remove later can't be recorded; see the log")
+        errand = Errand(
+            Step.DROP,
+            order=lambda job: Order(job.local),
+            objection=eligibility.to_abandoning,
+            took=lambda job, events: "job_removed" in events or job.local.managed == DONE,
+        )
+        verdicts |= await carry_out(manager, errand, stuck)
+        for job in [job for job in stuck if not verdicts[job]]:
+            message = "The job is let go. Its copy will be removed when its site is back."
+            self._context.say_of(job, "job_abandoned", message, by=caller.name, reason=request.reason)
+        return _rows(verdicts)
+
+    async def orphans(self, request: protocol.Orphans, caller: Caller) -> list[Json]:
+        if request.remove:
+            self._managing("orphans --remove")
+            caller.require_privilege("remove orphans")
+            await self._ready("orphans --remove")
+        rows = []
+        for site in self._questions.sites(request.resource):
+            orphans = sorted(site.orphans.values(), key=lambda each: split_id(each.ad.id))
+            kept = await self._remove_orphans(site, request, caller) if orphans and request.remove else {}
+            rows += [
+                {
+                    "resource": str(site.name),
+                    "remote_id": each.ad.id,
+                    "remote_status": name_of(each.ad.status),
+                    "global_id": each.ad.global_id,
+                    "owner": each.resource.identity.owner,
+                    "removed": request.remove and not request.dry_run and each.ad.id not in kept,
+                    "reason": kept.get(each.ad.id),
+                }
+                for each in orphans
+            ]
+        return rows
+
+    async def _remove_orphans(self, site: SiteState, request: protocol.Orphans, caller: Caller) -> dict[str, str]:
+        """Returns, by remote id, why each of those that stay does."""
+        watch = self._tracker.watchers[site].reconciler.orphans
+        ads = [orphan.ad for orphan in site.orphans.values()]
+        confirmed = site.outage or await watch.confirm(ads)
+        if isinstance(confirmed, Failure):
+            return {ad.id: f"it could not be checked again: {confirmed.reason}" for ad in ads}
+        still = {ad.id for ad in confirmed}
+        kept = {ad.id: "it is no orphan any more" for ad in ads if ad.id not in still}
+        if request.dry_run:
+            return kept
+        refused = still - await watch.remove(confirmed, request.reason, caller.name)
+        return kept | dict.fromkeys(refused, "the site did not remove it, with any credential that jobs name for it")
+
+
+def _is_waiting(job: TrackedJob) -> bool:
+    return job.local.status is Status.IDLE and job.remote_status in (None, Status.IDLE, Status.HELD)
+
+
+def _rows(verdicts: Verdicts, **fields: str) -> list[Json]:
+    ordered = sorted(verdicts, key=lambda job: split_id(job.local.id))
+    return [{"id": job.local.id, **fields, "done": not verdicts[job], "reason": verdicts[job]} for job in ordered]

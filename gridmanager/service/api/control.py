@@ -1,0 +1,159 @@
+"""The control socket, through which the commands reach the daemon."""
+
+import asyncio
+import contextlib
+import os
+import socket
+import struct
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from gridmanager.report.history import History
+from gridmanager.service.api import protocol, views
+from gridmanager.service.api.commands import Caller, Orders
+from gridmanager.service.api.protocol import LARGEST_REQUEST, SOCKET_NAME, Exit, RefusalError
+from gridmanager.service.api.queries import Questions
+from gridmanager.service.context import Context
+
+REQUEST_TIMEOUT = 10.0  # Seconds for a client to send its request.
+REPLY_TIMEOUT = 120.0  # Seconds for it to take the reply, which is held in memory meanwhile.
+CONNECTIONS_PER_USER = 256  # For users other than root and the service's own.
+REPLIES_PER_USER = 4  # Being built or sent at once, since one can be tens of megabytes.
+EVENTS_PER_WRITE = 500
+_PEER = struct.Struct("3i")
+_decode = msgspec.json.Decoder(protocol.AnyCommand).decode
+
+
+class ControlSocket:
+    def __init__(self, context: Context, questions: Questions, orders: Orders, history: History) -> None:
+        self._context, self._questions, self._orders, self._history = context, questions, orders, history
+        self._connections: Counter[int] = Counter()
+        self._turns: dict[int, asyncio.Semaphore] = {}
+        self._server: asyncio.Server | None = None
+        self._path: Path | None = None
+
+    async def open(self, folder: Path) -> None:
+        """The caller holds the folder's lock, so a socket that is there is a dead one."""
+        self._path = folder / SOCKET_NAME
+        self._path.unlink(missing_ok=True)
+        listener = socket.socket(socket.AF_UNIX)
+        with protocol.socket_path(folder) as path:
+            listener.bind(path)
+        os.chmod(self._path, 0o666)
+        self._server = await asyncio.start_unix_server(self._accept, sock=listener, limit=LARGEST_REQUEST, backlog=512)
+
+    def close(self) -> None:
+        if self._server and self._path:
+            self._server.close()
+            self._path.unlink(missing_ok=True)
+
+    def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        self._context.spawn(self._serve(reader, writer))
+
+    async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
+        caller = Caller(_PEER.unpack(peer)[1])
+        self._connections[caller.uid] += 1
+        try:
+            await self._converse(caller, reader, writer)
+        except RefusalError as refusal:
+            await _refuse(writer, refusal)
+        except OSError:
+            pass  # The client has gone, or does not read.
+        except Exception as error:
+            self._context.report_bug(error)
+            await _refuse(writer, RefusalError(Exit.UNKNOWN, "the daemon met a bug of its own; see its log"))
+        finally:
+            self._connections[caller.uid] -= 1
+            writer.transport.abort()
+
+    async def _converse(self, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        if self._connections[caller.uid] > CONNECTIONS_PER_USER and not caller.privileged:
+            raise RefusalError(Exit.BAD_NEWS, f"{caller.name} has {CONNECTIONS_PER_USER} connections open already")
+        request = await _receive(reader)
+        if isinstance(request, protocol.Events):
+            stream = self._context.spawn(self._stream(request, writer))
+            hang_up = self._context.spawn(_until_closed(reader))
+            await asyncio.wait([stream, hang_up] if request.follow else [stream], return_when=asyncio.FIRST_COMPLETED)
+            stream.cancel()
+            hang_up.cancel()
+        elif caller.privileged:
+            await _send(writer, {"result": await self._answer(request, caller)})
+        else:
+            async with self._turns.setdefault(caller.uid, asyncio.Semaphore(REPLIES_PER_USER)):
+                await _send(writer, {"result": await self._answer(request, caller)})
+
+    async def _answer(self, request: protocol.Command, caller: Caller) -> Any:
+        match request:
+            case protocol.Status():
+                return views.status(self._context)
+            case protocol.Jobs():
+                return await self._questions.jobs(request)
+            case protocol.Why():
+                return await self._questions.why(request)
+            case protocol.History():
+                return await self._questions.history(request)
+            case protocol.Progress():
+                return await self._questions.progress(request)
+            case protocol.Poll():
+                return await self._orders.poll(request, caller)
+            case protocol.Drain():
+                return await self._orders.drain(request, caller)
+            case protocol.Move():
+                return await self._orders.move(request, caller)
+            case protocol.Abandon():
+                return await self._orders.abandon(request, caller)
+            case protocol.Orphans():
+                return await self._orders.orphans(request, caller)
+
+    async def _stream(self, request: protocol.Events, writer: asyncio.StreamWriter) -> None:
+        """Each subscriber reads the database at its own pace, so a slow one holds up nothing but itself."""
+        seq = request.after
+        with contextlib.suppress(OSError):
+            await self._history.flush()
+            last = self._history.last_seq
+            while request.follow or seq < last:
+                rows = await self._history.after(seq, EVENTS_PER_WRITE)
+                if rows:
+                    seq = rows[-1][0]
+                    writer.write(b"".join(line + b"\n" for _, line in rows))
+                    await writer.drain()
+                elif request.follow:
+                    await self._history.wait_after(seq)
+                else:
+                    break
+            await _send(writer, {"result": None})
+
+
+async def _receive(reader: asyncio.StreamReader) -> protocol.Command:
+    try:
+        async with asyncio.timeout(REQUEST_TIMEOUT):
+            request: protocol.Command = _decode(await reader.readuntil(b"\n"))
+    except asyncio.LimitOverrunError:
+        raise RefusalError(Exit.USAGE, f"the request is larger than {LARGEST_REQUEST:,} bytes") from None
+    except (asyncio.IncompleteReadError, TimeoutError):
+        raise RefusalError(Exit.USAGE, "the request is incomplete: it must be one line of JSON") from None
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise RefusalError(Exit.USAGE, f"the request is malformed: {error}") from None
+    return request
+
+
+async def _send(writer: asyncio.StreamWriter, reply: dict[str, Any]) -> None:
+    writer.transport.set_write_buffer_limits(0)
+    writer.write(msgspec.json.encode(reply) + b"\n")
+    del reply
+    async with asyncio.timeout(REPLY_TIMEOUT):
+        await writer.drain()
+
+
+async def _refuse(writer: asyncio.StreamWriter, refusal: RefusalError) -> None:
+    with contextlib.suppress(OSError):
+        await _send(writer, {"error": str(refusal), "status": refusal.status})
+
+
+async def _until_closed(reader: asyncio.StreamReader) -> None:
+    with contextlib.suppress(OSError):
+        await reader.read(1)

@@ -1,0 +1,1 @@
+"""Manage mode: chooses each job's next step, and carries it out."""

@@ -1,0 +1,106 @@
+"""Failover: which jobs should go to one of their `GridAlternatives`, and to which."""
+
+import time
+
+from gridmanager.core import failover
+from gridmanager.core.failover import Candidate
+from gridmanager.core.ids import MalformedError, Site, parse_resource, submitter_of
+from gridmanager.core.jobs import ENDED, Intent, Status
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.text import span
+from gridmanager.core.tracking import Presence
+from gridmanager.service.context import Context
+from gridmanager.service.state.fleet import Health, Resource, TrackedJob
+from gridmanager.service.state.registry import Registry
+
+FIRST_CONTACT = 2.0  # Seconds to wait for a site that nobody has asked yet, before choosing without it.
+
+
+class Relocation:
+    def __init__(self, context: Context, registry: Registry) -> None:
+        self._context, self._registry = context, registry
+
+    def motive(self, job: TrackedJob, step: Step | None) -> str | None:
+        """Why the job should leave its site, given the step that it would otherwise take."""
+        local, resource = job.local, job.resource
+        if local.status in ENDED or local.status is Status.HELD or job.invalid:
+            return None
+        if job.remote_id is None:
+            known = resource.site.drained or resource.health is not Health.UNKNOWN
+            obstacle = resource.obstacle() if known and step in (Step.SUBMIT, Step.HOLD) else None
+            return f"its site is {obstacle}" if obstacle else None
+        if step is not None:
+            return None
+        if resource.site.outage:
+            return self._motive_while_down(job)
+        return None if local.intent else _idle_too_long(job)
+
+    def _motive_while_down(self, job: TrackedJob) -> str | None:
+        """An unforced move that waits for the site to confirm is as stranded as any other job."""
+        site, now = job.resource.site, time.time()
+        if now - site.down_since > site.settings.failover.after_down:
+            self._warn_stranded(job)
+        return "its site is down and its lease has expired" if failover.lease_has_expired(job.local, now) else None
+
+    def _warn_stranded(self, job: TrackedJob) -> None:
+        if self._context.is_news("stranded", job.local.global_id):
+            message = (
+                "Its site is down, and it might be running there. It moves with `move --force`, or if its lease ends."
+            )
+            self._context.say_of(job, "job_stranded", message, reason=job.resource.reason)
+
+    def candidates(self, job: TrackedJob, contact: bool) -> list[tuple[Candidate, Resource | None]]:
+        """The job's other sites. With `contact`, those that aren't watched yet are from now on."""
+        try:
+            sites = failover.listed_sites(job.local)
+        except MalformedError:
+            return []
+        return [self._candidate(job, site, contact) for site in sites if site != job.resource.site.name]
+
+    def _candidate(self, job: TrackedJob, site: Site, contact: bool) -> tuple[Candidate, Resource | None]:
+        identity, now = job.resource.identity, time.monotonic()
+        if contact:
+            resource = self._registry.resource(site, identity, submitter_of(job.local.global_id))
+        else:
+            known = self._context.fleet.sites.get(site.key)
+            resource = known.resources.get(identity) if known else None
+        if resource is None:
+            return Candidate(site, "not asked yet"), None
+        resource.wanted_at = now
+        record = resource.site.record
+        record.add(now)
+        free = resource.room - resource.incoming - len(resource.waiting.get(Step.SUBMIT, ()))
+        obstacle = resource.obstacle() or (None if free > 0 else "full: other jobs are on their way to it")
+        return Candidate(site, obstacle, free, record.typical_wait, record.failures), resource
+
+    def destination(self, job: TrackedJob) -> tuple[Intent, Resource] | float | None:
+        """Where the job should go; or in how many seconds to ask again; or None if there is nowhere."""
+        if job.local.intent:
+            return self._forced(job, job.local.intent.to or "")
+        found = self.candidates(job, contact=True)
+        if not failover.may_move(job.local, job.resource.site.settings.failover.max_moves, len(found) + 1):
+            return None
+        unasked = [each.made_at for _, each in found if each and each.health is Health.UNKNOWN]
+        if unasked and max(unasked) + FIRST_CONTACT > time.monotonic():
+            return FIRST_CONTACT / 8
+        chosen = failover.best([candidate for candidate, _ in found])
+        for candidate, resource in found:
+            if candidate is chosen and resource:
+                unreachable = job.remote_id is not None and job.resource.site.outage is not None
+                return Intent("move", to=str(candidate.site), force=unreachable), resource
+        return None
+
+    def _forced(self, job: TrackedJob, to: str) -> tuple[Intent, Resource] | None:
+        """A move that was under way when the site died keeps its target."""
+        try:
+            _, resource = self._candidate(job, parse_resource(to), contact=True)
+        except MalformedError:
+            return None
+        return (Intent("move", to=to, force=True), resource) if resource else None
+
+
+def _idle_too_long(job: TrackedJob) -> str | None:
+    limit = job.resource.site.settings.failover.after_idle
+    idle = job.presence is Presence.FOUND and job.remote_status is Status.IDLE and job.resource.health is Health.UP
+    waited = time.time() - job.ad.entered if idle and job.ad else 0
+    return f"it has been idle at its site for {span(waited)}" if limit and waited > limit else None

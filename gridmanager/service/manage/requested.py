@@ -1,0 +1,75 @@
+"""Fits a step that a person asked for in between the steps that manage mode takes by itself."""
+
+import asyncio
+import time
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gridmanager.core.failures import Failure
+from gridmanager.core.lifecycle import Step
+from gridmanager.service.manage.manager import BATCH, Manager
+from gridmanager.service.state.fleet import Resource, TrackedJob
+from gridmanager.workers.messages import Order
+
+BUSY_FOR = 30.0  # Seconds without progress after which jobs that are in the middle of another step are given up.
+LOOK_EVERY = 0.2  # Seconds between looks at such jobs.
+BUSY = "it is in the middle of a transfer or another step; try again"
+
+Verdicts: TypeAlias = dict[TrackedJob, str | None]
+"""For each job, why the step was not taken, or None if it was."""
+
+
+@dataclass(frozen=True)
+class Errand:
+    """`objection` is asked again just before a job's step. `took` is given the events that the step reported."""
+
+    step: Step
+    order: Callable[[TrackedJob], Order]
+    objection: Callable[[TrackedJob], str | None]
+    took: Callable[[TrackedJob, set[str]], bool]
+
+
+async def carry_out(manager: Manager, errand: Errand, jobs: Collection[TrackedJob]) -> Verdicts:
+    verdicts: Verdicts = {}
+    deadline = time.monotonic() + BUSY_FOR
+    while True:
+        for resource, batch in _batches(job for job in jobs if job not in verdicts):
+            if settled := await _attempt(manager, errand, resource, batch):
+                verdicts |= settled
+                deadline = time.monotonic() + BUSY_FOR
+        if len(verdicts) == len(jobs) or time.monotonic() > deadline:
+            return {job: verdicts.get(job, BUSY) for job in jobs}
+        await asyncio.sleep(LOOK_EVERY)
+
+
+def _batches(jobs: Iterable[TrackedJob]) -> list[tuple[Resource, list[TrackedJob]]]:
+    groups: dict[Resource, list[TrackedJob]] = defaultdict(list)
+    for job in jobs:
+        groups[job.resource].append(job)
+    return [
+        (resource, group[start : start + BATCH])
+        for resource, group in groups.items()
+        for start in range(0, len(group), BATCH)
+    ]
+
+
+async def _attempt(manager: Manager, errand: Errand, resource: Resource, jobs: list[TrackedJob]) -> Verdicts:
+    """Leaves out the jobs that deserve another try: the busy ones, and those that changed before the step got there."""
+    verdicts: Verdicts = {job: objection for job in jobs if (objection := errand.objection(job))}
+    free = [job for job in jobs if job not in verdicts and not job.busy and job.resource is resource]
+    if not free:
+        return verdicts
+    result = await manager.perform(resource, errand.step, {job: errand.order(job) for job in free})
+    if isinstance(result, Failure):
+        return verdicts | dict.fromkeys(free, result.reason)
+    reported: dict[str, set[str]] = defaultdict(set)
+    for note in result.notes:
+        reported[note.job].add(note.event)
+    for job in free:
+        if errand.took(job, reported[job.local.id]):
+            verdicts[job] = None
+        elif result.failure:
+            verdicts[job] = result.failure.reason
+    return verdicts

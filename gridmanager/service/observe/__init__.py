@@ -1,0 +1,1 @@
+"""Follows the local queue and the sites, in both modes."""

@@ -1,0 +1,1 @@
+"""The jobs, resources and sites that the service knows."""

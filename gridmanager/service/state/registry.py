@@ -1,0 +1,247 @@
+"""Groups the local jobs into resources, follows them as they come and go, and remembers resources across restarts."""
+
+import time
+
+import msgspec
+
+from gridmanager.core.credentials import Identity
+from gridmanager.core.ids import MalformedError, Site, parse_alternatives, parse_resource, submitter_of
+from gridmanager.core.jobs import DISAPPEARED, ENDED, LocalJob, name_of
+from gridmanager.core.lifecycle import EXTERNAL
+from gridmanager.core.text import plural
+from gridmanager.core.tracking import Presence, State
+from gridmanager.service.context import Context
+from gridmanager.service.state.fleet import NOWHERE, Resource, SiteState, TrackedJob
+from gridmanager.workers.messages import LocalRead
+
+FACTS_OF_JOBS = ("missing", "invalid", "stranded")  # Their keys are global ids.
+
+
+class Remembered(msgspec.Struct):
+    """A site may hold copies that no local job points to any more. Without this, a restart would lose sight of them."""
+
+    resource: str
+    identity: Identity
+    submitters: list[str]
+
+
+class Registry:
+    def __init__(self, context: Context) -> None:
+        self._context = context
+        self._fleet = context.fleet
+        self._over_limit: set[str] = set()
+
+    def resource(self, name: Site, identity: Identity, submitter: str) -> Resource | None:
+        """The resource, made if need be. None if that would be one site too many."""
+        context = self._context
+        site = self._fleet.sites.get(name.key)
+        if site is None:
+            if name is not NOWHERE and len(self._fleet.real_sites()) >= context.settings.limits.sites:
+                self._report_limit("sites", f"Jobs for {name}, and for any further site, are not served.")
+                return None
+            site = self._fleet.sites[name.key] = SiteState(name, context.settings.for_site(name.schedd, name.pool))
+            site.drained = name.key in context.store.facts("drained")
+            site.address = context.store.facts("address").get(name.key)
+        resource = site.resources.get(identity)
+        if resource is None or submitter not in site.submitters:
+            site.submitters.add(submitter)
+            if resource is None:
+                resource = site.resources[identity] = Resource(site, identity)
+                context.resource_added(resource)
+            if name is not NOWHERE:
+                memory = Remembered(str(site.name), identity, sorted(site.submitters))
+                context.store.set_fact("resource", resource.key, msgspec.json.encode(memory).decode())
+        return resource
+
+    def _report_limit(self, limit: str, consequence: str) -> None:
+        if limit not in self._over_limit:
+            self._over_limit.add(limit)
+            most = getattr(self._context.settings.limits, limit)
+            self._context.say("limit_reached", f"There are more than {most:,} {limit}. {consequence}", limit=limit)
+
+    def take(self, read: LocalRead) -> None:
+        """Applies a read of the local queue. Only this adds and drops jobs, and its calls never overlap."""
+        jobs, context = self._fleet.jobs, self._context
+        present = {local.id for local in read.jobs}
+        for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in present]:
+            if job := jobs.get(gone):
+                self._drop(job, announce=not read.left_out)
+        changed, left_out = [], read.left_out
+        for local in read.jobs:
+            job = jobs.get(local.id)
+            if job and job.local.global_id != local.global_id:
+                self._drop(job)  # The schedd has lost its spool, and is handing out ids again.
+                job = None
+            if job is None and len(jobs) >= context.settings.limits.jobs:
+                left_out += 1
+            elif job is None:
+                changed.append(self._add(local, read.asked_at))
+            elif self._update(job, local, read.asked_at):
+                changed.append(job)
+        if left_out:
+            self._report_limit("jobs", f"{plural(left_out, 'job')} must wait until others have left the queue.")
+        elif read.asked is None:
+            self._over_limit.discard("jobs")
+        if not context.local.known:
+            self._recall()
+            context.local.known = True
+        context.jobs_changed(changed)
+
+    def refresh(self, read: LocalRead) -> None:
+        """Applies what a step saw of its jobs when it was done."""
+        found = {local.id: local for local in read.jobs}
+        for job in filter(None, map(self._fleet.jobs.get, read.asked or ())):
+            local = found.get(job.local.id)
+            if local and local.global_id == job.local.global_id:
+                self._update(job, local, read.asked_at)
+            elif read.asked_at > job.read_at:
+                job.departed = True
+
+    def _add(self, local: LocalJob, asked_at: float) -> TrackedJob:
+        context = self._context
+        job = self._fleet.jobs[local.id] = TrackedJob(local, asked_at, answered_at=time.monotonic())
+        job.resource = self._resource_of(job)
+        self._enter(job)
+        job.at_start = not context.local.known and job.remote_id is not None
+        if context.local.known:
+            job.foreign = local.managed == EXTERNAL
+            context.say_of(job, "job_seen", "A new job is in the local queue.", local_status=name_of(local.status))
+        self._report_oddities(job)
+        return job
+
+    def _update(self, job: TrackedJob, local: LocalJob, asked_at: float) -> bool:
+        old, old_copy = job.local, job.remote_id
+        was_departed, had_copy = job.departed, job.presence is Presence.FOUND
+        was_missing = job.presence is Presence.MISSING
+        if not job.read(local, asked_at, time.monotonic()):
+            return False
+        job.departed = False
+        waits_for_room = job.site is not None and job.resource.site.name is NOWHERE
+        if local == old and not waits_for_room:
+            return was_departed
+        job.foreign = job.foreign and local.managed == EXTERNAL
+        if had_copy and old_copy and old.grid_job_id != local.grid_job_id:
+            job.resource.site.former_owners[old_copy] = job.resource
+        self._leave(job)
+        resource = self._resource_of(job)
+        if resource is not job.resource:
+            job.resource, job.failures, job.failed_step, job.trouble = resource, 0, None, None
+            resource.incoming = max(resource.incoming - 1, 0)
+        self._enter(job)
+        if local.status is not old.status:
+            status, previous = name_of(local.status), name_of(old.status)
+            message = f"The local job went from {previous} to {status}."
+            self._context.say_of(
+                job, "job_local_status", message, previous=previous, local_status=status, **_end(local)
+            )
+        if old.grid_job_id != local.grid_job_id:
+            job.usage_at, job.at_start = None, False
+            self._context.store.drop_fact("stranded", local.global_id)
+        if job.current_state is not State.MISSING and local.grid_job_id != old.grid_job_id and local.grid_job_id:
+            self._context.store.drop_fact("missing", local.global_id)
+        self._report_oddities(job)
+        if old_copy and job.remote_id is None and local.held_as_missing:
+            job.lost_copy = old_copy
+            if not was_missing and not self._context.managing:
+                self._context.stock_lost_job(job)
+        return True
+
+    def _resource_of(self, job: TrackedJob) -> Resource:
+        local = job.local
+        submitter = submitter_of(local.global_id)
+        resource = job.site and self.resource(job.site, Identity(local.owner, local.token, local.proxy), submitter)
+        found = resource or self.resource(NOWHERE, Identity(local.owner), submitter)
+        assert found is not None
+        return found
+
+    def _enter(self, job: TrackedJob) -> None:
+        job.resource.jobs[job.local.id] = job
+        job.takes_room = job.remote_id is not None and job.local.status not in ENDED
+        job.resource.submitted += job.takes_room
+
+    def _leave(self, job: TrackedJob) -> None:
+        resource = job.resource
+        del resource.jobs[job.local.id]
+        resource.submitted -= job.takes_room
+        resource.wanted_at = time.monotonic()
+        if job.queued:
+            resource.waiting[job.queued].pop(job, None)
+            job.queued = None
+
+    def _drop(self, job: TrackedJob, announce: bool = True) -> None:
+        local = job.local
+        del self._fleet.jobs[local.id]
+        self._leave(job)
+        job.departed = True
+        if job.remote_id and job.presence is not Presence.GONE:
+            job.resource.site.former_owners[job.remote_id] = job.resource
+        for kind in FACTS_OF_JOBS:
+            self._context.store.drop_fact(kind, local.global_id)
+        if announce:
+            status = name_of(local.status)
+            self._context.say_of(
+                job, "job_left", "The job has left the local queue.", local_status=status, **_end(local)
+            )
+        self._context.jobs_changed([job])
+
+    def _report_oddities(self, job: TrackedJob) -> None:
+        context, local = self._context, job.local
+        problem = job.invalid or alternatives_problem(local)
+        if problem and context.is_news("invalid", local.global_id):
+            context.say_of(job, "job_invalid", "Part of the job can't be understood.", reason=problem)
+        elif not problem and local.global_id in context.store.facts("invalid"):
+            context.store.drop_fact("invalid", local.global_id)
+        if job.remote_id is None and local.held_as_missing and context.is_news("missing", local.global_id):
+            # The stock gridmanager noticed before we did.
+            context.say_of(job, "job_missing", f"{DISAPPEARED}.", remote_status=None, reason=local.hold_reason)
+
+    def _recall(self) -> None:
+        store = self._context.store
+        by_key = {}
+        for stored in list(store.facts("resource").values()):
+            memory = msgspec.json.decode(stored, type=Remembered)
+            for submitter in memory.submitters:
+                if resource := self.resource(parse_resource(memory.resource), memory.identity, submitter):
+                    by_key[resource.key] = resource
+        for key, global_id in store.facts("leftover").items():
+            remote_id, _, resource_key = key.partition(" ")
+            if resource := by_key.get(resource_key):
+                resource.leftovers[remote_id] = global_id
+        present = {job.local.global_id for job in self._fleet.jobs.values()}
+        for kind in FACTS_OF_JOBS:
+            for global_id in store.facts(kind).keys() - present:
+                store.drop_fact(kind, global_id)
+
+    def forget_idle(self) -> None:
+        """Drops resources that have stayed empty, and the sites that this leaves with none."""
+        now, store = time.monotonic(), self._context.store
+        for site in list(self._fleet.sites.values()):
+            with_orphans = {orphan.resource for orphan in site.orphans.values()}
+            for resource in list(site.resources.values()):
+                if resource.jobs or resource.leftovers or resource in with_orphans:
+                    resource.wanted_at = now
+                elif now - resource.wanted_at > site.settings.poll.forget_after:
+                    del site.resources[resource.identity]
+                    for kind in ("resource", "denied"):
+                        store.drop_fact(kind, resource.key)
+            if not site.resources:
+                del self._fleet.sites[site.key]
+                self._over_limit.discard("sites")
+                for kind in ("address", "outage"):
+                    store.drop_fact(kind, site.key)
+                self._context.site_forgotten(site)
+
+
+def alternatives_problem(local: LocalJob) -> str | None:
+    try:
+        if local.alternatives:
+            parse_alternatives(local.alternatives)
+    except MalformedError as error:
+        return f"GridAlternatives is ignored: {error}"
+    return None
+
+
+def _end(local: LocalJob) -> dict[str, str | int | None]:
+    if local.status in ENDED:
+        return {"exit_code": local.exit_code, "exit_signal": local.exit_signal}
+    return {"reason": local.hold_reason} if local.hold_reason else {}

@@ -1,0 +1,188 @@
+"""The settings and their defaults. Durations are in seconds.
+
+A field's annotation carries the function that reads it from the file, so a new setting is one line here.
+"""
+
+import os
+from fnmatch import fnmatchcase
+from operator import attrgetter
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+import msgspec
+from msgspec.structs import replace
+
+from gridmanager.core.events import Level
+from gridmanager.settings import values
+
+SYSTEM_STATE_FOLDER = Path("/var/lib/gridmanager")
+FIXED_WHILE_RUNNING = ("mode", "state_dir", "local.schedd", "local.constraint", "metrics.listen")
+
+MINUTE = 60.0
+HOUR = 60 * MINUTE
+DAY = 24 * HOUR
+
+Duration: TypeAlias = Annotated[float, values.read_duration]
+Count: TypeAlias = Annotated[int, values.read_count]
+Name: TypeAlias = Annotated[str, values.read_name]
+Location: TypeAlias = Annotated[Path, values.read_path]
+Changes: TypeAlias = dict[str, Any]
+
+
+class Local(msgspec.Struct, frozen=True):
+    schedd: Name | None = None
+    constraint: Annotated[str, values.read_constraint] = "true"
+    interval: Duration = 5.0
+    full_interval: Duration = 10 * MINUTE
+
+
+class Poll(msgspec.Struct, frozen=True):
+    interval: Duration = 60.0
+    probe_interval: Duration | None = 5.0
+    timeout: Duration = 30.0
+    stale_after: Duration = 15 * MINUTE
+    usage_interval: Duration = 15 * MINUTE
+    forget_after: Duration = HOUR
+
+
+class Ping(msgspec.Struct, frozen=True):
+    interval: Duration = 5.0
+    max_interval: Duration = 2 * MINUTE
+
+
+class Submit(msgspec.Struct, frozen=True):
+    max_jobs: Count = 10_000
+    transfer_timeout: Duration = 8 * HOUR
+    retry_delay: Duration = 10.0
+
+
+class Failover(msgspec.Struct, frozen=True):
+    after_down: Duration = 10 * MINUTE
+    after_idle: Duration | None = None
+    max_moves: Annotated[int, values.read_count_or_zero] = 3
+
+
+class Credentials(msgspec.Struct, frozen=True):
+    warn_before: Duration = 10 * MINUTE
+    hold_after: Duration = HOUR
+
+
+class Limits(msgspec.Struct, frozen=True):
+    jobs: Count = 1_000_000
+    sites: Count = 2_000
+    reply: Count = 500_000
+
+
+class Log(msgspec.Struct, frozen=True):
+    level: Level = "info"
+    format: Literal["text", "json"] = "text"
+    file: Location | None = None
+
+
+class Metrics(msgspec.Struct, frozen=True):
+    listen: Annotated[str, values.read_address] | None = None
+
+    def address(self) -> tuple[str, int] | None:
+        return None if self.listen is None else values.split_address(self.listen)
+
+
+class History(msgspec.Struct, frozen=True):
+    keep: Duration = 7 * DAY
+
+
+class Hook(msgspec.Struct, frozen=True):
+    events: tuple[Annotated[str, values.read_event], ...]
+    command: tuple[Annotated[str, values.read_argument], ...]
+    timeout: Duration = 30.0
+
+
+class Override(msgspec.Struct, frozen=True):
+    """An entry of `resources`. Each section holds only the keys that the entry gives."""
+
+    match: Name
+    poll: Annotated[Changes, Poll] = msgspec.field(default_factory=dict)
+    ping: Annotated[Changes, Ping] = msgspec.field(default_factory=dict)
+    submit: Annotated[Changes, Submit] = msgspec.field(default_factory=dict)
+    failover: Annotated[Changes, Failover] = msgspec.field(default_factory=dict)
+
+
+class SiteSettings(msgspec.Struct, frozen=True):
+    """What applies to one remote schedd, after overrides."""
+
+    poll: Poll
+    ping: Ping
+    submit: Submit
+    failover: Failover
+
+
+class Settings(msgspec.Struct, frozen=True):
+    mode: Literal["observe", "manage"] = "observe"
+    state_dir: Location | None = None
+    local: Local = Local()
+    poll: Poll = Poll()
+    ping: Ping = Ping()
+    submit: Submit = Submit()
+    failover: Failover = Failover()
+    credentials: Credentials = Credentials()
+    limits: Limits = Limits()
+    resources: tuple[Override, ...] = ()
+    log: Log = Log()
+    metrics: Metrics = Metrics()
+    history: History = History()
+    hooks: tuple[Hook, ...] = ()
+
+    def state_folder(self) -> Path:
+        """Where a daemon started by this account, in this environment, keeps its state."""
+        if self.state_dir is not None:
+            return self.state_dir
+        if from_systemd := os.environ.get("STATE_DIRECTORY", "").split(":")[0]:
+            return Path(from_systemd)
+        if os.geteuid() == 0:
+            return SYSTEM_STATE_FOLDER
+        base = os.environ.get("XDG_STATE_HOME", "")
+        return Path(base if os.path.isabs(base) else os.path.expanduser("~/.local/state"), "gridmanager")
+
+    def state_folders(self) -> list[Path]:
+        """Where a client looks for a daemon, in order."""
+        if self.state_dir is not None:
+            return [self.state_dir]
+        return list(dict.fromkeys([self.state_folder(), SYSTEM_STATE_FOLDER]))
+
+    def for_site(self, schedd: str, pool: str) -> SiteSettings:
+        names = _spellings(schedd.lower(), pool.lower())
+        for entry in self.resources:
+            pattern = entry.match.lower()
+            # The plain comparison is for IPv6 addresses, whose brackets mean something else in a glob.
+            if pattern in names or any(fnmatchcase(name, pattern) for name in names):
+                return SiteSettings(
+                    replace(self.poll, **entry.poll),
+                    replace(self.ping, **entry.ping),
+                    replace(self.submit, **entry.submit),
+                    replace(self.failover, **entry.failover),
+                )
+        return SiteSettings(self.poll, self.ping, self.submit, self.failover)
+
+
+def _spellings(schedd: str, pool: str) -> list[str]:
+    """The schedd's name, and its GridResource with and without the implied port."""
+    bare = pool.removesuffix(":9618")
+    names = [schedd, f"condor {schedd} {bare}"]
+    if ":" not in bare.rpartition("]")[2]:
+        names.append(f"condor {schedd} {bare}:9618")
+    return names
+
+
+def needs_restart(old: Settings, new: Settings) -> list[str]:
+    """The names of the changed settings that a reload can't apply."""
+    return [name for name in FIXED_WHILE_RUNNING if attrgetter(name)(old) != attrgetter(name)(new)]
+
+
+def keep_fixed(old: Settings, new: Settings) -> Settings:
+    """The new settings, except for those that a reload can't apply."""
+    return replace(
+        new,
+        mode=old.mode,
+        state_dir=old.state_dir,
+        local=replace(new.local, schedd=old.local.schedd, constraint=old.local.constraint),
+        metrics=replace(new.metrics, listen=old.metrics.listen),
+    )

@@ -1,0 +1,1 @@
+"""The child processes in which every call to a schedd or a site runs."""

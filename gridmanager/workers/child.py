@@ -1,0 +1,118 @@
+"""The life of a child process: take one identity, answer calls, and die with the service.
+
+After it gives up root it may be unable to read the Python installation, so everything is imported here first.
+"""
+
+import contextlib
+import ctypes
+import encodings.idna  # noqa: F401  (the socket module loads it late)
+import os
+import resource
+import signal
+import socket
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import htcondor2
+import msgspec
+
+from gridmanager.access_point import reader, takeover
+from gridmanager.access_point.eventlog import EventLog
+from gridmanager.access_point.shared_queue import SharedQueue
+from gridmanager.bindings import credentials
+from gridmanager.bindings.queue import Queue
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
+from gridmanager.drivers.condor import site as remote
+from gridmanager.drivers.condor.actions import perform
+from gridmanager.workers import messages
+from gridmanager.workers.messages import FEW, GREETING, HEADER, REUSE_FOR, Call, Frame, Scan, framed
+
+MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
+_PR_SET_PDEATHSIG = 1
+_prctl = ctypes.CDLL(None).prctl
+_decode = msgspec.msgpack.Decoder(Call).decode
+warnings.simplefilter("ignore")
+
+
+def die_with(parent: int) -> None:
+    """No call may outlive the service, or it could race with the next one's."""
+    _prctl(_PR_SET_PDEATHSIG, int(signal.SIGKILL))
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def serve(connection: socket.socket, server: int) -> None:
+    die_with(server)
+    with contextlib.suppress(ValueError):  # The service was started with a lower limit.
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core would hold the credential.
+    connection.setblocking(True)
+    connection.sendall(GREETING.pack(os.getpid()))
+    incoming = connection.makefile("rb")
+    owner: str | None = None
+
+    def ask(scan: Scan) -> Any:
+        connection.sendall(framed(Frame.SCAN, scan))
+        return msgspec.msgpack.decode(incoming.read(HEADER.unpack(incoming.read(HEADER.size))[1]))
+
+    while header := incoming.read(HEADER.size):
+        call = _decode(incoming.read(HEADER.unpack(header)[1]))
+        try:
+            log = EventLog() if isinstance(call.request, messages.Perform) else None
+            if call.owner and call.owner != owner:
+                credentials.become(call.owner)
+                owner = call.owner
+                die_with(server)  # A change of user clears the setting.
+            htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
+            if call.reused:  # Others leave HTCondor's one minute, so that their sessions don't pile up at the schedd.
+                htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = str(REUSE_FOR)
+            reply = framed(Frame.REPLY, _answer(call, log, ask))
+        except CallError as error:
+            reply = framed(Frame.FAILURE, error.failure)
+        except Exception as error:
+            failure = Failure(Cause.CRASHED, clipped(f"internal error: {type(error).__name__}: {error}"))
+            reply = framed(Frame.FAILURE, failure)
+        connection.sendall(reply)
+
+
+def _answer(call: Call, log: EventLog | None, ask: Callable[[Scan], Any]) -> Any:
+    queue = Queue(call.local_address or "")
+    match request := call.request:
+        case messages.Describe():
+            return reader.describe(request.name)
+        case messages.FindConflict():
+            return takeover.find_conflict(request)
+        case messages.ReadLocal():
+            return reader.read(queue, request)
+        case messages.ReadJobs():
+            return reader.read_jobs(queue, request.selectors, request.constraint)
+        case messages.ReadAds():
+            return reader.read_ads(queue, request.jobs)
+        case messages.SetWhere():
+            return reader.set_where(queue, request)
+        case messages.LocalEndings():
+            return reader.endings(queue, request.selectors)
+        case messages.Freshen():
+            return sum(queue.set(jobs, "LastRemoteStatusUpdate", polled) for polled, jobs in request.jobs.items())
+        case messages.Advertise():
+            return reader.advertise(request.ads)
+        case messages.Inspect():
+            return credentials.inspect_all(request)
+        case messages.Locate():
+            return remote.locate(request)
+        case messages.Ping():
+            return remote.RemoteQueue(request.target).ping(request.write)
+        case messages.Probe():
+            return remote.RemoteQueue(request.target).probe(request.submitters)
+        case messages.Poll():
+            return remote.RemoteQueue(request.target).poll(request.submitters, request.limit)
+        case messages.Look():
+            return remote.RemoteQueue(request.target).look(request.remote_ids, prove=True)
+        case messages.RemoteEndings():
+            return remote.RemoteQueue(request.target).endings(request.submitters, request.remote_ids)
+        case messages.Discard():
+            return remote.RemoteQueue(request.target).discard(request)
+        case messages.Perform():
+            assert log is not None
+            return perform(request, SharedQueue(queue.address, ask) if len(request.orders) <= FEW else queue, log)

@@ -1,0 +1,50 @@
+"""A single-threaded process with the bindings loaded, which forks a child for each socket that it is sent."""
+
+import contextlib
+import gc
+import os
+import signal
+import socket
+import sys
+
+import htcondor2
+
+from gridmanager.workers import child
+from gridmanager.workers.messages import RELOAD
+
+
+def _reap(*_: object) -> None:
+    with contextlib.suppress(ChildProcessError):
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
+
+
+def main(control: socket.socket, service: int) -> None:
+    child.die_with(service)
+    # systemd signals the whole unit. The service decides when its children end.
+    for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(ignored, signal.SIG_IGN)
+    signal.signal(signal.SIGCHLD, _reap)
+    server = os.getpid()
+    gc.freeze()
+    gc.disable()  # A collection would touch, and so copy, the pages that children share.
+    while True:
+        message, descriptors, _, _ = socket.recv_fds(control, 1, 1)
+        if not message:
+            return
+        if message == RELOAD:
+            htcondor2.reload_config()
+        for descriptor in descriptors:
+            with contextlib.suppress(OSError):  # Out of processes: the caller sees the socket close.
+                if os.fork() == 0:
+                    try:
+                        signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+                        control.close()
+                        child.serve(socket.socket(fileno=descriptor), server)
+                    finally:
+                        os._exit(0)
+            os.close(descriptor)
+
+
+if __name__ == "__main__":
+    main(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))

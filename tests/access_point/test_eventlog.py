@@ -1,0 +1,403 @@
+"""The job event log, as HTCondor's own readers and its own writer see it."""
+
+import fcntl
+import os
+import pwd
+import re
+import resource
+import shutil
+import sys
+import tempfile
+import traceback
+from pathlib import Path
+
+import classad2
+import htcondor2
+import pytest
+
+from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
+from gridmanager.access_point.eventlog.fields import literal
+from gridmanager.sandbox.install import find
+from gridmanager.sandbox.pool import Pool, owners, wait_for
+
+RESOURCE = "condor ce.example.org ce.example.org:9619"
+FORMATS = pytest.mark.parametrize("markup", [0, 1, 2], ids=["text", "xml", "json"])
+FIELDS = {
+    Kind.EXECUTE: {"ExecuteHost": RESOURCE},
+    Kind.EVICTED: {"Checkpointed": False, "TerminatedAndRequeued": False},
+    Kind.TERMINATED: {
+        "TerminatedNormally": True,
+        "ReturnValue": 3,
+        "RunRemoteUsage": "Usr 1 01:01:01, Sys 0 00:00:02",
+        "Memory": 256,
+        "RequestMemory": 128,
+        "MemoryUsage": 7,
+        "CpusUsage": 0.25,
+        "AssignedGpus": "GPU-1,GPU-2",
+    },
+    Kind.ABORTED: {"Reason": "via condor_rm"},
+    Kind.HELD: {"HoldReason": "no <such> file", "HoldReasonCode": 13, "HoldReasonSubCode": 2},
+    Kind.RESOURCE_UP: {"GridResource": RESOURCE},
+    Kind.RESOURCE_DOWN: {"GridResource": RESOURCE},
+    Kind.GRID_SUBMIT: {"GridResource": RESOURCE, "GridJobId": f"{RESOURCE} 7.0"},
+    Kind.STATUS_UNKNOWN: {},
+    Kind.STATUS_KNOWN: {},
+}
+
+
+@pytest.fixture
+def folder():
+    """A folder that other accounts can reach."""
+    path = Path(tempfile.mkdtemp(prefix="eventlog-"))
+    path.chmod(0o777)
+    yield path
+    shutil.rmtree(path)
+
+
+@pytest.fixture
+def configure():
+    before = {}
+
+    def change(**settings):
+        for name, setting in settings.items():
+            before.setdefault(name, str(htcondor2.param.get(name, "")))
+            htcondor2.param[name] = str(setting)
+
+    yield change
+    for name, setting in before.items():
+        htcondor2.param[name] = setting
+
+
+def job(folder, proc=0, **changes):
+    return classad2.ClassAd(
+        {
+            "ClusterId": 12,
+            "ProcId": proc,
+            "Iwd": str(folder),
+            "UserLog": "log",
+            "GridResource": RESOURCE,
+            "GridJobId": f"{RESOURCE} 7.0",
+            "RemoveReason": "via condor_rm",
+            **FIELDS[Kind.HELD],
+            "ExitBySignal": False,
+            "ExitCode": 3,
+            "RemoteUserCpu": 90061.5,
+            "RemoteSysCpu": 2.0,
+            "ProvisionedResources": "Cpus Memory Disk Gpus",
+            "CpusProvisioned": 1,
+            "RequestCpus": 1,
+            "CpusUsage": 0.25,
+            "MemoryProvisioned": 256,
+            "RequestMemory": 128,
+            "MemoryUsage": classad2.ExprTree("3 + 4"),
+            "GpusProvisioned": 2,
+            "RequestGpus": 2,
+            "AssignedGpus": "GPU-1,GPU-2",
+            **changes,
+        }
+    )
+
+
+def write(kind, *ads, once=False):
+    log = EventLog()
+    try:
+        return log.write(kind, ads, once)
+    finally:
+        log.close()
+
+
+def read(path):
+    with htcondor2.JobEventLog(str(path)) as log:
+        return list(log.events(stop_after=0))
+
+
+def numbers(path):
+    return [int(event.type) for event in read(path)]
+
+
+def in_child(action):
+    if not (child := os.fork()):
+        try:
+            action()
+        except BaseException:
+            traceback.print_exc()
+            os._exit(1)
+        os._exit(0)
+    assert os.waitpid(child, 0)[1] == 0
+
+
+@FORMATS
+def test_every_kind_is_read_back(folder, markup):
+    for kind in Kind:
+        assert write(kind, job(folder, 4, UserLogUseXML=markup)) == {}
+    assert (folder / "log").read_text()[0] == "0<{"[markup]
+    for kind, event in zip(Kind, read(folder / "log"), strict=True):
+        assert (int(event.type), event.cluster, event.proc) == (kind, 12, 4)
+        assert {name: event[name] for name in FIELDS[kind]} == FIELDS[kind]
+
+
+@FORMATS
+@pytest.mark.parametrize(
+    ("ending", "signal"),
+    [
+        ({"ExitBySignal": True, "ExitSignal": 9}, 9),
+        ({"ExitCode": classad2.Value.Undefined}, None),
+        ({"ExitBySignal": classad2.Value.Undefined}, None),
+    ],
+)
+def test_a_signal_or_an_unknown_end_is_no_success(folder, markup, ending, signal):
+    write(Kind.TERMINATED, job(folder, UserLogUseXML=markup, **ending))
+    (event,) = read(folder / "log")
+    assert (event["TerminatedNormally"], event.get("TerminatedBySignal")) == (False, signal)
+
+
+@pytest.mark.parametrize(
+    ("options", "pattern"),
+    [
+        ("", r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d"),
+        ("legacy", r"\d\d/\d\d \d\d:\d\d:\d\d"),
+        ("UTC, SUB_SECOND", r"\d{4}-\d\d-\d\d \d\d:\d\d:\d\d\.\d{3}Z"),
+        ("!ISO_DATE UTC nonsense", r"\d\d/\d\d \d\d:\d\d:\d\dZ"),
+    ],
+)
+def test_time_options(folder, configure, options, pattern):
+    configure(DEFAULT_USERLOG_FORMAT_OPTIONS=options)
+    write(Kind.EXECUTE, job(folder))
+    assert re.match(rf"001 \(012\.000\.000\) {pattern} Job", (folder / "log").read_text())
+    assert numbers(folder / "log") == [1]
+
+
+def test_the_node_log_is_masked_and_plain(folder):
+    ad = job(
+        folder, UserLogUseXML=True, DAGManNodesLog="nodes", DAGManNodesMask="0,5, 27", JobAdInformationAttrs="ExitCode"
+    )
+    for kind in (Kind.GRID_SUBMIT, Kind.EXECUTE, Kind.TERMINATED):
+        write(kind, ad)
+    assert numbers(folder / "log") == [27, 28, 1, 28, 5, 28]
+    assert numbers(folder / "nodes") == [27, 5]
+    assert (folder / "nodes").read_text().startswith("027 ")
+
+
+@FORMATS
+@pytest.mark.parametrize(
+    ("hostile", "expected"),
+    [
+        (r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job", r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job"),
+        ("...", "..."),
+        (r"</s></a></c><c> &amp; \"}{ é", '</s></a></c><c> &amp; "}{ é'),
+        (r"\377\033[2J\r", r"\udcff\x1b[2J\r"),
+        (r"a \\\" b \\", 'a \\" b \\'),
+        ("/Expr(1 +)/", "/Expr(1 +)/"),
+        ("é" * 100_000, "é" * 4000),
+    ],
+    ids=["event", "dots", "markup", "bytes", "backslashes", "expression", "long"],
+)
+def test_text_from_a_site_stays_text(folder, markup, hostile, expected):
+    attributes = ("HoldReason", "RemoveReason", "GridResource", "GridJobId", "AssignedGpus", "Note")
+    ad = job(
+        folder,
+        UserLogUseXML=markup,
+        JobAdInformationAttrs="Note, cluster, <c>",
+        cluster=99,
+        RemoteUserCpu=float("inf"),
+        **dict.fromkeys(attributes, classad2.ExprTree(f'"{hostile}"')),
+    )
+    for kind in Kind:
+        assert write(kind, ad) == {}
+    events = read(folder / "log")
+    assert [(int(event.type), event.cluster) for event in events] == [(n, 12) for kind in Kind for n in (kind, 28)]
+    assert [event["HoldReason"] for event in events if event.type == Kind.HELD] == [expected]
+    assert {event["Note"] for event in events[1::2]} == {expected}
+
+
+@FORMATS
+def test_once_fills_only_the_gaps(folder, configure, monkeypatch, markup):
+    monkeypatch.setattr(scan, "CHUNK_BYTES", 37)
+    first, second = (job(folder, proc, UserLogUseXML=markup, JobAdInformationAttrs="ExitCode") for proc in (0, 1))
+    write(Kind.TERMINATED, first)
+    write(Kind.EXECUTE, second)
+    (folder / "global").touch()
+    configure(EVENT_LOG=folder / "global", EVENT_LOG_FORMAT_OPTIONS=["", "XML", "JSON"][markup])
+    first["DAGManNodesLog"], first["DAGManNodesMask"] = "nodes", "5"
+    for _ in range(2):
+        assert write(Kind.TERMINATED, first, second, once=True) == {}
+        assert numbers(folder / "log") == [5, 28, 1, 28, 5, 28]
+        assert numbers(folder / "nodes") == [5]
+        assert numbers(folder / "global") == [5, 5]
+
+
+def test_once_writes_again_what_a_crash_cut_short(folder):
+    write(Kind.TERMINATED, job(folder))
+    whole = (folder / "log").read_text()
+    os.truncate(folder / "log", 70)
+    write(Kind.TERMINATED, job(folder), once=True)
+    _, again, _ = (folder / "log").read_text().split("\n...\n")
+    assert again.splitlines()[1:] == whole.splitlines()[1:-1]
+
+
+def test_a_bad_log_fails_only_its_own_jobs(folder):
+    os.mkfifo(folder / "fifo")
+    paths = ["log", "/dev/null", classad2.ExprTree(r'"caf\351"'), "fifo", "absent/log", ".", "/dev/zero"]
+    ads = [job(folder, proc, UserLog=path) for proc, path in enumerate(paths)]
+    for once in (False, True):
+        failures = write(Kind.EXECUTE, *ads, job(folder, 7, DAGManNodesLog="absent/nodes"), once=once)
+        assert sorted(failures) == ["12.3", "12.4", "12.5", "12.6", "12.7"]
+        assert failures["12.4"].endswith("absent/log: No such file or directory")
+    assert [event.proc for event in read(folder / "log")] == [0, 7]
+    assert (folder / os.fsdecode(b"caf\xe9")).read_text().startswith("001 (012.002.000)")
+
+
+def test_a_write_that_runs_out_of_room_is_taken_back(folder):
+    write(Kind.EXECUTE, job(folder))
+    before = (folder / "log").read_bytes()
+
+    def write_past_the_limit():
+        log = EventLog()
+        resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 50,) * 2)
+        assert "size limit" in log.write(Kind.TERMINATED, [job(folder)])["12.0"]
+
+    in_child(write_past_the_limit)
+    assert (folder / "log").read_bytes() == before
+
+
+def test_the_owner_writes_the_global_log_and_imports_nothing(folder, configure):
+    (folder / "global").touch(0o600)
+    configure(EVENT_LOG=folder / "global", ENABLE_USERLOG_LOCKING=True, LOCAL_DISK_LOCK_DIR=folder / "locks")
+    owner = pwd.getpwnam(owners()[0])
+
+    def write_as_the_owner():
+        log = EventLog()
+        os.setuid(owner.pw_uid)
+        os.umask(0o002)
+        sys.meta_path.clear()
+        ads = [job(folder, markup, UserLog=f"log{markup}", UserLogUseXML=markup) for markup in range(3)]
+        assert [log.write(kind, ads, once=True) for kind in Kind] == [{}] * len(Kind)
+
+    in_child(write_as_the_owner)
+    assert numbers(folder / "global") == [kind for kind in Kind for _ in range(3)]
+    status = (folder / "log0").stat()
+    assert (status.st_uid, status.st_mode & 0o777) == (owner.pw_uid, 0o664)
+
+
+def test_the_global_log_is_followed_through_a_rotation(folder, configure):
+    current, rotated = folder / "global", folder / "global.old"
+    current.touch()
+    configure(EVENT_LOG=current)
+    log = EventLog()
+    current.rename(rotated)
+    log.write(Kind.EXECUTE, [job(folder)])
+    current.touch()
+    log.write(Kind.HELD, [job(folder)])
+    log.close()
+    assert (numbers(rotated), numbers(current)) == ([1], [12])
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_the_global_log_is_neither_created_nor_reached_through_a_link(folder, configure, link):
+    configure(EVENT_LOG=folder / "global")
+    assert write(Kind.EXECUTE, job(folder)) == {}
+    (folder / "other").touch()
+    link(folder / "other", folder / "global")
+    assert write(Kind.EXECUTE, job(folder)) == {}
+    assert (folder / "other").read_text() == ""
+
+
+@pytest.mark.parametrize("lock_files", [True, False])
+def test_the_lock_keeps_other_writers_out(folder, lock_files):
+    log, lock_folder = str(folder / "log"), str(folder / "locks") if lock_files else None
+
+    def find_it_locked():
+        with (
+            open(locks.lock_path(lock_folder, log) if lock_files else log, "r+") as file,
+            pytest.raises(BlockingIOError),
+        ):
+            fcntl.lockf(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    with open(log, "a") as file, locks.locked(file.fileno(), log, lock_folder):
+        in_child(find_it_locked)
+
+
+@pytest.mark.parametrize("amount", [0.00959317282744336, 0.0, 75.0, -3.0, 0.1, 2.5e-9, 1e22])
+def test_reals_have_htcondors_digits(amount):
+    assert f"Amount = {literal(amount)}\n" == classad2.ClassAd({"Amount": amount}).printOld()
+
+
+def without_times(path, skipped=()):
+    """A log's events as sorted lines, because HTCondor writes an ad's attributes in no fixed order."""
+    content = re.sub(r"(\d{4}-\d\d-\d\d[T ]|\d\d/\d\d )\d\d:\d\d:\d\d(\.\d{3})?", "TIME", path.read_text())
+    events = re.split(r"^(?:\.\.\.|</c>|\})\n", content, flags=re.MULTILINE)[:-1]
+    return [
+        sorted(line.removesuffix(",") for line in event.splitlines())
+        for event in events
+        if not any(word in event for word in skipped)
+    ]
+
+
+def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, configure):
+    settings = {
+        "DEFAULT_USERLOG_FORMAT_OPTIONS": "UTC JSON",
+        "EVENT_LOG_JOB_AD_INFORMATION_ATTRS": "Owner",
+        "ENABLE_USERLOG_LOCKING": "true",
+        "LOCAL_DISK_LOCK_DIR": str(folder / "locks"),
+    }
+    stock, ours = folder / "stock", folder / "ours"
+    for path in (stock, ours):
+        path.mkdir()
+        path.chmod(0o777)
+    local = Pool(find(), folder / "local", "local", extra={**settings, "EVENT_LOG": str(stock / "global")})
+    site = Pool(find(), folder / "site", "site", slots=3)
+    (stock / "submit").write_text(
+        f"universe = grid\ngrid_resource = {site.resource}\nexecutable = /bin/sleep\narguments = 6\n"
+        "log = log$(Process)\nMY.UserLogUseXML = $(Process)\njob_ad_information_attrs = Owner, JobUniverse, Absent\n"
+        'dagman_log = nodes$(Process)\nMY.DAGManNodesMask = "0,5,27"\nleave_in_queue = true\nqueue 3\n'
+    )
+    (stock / "log0").touch()
+    (stock / "log0").chmod(0o666)
+    lock_file = Path(locks.lock_path(str(folder / "locks"), str(stock / "log0")))
+    lock_file.parent.mkdir(parents=True)
+    lock_file.touch()
+    for path in (lock_file, *lock_file.parents[:3]):
+        path.chmod(0o777)
+    try:
+        local.start()
+        site.start()
+        local.run("condor_submit", "submit", user=owners()[0], cwd=stock)
+        wait_for(lambda: len(local.jobs('Managed == "ScheddDone"', ["ProcId"])) == 3, "the jobs to end", timeout=120)
+        # HTCondor deletes a lock file after use, so this shows that it names the same one.
+        wait_for(lambda: not lock_file.exists(), "HTCondor to use the lock file", timeout=10)
+        ads = list(classad2.parseAds(local.run("condor_q", "-allusers", "-long")))
+        (ours / "global").touch()
+        configure(**settings, EVENT_LOG=ours / "global")
+        for ad in ads:
+            proc = ad["ProcId"]
+            name, nodes = f"log{proc}", f"nodes{proc}"
+            events = read(stock / name)
+            # The stock gridmanager has cleared it by now.
+            ad["GridJobId"] = next(event["GridJobId"] for event in events if event.type == Kind.GRID_SUBMIT)
+            before = (stock / name).read_bytes()
+            assert write(Kind.TERMINATED, ad, once=True) == {}
+            assert (stock / name).read_bytes() == before
+            ad["UserLog"], ad["DAGManNodesLog"] = str(ours / name), str(ours / nodes)
+            for event in events:
+                if int(event.type) in list(Kind):
+                    write(Kind(int(event.type)), ad, once=True)
+            for log in (name, nodes):
+                assert without_times(ours / log) == without_times(stock / log, ["SubmitHost", "submitted from"])
+            check_resubmission(local, ad, stock / name, ours / f"again{proc}")
+        skipped = ["SubmitHost", "submitted from", "Global JobLog"]
+        assert sorted(without_times(ours / "global")) == sorted(without_times(stock / "global", skipped))
+    finally:
+        local.stop()
+        site.stop()
+
+
+def check_resubmission(pool, ad, original, log):
+    """The same id is submitted again: `once` must not take the old end for the new one, which condor_wait awaits."""
+    content = original.read_text()
+    log.write_text(content + re.match(r".*?\n(\.\.\.|</c>|\})\n", content, re.DOTALL).group())
+    ad["UserLog"] = str(log)
+    write(Kind.TERMINATED, ad, once=True)
+    assert numbers(log)[-3:] == [0, 5, 28]
+    # The condor_wait of 23.9 gets no further than the first event of a JSON log, whoever wrote it.
+    if not content.startswith("{"):
+        assert "All jobs done" in pool.run("condor_wait", "-wait", "5", str(log))
