@@ -27,6 +27,7 @@ ping:
 submit:                   # manage mode only
   max_jobs: 10000         # at one resource
   transfer_timeout: 8h    # a deadline for sending input or fetching output
+  stall_timeout: 2m       # a transfer that moves no data for this long is cut off and narrowed down to its job
   retry_delay: 10s        # before a failed job or step is tried again; doubles up to 10m
 
 failover:                 # manage mode only, for jobs with GridAlternatives

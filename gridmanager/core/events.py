@@ -40,6 +40,7 @@ LEVELS: dict[str, Level] = {
     "copy_removed": "info",
     "proxy_refreshed": "debug",
     "action_failed": "warning",
+    "transfer_stalled": "warning",
     "resource_down": "warning",
     "resource_denied": "warning",
     "resource_up": "info",

@@ -53,6 +53,7 @@ class Ping(msgspec.Struct, frozen=True):
 class Submit(msgspec.Struct, frozen=True):
     max_jobs: Count = 10_000
     transfer_timeout: Duration = 8 * HOUR
+    stall_timeout: Duration = 2 * MINUTE
     retry_delay: Duration = 10.0
 
 
