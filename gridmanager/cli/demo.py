@@ -12,10 +12,10 @@ from gridmanager.service.api.protocol import Exit, RefusalError
 def demo(keep: bool, config: object) -> None:
     """Show the product on throwaway real pools, then clean up. It uses settings of its own."""
     from gridmanager.cli.story import Story
-    from gridmanager.sandbox import Sandbox, SandboxError
+    from gridmanager.sandbox import STABLE, Sandbox, SandboxError
 
     try:
-        with Sandbox() as box:
+        with Sandbox(STABLE) as box:
             story = Story(box)
             story.observe()
             story.manage()

@@ -25,10 +25,13 @@ LONGEST_PARENT = 40
 
 
 class Sandbox:
-    """A context manager. However this process ends, no process of the sandbox is left, and neither is its folder."""
+    """A context manager. However this process ends, no process of the sandbox is left, and neither is its folder.
 
-    def __init__(self) -> None:
-        self.installation = install.find()
+    `suite` is the Debian suite whose HTCondor its pools run, unless they name another.
+    """
+
+    def __init__(self, suite: str = install.CURRENT) -> None:
+        self.installation = install.find(suite)
         self.owners = owners()
         self.pools: list[Pool] = []
         self.services: list[Service] = []
@@ -55,10 +58,13 @@ class Sandbox:
         tokens: bool = False,
         proxies: bool = False,
         stock: bool = True,
+        suite: str | None = None,
+        quick: bool = True,
     ) -> Pool:
         """A started pool. With `tokens` or `proxies`, its schedd takes nothing else, even for queries.
 
-        `extra` is HTCondor configuration. Without `stock`, condor_gridmanager never runs.
+        `extra` is HTCondor configuration. Without `stock`, condor_gridmanager never runs. Without `quick`, the
+        daemons' timers are as shipped. A current pool that sends jobs to an old one needs OLD_PEERS in its `extra`.
         """
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
             raise install.SandboxError(f"a pool needs a plain name that is new in its sandbox, not {name!r}")
@@ -69,8 +75,16 @@ class Sandbox:
             login = self.security.login(tokens)
         if not stock:
             settings["GRIDMANAGER"] = "/bin/true"
+        installation = install.find(suite) if suite else self.installation
         pool = Pool(
-            self.installation, self.folder / name, name, slots, {**settings, **extra}, sandbox=self.folder, login=login
+            installation,
+            self.folder / name,
+            name,
+            slots,
+            {**settings, **extra},
+            sandbox=self.folder,
+            login=login,
+            quick=quick,
         )
         self._cleanup.callback(pool.stop)
         self.pools.append(pool)
@@ -85,9 +99,9 @@ class Sandbox:
         self.services.append(service)
         return service
 
-    def relay(self, pool: Pool, schedd: Schedd | None = None) -> Relay:
+    def relay(self, pool: Pool, schedd: Schedd | None = None, round_trip: float = 0) -> Relay:
         """A relay in front of the pool's own schedd, or of one that was added to it."""
-        relay = Relay(pool, schedd or pool, f"relay-{next(self._numbers)}")
+        relay = Relay(pool, schedd or pool, f"relay-{next(self._numbers)}", round_trip)
         self._cleanup.callback(relay.close)
         pool.add_alias(relay.name, relay.sinful)
         return relay

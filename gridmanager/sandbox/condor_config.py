@@ -56,7 +56,6 @@ NETWORK = {
 SECURITY = {
     "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS",
     "SEC_CLIENT_AUTHENTICATION_METHODS": "FS",
-    "SEC_FS_ENFORCE_CHANNEL_BINDING": "false",  # Older daemons don't offer it.
     "SEC_USE_FAMILY_SESSION": "false",  # Daemons share one only when a condor_master starts them.
     "ALLOW_READ": "*",
     "ALLOW_WRITE": "*",
@@ -64,6 +63,10 @@ SECURITY = {
     "ALLOW_NEGOTIATOR": "*",
     "ALLOW_ADMINISTRATOR": "*",
 }
+
+# What an old pool needs, and a current one that sends it jobs. Old daemons offer no FS channel binding, and Debian's
+# 23.9.6 can't receive a delegation with its own OpenSSL, so proxies are copied instead.
+OLD_PEERS = {"SEC_FS_ENFORCE_CHANNEL_BINDING": "false", "DELEGATE_JOB_GSI_CREDENTIALS": "false"}
 
 QUICK = {
     "NEGOTIATOR_INTERVAL": 1,
@@ -77,6 +80,9 @@ QUICK = {
     "GRIDMANAGER_JOB_PROBE_INTERVAL": 2,
     "GRIDMANAGER_CONTACT_SCHEDD_DELAY": 1,
     "C_GAHP_CONTACT_SCHEDD_DELAY": 1,
+}
+
+LIGHT = {
     "CONDOR_FSYNC": "false",
     "RUNBENCHMARKS": "false",
     "ENABLE_URL_TRANSFERS": "false",
@@ -89,7 +95,9 @@ QUICK = {
 COUNTING = {"SCHEDD_DEBUG": "D_COMMAND", "MAX_SCHEDD_LOG": 0}
 
 
-def pool_settings(installation: Installation, folder: Path, name: str, address: str, slots: int) -> dict[str, object]:
+def pool_settings(
+    installation: Installation, folder: Path, name: str, address: str, slots: int, quick: bool
+) -> dict[str, object]:
     account = pwd.getpwnam(daemon_user())
     return {
         "RELEASE_DIR": installation.release,
@@ -107,7 +115,9 @@ def pool_settings(installation: Installation, folder: Path, name: str, address: 
         **CONTAINED,
         **NETWORK,
         **SECURITY,
-        **QUICK,
+        **({} if installation.binds_channels else OLD_PEERS),
+        **(QUICK if quick else {}),
+        **LIGHT,
         **COUNTING,
     }
 

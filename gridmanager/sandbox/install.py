@@ -9,10 +9,11 @@ import sys
 import sysconfig
 import tempfile
 from dataclasses import dataclass
+from functools import cache, cached_property
 from pathlib import Path
 
-SUITE = "trixie"  # The first Debian release that packages the daemons.
-LIBRARIES = ["libscitokens0t64", "libmunge2", "libpcre2-8-0", "libgomp1"]
+STABLE = "trixie"  # The first Debian release that packages the daemons.
+CURRENT = "forky"  # Debian's testing suite, which follows HTCondor's releases.
 PROGRAMS = ["bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 HOW_TO_INSTALL = "Install HTCondor (https://htcondor.org/downloads) so that condor_master is on PATH."
@@ -28,6 +29,17 @@ class Installation:
 
     release: Path
 
+    @cached_property
+    def version(self) -> tuple[int, ...]:
+        said = _run("env", "CONDOR_CONFIG=ONLY_ENV", self.program("condor_version"))
+        return tuple(map(int, said.split()[1].split(".")))
+
+    @property
+    def binds_channels(self) -> bool:
+        """Whether FS authentication is tied to the connection, as current clients demand by default."""
+        first = {(24, 0): (24, 0, 22), (24, 12): (24, 12, 22), (25, 0): (25, 0, 12)}
+        return self.version >= first.get((self.version[0], self.version[1]), (25, 11, 1))
+
     @property
     def libexec(self) -> Path:
         shared = self.release / "libexec" / "condor"
@@ -38,28 +50,30 @@ class Installation:
         return tool if tool.exists() else self.release / "sbin" / name
 
 
-def find() -> Installation:
-    if master := shutil.which("condor_master", path=os.environ.get("PATH", "") + ":/usr/sbin"):
+@cache
+def find(suite: str) -> Installation:
+    """That Debian suite's HTCondor. An installed one stands in for the stable suite's, and for any without Debian."""
+    master = shutil.which("condor_master", path=os.environ.get("PATH", "") + ":/usr/sbin")
+    if master and (suite == STABLE or not Path(KEYRING).exists()):
         return Installation(Path(master).resolve().parent.parent)
-    return Installation(unpacked(SUITE, ["condor"], LIBRARIES, PROGRAMS, HOW_TO_INSTALL))
+    return Installation(unpacked(suite, suite, "condor", PROGRAMS, HOW_TO_INSTALL))
 
 
-def unpacked(name: str, packages: list[str], libraries: list[str], programs: list[str], otherwise: str) -> Path:
-    """The `usr` folder of a cached private copy of Debian packages. It needs no root and runs no package's scripts.
+def unpacked(name: str, suite: str, package: str, programs: list[str], otherwise: str) -> Path:
+    """The `usr` folder of a cached private copy of a Debian package and the libraries that it depends on.
 
-    `libraries` come with their dependencies, `packages` without. `programs` are patterns for the files to relink.
-    `otherwise` is the advice to give on failure.
+    It needs no root and runs no package's scripts. `programs` are patterns for the files to relink. `otherwise` is the
+    advice to give on failure.
     """
-    cache = _cache_folder()
-    root = cache / name
-    with (cache / "lock").open("w") as lock:
+    root = _cache_folder() / name
+    with root.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
         if not (root / "complete").exists():
             try:
-                _unpack(root, packages, libraries)
+                _unpack(root, suite, package)
                 _relink(root / "usr", programs)
             except SandboxError as error:
-                raise SandboxError(f"{packages[0]} is not installed, and {error}\n{otherwise}") from None
+                raise SandboxError(f"{package} is not installed, and {error}\n{otherwise}") from None
             (root / "complete").touch()
     return root / "usr"
 
@@ -67,10 +81,10 @@ def unpacked(name: str, packages: list[str], libraries: list[str], programs: lis
 def _cache_folder() -> Path:
     # Jobs run as other accounts under root, and those can't enter root's home.
     home = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = (Path("/var/cache") if os.geteuid() == 0 else home) / "gridmanager-sandbox"
-    cache.mkdir(parents=True, exist_ok=True)
-    cache.chmod(0o755)
-    return cache
+    folder = (Path("/var/cache") if os.geteuid() == 0 else home) / "gridmanager-sandbox"
+    folder.mkdir(parents=True, exist_ok=True)
+    folder.chmod(0o755)
+    return folder
 
 
 def _run(*command: str | Path, cwd: Path | None = None) -> str:
@@ -89,9 +103,9 @@ def _mirror() -> str:
     raise SandboxError("this machine has no Debian mirror to fetch it from.")
 
 
-def _unpack(root: Path, packages: list[str], libraries: list[str]) -> None:
+def _unpack(root: Path, suite: str, package: str) -> None:
     mirror = _mirror()
-    print(f"{packages[0]} is not installed: unpacking Debian's package of it into {root}", file=sys.stderr)
+    print(f"Unpacking Debian {suite}'s package {package} into {root}", file=sys.stderr)
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
@@ -99,7 +113,7 @@ def _unpack(root: Path, packages: list[str], libraries: list[str]) -> None:
         for folder in ("lists/partial", "cache/archives/partial", "debs"):
             (apt / folder).mkdir(parents=True)
         (apt / "status").touch()
-        (apt / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirror} {SUITE} main\n")
+        (apt / "sources.list").write_text(f"deb [signed-by={KEYRING}] {mirror} {suite} main\n")
         options = {
             "Dir::Etc::sourcelist": apt / "sources.list",
             "Dir::Etc::sourceparts": "-",
@@ -108,12 +122,15 @@ def _unpack(root: Path, packages: list[str], libraries: list[str]) -> None:
             "Dir::Cache": apt / "cache",
             "Debug::NoLocking": "1",
         }
-        apt_get = ["apt-get", *(f"-o{name}={value}" for name, value in options.items())]
+        flags = [f"-o{name}={value}" for name, value in options.items()]
+        apt_get = ["apt-get", *flags]
         _run(*apt_get, "update")
+        needs = _run("env", "LC_ALL=C", "apt-cache", *flags, "depends", package)
+        libraries = ["libc6", *re.findall(r"^ +(?:Pre)?Depends: (lib(?!\S*-(?:perl|dev)$)\S+)$", needs, re.MULTILINE)]
         plan = _run(*apt_get, "-s", "--no-install-recommends", "install", *libraries)
-        _run(*apt_get, "download", *packages, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
-        for package in (apt / "debs").iterdir():
-            _run("dpkg-deb", "-x", package, root)
+        _run(*apt_get, "download", package, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
+        for archive in (apt / "debs").iterdir():
+            _run("dpkg-deb", "-x", archive, root)
 
 
 def _relink(usr: Path, programs: list[str]) -> None:

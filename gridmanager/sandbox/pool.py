@@ -28,6 +28,7 @@ class Pool(Schedd):
         *,
         sandbox: Path | None = None,
         login: Login | None = None,
+        quick: bool = True,
     ) -> None:
         self._port = reserve_port()
         address = f"{LOOPBACK}:{self._port.getsockname()[1]}"
@@ -35,7 +36,7 @@ class Pool(Schedd):
         self.slots = slots
         self.schedds: list[Schedd] = [self]
         self._aliases: list[str] = []
-        settings = pool_settings(installation, folder, self.name, address, slots)
+        settings = pool_settings(installation, folder, self.name, address, slots, quick)
         write_public(self.config, render(settings) + render(extra))
 
     def start(self) -> None:
@@ -48,6 +49,8 @@ class Pool(Schedd):
         """Kills the daemons and all that they ever started."""
         self._keeper.close()
         self._port.close()
+        for schedd in self.schedds:
+            schedd._ports.close()
 
     def add_schedd(self, name: str, extra: Mapping[str, object] = {}) -> Schedd:
         """Starts one more schedd, a single process, with this pool's collector, slots and configuration."""

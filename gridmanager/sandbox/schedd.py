@@ -7,6 +7,7 @@ import pwd
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import threading
 from collections import Counter
@@ -17,7 +18,16 @@ from typing import Any
 import psutil
 
 from gridmanager.sandbox.condor_config import DAEMON_FOLDERS
-from gridmanager.sandbox.host import LogReader, current_user, daemon_user, make_folder, tail, wait_for, write_public
+from gridmanager.sandbox.host import (
+    LogReader,
+    current_user,
+    daemon_user,
+    make_folder,
+    reserve_port,
+    tail,
+    wait_for,
+    write_public,
+)
 from gridmanager.sandbox.install import Installation, SandboxError
 from gridmanager.sandbox.keeper import Keeper, Process
 
@@ -61,6 +71,9 @@ class Schedd:
         self._daemons: dict[str, Process] = {}
         self._frozen: set[str] = set()
         self._generation = 0
+        self._schedd_port: socket.socket | None = None
+        self._keeps_address = False
+        self._ports = contextlib.ExitStack()
         self._log = LogReader(folder / "log" / "SchedLog")
         self._commands: Counter[str] = Counter()
         self._counting = threading.Lock()
@@ -159,6 +172,10 @@ class Schedd:
         """The address at which the daemon last listened. A revived schedd has a new one."""
         return (self.folder / "run" / daemon).read_text().partition("\n")[0]
 
+    def keep_address(self) -> None:
+        """From now on a revived schedd listens where it did before."""
+        self._keeps_address = True
+
     def pid(self, daemon: str = "schedd") -> int:
         return self._process(daemon).pid
 
@@ -215,9 +232,15 @@ class Schedd:
     def _launch(self, daemon: str) -> None:
         (self.folder / "run" / daemon).unlink(missing_ok=True)
         output = self.folder / "log" / f"{daemon}.out"
-        port = ["-p", self.address.partition(":")[2]] if daemon == "collector" else []
-        command = [str(self.installation.program(f"condor_{daemon}")), "-f", *port]
+        command = [str(self.installation.program(f"condor_{daemon}")), "-f", *self._arguments(daemon)]
         self._daemons[daemon] = self._keeper.spawn(command, self.env, self.folder, output, output)
+
+    def _arguments(self, daemon: str) -> list[str]:
+        if daemon != "schedd":
+            return ["-p", self.address.partition(":")[2]] if daemon == "collector" else []
+        if not (self._schedd_port and self._keeps_address):
+            self._schedd_port = self._ports.enter_context(reserve_port())
+        return ["-p", str(self._schedd_port.getsockname()[1])]
 
     def _wait(self, daemon: str, condition: Callable[[], bool], what: str) -> None:
         wait_for(lambda: condition() or not self.alive(daemon), f"the {daemon} of {self.name} to {what}")

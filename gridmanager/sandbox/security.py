@@ -28,8 +28,6 @@ class Security:
             "AUTH_SSL_CLIENT_CAFILE": self.ca_file,
             # For the stock gridmanager alone, so that a client of ours that forgets it fails.
             "C_GAHP_WORKER_THREAD.AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR": "true",
-            # Debian's 23.9.6 can't receive a delegation with its own OpenSSL, so proxies are copied instead.
-            "DELEGATE_JOB_GSI_CREDENTIALS": "false",
         }
 
     def site_settings(self, tokens: bool, proxies: bool) -> dict[str, object]:

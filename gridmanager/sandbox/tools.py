@@ -5,18 +5,18 @@ import shutil
 import sys
 from pathlib import Path
 
-from gridmanager.sandbox.install import SandboxError, unpacked
+from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
 
 
 def _promtool() -> str:
-    usr = unpacked("promtool", ["promtool"], ["libc6"], [], "Install Prometheus's promtool.")
+    usr = unpacked("promtool", STABLE, "promtool", [], "Install Prometheus's promtool.")
     # A Go program does not survive patchelf, so name the loader outright.
     loader = next(usr.glob("lib/*-linux-gnu/ld-linux*"))
     return "exec " + shlex.join(map(str, [loader, "--library-path", loader.parent, usr / "bin" / "promtool"]))
 
 
 def _systemd_analyze() -> str:
-    usr = unpacked("systemd", ["systemd"], ["systemd"], ["bin/systemd-analyze"], "Install systemd.")
+    usr = unpacked("systemd", STABLE, "systemd", ["bin/systemd-analyze"], "Install systemd.")
     units = shlex.quote(str(usr / "lib" / "systemd" / "system"))
     return f"SYSTEMD_UNIT_PATH={units}: exec {shlex.quote(str(usr / 'bin' / 'systemd-analyze'))}"
 

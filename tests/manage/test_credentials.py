@@ -3,6 +3,7 @@
 import os
 
 import pytest
+from cryptography import x509
 
 from gridmanager.sandbox import wait_for
 from tests.manage.support import PATIENCE, Desk, copy_id, id_of, manager, wait_ad, wait_empty
@@ -38,15 +39,16 @@ def test_a_renewed_proxy_is_sent_once(box):
     before = wait_ad(pool, jobs[1], GridJobStatus="IDLE")["DelegatedProxyExpiration"]
 
     def at_the_site():
-        return [path.read_bytes() for path in (site.folder / "spool").rglob("proxy")]
+        proxies = [x509.load_pem_x509_certificate(path.read_bytes()) for path in (site.folder / "spool").rglob("proxy")]
+        return [each.not_valid_after_utc.timestamp() for each in proxies]
 
-    assert at_the_site() == [proxy.read_bytes()] * 2
-    box.proxy(proxy, desk.owner, lifetime=3 * 86400)
+    assert at_the_site() == [before] * 2
+    box.proxy(proxy, desk.owner, lifetime=7200)
     service.wait_event("proxy_refreshed", count=2, timeout=PATIENCE)
-    assert at_the_site() == [proxy.read_bytes()] * 2
+    assert [expiry > before + 3600 for expiry in at_the_site()] == [True, True]
     service.stop()
     service.start()
     service.wait_event("poll", after=len(service.events()), count=4)
     assert sorted(event["job"] for event in service.events("proxy_refreshed")) == jobs
-    wait_for(lambda: all(ad["DelegatedProxyExpiration"] > before + 86400 for ad in pool.jobs()), "the new expiry")
+    wait_for(lambda: all(ad["DelegatedProxyExpiration"] > before + 3600 for ad in pool.jobs()), "the new expiry")
     assert [id_of(ad) for ad in site.jobs("JobStatus == 1")] == [copy_id(pool, job) for job in jobs]

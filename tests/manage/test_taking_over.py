@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager.sandbox import STABLE, wait_for
 from tests.manage.support import (
     EXECUTE,
     GRID_SUBMIT,
@@ -118,9 +118,9 @@ def test_manage_mode_is_refused_with_the_cure(box):
 
 
 def test_a_schedd_without_channel_binding_is_diagnosed(box):
-    pool = box.pool("ap", stock=False, extra={"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"})
-    if int(pool.run("condor_version").split()[1].partition(".")[0]) > 23:
-        pytest.skip("this HTCondor may have FS channel binding")
+    pool = box.pool("ap", stock=False, suite=STABLE, extra={"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"})
+    if pool.installation.binds_channels:
+        pytest.skip("the installed HTCondor has FS channel binding")
     checked = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}}).cli("check")
     assert checked.returncode == 2
     assert "SEC_FS_ENFORCE_CHANNEL_BINDING = false" in checked.stderr

@@ -1,6 +1,7 @@
 """The pools do what the other tests take for granted."""
 
 import os
+import time
 
 import psutil
 import pytest
@@ -78,3 +79,17 @@ def test_the_relay_cuts_and_trickles(box):
     assert pool.run(*query).count("GlobalJobId") == 20
     relay.pass_through()
     assert pool.run(*query).count("GlobalJobId") == 20
+
+
+def test_a_distant_schedd_takes_round_trips_and_stays_behind_its_relay_when_revived(box):
+    pool, owner = box.pool("site"), box.owners[0]
+    [job] = pool.submit(HELD, owner, box.workdir(owner))
+    relay = box.relay(pool, round_trip=0.3)
+    began = time.monotonic()
+    assert pool.run("condor_q", "-allusers", "-name", relay.name, "-af", "JobStatus") == "5\n"
+    assert time.monotonic() - began >= 3 * 0.3
+    relay.round_trip = 0
+    pool.kill()
+    pool.revive()
+    pool.run("condor_qedit", "-name", relay.name, job, "Far", "true", user=owner)
+    assert pool.job(job)["Far"]
