@@ -35,6 +35,14 @@ def value(ad: Ad, name: str) -> Scalar:
     return found if type(found) in _SCALARS else None
 
 
+def has(ad: Ad, name: str) -> bool:
+    """True also for an attribute that is set to undefined."""
+    try:
+        return name in ad
+    except (ValueError, OverflowError, OSError):  # It is there, and has no value in Python.
+        return True
+
+
 def text(ad: Ad, name: str) -> str | None:
     found = value(ad, name)
     return found if isinstance(found, str) else None

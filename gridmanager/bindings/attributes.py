@@ -8,6 +8,7 @@ ORIGIN = "GridManagerOrigin"
 MOVES = "GridManagerMoves"
 PROXY_SOURCE = "GridManagerProxyExpiration"
 PROXY_DUE = "GridManagerProxyRefreshTime"
+SUBMITTED = "GridManagerSubmittedValues"
 OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE, PROXY_DUE)
 
 
@@ -29,7 +30,7 @@ DETAILED = POLLED + _names("HoldReason LeaveJobInQueue RoutedFromJobId ServerTim
 ENDING = _names("ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal RemoveReason")
 SPELLINGS = frozenset(LOCAL + DETAILED)
 
-# All that a site may write into a local job, besides Chirp*. CONDORC_ATTRS_TO_COPY replaces it.
+# All that a site may write into a local job, besides what the job chirps. CONDORC_ATTRS_TO_COPY replaces it.
 COPIED_BACK = _names("""
     BytesSent BytesRecvd CompletionDate JobRunCount JobStartDate ExitBySignal ExitSignal ExitCode ExitReason
     JobCurrentStartDate JobCurrentStartExecutingDate JobLastStartDate ShadowBday RemoteSysCpu RemoteUserCpu NumCkpts
@@ -39,7 +40,7 @@ COPIED_BACK = _names("""
 """)
 
 # The local job's identity, policy, logs and bookkeeping, which its remote copy must not inherit.
-NOT_SENT = OURS + _names("""
+NOT_SENT = _names("""
     ClusterId ProcId User Owner OsUser GlobalJobId MyType TargetType GridResource GridJobId GridJobStatus Managed
     GridAlternatives GridResourceUnavailableTime CurrentStatusUnknown LastRemoteStatusUpdate DelegatedProxyExpiration
     StageInStart StageInFinish StageOutStart StageOutFinish SpooledOutputFiles JobFinishedHookDone FileSystemDomain
@@ -52,16 +53,29 @@ NOT_SENT = OURS + _names("""
     x509UserProxyVOName x509UserProxyFirstFQAN x509UserProxyFQAN AuthTokenSubject AuthTokenIssuer AuthTokenGroups
     AuthTokenId AuthTokenScopes AuthTokenProject JobMaterializeDigestFile JobMaterializeItemsFile JobMaterializeLimit
     JobMaterializeMaxIdle JobMaterializeNextProcId JobMaterializeNextRow JobMaterializeDate JobMaterializePaused
-    JobSetId JobSetName JobSuccessExitCode
+    JobSetId JobSetName JobSuccessExitCode ManagedManager RemoveReason ExitReason ToE TerminationPending VacateReason
+    VacateReasonCode VacateReasonSubCode NumVacates NumVacatesByReason LastVacateTime SubmitVersion
 """)
 
 ZEROED_AT_SITE = _names("""
     CurrentHosts ExitStatus NumCkpts NumRestarts NumSystemHolds CommittedTime CommittedSlotTime CumulativeSlotTime
     TotalSuspensions LastSuspensionTime CumulativeSuspensionTime CommittedSuspensionTime JobNotification
+    NumJobStarts NumJobCompletions
 """)
 
 # The bindings give these a value of their own unless told otherwise, and an empty `Arguments` would hide `Args`.
 SUBMIT_DEFAULTS = _names("""
     Arguments Environment TransferIn TransferOut TransferErr FileSystemDomain ShouldTransferFiles WhenToTransferOutput
-    JobLeaseDuration
 """)
+
+_DESCRIBING = _names("""
+    Cmd Args Arguments Env Environment Iwd In Out Err TransferInput TransferOutput TransferOutputRemaps JobUniverse
+    TransferIn TransferOut TransferErr TransferExecutable Requirements LeaveJobInQueue ScitokensFile x509userproxy
+""")
+_RESERVED = frozenset(name.lower() for name in NOT_SENT + _DESCRIBING)
+
+
+def is_reserved(name: str) -> bool:
+    """Whether it is one that says whose the job is, what it runs, or how it is managed."""
+    lower = name.lower()
+    return lower in _RESERVED or lower.startswith(("gridmanager", "remote_", "submit_", "periodic", "onexit"))

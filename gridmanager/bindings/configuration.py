@@ -8,3 +8,12 @@ import htcondor2
 def configured(name: str, default: object = None) -> Any:
     """The setting, in the type that HTCondor gives it."""
     return htcondor2.param.get(name, default)
+
+
+def configured_list(name: str) -> list[str]:
+    return str(configured(name) or "").replace(",", " ").split()
+
+
+def override(name: str, value: str) -> None:
+    """For this process, until it reads the configuration again. A value for tools would hide a general one."""
+    htcondor2.param[name] = htcondor2.param[f"TOOL.{name}"] = value

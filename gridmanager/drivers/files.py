@@ -1,107 +1,146 @@
 """The files that a job names. All of this runs as its owner."""
 
-import contextlib
+import errno
 import os
 import re
 import stat
+from collections.abc import Iterator
 
-from gridmanager.bindings.ads import Ad, number, text, value
-from gridmanager.bindings.configuration import configured
+from gridmanager.bindings.ads import Ad, has, number, text, value
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://")
 _REMAP = re.compile(r"((?:\\=|[^;=])+)=((?:\\;|[^;])*)")  # A backslash escapes only what would end the name or path.
 
 
+def sent_as(ad: Ad, name: str) -> str:
+    """The job's attribute that becomes `name` at the site."""
+    return f"remote_{name}" if has(ad, f"remote_{name}") else name
+
+
 def _in_iwd(ad: Ad, path: str) -> str:
-    return os.path.join(text(ad, "Iwd") or "/", path)
+    return os.path.join("/", text(ad, sent_as(ad, "Iwd")) or "", path)
 
 
 def _listed(ad: Ad, name: str) -> list[str]:
     return [entry.strip() for entry in (text(ad, name) or "").split(",") if entry.strip()]
 
 
-def _is_file(path: str | None) -> bool:
+def _transfers(ad: Ad, what: str) -> bool:
+    return value(ad, sent_as(ad, f"Transfer{what}")) is not False
+
+
+def is_file(path: str | None) -> bool:
     return bool(path and path != os.devnull and not _URL.match(path))
 
 
-def executable(ad: Ad) -> str:
-    """`copy_to_spool` leaves no trace in the ad: the copy is simply there."""
+def executable(ad: Ad, spool: str | None) -> str:
+    """`copy_to_spool` leaves no trace in the ad: the copy is simply there, in the `spool` of the job's own schedd."""
     cluster = number(ad, "ClusterId") or 0
-    spooled = f"{configured('SPOOL')}/{cluster % 10000}/cluster{cluster}.ickpt.subproc0"
-    if os.access(spooled, os.R_OK):
+    spooled = f"{spool}/{cluster % 10000}/cluster{cluster}.ickpt.subproc0"
+    if spool and os.path.exists(spooled):
         return spooled
     command = text(ad, "Cmd") or ""
-    return _in_iwd(ad, command) if _is_file(command) and value(ad, "TransferExecutable") is not False else command
+    if is_file(command) and value(ad, "TransferExecutable") is not False:
+        return os.path.join("/", text(ad, "Iwd") or "", command)
+    return command
 
 
-def expanded_inputs(ad: Ad) -> str | None:
-    """`TransferInput` with each `folder/` replaced by what it holds, or None if it names none."""
-    entries = _listed(ad, "TransferInput")
-    overridden = value(ad, "remote_TransferInput") is not None
-    if overridden or not any(entry.endswith("/") and _is_file(entry) for entry in entries):
-        return None
+def inputs(ad: Ad) -> list[str]:
+    """`transfer_input_files`, with each `folder/` replaced by what it holds."""
     expanded = []
-    for entry in entries:
-        if entry.endswith("/") and _is_file(entry):
+    for entry in _listed(ad, sent_as(ad, "TransferInput")):
+        if entry.endswith("/") and is_file(entry):
             expanded += [entry + name for name in sorted(os.listdir(_in_iwd(ad, entry)))]
         else:
             expanded.append(entry)
-    return ",".join(expanded)
+    return expanded
 
 
-def input_problem(ad: Ad) -> str | None:
-    paths = _listed(ad, "remote_TransferInput" if value(ad, "remote_TransferInput") is not None else "TransferInput")
-    if value(ad, "TransferExecutable") is not False and value(ad, "remote_Cmd") is None:
-        paths.append(executable(ad))
-    if value(ad, "TransferIn") is not False:
-        paths.append(text(ad, "In") or "")
-    for path in (_in_iwd(ad, each) for each in paths if _is_file(each)):
-        try:
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-        except OSError as error:
-            return f"can't read {path}: {error.strerror}"
-        mode = os.fstat(descriptor).st_mode
-        os.close(descriptor)
-        if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            return f"{path} is neither a file nor a folder"
+def input_problem(ad: Ad, spool: str | None) -> str | None:
+    try:
+        paths = inputs(ad)
+        if awkward := next((each for each in paths if "," in each or each != each.strip()), None):
+            return f"transfer_input_files can't name {awkward!r}: list its folder without the / at the end"
+        if _transfers(ad, "Executable"):
+            paths.append(text(ad, "remote_Cmd") or executable(ad, spool))
+        if _transfers(ad, "In"):
+            paths.append(text(ad, sent_as(ad, "In")) or "")
+        for path in (_in_iwd(ad, each) for each in paths if is_file(each)):
+            descriptor = _open(path)
+            mode = os.fstat(descriptor).st_mode
+            os.close(descriptor)
+            if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
+                return f"{path} is neither a file nor a folder"
+    except OSError as error:
+        return f"can't read {error.filename}: {error.strerror}"
     return None
 
 
-def _streams(ad: Ad) -> list[str]:
-    wanted = [name for name in ("Out", "Err") if value(ad, f"Transfer{name}") is not False]
-    return [_in_iwd(ad, path) for name in wanted if (path := text(ad, name)) and _is_file(path)]
+def _open(path: str) -> int:
+    return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+
+
+def _outputs(ad: Ad, copy: Ad) -> list[str]:
+    """Where the files that the site has named will land."""
+    pairs = _REMAP.findall(text(ad, sent_as(ad, "TransferOutputRemaps")) or "")
+    remaps = {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}
+    streams = [text(ad, sent_as(ad, name)) for name in ("Out", "Err") if _transfers(ad, name)]
+    # A site that passes the job on to a batch system doesn't say what it has spooled.
+    asked = [os.path.basename(each.rstrip("/")) for each in _listed(ad, sent_as(ad, "TransferOutput"))]
+    names = [each for each in _listed(copy, "SpooledOutputFiles") or asked if not each.startswith("_condor_std")]
+    paths = [*streams, *(remaps.get(name, name) for name in names)]
+    return [_in_iwd(ad, path) for path in paths if path and is_file(path)]
 
 
 def output_problem(ad: Ad, copy: Ad) -> str | None:
-    remaps = _remaps(ad)
-    outputs = [_in_iwd(ad, remaps.get(name, name)) for name in _listed(copy, "SpooledOutputFiles")]
-    for path in _streams(ad) + [each for each in outputs if "://" not in each and "_condor_std" not in each]:
+    for path in _outputs(ad, copy):
         # HTCondor makes the missing folders on the way.
         nearest = path
         while not os.path.lexists(nearest):
             nearest = os.path.dirname(nearest)
-        if not os.access(nearest, os.W_OK):
-            return f"can't write {path}: {nearest} is not writable by the job's owner"
+        if os.access(nearest, os.W_OK):
+            continue
+        if os.path.exists(nearest) and os.statvfs(nearest).f_flag & os.ST_RDONLY:
+            return (
+                f"can't write {path}: {nearest} is read-only for the service. If its owner can write there,"
+                " ReadOnlyPaths in gridmanager's systemd unit covers it: add it to ReadWritePaths"
+            )
+        return f"can't write {path}: {nearest} is not writable by the job's owner"
     return None
 
 
-def _remaps(ad: Ad) -> dict[str, str]:
-    pairs = _REMAP.findall(text(ad, "TransferOutputRemaps") or "")
-    return {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}
-
-
-def make_durable(jobs: list[tuple[Ad, Ad]]) -> None:
-    """Flushes the fetched output to disk, since the site's copy is about to go."""
-    paths: set[str] = set()
+def make_durable(jobs: list[tuple[Ad, Ad]]) -> list[str | None]:
+    """Flushes fetched output to disk. Gives, for each local ad and its copy, why the site's copy must be kept."""
+    flushed: dict[str, str | None] = {}  # Jobs share folders.
+    problems = []
     for ad, copy in jobs:
-        remaps = _remaps(ad)
-        paths.update(
-            _streams(ad), (_in_iwd(ad, remaps.get(each, each)) for each in _listed(copy, "SpooledOutputFiles"))
-        )
-    for path in (*paths, *{os.path.dirname(path) for path in paths}):
-        with contextlib.suppress(OSError):
-            descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
-            try:
-                os.fsync(descriptor)
-            finally:
-                os.close(descriptor)
+        paths = list(dict.fromkeys(each for path in _outputs(ad, copy) for each in _made_for(path, _in_iwd(ad, ""))))
+        flushed.update((path, _flush(path)) for path in paths if path not in flushed)
+        problems.append(next(filter(None, map(flushed.get, paths)), None))
+    return problems
+
+
+def _made_for(path: str, iwd: str) -> Iterator[str]:
+    """The path, all that is in it, and the folders that a transfer may have made on the way to it."""
+    for folder, _, names in os.walk(path):
+        yield from (folder, *(os.path.join(folder, name) for name in names))
+    yield path
+    while path.strip("/") and not iwd.startswith(os.path.join(path, "")):
+        yield (path := os.path.dirname(path))
+
+
+def _flush(path: str) -> str | None:
+    try:
+        descriptor = _open(path)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
+    except PermissionError:
+        if not os.path.isdir(path):  # Above a folder of one's own, there may be others that one can only pass through.
+            os.sync()  # The job has made a file that its owner can't read.
+    except OSError as error:
+        # A job needn't make every file that it names, and a pipe or a device has nothing to flush.
+        if error.errno not in (errno.ENOENT, errno.EINVAL, errno.ENXIO):
+            return f"can't flush {path} to disk: {error.strerror}"
+    return None

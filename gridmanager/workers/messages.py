@@ -253,6 +253,7 @@ class Perform(Request[Outcome]):
     target: Target
     retry_delay: float
     proxy_expiry: float | None
+    spool: str | None
 
 
 AnyRequest: TypeAlias = (

@@ -2,18 +2,20 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, source, text
+from gridmanager.bindings.ads import Ad, number, source, text, value
+from gridmanager.bindings.configuration import override
 from gridmanager.bindings.expressions import in_plain_ascii, literal
 from gridmanager.bindings.queue import submit_description
 from gridmanager.core.ids import submitter_of
 from gridmanager.core.jobs import LocalJob
 from gridmanager.drivers import files
+from gridmanager.drivers.condor import usage
 
-STAGE_IN_LIMIT = 8 * 3600  # Seconds after which a copy that never got its input removes itself.
+STAGE_IN_LIMIT = 8 * 3600  # Seconds for which a copy that never got its input is kept as proof of that.
 SHADOW_LEASE = 2400  # Seconds. Without one, the site's shadow can't reconnect to a running job.
 
 _NOT_SENT = frozenset(name.lower() for name in attributes.NOT_SENT)
@@ -24,13 +26,57 @@ _UNSTAGED = "(StageInFinish > 0) =!= true"
 _FIXED = {
     **dict.fromkeys(attributes.ZEROED_AT_SITE, "0"),
     **dict.fromkeys(("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"), "0.0"),
+    **dict.fromkeys(("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"), "0.0"),
     "ExitBySignal": "false",
     "JobUniverse": "5",
-    "JobLeaseDuration": str(SHADOW_LEASE),
     "PeriodicRemove": f"{_UNSTAGED} && time() > QDate + {STAGE_IN_LIMIT}",
 }
 # A site removes a copy whose input was cut off. Keeping it in the queue is what tells us that it never ran.
 _KEEP = f"(JobStatus == 4 || (JobStatus == 3 && {_UNSTAGED} && time() < QDate + {STAGE_IN_LIMIT}))"
+_SHADOW_RECONNECTS = (5, 10, 11, 13)  # Universes: vanilla, java, parallel and vm.
+# HTCondor takes an empty one of these for the name of a file.
+_WHEN_EMPTY = {
+    **dict.fromkeys(("x509userproxy", "scitokensfile", "outputdestination", "transferplugins"), "undefined"),
+    **dict.fromkeys(("in", "out", "err"), literal(os.devnull)),
+}
+# The options whose files we open here, where `$$(...)` is never filled in.
+_LOCAL_FILES = {
+    "Cmd": "executable",
+    "In": "input",
+    "Out": "output",
+    "Err": "error",
+    "Iwd": "initialdir",
+    "TransferInput": "transfer_input_files",
+    "TransferOutputRemaps": "transfer_output_remaps",
+}
+
+# A schedd keeps one value of these for a whole cluster.
+_OF_THE_CLUSTER = ("jobuniverse", "projectname", "owner", "user", "osuser", "jobsetname")
+# With these, a cluster's jobs run as one or share their input, or the submit engine treats the first one differently.
+_NEEDS_OWN_CLUSTER = re.compile(
+    r"wantparallelscheduling|commoninput|requestedcatalog|containeriscommon|ocuwanted|cron(minute|hour|day|month)"
+    r"|deferraltime|successcheckpointexitcode|outputdirectory|jobmaterialize"
+)
+_OWN_ID = re.compile(r"\b(ClusterId|ProcId)\b", re.IGNORECASE)
+
+# This host's settings for condor_submit have had their say when the user submitted the job.
+_SUBMIT_SETTINGS = {
+    **dict.fromkeys(("SUBMIT_ATTRS", "SUBMIT_EXPRS", "SYSTEM_SUBMIT_ATTRS", "PROTECTED_URL_TRANSFER_MAPFILE"), ""),
+    **{f"JOB_DEFAULT_{each}": "" for each in ("REQUESTCPUS", "REQUESTDISK", "REQUESTGPUS", "REQUESTMEMORY")},
+    **dict.fromkeys(("JOB_DEFAULT_LEASE_DURATION", "JOB_DEFAULT_NOTIFICATION"), ""),
+    **dict.fromkeys(("DEFAULT_RANK", "DEFAULT_RANK_VANILLA", "APPEND_RANK", "APPEND_RANK_VANILLA"), ""),
+    **dict.fromkeys(("APPEND_REQUIREMENTS", "APPEND_REQ_VANILLA"), ""),
+    **dict.fromkeys(("SUBMIT_FACTORY_JOBS_BY_DEFAULT", "SUBMIT_INSERT_DEFAULT_POLICY_EXPRS"), "false"),
+    "SUBMIT_SYNTHESIZE_COMMON_INPUT_FILES": "false",
+}
+# With these given, the engine derives nothing from a cluster's first job. The copy's own attributes replace them all.
+_NEUTRAL_JOB = {
+    "universe": "vanilla",
+    "executable": "/bin/true",
+    "should_transfer_files": "YES",
+    "when_to_transfer_output": "ON_EXIT",
+    **dict.fromkeys(("input", "output", "error"), os.devnull),
+}
 
 
 def output_paths(ad: Ad) -> dict[str, str]:
@@ -53,36 +99,97 @@ def output_paths(ad: Ad) -> dict[str, str]:
     return paths
 
 
-def build(job: LocalJob, ad: Ad, lease_expiry: int | None) -> dict[str, str]:
-    """The copy's attributes, as expressions."""
-    local = source(ad)
+def unsupported(ad: Ad) -> str | None:
+    """A hold reason, if the job asks for what can't work at a site."""
+    for name, option in _LOCAL_FILES.items():
+        if value(ad, files.sent_as(ad, "TransferExecutable" if name == "Cmd" else f"Transfer{name}")) is False:
+            continue
+        paths = (text(ad, files.sent_as(ad, name)) or "").split("," if name == "TransferInput" else "\0")
+        if any("$$(" in path and files.is_file(path.strip()) for path in paths):
+            return (
+                f"The job can't be sent to a site: $$(...) in {option} would be filled in only there, and its files"
+                " are here. Correct the job, then release it."
+            )
+    return None
+
+
+def _only_on_success(ad: Ad) -> bool:
+    return (text(ad, files.sent_as(ad, "WhenToTransferOutput")) or "").upper().replace("_", "") == "ONSUCCESS"
+
+
+def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, str]:
+    """The copy's attributes, as expressions. `spool` is that of the job's schedd."""
     copy = {name.lower(): (name, "undefined") for name in attributes.SUBMIT_DEFAULTS}
     overrides = {}
-    for name, expression in local.items():
+    for name, expression in usage.as_submitted(ad, source(ad)).items():
         lower = name.lower()
         if lower.startswith("remote_") and len(name) > 7:
             overrides[lower[7:]] = (name[7:], expression)
-        elif lower not in _NOT_SENT and not lower.startswith("submit_"):
+        elif lower not in _NOT_SENT and not lower.startswith(("submit_", "gridmanager")) and not name.endswith("_RAW"):
             copy[lower] = (name, expression)
-
-    ours = {**_FIXED, "LeaveJobInQueue": _KEEP, "Cmd": literal(files.executable(ad))}
-    ours.update((name, literal(path)) for name, path in output_paths(ad).items())
-    if (inputs := files.expanded_inputs(ad)) is not None:
-        ours["TransferInput"] = literal(inputs)
-    if lease_expiry:
-        ours.update(TimerRemove=str(lease_expiry), LeaveJobInQueue=f"{_KEEP} && time() < TimerRemove")
-    copy.update((name.lower(), (name, expression)) for name, expression in ours.items())
+    copy.update((name.lower(), (name, each)) for name, each in _defaults(ad, lease_expiry, spool).items())
 
     for spellings in _ALTERNATIVE_SPELLINGS:
         if spellings & overrides.keys():
             copy.update((lower, (copy[lower][0], "undefined")) for lower in spellings & copy.keys())
     copy.update((lower, (copy.get(lower, pair)[0], pair[1])) for lower, pair in overrides.items())
+
     # These come last. Whatever the job asks, the copy must be known for ours, and must wait for its input.
-    copy["submitterid"] = ("SubmitterId", literal(submitter_of(job.global_id)))
-    copy["submitterglobaljobid"] = ("SubmitterGlobalJobId", literal(job.global_id))
+    last = {"SubmitterId": literal(submitter_of(job.global_id)), "SubmitterGlobalJobId": literal(job.global_id)}
+    if text(ad, files.sent_as(ad, "TransferInput")):
+        last["TransferInput"] = literal(",".join(files.inputs(ad)))
+    # A site streams only as far as its own spool, and then leaves that file out of what it sends back.
+    last.update((name, "false") for name in ("StreamIn", "StreamOut", "StreamErr") if name.lower() in copy)
+    copy.update((name.lower(), (name, expression)) for name, expression in last.items())
     for lower in ("jobstatus", "holdreasoncode", "stageinfinish", "clusterid", "procid"):
         copy.pop(lower, None)
-    return {name: expression for name, expression in copy.values() if name.isascii() and name.isidentifier()}
+    return {
+        name: _WHEN_EMPTY.get(lower, expression) if expression == '""' else expression
+        for lower, (name, expression) in copy.items()
+        if name.isascii() and name.isidentifier()
+    }
+
+
+def _defaults(ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, str]:
+    """What replaces the job's own attributes, unless it has `remote_` ones."""
+    ours = {**_FIXED, "LeaveJobInQueue": _KEEP, "Cmd": literal(files.executable(ad, spool))}
+    ours.update((name, literal(path)) for name, path in output_paths(ad).items())
+    if lease_expiry:
+        ours.update(TimerRemove=str(lease_expiry), LeaveJobInQueue=f"{_KEEP} && time() < TimerRemove")
+    if (number(ad, "remote_JobUniverse") or 5) in _SHADOW_RECONNECTS:
+        ours["JobLeaseDuration"] = str(SHADOW_LEASE)
+    if _only_on_success(ad):  # Otherwise this would make the site drop the output of a job that fails.
+        ours["JobSuccessExitCode"] = str(number(ad, "JobSuccessExitCode") or 0)
+    return ours
+
+
+def cluster_key(copy: Mapping[str, str]) -> Hashable:
+    """Copies with equal keys mean the same in one remote cluster as each would in its own."""
+    values = {name.lower(): expression for name, expression in copy.items()}
+    alone = values["jobuniverse"] not in ("5", "9") or any(
+        _NEEDS_OWN_CLUSTER.match(name) or _reads_own_id(expression) for name, expression in values.items()
+    )
+    return copy["SubmitterGlobalJobId"] if alone else (frozenset(copy), *map(values.get, _OF_THE_CLUSTER))
+
+
+def _reads_own_id(expression: str) -> bool:
+    is_text = expression.startswith('"') and expression.count('"') == 2 and "$$(" not in expression
+    return not is_text and bool(_OWN_ID.search(expression))
+
+
+def before_fetching(ad: Ad, copy: Ad) -> dict[str, str]:
+    """The texts to set in a finished copy. The bindings write where it says, and fail for a file that it lacks."""
+    changes = {}
+    paths = output_paths(ad)
+    for name in ("Iwd", "Out", "Err", "TransferOutputRemaps"):
+        wanted = text(ad, f"remote_{name}") or paths.get(name) or text(ad, name) or ""
+        used = f"SUBMIT_{name}" if value(copy, f"SUBMIT_{name}") is not None or name == "Iwd" else name
+        if (text(copy, used) or "") not in (wanted, wanted or os.devnull):
+            changes[f"SUBMIT_{name}"] = wanted
+    failed = value(copy, "ExitBySignal") is True or number(copy, "ExitCode") != number(copy, "JobSuccessExitCode")
+    if _only_on_success(ad) and failed and text(copy, "SpooledOutputFiles") is None:
+        changes["SpooledOutputFiles"] = ""
+    return changes
 
 
 def _carried(expression: str) -> str:
@@ -94,7 +201,9 @@ def _carried(expression: str) -> str:
 
 
 def description(copies: Sequence[Mapping[str, str]]) -> tuple[Any, list[dict[str, str]]]:
-    """One cluster for copies that have the same attribute names: what they share, and a row for each."""
+    """One cluster for copies that have the same `cluster_key`: what they share, and a row for each."""
+    for setting, neutral in _SUBMIT_SETTINGS.items():
+        override(setting, neutral)
     first = copies[0]
     varying = [name for name, shared in first.items() if any(copy[name] != shared for copy in copies)]
     lines = {f"MY.{name}": _carried(expression) for name, expression in first.items()}
@@ -103,4 +212,4 @@ def description(copies: Sequence[Mapping[str, str]]) -> tuple[Any, list[dict[str
         {"item": "job", **{f"item{column}": _carried(copy[name]) for column, name in enumerate(varying)}}
         for copy in copies
     ]
-    return submit_description({"executable": "/bin/true", **lines}), rows  # `MY.Cmd` takes the executable's place.
+    return submit_description({**_NEUTRAL_JOB, **lines}), rows

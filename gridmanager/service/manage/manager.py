@@ -179,7 +179,8 @@ class Manager:
         if step is Step.LEAVE_BEHIND and not await self.remember_copies(stranded):
             return Failure(Cause.REJECTED, "the history database can't record the copies to remove later", local=True)
         expiry = resource.proxy_expiry
-        request = Perform(step, list(orders.values()), resource.target, settings.submit.retry_delay, expiry)
+        spool = context.local.schedd.spool if context.local.schedd else None
+        request = Perform(step, list(orders.values()), resource.target, settings.submit.retry_delay, expiry, spool)
         timeout = settings.submit.transfer_timeout if step in TRANSFER_STEPS else context.local_timeout
         owner = resource.identity.owner
         return await context.children.call(

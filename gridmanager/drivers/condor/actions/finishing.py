@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from gridmanager.access_point.eventlog import Kind
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, ending, number, text, value
+from gridmanager.bindings.ads import Ad, ending, number
 from gridmanager.bindings.expressions import acting_among
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import STARTED, Intent, LocalJob, Status
@@ -27,26 +27,20 @@ def finish(batch: Batch, jobs: list[LocalJob]) -> None:
             unfit.append(holds.Hold(job, f"Error receiving files from schedd: {problem}. {cure}."))
         else:
             fit.append(job)
-            _restore_paths(batch, job, ad, copies[job.id])
+            for name, wanted in remote_job.before_fetching(ad, copies[job.id]).items():
+                batch.remote.set([remote_id(job)], name, wanted)
     holds.hold(batch, unfit)
     _retrieve(batch, fit)
     fetched = _verified(batch, [job for job in fit if job.id not in batch.troubles], copies)
-    files.make_durable([(ad, copies[job.id]) for job, ad in batch.with_ads(fetched)])
+    pairs = batch.with_ads(fetched)
+    problems = files.make_durable([(ad, copies[job.id]) for job, ad in pairs])
+    batch.troubles.update((job.id, problem) for (job, _), problem in zip(pairs, problems, strict=True) if problem)
+    fetched = [job for job in fetched if job.id not in batch.troubles]
 
     following.copy_usage(batch, [(job, copies[job.id]) for job in fetched])
     batch.set(fetched, "GridJobStatus", Status.COMPLETED.name)
     batch.log(Kind.EXECUTE, [job for job in fetched if job.grid_status not in (*STARTED, Status.COMPLETED)])
     _judge(batch, fetched, round(time.monotonic() - began, 3))
-
-
-def _restore_paths(batch: Batch, job: LocalJob, ad: Ad, copy: Ad) -> None:
-    """The bindings write where the site's ad says. That must be where the local job says."""
-    paths = remote_job.output_paths(ad)
-    for name in ("Iwd", "Out", "Err", "TransferOutputRemaps"):
-        wanted = text(ad, f"remote_{name}") or paths.get(name) or text(ad, name)
-        used = f"SUBMIT_{name}" if value(copy, f"SUBMIT_{name}") is not None or name == "Iwd" else name
-        if (text(copy, used) or None) != (wanted or None):
-            batch.remote.set([remote_id(job)], f"SUBMIT_{name}", wanted or "")
 
 
 def _retrieve(batch: Batch, jobs: list[LocalJob]) -> None:

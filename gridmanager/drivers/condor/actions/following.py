@@ -12,12 +12,10 @@ from gridmanager.bindings.expressions import status_in
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import OUR_HOLD, STARTED, LocalJob, Status, name_of
 from gridmanager.core.lifecycle import SCHEDD, mirrored_status
-from gridmanager.core.text import printable
 from gridmanager.drivers.condor.actions import holds
 from gridmanager.drivers.condor.actions.batch import ACTIVE, Batch, remote_id, remote_ids
+from gridmanager.drivers.condor.usage import usage
 
-LONGEST_COPIED_TEXT = 65_536
-MOST_CHIRPS = 100  # HTCondor's own limit, CHIRP_DELAYED_UPDATE_MAX_ATTRS.
 SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however short a life the job asks for.
 
 
@@ -41,22 +39,8 @@ def mark(batch: Batch, jobs: list[LocalJob]) -> None:
 
 
 def copy_usage(batch: Batch, copies: Collection[tuple[LocalJob, Ad]]) -> None:
-    """Only listed attributes, and only as plain values: a site can't plant an expression, a path or a policy."""
-    listed = str(configured("CONDORC_ATTRS_TO_COPY") or "").replace(",", " ").split()
     batch.with_ads([job for job, _ in copies])
-    batch.update((job, _usage(copy, listed or attributes.COPIED_BACK)) for job, copy in copies)
-
-
-def _usage(copy: Ad, listed: Collection[str]) -> dict[str, Scalar]:
-    chirps = [name for name in copy if name[:5].lower() == "chirp" and name.isascii() and name.isidentifier()]
-    usage: dict[str, Scalar] = {}
-    for name in (*listed, *chirps[:MOST_CHIRPS]):
-        found = value(copy, name)
-        if isinstance(found, str):
-            usage[name] = printable(found[:LONGEST_COPIED_TEXT])
-        elif found is not None and math.isfinite(found):
-            usage[name] = found
-    return usage
+    batch.update((job, usage(copy)) for job, copy in copies)
 
 
 def mirror(batch: Batch, jobs: list[LocalJob]) -> None:

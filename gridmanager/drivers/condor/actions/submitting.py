@@ -4,6 +4,7 @@ import math
 import re
 import time
 from collections import defaultdict
+from collections.abc import Hashable
 from typing import Any
 
 from gridmanager.access_point.eventlog import Kind
@@ -13,6 +14,7 @@ from gridmanager.core.ids import parse_resource
 from gridmanager.core.jobs import LocalJob
 from gridmanager.drivers import files
 from gridmanager.drivers.condor import copy as remote_job
+from gridmanager.drivers.condor import usage
 from gridmanager.drivers.condor.actions import following, holds, parting
 from gridmanager.drivers.condor.actions.batch import Batch, remote_id
 
@@ -26,15 +28,18 @@ Copies = list[tuple[LocalJob, dict[str, str]]]
 def submit(batch: Batch, jobs: list[LocalJob]) -> None:
     now = int(time.time())
     unfit = []
-    alike: dict[tuple[frozenset[str], str | None], Copies] = defaultdict(list)
+    alike: dict[Hashable, Copies] = defaultdict(list)
     for job, ad in batch.with_ads(jobs):
-        if problem := files.input_problem(ad):
+        if reason := remote_job.unsupported(ad):
+            unfit.append(holds.Hold(job, reason))
+        elif problem := files.input_problem(ad, batch.request.spool):
             cure = "Restore the file or correct the job, then release it"
             unfit.append(holds.Hold(job, f"Error sending files to schedd: {problem}. {cure}."))
         else:
-            copy = remote_job.build(job, ad, job.lease and now + job.lease)
-            alike[frozenset(copy), copy.get("JobUniverse")].append((job, copy))
+            copy = remote_job.build(job, ad, job.lease and now + job.lease, batch.request.spool)
+            alike[remote_job.cluster_key(copy)].append((job, copy))
     holds.hold(batch, unfit)
+    batch.update((job, usage.to_keep(ad)) for job, ad in batch.with_ads(jobs))
     batch.update((job, {"JobLeaseExpiration": now + job.lease}) for job in jobs if job.lease)
     for copies in alike.values():
         _submit(batch, copies)

@@ -1,0 +1,84 @@
+"""The attributes that come back from a site's copy, and what they were before any did."""
+
+import json
+import math
+from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
+
+import msgspec
+
+from gridmanager.bindings import attributes
+from gridmanager.bindings.ads import Ad, Scalar, has, number, source, text, value
+from gridmanager.bindings.configuration import configured_list
+from gridmanager.core.text import printable
+
+LONGEST_COPIED_TEXT = 65_536
+MOST_CHIRPS = 100  # HTCondor's own limit, CHIRP_DELAYED_UPDATE_MAX_ATTRS.
+
+_USUAL = frozenset(name.lower() for name in attributes.COPIED_BACK)
+
+
+def usage(copy: Ad) -> dict[str, Scalar]:
+    """Only listed attributes, and only as plain values: a site can't plant an expression, a path or a policy."""
+    found: dict[str, Scalar] = {}
+    for name in (*_listed(), *_chirped(copy)[:MOST_CHIRPS]):
+        each = value(copy, name)
+        if isinstance(each, str):
+            found[name] = printable(each[:LONGEST_COPIED_TEXT])
+        elif each is not None and math.isfinite(each):
+            found[name] = each
+    return found
+
+
+def _listed() -> Iterable[str]:
+    return configured_list("CONDORC_ATTRS_TO_COPY") or attributes.COPIED_BACK
+
+
+def _chirped(names: Iterable[str]) -> list[str]:
+    matching: list[str] = []
+    every = list(names)
+    for pattern in configured_list("CHIRP_DELAYED_UPDATE_PREFIX"):
+        start, wanted = pattern.partition("*")[0].lower(), pattern.lower()
+        matching += (name for name in every if name.lower().startswith(start) and fnmatchcase(name.lower(), wanted))
+    # However wide a pattern is, a site sets nothing that names the job, its files or its policy.
+    return [
+        name
+        for name in dict.fromkeys(matching)
+        if name.isascii() and name.isidentifier() and not attributes.is_reserved(name)
+    ]
+
+
+def overwritten(names: Iterable[str]) -> frozenset[str]:
+    """Those of a job's attributes that an attempt may have written, in lower case."""
+    lower = [name.lower() for name in names]
+    extra = (name.lower() for name in configured_list("CONDORC_ATTRS_TO_COPY"))
+    return _USUAL.union(extra).intersection(lower).union(_chirped(lower))
+
+
+def _sizes(ad: Ad) -> dict[str, str]:
+    """As condor_submit estimates them, to the megabyte."""
+    program = max(number(ad, "ExecutableSize") or 0, 1)
+    return {"ImageSize": str(program), "DiskUsage": str(program + 1024 * (number(ad, "TransferInputSizeMB") or 0))}
+
+
+def as_submitted(ad: Ad, expressions: Mapping[str, str]) -> dict[str, str]:
+    """The job's attributes, less what its earlier attempts have left in them."""
+    if not has(ad, "GridJobStatus"):
+        return dict(expressions)
+    stale = overwritten(expressions)
+    try:
+        kept = msgspec.convert(json.loads(text(ad, attributes.SUBMITTED) or "{}"), dict[str, str])
+    except (ValueError, RecursionError):  # Its owner has edited it.
+        kept = {}
+    return {**{name: each for name, each in expressions.items() if name.lower() not in stale}, **_sizes(ad), **kept}
+
+
+def to_keep(ad: Ad) -> dict[str, Scalar]:
+    """What to store on a job before its first copy, if an attempt would overwrite values of the user's own."""
+    if has(ad, "GridJobStatus") or has(ad, attributes.SUBMITTED):
+        return {}
+    theirs = overwritten(ad) - _USUAL
+    if number(ad, "ImageSize") != number(ad, "ExecutableSize"):
+        theirs |= {"imagesize"}
+    kept = {name: each for name, each in source(ad).items() if name.lower() in theirs} if theirs else {}
+    return {attributes.SUBMITTED: json.dumps(kept)} if kept else {}
