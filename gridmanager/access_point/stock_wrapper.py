@@ -34,4 +34,7 @@ def main() -> None:
         sys.exit(2)
     place = arguments.index("-C") + 1
     arguments[place] = f"({arguments[place]})" + "".join(exclusion(each) for each in leaves)
-    os.execv(stock, ["condor_gridmanager", *arguments])
+    from gridmanager.access_point import standby  # It loads the bindings, which the commands do without.
+
+    if standby.wait_for_job(arguments[place]):
+        os.execv(stock, ["condor_gridmanager", *arguments])
