@@ -13,10 +13,11 @@ import psutil
 from gridmanager.access_point import queue_log
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text
+from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, our_jobs
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.events import Field
-from gridmanager.core.failures import CallError, Cause, Failure, classify
+from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.drivers.condor.site import find_schedd
 from gridmanager.workers.messages import Extent, LocalRead, LocalSchedd, ReadLocal, SetWhere

@@ -8,8 +8,8 @@ import psutil
 from gridmanager.access_point import stock_wrapper
 from gridmanager.access_point.reader import location, running_settings
 from gridmanager.bindings.ads import Ad, text
+from gridmanager.bindings.errors import classify
 from gridmanager.bindings.queue import Queue
-from gridmanager.core.failures import classify
 from gridmanager.workers.messages import Conflict, FindConflict
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."

@@ -9,9 +9,10 @@ import htcondor2
 
 from gridmanager.bindings import credentials
 from gridmanager.bindings.ads import Ad, Scalar, job_id
+from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import acting_among, among, literal
 from gridmanager.core.credentials import Identity
-from gridmanager.core.failures import CallError, Cause, Failure, classify
+from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import split_id
 
 IDS_PER_QUERY = 5000  # Keeps a constraint below about 300 kB.

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from gridmanager.core.ids import Site, parse_alternatives, parse_resource
+from gridmanager.core.ids import Site
 from gridmanager.core.jobs import LocalJob
 from gridmanager.core.text import span
 
@@ -49,12 +49,6 @@ class Candidate:
 
     def __str__(self) -> str:
         return self.obstacle or f"{self.free:,} free, waits of {span(self.wait)}, {self.failures:.1f} recent failures"
-
-
-def listed_sites(local: LocalJob) -> tuple[Site, ...]:
-    """The sites that the job names, the one it was submitted for first. Raises MalformedError."""
-    first = parse_resource(local.origin or local.grid_resource)
-    return tuple(dict.fromkeys((first, *parse_alternatives(local.alternatives or ""))))
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate | None:

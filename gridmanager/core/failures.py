@@ -13,7 +13,7 @@ class Cause(StrEnum):
     REFUSED = "refused"
     TIMED_OUT = "timed_out"
     NOT_LISTED = "not_in_collector"
-    NO_COLLECTOR = "collector_down"
+    NO_DIRECTORY = "collector_down"  # What gives out the site's address does not answer.
     DENIED = "denied"
     CUT_SHORT = "cut_short"
     TOO_LARGE = "too_large"
@@ -38,28 +38,6 @@ class CallError(Exception):
         self.failure = failure
 
 
-# The bindings raise one type for everything, so its text is all there is. The first match wins.
-_SIGNS = (
-    ("Failed communication with collector", Cause.NO_COLLECTOR, "its collector does not answer"),
-    ("CEDAR:6001", Cause.REFUSED, "connection refused"),
-    ("SECMAN:2010", Cause.DENIED, "not authorized"),
-    ("AUTHENTICATE:1003", Cause.DENIED, "authentication failed"),
-    ("SECMAN:2007", Cause.TIMED_OUT, "timed out, or dropped the connection"),
-    ("SECMAN:2011", Cause.TIMED_OUT, "timed out, or dropped the connection"),
-    ("MAX_JOBS_", Cause.FULL, "its queue is full"),
-)
-
-
 def clipped(text: str) -> str:
     line = printable(" ".join(text.split("\n")).strip())
     return line if len(line) <= LONGEST_REASON else line[: LONGEST_REASON - 3] + "..."
-
-
-def classify(error: str, local: bool = False) -> Failure:
-    detail = error.partition("errmsg=")[2] or error
-    for sign, cause, summary in _SIGNS:
-        if sign in error:
-            return Failure(cause, clipped(f"{summary} ({detail})"), local)
-    if error.rstrip().endswith("errmsg="):
-        return Failure(Cause.CUT_SHORT, "the reply was cut short", local)
-    return Failure(Cause.REJECTED, clipped(detail), local)

@@ -1,11 +1,10 @@
-"""Job ids, remote schedds, and the attributes that name them."""
+"""The ids of local jobs, and the names of sites. A job's id at its site is opaque text."""
 
 import re
 from dataclasses import dataclass, field
-from functools import lru_cache
+from typing import NamedTuple
 
-_JOB_ID = re.compile(r"([0-9]{1,10})\.([0-9]{1,10})")
-_IMPLIED_PORT = re.compile(r":9618(?=$|[?,])")
+_JOB_ID = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}")
 
 
 class MalformedError(ValueError):
@@ -14,19 +13,37 @@ class MalformedError(ValueError):
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """A remote schedd. Two spellings of one schedd are equal, and share a `key`."""
+    """A site as its driver parsed it. Two spellings of one site are equal, and share a `key`.
 
+    `schedd` and `pool` are the two labels under which events, JSON and metrics show a site of any type.
+    """
+
+    key: str
+    grid_type: str = field(compare=False)
+    grid_resource: str = field(compare=False)
     schedd: str = field(compare=False)
     pool: str = field(compare=False)
-    key: str
 
     def __str__(self) -> str:
-        return f"condor {self.schedd} {self.pool}"
+        return self.grid_resource
+
+
+class Place(NamedTuple):
+    """Where a job's attributes say that it is or should go, or else why they can't be understood."""
+
+    site: Site | None = None
+    remote_id: str | None = None
+    problem: str | None = None
 
 
 def split_id(job: str) -> tuple[int, int]:
     cluster, _, proc = job.partition(".")
     return int(cluster), int(proc)
+
+
+def natural_order(text: str) -> list[str | int]:
+    """A key that sorts ids of any form as a person would: 9.0 before 10.0."""
+    return [int(part) if index % 2 else part for index, part in enumerate(re.split(r"([0-9]+)", text))]
 
 
 def submitter_of(global_id: str) -> str:
@@ -44,26 +61,3 @@ def parse_selector(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,10}(\.[0-9]{1,10})?", text):
         raise MalformedError(f"{text!r} is not a job id: write 12.3 for one job or 12 for a cluster")
     return ".".join(str(int(part)) for part in text.split("."))
-
-
-@lru_cache(maxsize=8192)
-def parse_resource(text: str) -> Site:
-    words = text.split()
-    if len(words) != 3 or words[0].lower() != "condor" or not "".join(words).isprintable():
-        raise MalformedError(f"{text!r} is not of the form 'condor <schedd> <pool>'")
-    _, schedd, pool = words
-    return Site(schedd, pool, f"{schedd} {_IMPLIED_PORT.sub('', pool)}".lower())
-
-
-def parse_grid_job_id(text: str) -> tuple[Site, str]:
-    """The site and the remote id."""
-    resource, _, last = text.strip().rpartition(" ")
-    found = _JOB_ID.fullmatch(last)
-    if not found or len(resource.split()) != 3:
-        raise MalformedError(f"{text!r} is not of the form 'condor <schedd> <pool> <cluster>.<proc>'")
-    return parse_resource(resource), f"{int(found[1])}.{int(found[2])}"
-
-
-@lru_cache(maxsize=1024)
-def parse_alternatives(text: str) -> tuple[Site, ...]:
-    return tuple(dict.fromkeys(parse_resource(entry.strip()) for entry in text.split(",") if entry.strip()))

@@ -4,6 +4,7 @@ import math
 import zlib
 from dataclasses import dataclass
 
+NEVER = math.inf
 LONGEST_RETRY_DELAY = 600.0
 
 

@@ -4,11 +4,11 @@ Every answer carries the monotonic time at which its question was asked, and an 
 """
 
 import sys
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
-from gridmanager.core.ids import MalformedError, Site, parse_grid_job_id, parse_resource
+from gridmanager.core.ids import Place, Site
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
 
 STAGING_GRACE = 600  # Seconds for which an unowned job that waits for its input counts as on its way in.
@@ -36,6 +36,7 @@ class Job:
     """All that is known about one job. Fields that end in `_at` are monotonic times."""
 
     local: LocalJob
+    place_of: Callable[[LocalJob], Place]  # Only the drivers know how sites and remote ids are spelled.
     read_at: float = 0.0
     site: Site | None = None
     remote_id: str | None = None
@@ -50,7 +51,7 @@ class Job:
 
     def __post_init__(self) -> None:
         _share_strings(self.local)
-        self._locate()
+        self.site, self.remote_id, self.invalid = self.place_of(self.local)
 
     def read(self, local: LocalJob, asked_at: float, now: float) -> bool:
         """Takes a view of the local job, unless a newer one is known."""
@@ -59,7 +60,7 @@ class Job:
         old, self.local, self.read_at = self.local, local, asked_at
         _share_strings(local)
         if (old.grid_job_id, old.grid_resource, old.status) != (local.grid_job_id, local.grid_resource, local.status):
-            self._locate()
+            self.site, self.remote_id, self.invalid = self.place_of(self.local)
         if old.grid_job_id != local.grid_job_id:
             # Only a question asked from now on is sure to have been asked after the copy was made.
             self.answered_at, self.presence, self.ad = now, Presence.UNASKED, None
@@ -68,19 +69,6 @@ class Job:
         elif local.status in ENDED and self.presence in (Presence.SUSPECT, Presence.MISSING):
             self.presence = Presence.GONE
         return True
-
-    def _locate(self) -> None:
-        local = self.local
-        self.site = self.remote_id = self.invalid = None
-        attribute = "GridResource"
-        try:
-            site = parse_resource(local.grid_resource)
-            if local.grid_job_id:
-                attribute = "GridJobId"
-                site, self.remote_id = parse_grid_job_id(local.grid_job_id)
-            self.site = site
-        except MalformedError as error:
-            self.invalid = f"{attribute} {error}"
 
     def see(self, ad: RemoteAd, asked_at: float, wall: float) -> bool:
         """Takes the job's remote ad, unless a newer answer is known."""

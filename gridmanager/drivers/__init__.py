@@ -1,1 +1,56 @@
-"""One package for each kind of site."""
+"""The kinds of site, by the first word of a `GridResource`. Importing this loads no driver's client library."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from pkgutil import resolve_name
+
+from gridmanager.core.ids import MalformedError, Place, Site
+from gridmanager.core.jobs import LocalJob
+from gridmanager.drivers.condor import names as condor
+from gridmanager.drivers.interface import Driver, GridType
+
+GRID_TYPES: dict[str, GridType] = {condor.NAME: condor.GRID_TYPE}
+
+
+def load_drivers() -> dict[str, type[Driver]]:
+    """For children only."""
+    return {name: resolve_name(each.driver) for name, each in GRID_TYPES.items()}
+
+
+def _grid_type(text: str, form: Callable[[GridType], str]) -> GridType:
+    if found := GRID_TYPES.get("".join(text.split()[:1]).lower()):
+        return found
+    forms = " or ".join(f"'{form(each)}'" for each in GRID_TYPES.values())
+    raise MalformedError(f"{text!r} is not of the form {forms}")
+
+
+@lru_cache(maxsize=8192)
+def parse_resource(text: str) -> Site:
+    return _grid_type(text, lambda each: each.resource_form).parse_resource(text)
+
+
+def parse_job_id(text: str) -> tuple[Site, str]:
+    """The site and the remote id in a `GridJobId`."""
+    return _grid_type(text, lambda each: each.job_id_form).parse_job_id(text)
+
+
+@lru_cache(maxsize=1024)
+def parse_alternatives(text: str) -> tuple[Site, ...]:
+    return tuple(dict.fromkeys(parse_resource(entry.strip()) for entry in text.split(",") if entry.strip()))
+
+
+def listed_sites(local: LocalJob) -> tuple[Site, ...]:
+    """The sites that the job names, the one it was submitted for first. Raises MalformedError."""
+    first = parse_resource(local.origin or local.grid_resource)
+    return tuple(dict.fromkeys((first, *parse_alternatives(local.alternatives or ""))))
+
+
+def place_of(local: LocalJob) -> Place:
+    try:
+        site = parse_resource(local.grid_resource)
+    except MalformedError as error:
+        return Place(problem=f"GridResource {error}")
+    try:
+        return Place(*parse_job_id(local.grid_job_id)) if local.grid_job_id else Place(site)
+    except MalformedError as error:
+        return Place(problem=f"GridJobId {error}")

@@ -1,61 +1,47 @@
 """What `audit` and `check` find out without a daemon."""
 
 import asyncio
-from collections.abc import Mapping
+import contextlib
+from collections.abc import AsyncIterator
 from dataclasses import dataclass
-
-from msgspec.structs import replace
 
 from gridmanager.core.events import Event
 from gridmanager.core.failures import Failure
-from gridmanager.service.api import views
-from gridmanager.service.context import Context
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.api.views import Json, Views
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
 from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.state.current import Mode
+from gridmanager.service.state.facts import Unsaved
+from gridmanager.service.tasks import Tasks
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children
 from gridmanager.workers.messages import Conflict, FindConflict, LocalSchedd
 
 
-class Unsaved:
-    """Facts that last as long as the process."""
-
-    def __init__(self) -> None:
-        self._facts: dict[str, dict[str, str]] = {}
-
-    def facts(self, kind: str) -> Mapping[str, str]:
-        return self._facts.setdefault(kind, {})
-
-    def set_fact(self, kind: str, key: str, value: str) -> None:
-        self._facts.setdefault(kind, {})[key] = value
-
-    def drop_fact(self, kind: str, key: str) -> None:
-        self._facts.get(kind, {}).pop(key, None)
-
-    async def flush(self) -> bool:
-        return True
+@contextlib.asynccontextmanager
+async def _observing(settings: Settings) -> AsyncIterator[tuple[Tracker, Views, Calls]]:
+    """In observe mode, whatever the settings say. Nothing is announced or saved, and a bug raises."""
+    bugs: list[Event] = []
+    announcer = Announcer(lambda event: bugs.append(event) if event.name == "internal_error" else None)
+    calls, tasks = Calls(Children(), lambda: settings), Tasks(announcer.report_bug)
+    mode, store = Mode(managing=False), Unsaved()
+    tracker = Tracker(lambda: settings, mode, calls, store, announcer, tasks, Listener())
+    try:
+        yield tracker, Views(tracker.fleet, tracker.local.state, mode, lambda: settings, store), calls
+    finally:
+        await tasks.stop()
+        calls.children.close()
+    if bugs:
+        raise RuntimeError(bugs[0].fields)
 
 
-def _observer(settings: Settings, bugs: list[Event]) -> Context:
-    def keep_bugs(event: Event) -> None:
-        if event.name == "internal_error":
-            bugs.append(event)
-
-    return Context(replace(settings, mode="observe"), Children(), Unsaved(), keep_bugs)
-
-
-def audit(settings: Settings) -> views.Json:
-    async def one_round() -> views.Json:
-        bugs: list[Event] = []
-        context = _observer(settings, bugs)
-        try:
-            await Tracker(context).one_round()
-        finally:
-            await context.stop_tasks()
-            context.children.close()
-        if bugs:
-            raise RuntimeError(bugs[0].fields)
-        jobs = views.job_rows(context, list(context.fleet.jobs.values()))
-        return {**views.status(context), "mode": settings.mode, "jobs": jobs}
+def audit(settings: Settings) -> Json:
+    async def one_round() -> Json:
+        async with _observing(settings) as (tracker, views, _):
+            await tracker.one_round()
+        return {**views.status(), "jobs": views.job_rows(list(tracker.fleet.jobs.values()))}
 
     return asyncio.run(one_round())
 
@@ -72,16 +58,13 @@ class Checkup:
 
 def check(settings: Settings) -> Checkup:
     async def attempt() -> Checkup:
-        context = _observer(settings, [])
-        try:
-            if not await Tracker(context).local.read():
-                return Checkup(None, context.local.reason)
-            result = Checkup(context.local.schedd, None, len(context.fleet.jobs))
+        async with _observing(settings) as (tracker, _, calls):
+            if not await tracker.local.read():
+                return Checkup(None, tracker.local.state.reason)
+            result = Checkup(tracker.local.state.schedd, None, len(tracker.fleet.jobs))
             if settings.mode == "manage":
                 request = FindConflict(settings.local.schedd, settings.local.constraint)
-                result.conflict = await context.ask_locally(request, context.lanes.questions)
+                result.conflict = await calls.ask_locally(request, calls.lanes.requests)
             return result
-        finally:
-            context.children.close()
 
     return asyncio.run(attempt())

@@ -16,22 +16,30 @@ from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from gridmanager import __version__
 from gridmanager.core.events import Event
+from gridmanager.core.failures import Failure
+from gridmanager.core.health import Health
 from gridmanager.report.history import History, NewerDatabase
 from gridmanager.report.hooks import Hooks
 from gridmanager.report.log import Log
 from gridmanager.report.metrics import Metrics, MetricsServer
-from gridmanager.service.api import views
-from gridmanager.service.api.commands import Orders
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket
 from gridmanager.service.api.protocol import Exit, RefusalError
-from gridmanager.service.api.queries import Questions
-from gridmanager.service.context import Context, Rounds
+from gridmanager.service.api.queries import Queries
+from gridmanager.service.api.views import Views
+from gridmanager.service.api.why import Explainer
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener, Listeners
 from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.publishing import Publisher
+from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.takeover import Takeover
 from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.fleet import Health
+from gridmanager.service.state.current import Mode
+from gridmanager.service.state.fleet import SiteState
 from gridmanager.service.systemd import Notifier
+from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.settings import loader
 from gridmanager.settings.loader import SettingsError
 from gridmanager.settings.schema import Settings, keep_fixed, needs_restart
@@ -79,9 +87,21 @@ async def _serve(settings: Settings, path: Path | None, folder: Path, lock: int)
         await daemon.close()
 
 
+class _MetricsFeed(Listener):
+    def __init__(self, metrics: Metrics) -> None:
+        self._metrics = metrics
+
+    def site_polled(self, site: SiteState, failure: Failure | None) -> None:
+        if failure:
+            self._metrics.count_failure(site.name.schedd, site.name.pool, failure.cause)
+
+    def site_forgotten(self, site: SiteState) -> None:
+        self._metrics.forget(site.name.schedd, site.name.pool)
+
+
 class Daemon:
     def __init__(self, settings: Settings, path: Path | None, folder: Path, lock: int) -> None:
-        self._path, self._folder = path, folder
+        self._in_force, self._path, self._folder = settings, path, folder
         self._notifier = Notifier()
         self._log, self._metrics, self._hooks = Log(), Metrics(), Hooks(self._emit)
         try:
@@ -89,21 +109,41 @@ class Daemon:
             self._history = History(folder, self._emit)
         except (SettingsError, NewerDatabase) as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
-        context = self._context = Context(settings, Children([lock]), self._history, self._emit)
-        self._tracker = Tracker(context)
-        self._manager = Manager(self._tracker) if context.managing else None
-        questions = Questions(self._tracker, self._history)
-        self._control = ControlSocket(
-            context, questions, Orders(self._tracker, questions, self._manager), self._history
-        )
+        self._assemble(Children([lock]))
         self._clock = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
         self._metrics_server: MetricsServer | None = None
         self._stopping = asyncio.Event()
         self._reload_ok = True
-        context.poll_failed.listen(
-            lambda pair: self._metrics.count_failure(pair[0].name.schedd, pair[0].name.pool, pair[1].cause)
-        )
-        context.site_forgotten.listen(lambda site: self._metrics.forget(site.name.schedd, site.name.pool))
+
+    def _assemble(self, children: Children) -> None:
+        """Every part gets its collaborators here or in `Tracker`."""
+        settings, store, listeners = self._settings, self._history, Listeners()
+        announcer = self._announcer = Announcer(self._emit)
+        tasks = self._tasks = Tasks(announcer.report_bug)
+        calls = self._calls = Calls(children, settings)
+        mode = self._mode = Mode(managing=settings().mode == "manage")
+        tracker = self._tracker = Tracker(settings, mode, calls, store, announcer, tasks, listeners)
+        fleet, local = tracker.fleet, tracker.local.state
+        relocation = Relocation(fleet, tracker.registry, store, announcer)
+        listeners.add(_MetricsFeed(self._metrics))
+
+        self._manager: Manager | None = None
+        self._takeover: Takeover | None = None
+        self._manage_rounds: list[Rounds] = []
+        if mode.managing:
+            manager = Manager(tracker, settings, mode, calls, store, announcer, tasks, relocation)
+            takeover = Takeover(mode, local, settings, calls, announcer, tasks, manager.stop_all, manager.wake_all)
+            publisher = Publisher(fleet, local, mode, settings, calls, tasks)
+            listeners.add(manager, takeover, publisher)
+            self._manager, self._takeover, self._manage_rounds = manager, takeover, [takeover.rounds, publisher.rounds]
+
+        views = self._views = Views(fleet, local, mode, settings, store)
+        queries = Queries(tracker, views, Explainer(views, local, mode, relocation), self._history, calls, tasks)
+        commands = Commands(tracker, queries, views, self._manager, mode, settings, calls, store, announcer)
+        self._control = ControlSocket(queries, commands, self._history, tasks)
+
+    def _settings(self) -> Settings:
+        return self._in_force
 
     def _configure(self, settings: Settings) -> None:
         try:
@@ -120,8 +160,10 @@ class Daemon:
         self._hooks.offer(event)
 
     async def run(self) -> None:
-        loop, context = asyncio.get_running_loop(), self._context
-        loop.set_exception_handler(lambda _, about: context.report_bug(about.get("exception") or Exception(about)))
+        loop = asyncio.get_running_loop()
+        loop.set_exception_handler(
+            lambda _, about: self._announcer.report_bug(about.get("exception") or Exception(about))
+        )
         for stop in (signal.SIGTERM, signal.SIGINT):
             loop.add_signal_handler(stop, self._stopping.set)
         loop.add_signal_handler(signal.SIGHUP, self._reload)
@@ -132,14 +174,13 @@ class Daemon:
             await stopping
         starting.cancel()
         self._notifier.stopping()
-        await context.stop_tasks()
-        context.say("stopped", "gridmanager has stopped. Jobs at their sites carry on.")
+        await self._tasks.stop()
+        self._announcer.say("stopped", "gridmanager has stopped. Jobs at their sites carry on.")
 
     async def _start(self) -> None:
-        context, settings = self._context, self._context.settings
+        settings = self._settings()
         self._listen_for_metrics()
-        takeover = Takeover(context) if self._manager else None
-        if takeover and isinstance(conflict := await takeover.check(), Conflict):
+        if self._takeover and isinstance(conflict := await self._takeover.check(), Conflict):
             status = Exit.BAD_NEWS if conflict.passing else Exit.USAGE
             raise RefusalError(status, f"manage mode is refused: {conflict.reason}")
         try:
@@ -148,14 +189,10 @@ class Daemon:
             raise RefusalError(Exit.USAGE, f"state_dir: can't make a socket in {self._folder}: {error}") from None
         message = f"gridmanager {__version__} has started in {settings.mode} mode."
         config = str(self._path) if self._path else None
-        context.say("started", message, version=__version__, mode=settings.mode, config=config, pid=os.getpid())
+        self._announcer.say("started", message, version=__version__, mode=settings.mode, config=config, pid=os.getpid())
         self._tracker.start()
-        if takeover and self._manager:
-            manager = self._manager
-            takeover.paused.listen(lambda _: manager.stop_all())
-            takeover.rounds.start()
-            Publisher(context).rounds.start()
-        Rounds(context, self._tick).start()
+        for rounds in (*self._manage_rounds, Rounds(self._tasks, self._tick)):
+            rounds.start()
         logging.getLogger("apscheduler").setLevel(logging.WARNING)
         self._every(SUMMARY_INTERVAL, self._summarize)
         self._every(PRUNE_INTERVAL, self._prune)
@@ -164,17 +201,16 @@ class Daemon:
         self._notifier.ready()
 
     def _listen_for_metrics(self) -> None:
-        context = self._context
-        if address := context.settings.metrics.address():
+        if address := self._settings().metrics.address():
             try:
                 self._metrics_server = MetricsServer(
                     self._metrics,
                     address,
-                    lambda: views.snapshot(context, self._reload_ok),
-                    lambda: context.local.health is Health.UP and context.local.conflict is None,
+                    lambda: self._views.snapshot(self._reload_ok),
+                    lambda: self._tracker.local.state.health is Health.UP and self._mode.conflict is None,
                 )
             except OSError as error:
-                listen = context.settings.metrics.listen
+                listen = self._settings().metrics.listen
                 raise RefusalError(Exit.USAGE, f"metrics.listen: can't listen on {listen}: {error.strerror}") from None
 
     def _every(self, seconds: float, chore: Callable[[], None]) -> None:
@@ -182,49 +218,49 @@ class Daemon:
             try:
                 chore()
             except Exception as error:  # The scheduler would swallow it.
-                self._context.report_bug(error)
+                self._announcer.report_bug(error)
 
         self._clock.add_job(on_the_loop, "interval", seconds=seconds)
 
     def _summarize(self) -> None:
-        message, fields = views.summary(self._context)
-        self._context.say("summary", message, **fields)
+        message, fields = self._views.summary()
+        self._announcer.say("summary", message, **fields)
 
     def _prune(self) -> None:
-        self._history.prune(time.time() - self._context.settings.history.keep)
+        self._history.prune(time.time() - self._settings().history.keep)
 
     async def _tick(self) -> float:
-        context = self._context
-        if context.local.known:
+        if self._tracker.fleet.known:
             self._tracker.registry.forget_idle()
         if self._manager:
             self._manager.sweep()
-        self._notifier.status(views.summary(context)[0])
+        self._notifier.status(self._views.summary()[0])
         # Every call has a deadline, so the local loop turns whether or not any schedd answers.
-        if time.monotonic() - self._tracker.local.rounds.due_at < 5 * context.local_timeout:
+        if time.monotonic() - self._tracker.local.rounds.due_at < 5 * self._calls.local_timeout:
             self._notifier.watchdog()
-        return min(context.settings.poll.interval, (self._notifier.watchdog_interval or 10) / 2, 5)
+        return min(self._settings().poll.interval, (self._notifier.watchdog_interval or 10) / 2, 5)
 
     def _reload(self) -> None:
-        context = self._context
         self._notifier.reloading()
         try:
             new = loader.load(self._path)
-            restart = needs_restart(context.settings, new)
-            settings = keep_fixed(context.settings, new)
+            restart = needs_restart(self._settings(), new)
+            settings = keep_fixed(self._settings(), new)
             self._configure(settings)
         except SettingsError as error:
             self._reload_ok = False
-            context.say("reload_failed", "The old settings stay in force.", reason=str(error))
+            self._announcer.say("reload_failed", "The old settings stay in force.", reason=str(error))
         else:
-            self._reload_ok, context.settings = True, settings
-            context.children.renew()
+            self._reload_ok, self._in_force = True, settings
+            self._calls.children.renew()
             self._tracker.settings_changed()
             self._prune()
             if self._manager:
                 self._manager.wake_all()
             note = f" These changes need a restart: {', '.join(restart)}." if restart else ""
-            context.say("reloaded", f"The settings are reloaded.{note}", needs_restart=",".join(restart) or None)
+            self._announcer.say(
+                "reloaded", f"The settings are reloaded.{note}", needs_restart=",".join(restart) or None
+            )
         self._notifier.ready()
 
     async def close(self) -> None:
@@ -233,8 +269,8 @@ class Daemon:
             self._metrics_server.close()
         if self._clock.running:
             self._clock.shutdown(wait=False)
-        await self._context.stop_tasks()
-        self._context.children.close()
+        await self._tasks.stop()
+        self._calls.children.close()
         await self._hooks.close()
         await self._history.close()
         self._log.close()

@@ -27,7 +27,7 @@ class Lanes:
         self.transfers = Lane(working=4, most=48, patience=5)
         self.scans = Lane(working=1, most=8, patience=2)
         self.chores = Lane(working=2, most=16, patience=1)
-        self.questions = Lane(working=2, most=8, patience=1)
+        self.requests = Lane(working=2, most=8, patience=1)
         self._places: dict[str, dict[str, int]] = defaultdict(dict)  # By owner, then by site.
         self._probers: dict[str, Prober] = {}
 

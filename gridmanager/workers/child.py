@@ -23,8 +23,9 @@ from gridmanager.access_point.shared_queue import SharedQueue
 from gridmanager.bindings import credentials
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
-from gridmanager.drivers.condor import site as remote
+from gridmanager.drivers import load_drivers
 from gridmanager.drivers.condor.actions import perform
+from gridmanager.drivers.interface import Driver
 from gridmanager.workers import messages
 from gridmanager.workers.messages import FEW, GREETING, HEADER, REUSE_FOR, Call, Frame, Scan, framed
 
@@ -32,6 +33,7 @@ MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 _decode = msgspec.msgpack.Decoder(Call).decode
+_DRIVERS = load_drivers()
 warnings.simplefilter("ignore")
 
 
@@ -99,20 +101,28 @@ def _answer(call: Call, log: EventLog | None, ask: Callable[[Scan], Any]) -> Any
             return reader.advertise(request.ads)
         case messages.Inspect():
             return credentials.inspect_all(request)
-        case messages.Locate():
-            return remote.locate(request)
-        case messages.Ping():
-            return remote.RemoteQueue(request.target).ping(request.write)
-        case messages.Probe():
-            return remote.RemoteQueue(request.target).probe(request.submitters)
-        case messages.Poll():
-            return remote.RemoteQueue(request.target).poll(request.submitters, request.limit)
-        case messages.Look():
-            return remote.RemoteQueue(request.target).look(request.remote_ids, prove=True)
-        case messages.RemoteEndings():
-            return remote.RemoteQueue(request.target).endings(request.submitters, request.remote_ids)
-        case messages.Discard():
-            return remote.RemoteQueue(request.target).discard(request)
+        case messages.SiteRequest():
+            return _ask_site(_DRIVERS[request.target.site.grid_type](request.target), request)
         case messages.Perform():
             assert log is not None
             return perform(request, SharedQueue(queue.address, ask) if len(request.orders) <= FEW else queue, log)
+
+
+def _ask_site(driver: Driver, request: messages.SiteRequest[Any]) -> Any:
+    match request:
+        case messages.Locate():
+            return driver.locate()
+        case messages.Ping():
+            return driver.ping(request.write)
+        case messages.Probe():
+            return driver.probe(request.submitters)
+        case messages.ChangesSince():
+            return driver.changes_since(request.submitters, request.cursor, request.limit)
+        case messages.Poll():
+            return driver.poll(request.submitters, request.limit)
+        case messages.Look():
+            return driver.look(request.remote_ids)
+        case messages.RemoteEndings():
+            return driver.endings(request.submitters, request.remote_ids)
+        case messages.Discard():
+            return driver.discard(request.submitters, request.copies, request.reason)

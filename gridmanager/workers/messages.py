@@ -11,6 +11,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Ending, Intent, LocalJob, RemoteAd
 from gridmanager.core.lifecycle import Step
+from gridmanager.drivers.interface import Answer, Target
 
 Reply = TypeVar("Reply")
 
@@ -35,21 +36,6 @@ def framed(kind: Frame, message: object) -> bytes:
 
 class Request(msgspec.Struct, Generic[Reply], tag=True):
     reply: ClassVar[Any]
-
-
-class Target(msgspec.Struct, frozen=True):
-    """A remote schedd, and who we are to it."""
-
-    identity: Identity
-    schedd: str
-    address: str
-
-
-class Answer(msgspec.Struct):
-    """A site's complete reply to a question asked at the monotonic time `asked_at`."""
-
-    asked_at: float
-    ads: list[RemoteAd]
 
 
 class LocalSchedd(msgspec.Struct, frozen=True):
@@ -193,54 +179,52 @@ class Inspect(Request[list[Inspection]]):
     patient: list[bool]
 
 
-class Locate(Request[str]):
-    reply = str
-    identity: Identity
-    schedd: str
-    pool: str
+class SiteRequest(Request[Reply]):
+    """A call of a `Driver`'s method, which says what it means."""
 
-
-class Ping(Request[bool]):
-    """With `write`, also asks whether the credential would be allowed to submit. That changes nothing."""
-
-    reply = bool
     target: Target
+
+
+class Locate(SiteRequest[str]):
+    reply = str
+
+
+class Ping(SiteRequest[None]):
+    reply = None
     write: bool = False
 
 
-class Probe(Request[list[int]]):
-    """The number of our jobs that are idle, running, removed, completed, held and suspended."""
-
-    reply = list[int]
-    target: Target
+class Probe(SiteRequest[list[int] | None]):
+    reply = list[int] | None
     submitters: list[str]
 
 
-class Poll(Request[Answer]):
+class ChangesSince(SiteRequest[Answer | None]):
+    reply = Answer | None
+    submitters: list[str]
+    cursor: int
+    limit: int
+
+
+class Poll(SiteRequest[Answer]):
     reply = Answer
-    target: Target
     submitters: list[str]
     limit: int
 
 
-class Look(Request[Answer]):
+class Look(SiteRequest[Answer]):
     reply = Answer
-    target: Target
     remote_ids: list[str]
 
 
-class RemoteEndings(Request[list[Ending]]):
+class RemoteEndings(SiteRequest[list[Ending]]):
     reply = list[Ending]
-    target: Target
     submitters: list[str]
     remote_ids: list[str]
 
 
-class Discard(Request[list[str]]):
-    """Removes copies (remote id to `SubmitterGlobalJobId`) that no job wants. Replies with those that are gone."""
-
+class Discard(SiteRequest[list[str]]):
     reply = list[str]
-    target: Target
     submitters: list[str]
     copies: dict[str, str | None]
     reason: str
@@ -270,6 +254,7 @@ AnyRequest: TypeAlias = (
     | Locate
     | Ping
     | Probe
+    | ChangesSince
     | Poll
     | Look
     | RemoteEndings

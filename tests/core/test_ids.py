@@ -1,13 +1,7 @@
 import pytest
 
-from gridmanager.core.ids import (
-    MalformedError,
-    job_of,
-    parse_alternatives,
-    parse_grid_job_id,
-    parse_resource,
-    parse_selector,
-)
+from gridmanager.core.ids import MalformedError, job_of, natural_order, parse_selector
+from gridmanager.drivers import parse_alternatives, parse_job_id, parse_resource
 
 
 @pytest.mark.parametrize(
@@ -32,13 +26,13 @@ def test_a_malformed_resource_says_what_is_expected(text):
 
 
 def test_a_grid_job_id_gives_its_site_and_a_canonical_id():
-    assert parse_grid_job_id("condor a b:9618  012.03 ") == (parse_resource("condor a b"), "12.3")
+    assert parse_job_id("condor a b:9618  012.03 ") == (parse_resource("condor a b"), "12.3")
 
 
 @pytest.mark.parametrize("text", ["12.3", "condor a b", "condor a b 12", "condor a b 1.-1", "condor a b 1.2 || true"])
 def test_a_malformed_grid_job_id_is_refused(text):
     with pytest.raises(MalformedError):
-        parse_grid_job_id(text)
+        parse_job_id(text)
 
 
 @pytest.mark.parametrize(("text", "selector"), [("12", "12"), ("012.00", "12.0")])
@@ -55,6 +49,10 @@ def test_a_malformed_selector_is_refused(text):
 @pytest.mark.parametrize(("global_id", "job"), [("ap#12.3#170", "12.3"), ("ap", None), ("ap#x#1", None)])
 def test_the_job_in_a_global_id(global_id, job):
     assert job_of(global_id) == job
+
+
+def test_remote_ids_of_any_form_are_sorted_by_their_numbers():
+    assert sorted(["10.0", "b2", "9.10", "a", "9.2"], key=natural_order) == ["9.2", "9.10", "10.0", "a", "b2"]
 
 
 def test_alternatives_keep_their_order_and_lose_repeats():

@@ -4,6 +4,7 @@ from msgspec.structs import replace
 from gridmanager.core.jobs import OUR_HOLD, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, proxy_is_due
 from gridmanager.core.tracking import Job, Presence
+from gridmanager.drivers import place_of
 
 IDLE, RUNNING, HELD, COMPLETED, REMOVED = Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED, Status.REMOVED
 NOW = 10_000
@@ -80,7 +81,7 @@ def copy(status, **fields):
     ],
 )
 def test_next_step(local, ad, around, step):
-    job = Job(replace(LOCAL, **local))
+    job = Job(replace(LOCAL, **local), place_of)
     if ad:
         job.see(ad, 1, NOW)
     assert next_step(job, Circumstances(NOW, **around)) is step
@@ -96,11 +97,14 @@ def test_next_step(local, ad, around, step):
     ],
 )
 def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, status, step):
-    assert next_step(Job(replace(LOCAL, status=status), presence=presence, fate=fate), Circumstances(NOW)) is step
+    assert (
+        next_step(Job(replace(LOCAL, status=status), place_of, presence=presence, fate=fate), Circumstances(NOW))
+        is step
+    )
 
 
 def test_a_site_gets_time_to_release_a_job_that_was_just_spooled():
-    job = Job(replace(LOCAL))
+    job = Job(replace(LOCAL), place_of)
     job.see(copy(HELD, hold=(16, 0)), 1, NOW)
     assert next_step(job, Circumstances(NOW), spooled_for=2) is Step.LOOK
 

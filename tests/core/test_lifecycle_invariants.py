@@ -5,6 +5,7 @@ import random
 from gridmanager.core.jobs import ENDED, OUR_HOLD, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import LOCAL_STEPS, Circumstances, Step, next_step
 from gridmanager.core.tracking import Job, Presence
+from gridmanager.drivers import place_of
 
 STATES = 60_000
 INTENTS = (Intent("lost", hold=True), Intent("rerun"), Intent("move", to="x"), Intent("move", to="x", force=True))
@@ -28,7 +29,7 @@ def any_state(chance):
         not_before=often(0, 2000),
         intent=often(None, *INTENTS),
     )
-    job = Job(local, fate=pick([None, "removed"]))
+    job = Job(local, place_of, fate=pick([None, "removed"]))
     if job.remote_id:
         job.presence = often(Presence.FOUND, *Presence)
         hold = pick([(16, 0), (12, 2), OUR_HOLD])

@@ -3,6 +3,7 @@ from msgspec.structs import replace
 
 from gridmanager.core.jobs import DISAPPEARED, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.tracking import Job, State, is_orphan, match
+from gridmanager.drivers import place_of
 
 LOCAL = LocalJob("1.0", "ap#1.0#7", "ann", Status.IDLE, "condor ce pool", "condor ce pool 5.0")
 
@@ -20,7 +21,7 @@ def seen(job):
 
 
 def suspect():
-    job = Job(local())
+    job = Job(local(), place_of)
     match([job], [ad()], asked_at=1, wall=0)
     assert match([job], [], asked_at=2, wall=0).suspects == [job]
     return job
@@ -39,18 +40,18 @@ def suspect():
     ],
 )
 def test_the_state_before_any_poll(changes, state):
-    assert Job(local(**changes)).state(answering=True) is state
+    assert Job(local(**changes), place_of).state(answering=True) is state
 
 
 @pytest.mark.parametrize(("global_id", "found"), [(LOCAL.global_id, True), (None, True), ("ap#2.0#9", False)])
 def test_a_reused_remote_id_is_not_the_job(global_id, found):
-    job = Job(local())
+    job = Job(local(), place_of)
     matching = match([job], [ad(global_id=global_id)], 1, 0)
     assert (seen(job)[0] is State.FOUND, not matching.unowned, not matching.suspects) == (found, found, found)
 
 
 def test_an_older_answer_never_replaces_a_newer():
-    job = Job(local())
+    job = Job(local(), place_of)
     match([job], [ad(Status.COMPLETED)], 5, 0)
     assert not match([job], [ad(Status.IDLE)], 4, 0).changed
     assert not match([job], [], 4, 0).suspects
@@ -60,7 +61,7 @@ def test_an_older_answer_never_replaces_a_newer():
 
 
 def test_a_failed_poll_keeps_the_last_status():
-    job = Job(local())
+    job = Job(local(), place_of)
     match([job], [ad()], 1, 0)
     assert (job.state(answering=False), job.remote_status) == (State.UNKNOWN, Status.RUNNING)
 
@@ -95,7 +96,7 @@ def test_a_job_that_let_go_of_its_copy_is_not_missing(meanwhile):
 
 
 def test_a_job_submitted_while_the_poll_ran_is_not_expected():
-    job = Job(local(grid_job_id=None))
+    job = Job(local(grid_job_id=None), place_of)
     job.read(local(), asked_at=1, now=3)
     assert not match([job], [], asked_at=2, wall=0).suspects
 

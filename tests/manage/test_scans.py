@@ -9,9 +9,10 @@ import pytest
 from gridmanager.access_point.shared_queue import SharedQueue
 from gridmanager.bindings.ads import source
 from gridmanager.bindings.queue import Queue
-from gridmanager.service.audit import Unsaved
-from gridmanager.service.context import Context
+from gridmanager.service.calls import Calls
 from gridmanager.service.manage.scans import Scans
+from gridmanager.service.state.fleet import Fleet
+from gridmanager.service.tasks import Tasks
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children
 from gridmanager.workers.messages import ReadAds, SetWhere
@@ -47,18 +48,18 @@ def configured(pool, monkeypatch):
 
 @pytest.fixture
 def serve(pool, configured):
-    """Runs a coroutine function, which is given `Scans.answer` and the context."""
+    """Runs a coroutine function, which is given `Scans.answer` and the calls."""
 
     async def running(work):
         bugs = []
-        context = Context(Settings(), Children(), Unsaved(), bugs.append)
-        context.children.local_address = pool.sinful()
-        scans = Scans(context)
+        calls, tasks = Calls(Children(), Settings), Tasks(bugs.append)
+        calls.children.local_address = pool.sinful()
+        scans = Scans(Fleet(), Settings, calls, tasks)
         try:
-            return await work(lambda owner, scan: scans.answer(owner, lambda: None, scan), context)
+            return await work(lambda owner, scan: scans.answer(owner, lambda: None, scan), calls)
         finally:
-            await context.stop_tasks()
-            context.children.close()
+            await tasks.stop()
+            calls.children.close()
             assert not bugs
 
     return lambda work: asyncio.run(running(work))
@@ -89,9 +90,9 @@ def test_only_like_writes_are_joined(serve, pool, jobs, owner):
 
 
 def test_a_write_whose_batch_is_cut_off_has_landed_or_never_will(serve, pool, jobs, owner):
-    async def cut_off(answer, context):
+    async def cut_off(answer, calls):
         write = partial(SetWhere, name="Mark", value=1, where=IDLE)
-        async with context.lanes.scans.place():
+        async with calls.lanes.scans.place():
             early, late = (asyncio.create_task(answer(owner, write([job]))) for job in jobs[:2])
             await asyncio.sleep(0)
             early.cancel()

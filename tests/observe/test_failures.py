@@ -2,7 +2,8 @@
 
 import pytest
 
-from gridmanager.core.failures import LONGEST_REASON, Cause, classify
+from gridmanager.bindings.errors import classify
+from gridmanager.core.failures import LONGEST_REASON, Cause
 
 QUERY = "Failed to fetch ads from schedd, errmsg="
 
@@ -17,7 +18,7 @@ QUERY = "Failed to fetch ads from schedd, errmsg="
         (QUERY + "AUTHENTICATE:1003:Failed to authenticate with any method", Cause.DENIED, "authentication failed"),
         (QUERY, Cause.CUT_SHORT, "the reply was cut short"),
         (QUERY + "\n", Cause.CUT_SHORT, "the reply was cut short"),
-        ("Failed communication with collector. CEDAR:6001", Cause.NO_COLLECTOR, "its collector does not answer"),
+        ("Failed communication with collector. CEDAR:6001", Cause.NO_DIRECTORY, "its collector does not answer"),
         ("Number of submitted jobs would exceed MAX_JOBS_PER_OWNER", Cause.FULL, "its queue is full"),
         (QUERY + "something new", Cause.REJECTED, "something new"),
     ],

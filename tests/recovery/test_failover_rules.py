@@ -6,8 +6,9 @@ from hypothesis import strategies as st
 
 from gridmanager.core import failover
 from gridmanager.core.failover import HALF_LIFE, Candidate, Record
-from gridmanager.core.ids import MalformedError, parse_resource
+from gridmanager.core.ids import MalformedError
 from gridmanager.core.jobs import LocalJob, Status
+from gridmanager.drivers import listed_sites, parse_resource
 
 A, B, C = (parse_resource(f"condor {name} pool") for name in "abc")
 
@@ -44,13 +45,13 @@ def test_the_best_site(candidates, chosen):
     ],
 )
 def test_only_sites_that_the_job_names_are_listed(fields, sites):
-    assert failover.listed_sites(job(**fields)) == sites
+    assert listed_sites(job(**fields)) == sites
 
 
 @pytest.mark.parametrize("text", ["b", "batch slurm b", f"{B} {C}", f"{B}, condor c"])
 def test_one_bad_entry_spoils_the_list(text):
     with pytest.raises(MalformedError, match="is not of the form"):
-        failover.listed_sites(job(alternatives=text))
+        listed_sites(job(alternatives=text))
 
 
 @pytest.mark.parametrize(

@@ -14,8 +14,8 @@ from typing import Any
 def _empty_on_failure() -> None:
     """A failed probe or poll reads as an empty queue, and so does the query that should confirm the absence."""
     from gridmanager.core.failures import CallError
-    from gridmanager.drivers.condor.site import RemoteQueue
-    from gridmanager.workers.messages import Answer
+    from gridmanager.drivers.condor.site import CondorDriver
+    from gridmanager.drivers.interface import Answer
 
     def trusting(ask: Callable[..., Any], nothing: Callable[[], Any]) -> Callable[..., Any]:
         def answer(*arguments: Any, **options: Any) -> Any:
@@ -29,8 +29,8 @@ def _empty_on_failure() -> None:
     def no_ads() -> Answer:
         return Answer(time.monotonic(), [])
 
-    for name, nothing in (("probe", list), ("poll", no_ads), ("look", no_ads)):
-        setattr(RemoteQueue, name, trusting(getattr(RemoteQueue, name), nothing))
+    for name, nothing in (("probe", list), ("poll", no_ads), ("look", no_ads), ("glance", no_ads)):
+        setattr(CondorDriver, name, trusting(getattr(CondorDriver, name), nothing))
 
 
 def _resubmit_lost() -> None:

@@ -1,20 +1,22 @@
-"""Questions for a site."""
+"""The driver for a remote schedd."""
 
 import socket
 import time
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 import htcondor2
 
 from gridmanager.bindings import attributes, credentials
 from gridmanager.bindings.ads import Ad, ending, number, remote_ad, text
+from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand, submitted_by
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
-from gridmanager.core.failures import CallError, Cause, Failure, classify, clipped
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
-from gridmanager.workers.messages import Answer, Discard, Locate, Target
+from gridmanager.drivers.condor.names import REMOTE_ID
+from gridmanager.drivers.interface import Answer, Driver, Target
 
 _LOCATION = ["Name", "MyAddress", "CondorVersion", "MyType"]
 # After a site has lost its spool, one of its own users' jobs may have the id that ours had.
@@ -29,57 +31,68 @@ def find_schedd(collector: Any, name: str) -> Ad | None:
     return found[0] if found else None
 
 
-def locate(request: Locate) -> str:
-    credentials.present(request.identity)
-    try:
-        found = find_schedd(htcondor2.Collector(request.pool), request.schedd)
-    except htcondor2.HTCondorException as error:
-        raise CallError(Failure(Cause.NO_COLLECTOR, clipped(f"its collector does not answer ({error})"))) from None
-    address = found and text(found, "MyAddress")
-    if not address or not address.isprintable():
-        raise CallError(Failure(Cause.NOT_LISTED, clipped(f"not in its collector at {request.pool}")))
-    return address
-
-
-class RemoteQueue(Queue):
+class CondorDriver(Driver):
     def __init__(self, target: Target) -> None:
-        super().__init__(target.address, target.identity)
-        self._name = target.schedd
+        super().__init__(target)
+        self.queue = Queue(target.address, target.identity)
 
-    def ping(self, write: bool) -> bool:
+    def locate(self) -> str:
+        site = self.target.site
+        credentials.present(self.target.identity)
+        try:
+            found = find_schedd(htcondor2.Collector(site.pool), site.schedd)
+        except htcondor2.HTCondorException as error:
+            raise CallError(Failure(Cause.NO_DIRECTORY, clipped(f"its collector does not answer ({error})"))) from None
+        address = found and text(found, "MyAddress")
+        if not address or not address.isprintable():
+            raise CallError(Failure(Cause.NOT_LISTED, clipped(f"not in its collector at {site.pool}")))
+        return address
+
+    def ping(self, write: bool) -> None:
         if write:
             # A query needn't authenticate, and its session would then be used for the next call too.
             htcondor2.param["SEC_CLIENT_AUTHENTICATION"] = "REQUIRED"
-        self.answers()
+        self.queue.answers()
         self._rule_out_stranger()
         if write:
             try:
-                with self.calling():
-                    htcondor2.ping(self.address, "WRITE")
+                with self.queue.calling():
+                    htcondor2.ping(self.target.address, "WRITE")
             except CallError as error:
-                self.answers()
+                self.queue.answers()
                 raise CallError(Failure(Cause.DENIED, f"not authorized to submit ({error})")) from None
-        return True
 
-    def probe(self, submitters: list[str]) -> list[int]:
-        counts = self.summary(submitted_by(submitters))
+    def probe(self, submitters: Collection[str]) -> list[int]:
+        counts = self.queue.summary(submitted_by(submitters))
         return [number(counts, name) or 0 for name in ("Idle", "Running", "Removed", "Completed", "Held", "Suspended")]
 
-    def poll(self, submitters: list[str], limit: int) -> Answer:
+    def poll(self, submitters: Collection[str], limit: int) -> Answer:
         asked_at = time.monotonic()
-        ads = self.query(submitted_by(submitters), attributes.POLLED, limit + 1)
+        ads = self.queue.query(submitted_by(submitters), attributes.POLLED, limit + 1)
         if len(ads) > limit:
             raise CallError(Failure(Cause.TOO_LARGE, f"it returns more than {limit:,} jobs (limits.reply)"))
         if not ads:
             self._rule_out_stranger()
         return Answer(asked_at, [remote_ad(ad, attributes.POLLED) for ad in ads])
 
-    def look(self, remote_ids: Collection[str], prove: bool = False) -> Answer:
-        """A direct query, whose silence about a job can be trusted. With `prove`, so can another job under its id."""
-        asked_at = time.monotonic()
-        ads = [remote_ad(ad) for ad in self.select(remote_ids, attributes.DETAILED, _SENT_BY_A_SCHEDD)]
-        if prove or len(ads) < len(remote_ids):
+    def look(self, remote_ids: Collection[str]) -> Answer:
+        answer = self._select(remote_ids)
+        self.prove_name()  # Even if none is absent: another job under one of the ids would count as an absence.
+        return answer
+
+    def glance(self, remote_ids: Collection[str]) -> Answer:
+        """Like `look`, but only its silence about an id can be trusted, not another job under it."""
+        answer = self._select(remote_ids)
+        if len(answer.ads) < len(remote_ids):
             self.prove_name()
+        return answer
+
+    def _select(self, remote_ids: Collection[str]) -> Answer:
+        asked_at = time.monotonic()
+        ads = [remote_ad(ad) for ad in self.queue.select(remote_ids, attributes.DETAILED, _SENT_BY_A_SCHEDD)]
+        for ad in ads:
+            if ad.routed_from and not REMOTE_ID.fullmatch(ad.routed_from):
+                ad.routed_from = None
         return Answer(asked_at, ads)
 
     def _rule_out_stranger(self) -> None:
@@ -92,9 +105,10 @@ class RemoteQueue(Queue):
 
     def prove_name(self) -> None:
         """Another schedd may have taken over the address, and of course it has none of our jobs."""
-        with self.calling():
+        address = self.target.address
+        with self.queue.calling():
             try:
-                own = htcondor2.Collector(self.address).query(htcondor2.AdType.Schedd, None, _LOCATION)
+                own = htcondor2.Collector(address).query(htcondor2.AdType.Schedd, None, _LOCATION)
             except htcondor2.HTCondorException as error:
                 raise CallError(
                     Failure(Cause.CUT_SHORT, f"no word of its name: {classify(str(error)).reason}")
@@ -102,35 +116,35 @@ class RemoteQueue(Queue):
         for ad in own:
             name = (text(ad, "Name") or "").lower()
             # One that gives another address for itself stands behind an alias or a relay, and has taken over nothing.
-            same_port = (text(ad, "MyAddress") or "").partition("?")[0] == self.address.partition("?")[0]
-            if same_port and not f"{name}.".startswith(f"{self._name.lower()}."):
+            same_port = (text(ad, "MyAddress") or "").partition("?")[0] == address.partition("?")[0]
+            if same_port and not f"{name}.".startswith(f"{self.target.site.schedd.lower()}."):
                 raise CallError(Failure(Cause.NOT_LISTED, clipped(f"the schedd at its address is now {name}")))
 
-    def endings(self, submitters: list[str], remote_ids: list[str]) -> list[Ending]:
+    def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
         these, most = among(remote_ids), len(remote_ids)
         if len(these) > LONGEST_HISTORY_CONSTRAINT:
             clusters = [split_id(each)[0] for each in remote_ids]
             these, most = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}", 2 * most
         names = (*attributes.ENDING, "SubmitterGlobalJobId")
-        ads = self.history(f"{these} && {submitted_by(submitters)}", names, most)
+        ads = self.queue.history(f"{these} && {submitted_by(submitters)}", names, most)
         return [ending(ad, "SubmitterGlobalJobId") for ad in ads]
 
     def release(self, remote_ids: Collection[str]) -> None:
         """Lets copies that are over leave the site's queue."""
-        self.set(remote_ids, "LeaveJobInQueue", False)
+        self.queue.set(remote_ids, "LeaveJobInQueue", False)
 
     def cancel(self, remote_ids: Collection[str], reason: str, where: str | None = None) -> dict[str, RemoteAd]:
         """Removes copies, and returns the ads of those that are still in the queue."""
-        self.act("Remove", remote_ids, reason, where)
-        left = {ad.id: ad for ad in self.look(remote_ids).ads}
+        self.queue.act("Remove", remote_ids, reason, where)
+        left = {ad.id: ad for ad in self.glance(remote_ids).ads}
         self.release([ad.id for ad in left.values() if ad.status is Status.REMOVED and ad.kept])
         return left
 
-    def discard(self, request: Discard) -> list[str]:
-        ours = submitted_by(request.submitters)
-        found = [remote_ad(ad) for ad in self.select(request.copies, attributes.DETAILED, ours)]
-        there = [ad.id for ad in found if ad.global_id in (None, request.copies[ad.id])]
-        if len(there) < len(request.copies):
+    def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
+        ours = submitted_by(submitters)
+        found = [remote_ad(ad) for ad in self.queue.select(copies, attributes.DETAILED, ours)]
+        there = [ad.id for ad in found if ad.global_id in (None, copies[ad.id])]
+        if len(there) < len(copies):
             self.prove_name()
-        left = self.cancel(there, request.reason, ours)
-        return [each for each in request.copies if each not in left or left[each].status is Status.REMOVED]
+        left = self.cancel(there, reason, ours)
+        return [each for each in copies if each not in left or left[each].status is Status.REMOVED]

@@ -7,19 +7,25 @@ from dataclasses import dataclass
 
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import Failure
-from gridmanager.core.ids import MalformedError, Site, parse_resource, split_id
+from gridmanager.core.ids import MalformedError, Site, natural_order, split_id
 from gridmanager.core.jobs import Intent, Status, name_of
 from gridmanager.core.lifecycle import DONE, Step
-from gridmanager.service.api import protocol, views
+from gridmanager.drivers import parse_resource
+from gridmanager.drivers.interface import Target
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit, RefusalError
-from gridmanager.service.api.queries import Questions
-from gridmanager.service.api.views import Json
+from gridmanager.service.api.queries import Queries
+from gridmanager.service.api.views import Json, Views, resource_row
+from gridmanager.service.calls import Calls
 from gridmanager.service.manage import eligibility
 from gridmanager.service.manage.manager import Manager
-from gridmanager.service.manage.requested import Errand, Verdicts, carry_out
+from gridmanager.service.manage.requested import RequestedStep, Verdicts, carry_out
 from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.state.current import CurrentSettings, Mode
+from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import SiteState, TrackedJob
-from gridmanager.workers.messages import Inspect, Locate, Order, Ping, Target
+from gridmanager.workers.messages import Inspect, Locate, Order, Ping
 
 
 @dataclass(frozen=True)
@@ -44,9 +50,23 @@ class Caller:
             raise RefusalError(Exit.BAD_NEWS, f"only root and the service's own account may {what}, not {self.name}")
 
 
-class Orders:
-    def __init__(self, tracker: Tracker, questions: Questions, manager: Manager | None) -> None:
-        self._tracker, self._context, self._questions, self._manager = tracker, tracker.context, questions, manager
+class Commands:
+    def __init__(
+        self,
+        tracker: Tracker,
+        queries: Queries,
+        views: Views,
+        manager: Manager | None,
+        mode: Mode,
+        settings: CurrentSettings,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+    ) -> None:
+        self._tracker, self._queries, self._views, self._manager = tracker, queries, views, manager
+        self._mode, self._settings, self._calls, self._store = mode, settings, calls, store
+        self._announcer = announcer
+        self._fleet, self._local_state = tracker.fleet, tracker.local.state
 
     def _managing(self, command: str) -> Manager:
         if self._manager is None:
@@ -55,22 +75,22 @@ class Orders:
 
     async def _ready(self, command: str) -> Manager:
         """A job that was removed or edited a moment ago must be seen as it is."""
-        manager, local = self._managing(command), self._context.local
+        manager, local = self._managing(command), self._local_state
         await self._tracker.local.read()
         if not manager.may_act:
-            raise RefusalError(Exit.UNKNOWN, f"no job can be acted on now: {local.reason or local.conflict}")
+            raise RefusalError(Exit.UNKNOWN, f"no job can be acted on now: {local.reason or self._mode.conflict}")
         return manager
 
     async def poll(self, request: protocol.Poll, caller: Caller) -> list[Json]:
         caller.require_privilege("ask for a poll")
         await self._tracker.local.read()
-        sites = self._questions.sites(request.resource)
+        sites = self._queries.sites(request.resource)
         await self._tracker.credentials.inspect_all()
         await asyncio.gather(*(watcher.poll_now() for site in sites if (watcher := self._tracker.watchers.get(site))))
-        return [views.resource_row(each) for site in sites for each in site.resources.values()]
+        return [resource_row(each) for site in sites for each in site.resources.values()]
 
     async def drain(self, request: protocol.Drain, caller: Caller) -> list[Json]:
-        store, verb = self._context.store, "drain" if request.drained else "resume"
+        store, verb = self._store, "drain" if request.drained else "resume"
         manager = self._managing(verb)
         caller.require_privilege(f"{verb} a site")
         names = self._named(request.resource)
@@ -85,30 +105,25 @@ class Orders:
         return [{"resource": str(name), "drained": request.drained, "changed": name in changing} for name in names]
 
     def _set_drained(self, name: Site, request: protocol.Drain, caller: Caller) -> None:
-        context = self._context
-        if site := context.fleet.sites.get(name.key):
-            site.drained = request.drained
+        self._tracker.registry.set_drained(name, request.drained)
         if request.drained:
-            context.store.set_fact("drained", name.key, str(name))
             event, message = "resource_drained", f"{name.schedd} gets no new jobs."
         else:
-            context.store.drop_fact("drained", name.key)
             event, message = "resource_resumed", f"{name.schedd} gets new jobs again."
-        fields = {"resource": str(name), "schedd": name.schedd, "pool": name.pool}
-        context.say(event, message, **fields, by=caller.name, reason=request.reason)
+        self._announcer.say_of_site(name, event, message, by=caller.name, reason=request.reason)
 
     def _named(self, text: str) -> list[Site]:
         """A whole GridResource may name a site that has no jobs yet, and a drained site may have none any more."""
         try:
             return [parse_resource(text)]
         except MalformedError:
-            drained = map(parse_resource, self._context.store.facts("drained").values())
+            drained = map(parse_resource, self._store.facts("drained").values())
             named = [site for site in drained if site.schedd.lower() == text.strip().lower()]
-            known = views.sites_named(self._context, text) if named else self._questions.sites(text)
+            known = self._views.sites_named(text) if named else self._queries.sites(text)
             return list(dict.fromkeys([*named, *(site.name for site in known)]))
 
     async def _own_jobs(self, selectors: list[str], caller: Caller) -> list[TrackedJob]:
-        found = await self._questions.select(selectors)
+        found = await self._queries.select(selectors)
         for selector, jobs in found.items():
             if not jobs:
                 raise RefusalError(Exit.USAGE, f"job {selector} is not among the HTCondor-C jobs in the local queue")
@@ -126,27 +141,27 @@ class Orders:
             jobs = await self._own_jobs(request.jobs, caller)
         else:
             caller.require_privilege("move a site's jobs")
-            jobs = [job for site in self._questions.sites(request.source) for job in site.jobs() if _is_waiting(job)]
+            jobs = [job for site in self._queries.sites(request.source) for job in site.jobs() if _is_waiting(job)]
         intent = Intent("move", to=str(target), force=request.force)
-        errand = Errand(
+        requested = RequestedStep(
             Step.REQUEST_MOVE,
             order=lambda job: Order(job.local, intent=intent, reason=request.reason or "", by=caller.name),
-            objection=lambda job: eligibility.to_moving(job, target, request.force),
+            obstacle=lambda job: eligibility.to_moving(job, target, request.force),
             took=lambda job, events: "move_requested" in events,
         )
-        verdicts = {job: errand.objection(job) for job in jobs}
+        verdicts = {job: requested.obstacle(job) for job in jobs}
         movable = [job for job in jobs if not verdicts[job]]
         await self._check_target(target, {job.resource.identity for job in movable})
         if not request.dry_run:
-            verdicts |= await carry_out(manager, errand, movable)
+            verdicts |= await carry_out(manager, requested, movable)
         return _rows(verdicts, to=str(target))
 
     async def _check_target(self, target: Site, identities: set[Identity]) -> None:
         """No job gives up its place at one site for another that would not take it."""
-        context, problem = self._context, None
-        if target.key in context.store.facts("drained"):
+        problem = None
+        if target.key in self._store.facts("drained"):
             problem = "is drained; resume it first"
-        elif target.key not in context.fleet.sites and len(context.fleet.real_sites()) >= context.settings.limits.sites:
+        elif target.key not in self._fleet.sites and len(self._fleet.real_sites()) >= self._settings().limits.sites:
             problem = "would be one site too many (limits.sites)"
         else:
             for identity in identities:
@@ -157,18 +172,18 @@ class Orders:
             raise RefusalError(Exit.BAD_NEWS, f"{target} {problem}. No job was moved.")
 
     async def _try_target(self, target: Site, identity: Identity) -> str | None:
-        context, owner = self._context, identity.owner
-        call, lane = context.children.call, context.lanes.questions
-        timeout = context.settings.for_site(target.schedd, target.pool).poll.timeout
-        inspected = await call(Inspect([identity], [True]), owner, lane, context.local_timeout)
+        owner = identity.owner
+        call, lane = self._calls.children.call, self._calls.lanes.requests
+        timeout = self._settings().for_site(target.schedd, target.pool).poll.timeout
+        inspected = await call(Inspect([identity], [True]), owner, lane, self._calls.local_timeout)
         if problem := inspected.reason if isinstance(inspected, Failure) else inspected[0].problem:
             return problem
-        known = context.fleet.sites.get(target.key)
-        address = known.address if known and known.answering else None
-        found = address or await call(Locate(identity, target.schedd, target.pool), owner, lane, timeout)
+        known = self._fleet.sites.get(target.key)
+        address = known.health.address if known and known.answering else None
+        found = address or await call(Locate(Target(identity, target)), owner, lane, timeout)
         if isinstance(found, Failure):
             return found.reason
-        answer = await call(Ping(Target(identity, target.schedd, found), write=True), owner, lane, timeout)
+        answer = await call(Ping(Target(identity, target, found), write=True), owner, lane, timeout)
         return answer.reason if isinstance(answer, Failure) else None
 
     async def abandon(self, request: protocol.Abandon, caller: Caller) -> list[Json]:
@@ -178,18 +193,18 @@ class Orders:
         if request.dry_run:
             return _rows(verdicts)
         stuck = [job for job in jobs if not verdicts[job]]
-        if not await manager.remember_copies(stuck):
+        if not await self._tracker.stale_copies.remember(stuck):
             raise RefusalError(Exit.BAD_NEWS, "the copies to remove later can't be recorded; see the log")
-        errand = Errand(
+        requested = RequestedStep(
             Step.DROP,
             order=lambda job: Order(job.local),
-            objection=eligibility.to_abandoning,
+            obstacle=eligibility.to_abandoning,
             took=lambda job, events: "job_removed" in events or job.local.managed == DONE,
         )
-        verdicts |= await carry_out(manager, errand, stuck)
+        verdicts |= await carry_out(manager, requested, stuck)
         for job in [job for job in stuck if not verdicts[job]]:
             message = "The job is let go. Its copy will be removed when its site is back."
-            self._context.say_of(job, "job_abandoned", message, by=caller.name, reason=request.reason)
+            self._announcer.say_of(job, "job_abandoned", message, by=caller.name, reason=request.reason)
         return _rows(verdicts)
 
     async def orphans(self, request: protocol.Orphans, caller: Caller) -> list[Json]:
@@ -198,8 +213,8 @@ class Orders:
             caller.require_privilege("remove orphans")
             await self._ready("orphans --remove")
         rows = []
-        for site in self._questions.sites(request.resource):
-            orphans = sorted(site.orphans.values(), key=lambda each: split_id(each.ad.id))
+        for site in self._queries.sites(request.resource):
+            orphans = sorted(site.orphans.values(), key=lambda each: natural_order(each.ad.id))
             kept = await self._remove_orphans(site, request, caller) if orphans and request.remove else {}
             rows += [
                 {
@@ -219,7 +234,7 @@ class Orders:
         """Returns, by remote id, why each of those that stay does."""
         watch = self._tracker.watchers[site].reconciler.orphans
         ads = [orphan.ad for orphan in site.orphans.values()]
-        confirmed = site.outage or await watch.confirm(ads)
+        confirmed = site.health.outage or await watch.confirm(ads)
         if isinstance(confirmed, Failure):
             return {ad.id: f"it could not be checked again: {confirmed.reason}" for ad in ads}
         still = {ad.id for ad in confirmed}

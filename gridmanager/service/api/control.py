@@ -12,11 +12,11 @@ from typing import Any
 import msgspec
 
 from gridmanager.report.history import History
-from gridmanager.service.api import protocol, views
-from gridmanager.service.api.commands import Caller, Orders
+from gridmanager.service.api import protocol
+from gridmanager.service.api.commands import Caller, Commands
 from gridmanager.service.api.protocol import LARGEST_REQUEST, SOCKET_NAME, Exit, RefusalError
-from gridmanager.service.api.queries import Questions
-from gridmanager.service.context import Context
+from gridmanager.service.api.queries import Queries
+from gridmanager.service.tasks import Tasks
 
 REQUEST_TIMEOUT = 10.0  # Seconds for a client to send its request.
 REPLY_TIMEOUT = 120.0  # Seconds for it to take the reply, which is held in memory meanwhile.
@@ -28,8 +28,8 @@ _decode = msgspec.json.Decoder(protocol.AnyCommand).decode
 
 
 class ControlSocket:
-    def __init__(self, context: Context, questions: Questions, orders: Orders, history: History) -> None:
-        self._context, self._questions, self._orders, self._history = context, questions, orders, history
+    def __init__(self, queries: Queries, commands: Commands, history: History, tasks: Tasks) -> None:
+        self._queries, self._commands, self._history, self._tasks = queries, commands, history, tasks
         self._connections: Counter[int] = Counter()
         self._turns: dict[int, asyncio.Semaphore] = {}
         self._server: asyncio.Server | None = None
@@ -51,7 +51,7 @@ class ControlSocket:
             self._path.unlink(missing_ok=True)
 
     def _accept(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        self._context.spawn(self._serve(reader, writer))
+        self._tasks.spawn(self._serve(reader, writer))
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
@@ -64,7 +64,7 @@ class ControlSocket:
         except OSError:
             pass  # The client has gone, or does not read.
         except Exception as error:
-            self._context.report_bug(error)
+            self._tasks.report_bug(error)
             await _refuse(writer, RefusalError(Exit.UNKNOWN, "the daemon met a bug of its own; see its log"))
         finally:
             self._connections[caller.uid] -= 1
@@ -75,8 +75,8 @@ class ControlSocket:
             raise RefusalError(Exit.BAD_NEWS, f"{caller.name} has {CONNECTIONS_PER_USER} connections open already")
         request = await _receive(reader)
         if isinstance(request, protocol.Events):
-            stream = self._context.spawn(self._stream(request, writer))
-            hang_up = self._context.spawn(_until_closed(reader))
+            stream = self._tasks.spawn(self._stream(request, writer))
+            hang_up = self._tasks.spawn(_until_closed(reader))
             await asyncio.wait([stream, hang_up] if request.follow else [stream], return_when=asyncio.FIRST_COMPLETED)
             stream.cancel()
             hang_up.cancel()
@@ -89,25 +89,25 @@ class ControlSocket:
     async def _answer(self, request: protocol.Command, caller: Caller) -> Any:
         match request:
             case protocol.Status():
-                return views.status(self._context)
+                return self._queries.status()
             case protocol.Jobs():
-                return await self._questions.jobs(request)
+                return await self._queries.jobs(request)
             case protocol.Why():
-                return await self._questions.why(request)
+                return await self._queries.why(request)
             case protocol.History():
-                return await self._questions.history(request)
+                return await self._queries.history(request)
             case protocol.Progress():
-                return await self._questions.progress(request)
+                return await self._queries.progress(request)
             case protocol.Poll():
-                return await self._orders.poll(request, caller)
+                return await self._commands.poll(request, caller)
             case protocol.Drain():
-                return await self._orders.drain(request, caller)
+                return await self._commands.drain(request, caller)
             case protocol.Move():
-                return await self._orders.move(request, caller)
+                return await self._commands.move(request, caller)
             case protocol.Abandon():
-                return await self._orders.abandon(request, caller)
+                return await self._commands.abandon(request, caller)
             case protocol.Orphans():
-                return await self._orders.orphans(request, caller)
+                return await self._commands.orphans(request, caller)
 
     async def _stream(self, request: protocol.Events, writer: asyncio.StreamWriter) -> None:
         """Each subscriber reads the database at its own pace, so a slow one holds up nothing but itself."""

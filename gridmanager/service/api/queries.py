@@ -11,18 +11,20 @@ import msgspec
 from gridmanager.core import timeline
 from gridmanager.core.events import Event
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, parse_selector, split_id
 from gridmanager.core.jobs import ENDED, SPOOLING, Ending, Status
 from gridmanager.core.text import iso
 from gridmanager.core.tracking import State
 from gridmanager.report.history import History
 from gridmanager.report.log import as_json
-from gridmanager.service.api import protocol, views, why
+from gridmanager.service.api import protocol, why
 from gridmanager.service.api.protocol import NO_ENDING, Exit, RefusalError
-from gridmanager.service.api.views import Json
-from gridmanager.service.manage.relocation import Relocation
+from gridmanager.service.api.views import Json, Views
+from gridmanager.service.calls import Calls
 from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.fleet import Health, SiteState, TrackedJob
+from gridmanager.service.state.fleet import SiteState, TrackedJob
+from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import LocalEndings, ReadJobs
 
 T = TypeVar("T")
@@ -31,39 +33,42 @@ SLICE = 2_000  # Jobs described between two turns of the loop: some ten millisec
 FRESH_WITHIN = 3.0  # Seconds that `why` waits for a fresh look at the local queue. A hung schedd must not silence it.
 
 
-class Questions:
-    def __init__(self, tracker: Tracker, history: History) -> None:
-        self._tracker, self._context, self._history = tracker, tracker.context, history
-        self._relocation = Relocation(self._context, tracker.registry)
+class Queries:
+    def __init__(
+        self, tracker: Tracker, views: Views, explainer: why.Explainer, history: History, calls: Calls, tasks: Tasks
+    ) -> None:
+        self._tracker, self._views, self._explainer, self._history = tracker, views, explainer, history
+        self._calls, self._tasks = calls, tasks
+        self._fleet, self._local_state = tracker.fleet, tracker.local.state
         self._reading = asyncio.Lock()
         self._read_at = 0.0
 
+    def status(self) -> Json:
+        return self._views.status()
+
     def _require_queue(self) -> None:
-        if not self._context.local.known:
-            reason = self._context.local.reason or "the service is still reading it"
+        if not self._fleet.known:
+            reason = self._local_state.reason or "the service is still reading it"
             raise RefusalError(Exit.UNKNOWN, f"the local queue has not been read yet: {reason}")
 
     def sites(self, text: str | None) -> list[SiteState]:
         self._require_queue()
         if text is None:
-            return self._context.fleet.real_sites()
-        if found := views.sites_named(self._context, text):
+            return self._fleet.real_sites()
+        if found := self._views.sites_named(text):
             return found
         raise RefusalError(Exit.USAGE, f"no job uses a remote schedd {text!r}; `gridmanager status` lists them")
 
     async def jobs(self, request: protocol.Jobs) -> msgspec.Raw:
         self._require_queue()
-        context = self._context
-        jobs = list(context.fleet.jobs.values())
+        jobs = list(self._fleet.jobs.values())
         if request.resource:
-            jobs = [job for site in views.sites_named(context, request.resource) for job in site.jobs()]
+            jobs = [job for site in self._views.sites_named(request.resource) for job in site.jobs()]
         if request.owner:
             jobs = [job for job in jobs if job.local.owner == request.owner]
 
         def rows(some: Sequence[TrackedJob]) -> list[Json]:
-            return [
-                row for row in views.job_rows(context, some) if not request.states or row["state"] in request.states
-            ]
+            return [row for row in self._views.job_rows(some) if not request.states or row["state"] in request.states]
 
         return await _in_slices(await _in_order(jobs), rows)
 
@@ -71,7 +76,7 @@ class Questions:
         """Reads the local queue after this call began. Requests that wait together share one read."""
         asked_at = time.monotonic()
         async with self._reading:
-            if self._read_at < asked_at and self._context.local.health is Health.UP:
+            if self._read_at < asked_at and self._local_state.health is Health.UP:
                 self._read_at = time.monotonic()
                 await self._tracker.local.read()
 
@@ -89,7 +94,7 @@ class Questions:
         return found
 
     def _lookup(self, selectors: list[str]) -> dict[str, list[TrackedJob]]:
-        jobs = self._context.fleet.jobs
+        jobs = self._fleet.jobs
         found = {each: [jobs[each]] if each in jobs else [] for each in selectors}
         if any("." not in each for each in selectors):
             for name, job in jobs.items():
@@ -101,7 +106,7 @@ class Questions:
         """Of jobs that have left the queue: the schedd's history, and failing that our own."""
         if not selectors:
             return []
-        found = await self._context.ask_locally(LocalEndings(selectors), self._context.lanes.questions)
+        found = await self._calls.ask_locally(LocalEndings(selectors), self._calls.lanes.requests)
         endings = {} if isinstance(found, Failure) else {each.id: each for each in reversed(found)}
         covered = {*endings, *(name.partition(".")[0] for name in endings)}
         for selector in [each for each in selectors if each not in covered]:
@@ -120,10 +125,10 @@ class Questions:
 
     async def absence(self, selector: str) -> RefusalError:
         """Why there is nothing to say about this id."""
-        read = await self._context.ask_locally(ReadJobs([selector], "true"), self._context.lanes.questions)
+        read = await self._calls.ask_locally(ReadJobs([selector], "true"), self._calls.lanes.requests)
         if isinstance(read, Failure):
             return RefusalError(Exit.UNKNOWN, f"the local schedd can't be asked about {selector}: {read.reason}")
-        if read.jobs and self._context.local.health is not Health.UP:
+        if read.jobs and self._local_state.health is not Health.UP:
             return RefusalError(Exit.UNKNOWN, f"job {selector} is not read yet: the local schedd is only just back")
         if read.jobs:
             return RefusalError(Exit.USAGE, f"job {selector} is not an HTCondor-C job that meets local.constraint")
@@ -132,12 +137,12 @@ class Questions:
         return RefusalError(Exit.USAGE, f"there is no job {selector}, in the local queue or in its history")
 
     async def why(self, request: protocol.Why) -> Json:
-        await asyncio.wait([self._context.spawn(self._catch_up())], timeout=FRESH_WITHIN)
+        await asyncio.wait([self._tasks.spawn(self._catch_up())], timeout=FRESH_WITHIN)
         ((selector, jobs),) = (await self.select([request.job])).items()
         if jobs:
             explained = await _in_slices(
                 (await _in_order(jobs))[: request.limit],
-                lambda some: [why.explain(self._context, self._relocation, job) for job in some],
+                lambda some: [self._explainer.explain(job) for job in some],
                 SLICE // 10,
             )
             return {"total": len(jobs), "jobs": explained}
@@ -161,7 +166,7 @@ class Questions:
         return {"total": len(by_job), "jobs": lives}
 
     def _life(self, name: str, events: list[Event]) -> Json:
-        until = time.time() if name in self._context.fleet.jobs or not events else events[-1].time
+        until = time.time() if name in self._fleet.jobs or not events else events[-1].time
         attempts = timeline.attempts(events, until)
         return {
             "id": name,
@@ -193,7 +198,7 @@ class Questions:
             ending = Ending(local.id, None, local.status, local.exit_code, local.exit_signal)
             return {**_over(ending), "resource": local.grid_resource}
         if state is State.MISSING and not (local.intent and local.intent.kind != "lost"):
-            outcome, detail = "missing", views.reason(self._context, job, state)
+            outcome, detail = "missing", self._views.reason(job, state)
         elif local.status is Status.HELD and local.hold_code != SPOOLING:
             outcome, detail = "held", local.hold_reason
         where = {"resource": local.grid_resource, "moving": local.intent is not None}

@@ -4,39 +4,153 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
-from gridmanager.core.ids import MalformedError, parse_resource, split_id
+from gridmanager.core.health import Health
+from gridmanager.core.ids import MalformedError, split_id
 from gridmanager.core.jobs import Status, name_of
 from gridmanager.core.text import iso, plural, printable, span
 from gridmanager.core.tracking import Presence, State
+from gridmanager.drivers import parse_resource
 from gridmanager.report.metrics import ResourceSample, SiteSample, Snapshot
-from gridmanager.service.context import Context
-from gridmanager.service.state.fleet import NOWHERE, Health, Resource, SiteState, TrackedJob
+from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.state.registry import alternatives_problem
 
 Json: TypeAlias = dict[str, Any]
 
 
+class Views:
+    def __init__(
+        self, fleet: Fleet, local_state: LocalState, mode: Mode, settings: CurrentSettings, store: Facts
+    ) -> None:
+        self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
+        self._store = store
+
+    def status(self) -> Json:
+        local = self._local_state
+        name = local.schedd.name if local.schedd else self._settings().local.schedd
+        resources = sorted(self._fleet.resources(), key=lambda each: each.key)
+        return {
+            "mode": self._settings().mode,
+            "local": {"schedd": name, "state": local.health, "reason": local.reason},
+            "paused": self._mode.conflict if local.health is Health.UP else None,
+            "drained": sorted(self._store.facts("drained").values()),
+            "unserved": self._unserved(),
+            "resources": [resource_row(each) for each in resources],
+        }
+
+    def _unserved(self) -> int:
+        nowhere = self._fleet.sites.get(NOWHERE.key)
+        return sum(len(resource.jobs) for resource in nowhere.resources.values()) if nowhere else 0
+
+    def job_rows(self, jobs: Sequence[TrackedJob]) -> list[Json]:
+        answering = {site: site.answering for site in {job.resource.site for job in jobs}}
+        names = {site: str(site.name) for site in answering}
+        times: dict[float | None, str | None] = {}
+        rows = []
+        for job in sorted(jobs, key=lambda each: split_id(each.local.id)):
+            local, site = job.local, job.resource.site
+            state = job.state(answering[site])
+            if job.last_seen not in times:
+                times[job.last_seen] = _when(job.last_seen)
+            rows.append(
+                {
+                    "id": local.id,
+                    "owner": local.owner,
+                    "resource": local.grid_resource if site.name is NOWHERE else names[site],
+                    "remote_id": job.remote_id,
+                    "local_status": name_of(local.status),
+                    "remote_status": name_of(job.remote_status),
+                    "state": state,
+                    "reason": self.reason(job, state),
+                    "last_seen": times[job.last_seen],
+                }
+            )
+        return rows
+
+    def fate(self, job: TrackedJob) -> str | None:
+        """What the site's history says of a missing job, once it has been asked."""
+        return job.fate or self._store.facts("missing").get(job.local.global_id) or None
+
+    def reason(self, job: TrackedJob, state: State) -> str | None:
+        local, resource = job.local, job.resource
+        if state is State.INVALID:
+            return printable(job.invalid or "")
+        if resource.site.name is NOWHERE:
+            return "its site is one too many (limits.sites)"
+        if state is State.MISSING:
+            if known := self.fate(job):
+                return f"the site no longer has it; {known}"
+            return local.hold_reason if job.remote_id is None else "the site no longer has it"
+        if state is State.FINISHED:
+            return None
+        if state is State.UNKNOWN:
+            if job.presence is Presence.SUSPECT and resource.site.answering:
+                return "the last poll lacked it, which is not confirmed yet"
+            return resource.reason or "not polled yet"
+        if local.intent and local.intent.to:
+            return f"moving to {local.intent.to}"
+        if job.trouble:
+            return f"could not {job.failed_step}, {plural(job.failures, 'time')}: {job.trouble}"
+        if state is State.FOUND:
+            if job.ad and job.ad.hold_reason and not job.ad.never_started:
+                return job.ad.hold_reason
+            return local.hold_reason if local.status is Status.HELD else resource.reason
+        if local.status is Status.HELD:
+            return local.hold_reason
+        if self._mode.managing and (obstacle := resource.obstacle()):
+            return f"its site is {obstacle}"
+        return alternatives_problem(local)
+
+    def sites_named(self, text: str) -> list[SiteState]:
+        """By a remote schedd's name or a whole GridResource."""
+        try:
+            wanted = parse_resource(text)
+        except MalformedError:
+            return [site for site in self._fleet.real_sites() if site.name.schedd.lower() == text.strip().lower()]
+        return [site for site in self._fleet.real_sites() if site.name == wanted]
+
+    def summary(self) -> tuple[str, dict[str, int]]:
+        resources = self._fleet.resources()
+        health = Counter(each.health for each in resources)
+        fields = {
+            "jobs": len(self._fleet.jobs),
+            "resources": len(resources),
+            "down": health[Health.DOWN],
+            "denied": health[Health.DENIED],
+            "missing": len(self._store.facts("missing")),
+            "orphans": sum(len(site.orphans) for site in self._fleet.real_sites()),
+        }
+        trouble = [f"{count:,} {name}" for name, count in list(fields.items())[2:] if count]
+        if self._local_state.health in (Health.DOWN, Health.DENIED):
+            trouble.insert(0, f"the local schedd is {self._local_state.health}")
+        line = f"{plural(fields['jobs'], 'job')} at {plural(len(resources), 'resource')}"
+        return f"{line}: {', '.join(trouble)}." if trouble else f"{line}.", fields
+
+    def snapshot(self, reload_ok: bool) -> Snapshot:
+        resources = [
+            ResourceSample(
+                each.site.name.schedd,
+                each.site.name.pool,
+                each.identity.owner,
+                str(each.health),
+                each.site.drained,
+                dict(_counts(each)),
+                _orphans(each),
+                each.expiry,
+            )
+            for each in self._fleet.resources()
+        ]
+        sites = [
+            SiteSample(site.name.schedd, site.name.pool, site.health.last_poll, site.settings.poll.interval)
+            for site in self._fleet.real_sites()
+        ]
+        local_up = self._local_state.health is Health.UP
+        return Snapshot(self._settings().mode, local_up, reload_ok, self._unserved(), resources, sites)
+
+
 def _when(moment: float | None) -> str | None:
     return None if moment is None else iso(moment)
-
-
-def status(context: Context) -> Json:
-    local = context.local
-    name = local.schedd.name if local.schedd else context.settings.local.schedd
-    resources = sorted(context.fleet.resources(), key=lambda each: each.key)
-    return {
-        "mode": context.settings.mode,
-        "local": {"schedd": name, "state": local.health, "reason": local.reason},
-        "paused": local.conflict if local.health is Health.UP else None,
-        "drained": sorted(context.store.facts("drained").values()),
-        "unserved": _unserved(context),
-        "resources": [resource_row(each) for each in resources],
-    }
-
-
-def _unserved(context: Context) -> int:
-    nowhere = context.fleet.sites.get(NOWHERE.key)
-    return sum(len(resource.jobs) for resource in nowhere.resources.values()) if nowhere else 0
 
 
 def _counts(resource: Resource) -> Counter[tuple[str, str | None]]:
@@ -61,7 +175,7 @@ def resource_row(resource: Resource) -> Json:
         "state": resource.health,
         "reason": resource.reason,
         "since": iso(resource.since),
-        "last_poll": _when(site.last_poll),
+        "last_poll": _when(site.health.last_poll),
         "drained": site.drained,
         "jobs": len(resource.jobs),
         "idle": counts[State.FOUND, Status.IDLE.name],
@@ -69,117 +183,6 @@ def resource_row(resource: Resource) -> Json:
         "missing": counts[State.MISSING, None],
         "orphans": _orphans(resource),
     }
-
-
-def job_rows(context: Context, jobs: Sequence[TrackedJob]) -> list[Json]:
-    answering = {site: site.answering for site in {job.resource.site for job in jobs}}
-    names = {site: str(site.name) for site in answering}
-    times: dict[float | None, str | None] = {}
-    rows = []
-    for job in sorted(jobs, key=lambda each: split_id(each.local.id)):
-        local, site = job.local, job.resource.site
-        state = job.state(answering[site])
-        if job.last_seen not in times:
-            times[job.last_seen] = _when(job.last_seen)
-        rows.append(
-            {
-                "id": local.id,
-                "owner": local.owner,
-                "resource": local.grid_resource if site.name is NOWHERE else names[site],
-                "remote_id": job.remote_id,
-                "local_status": name_of(local.status),
-                "remote_status": name_of(job.remote_status),
-                "state": state,
-                "reason": reason(context, job, state),
-                "last_seen": times[job.last_seen],
-            }
-        )
-    return rows
-
-
-def fate(context: Context, job: TrackedJob) -> str | None:
-    """What the site's history says of a missing job, once it has been asked."""
-    return job.fate or context.store.facts("missing").get(job.local.global_id) or None
-
-
-def reason(context: Context, job: TrackedJob, state: State) -> str | None:
-    local, resource = job.local, job.resource
-    if state is State.INVALID:
-        return printable(job.invalid or "")
-    if resource.site.name is NOWHERE:
-        return "its site is one too many (limits.sites)"
-    if state is State.MISSING:
-        if known := fate(context, job):
-            return f"the site no longer has it; {known}"
-        return local.hold_reason if job.remote_id is None else "the site no longer has it"
-    if state is State.FINISHED:
-        return None
-    if state is State.UNKNOWN:
-        if job.presence is Presence.SUSPECT and resource.site.answering:
-            return "the last poll lacked it, which is not confirmed yet"
-        return resource.reason or "not polled yet"
-    if local.intent and local.intent.to:
-        return f"moving to {local.intent.to}"
-    if job.trouble:
-        return f"could not {job.failed_step}, {plural(job.failures, 'time')}: {job.trouble}"
-    if state is State.FOUND:
-        if job.ad and job.ad.hold_reason and not job.ad.never_started:
-            return job.ad.hold_reason
-        return local.hold_reason if local.status is Status.HELD else resource.reason
-    if local.status is Status.HELD:
-        return local.hold_reason
-    if context.managing and (obstacle := resource.obstacle()):
-        return f"its site is {obstacle}"
-    return alternatives_problem(local)
-
-
-def sites_named(context: Context, text: str) -> list[SiteState]:
-    """By a remote schedd's name or a whole GridResource."""
-    try:
-        wanted = parse_resource(text)
-    except MalformedError:
-        return [site for site in context.fleet.real_sites() if site.name.schedd.lower() == text.strip().lower()]
-    return [site for site in context.fleet.real_sites() if site.name == wanted]
-
-
-def summary(context: Context) -> tuple[str, dict[str, int]]:
-    resources = context.fleet.resources()
-    health = Counter(each.health for each in resources)
-    fields = {
-        "jobs": len(context.fleet.jobs),
-        "resources": len(resources),
-        "down": health[Health.DOWN],
-        "denied": health[Health.DENIED],
-        "missing": len(context.store.facts("missing")),
-        "orphans": sum(len(site.orphans) for site in context.fleet.real_sites()),
-    }
-    trouble = [f"{count:,} {name}" for name, count in list(fields.items())[2:] if count]
-    if context.local.health in (Health.DOWN, Health.DENIED):
-        trouble.insert(0, f"the local schedd is {context.local.health}")
-    line = f"{plural(fields['jobs'], 'job')} at {plural(len(resources), 'resource')}"
-    return f"{line}: {', '.join(trouble)}." if trouble else f"{line}.", fields
-
-
-def snapshot(context: Context, reload_ok: bool) -> Snapshot:
-    resources = [
-        ResourceSample(
-            each.site.name.schedd,
-            each.site.name.pool,
-            each.identity.owner,
-            str(each.health),
-            each.site.drained,
-            dict(_counts(each)),
-            _orphans(each),
-            each.expiry,
-        )
-        for each in context.fleet.resources()
-    ]
-    sites = [
-        SiteSample(site.name.schedd, site.name.pool, site.last_poll, site.settings.poll.interval)
-        for site in context.fleet.real_sites()
-    ]
-    local_up = context.local.health is Health.UP
-    return Snapshot(context.settings.mode, local_up, reload_ok, _unserved(context), resources, sites)
 
 
 def ago(moment: float, now: float) -> str:

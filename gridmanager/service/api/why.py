@@ -3,30 +3,144 @@
 import time
 
 from gridmanager.core import failover
+from gridmanager.core.health import Health
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
-from gridmanager.service.api import views
-from gridmanager.service.api.views import Json, ago
-from gridmanager.service.context import Context
+from gridmanager.service.api.views import Json, Views, ago
 from gridmanager.service.manage.relocation import Relocation
-from gridmanager.service.state.fleet import NOWHERE, Health, TrackedJob
+from gridmanager.service.state.current import LocalState, Mode
+from gridmanager.service.state.fleet import NOWHERE, TrackedJob
 from gridmanager.service.state.registry import alternatives_problem
 
 HELD_BY_A_PERSON = 1  # The hold code of condor_hold.
 
 
-def explain(context: Context, relocation: Relocation, job: TrackedJob) -> Json:
-    now = time.time()
-    sentences = [*_here(context, job, now), *_there(context, job, now)]
-    if job.resource.site.name is not NOWHERE:
-        sentences += [_site(job, now), _credential(job, now)]
-    candidates = _candidates(relocation, job) if job.local.alternatives else []
-    if problem := alternatives_problem(job.local):
-        sentences.append(f"{problem}.")
-    sentences = [_sentence(each) for each in sentences]
-    advice = _advice(context, job, now)
-    return {**views.job_rows(context, [job])[0], "sentences": sentences, "candidates": candidates, "advice": advice}
+class Explainer:
+    def __init__(self, views: Views, local_state: LocalState, mode: Mode, relocation: Relocation) -> None:
+        self._views, self._local_state, self._mode, self._relocation = views, local_state, mode, relocation
+
+    def explain(self, job: TrackedJob) -> Json:
+        now = time.time()
+        sentences = [*self._here(job, now), *self._there(job, now)]
+        if job.resource.site.name is not NOWHERE:
+            sentences += [_site(job, now), _credential(job, now)]
+        candidates = _candidates(self._relocation, job) if job.local.alternatives else []
+        if problem := alternatives_problem(job.local):
+            sentences.append(f"{problem}.")
+        sentences = [_sentence(each) for each in sentences]
+        advice = self._advice(job, now)
+        return {**self._views.job_rows([job])[0], "sentences": sentences, "candidates": candidates, "advice": advice}
+
+    def _here(self, job: TrackedJob, now: float) -> list[str]:
+        local = job.local
+        since = f" (for {span(now - local.entered)})" if local.entered else ""
+        sentences = [f"Job {local.id} of {local.owner} is {name_of(local.status)} in the local queue{since}."]
+        if self._local_state.health is not Health.UP:
+            sentences.append(
+                f"That is as of {ago(self._local_state.since, now)}: the local schedd is {self._local_state.health}."
+            )
+        if local.status is Status.COMPLETED:
+            sentences.append(f"Its result: {Ending(local.id, None, local.status, local.exit_code, local.exit_signal)}")
+        if local.status is Status.HELD and local.hold_reason and not local.held_as_missing:
+            sentences.append(f"Its hold reason: {local.hold_reason}")
+        return sentences
+
+    def _there(self, job: TrackedJob, now: float) -> list[str]:
+        state, schedd = job.current_state, job.resource.site.name.schedd
+        reason, remote = self._views.reason(job, state), name_of(job.remote_status)
+        seen = f"as of {ago(job.last_seen, now)}" if job.last_seen else "as the local job records it"
+        if job.resource.site.name is NOWHERE:
+            return [f"It can't be served: {reason}."]
+        if state is State.MISSING:
+            return self._missing(job)
+        if state is State.FINISHED:
+            return [f"It is over, and {schedd} no longer has it."]
+        if state is State.UNSUBMITTED:
+            sentences = [f"It has not been submitted to {schedd}."]
+            if job.local.not_before > now:
+                sentences.append(f"Its last attempt failed, and the next is due in {span(job.local.not_before - now)}.")
+        elif state is State.UNKNOWN:
+            cause = (
+                "" if reason == job.resource.reason else f": {reason}"
+            )  # The sentences on its resource give that one.
+            sentences = [f"It was sent to {schedd} as {job.remote_id}, but there is no fresh answer{cause}"]
+            sentences += [f"It was {remote} there, {seen}."] if remote else []
+        else:
+            sentences = [f"At {schedd} it is job {job.remote_id}, and {remote or 'of no readable status'}, {seen}."]
+            held = job.ad.hold_reason if job.ad and job.ad.hold != OUR_HOLD else None
+            if held and not _in_hold_reason(job, held):
+                sentences.append(f"The site's hold reason: {held}")
+        if job.local.intent and job.local.intent.to:
+            sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
+        if job.trouble:
+            told = job.trouble in (job.resource.reason or "") or _in_hold_reason(job, job.trouble)
+            cause = "" if told else f": {job.trouble}"
+            sentences.append(f"The step '{job.failed_step}' has failed {plural(job.failures, 'time')}{cause}")
+        return sentences
+
+    def _missing(self, job: TrackedJob) -> list[str]:
+        local, copy = job.local, f" as {job.remote_id}" if job.remote_id else ""
+        fate = self._views.fate(job)
+        if not fate and local.held_as_missing:
+            fate = (local.hold_reason or "").removeprefix(DISAPPEARED).lstrip(":;. ")
+        lost = f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which no longer has it."
+        return (
+            [lost, f"{fate[0].upper()}{fate[1:]}".replace("Its history", "The site's history", 1)] if fate else [lost]
+        )
+
+    def _advice(self, job: TrackedJob, now: float) -> str:
+        local, resource, state = job.local, job.resource, job.current_state
+        manager = "this service" if self._mode.managing else "condor_gridmanager"
+        if state is State.INVALID:
+            return f"Correct the attribute with `condor_qedit {local.id}`, or remove the job."
+        if self._local_state.health is not Health.UP:
+            return "Bring the local schedd back; `gridmanager check` says what is wrong. Jobs at their sites carry on."
+        if self._mode.managing and self._mode.conflict:
+            return f"No job is being acted on: {self._mode.conflict}"
+        if state is State.MISSING:
+            once = "" if local.status is Status.HELD else f"Once {manager} has held it, "
+            return f"{once}`condor_release {local.id}` submits it afresh; `condor_rm {local.id}` gives it up."
+        if state is State.FINISHED:
+            return "Nothing: it will leave the local queue by itself."
+        if resource.health is Health.DENIED:
+            return "Renew the credential in place, or ask the site to authorize it. It is picked up without a restart."
+        if resource.health is Health.DOWN:
+            return self._advice_while_down(job, now)
+        if local.status in ENDED:
+            return f"Nothing: {manager} is clearing it from the site."
+        if local.status is Status.HELD and local.hold_code == HELD_BY_A_PERSON:
+            return f"Somebody held it. `condor_release {local.id}` lets it go on."
+        if local.status is Status.HELD:
+            return f"Mend what the hold reason names, then `condor_release {local.id}`."
+        if state is State.UNSUBMITTED:
+            if self._mode.managing and resource.site.drained:
+                schedd = resource.site.name.schedd
+                return f"`gridmanager resume {schedd}`, or send the job elsewhere with `gridmanager move`."
+            if self._mode.managing and (obstacle := resource.obstacle()):
+                return f"Wait, or send it elsewhere with `gridmanager move`: its site is {obstacle}."
+            return f"Wait for {manager} to submit it."
+        if job.remote_status is Status.IDLE:
+            return "Wait: it is in the site's queue. If that takes too long, ask the site why it doesn't match."
+        if job.remote_status is Status.COMPLETED:
+            return f"Wait for {manager} to fetch its output."
+        if job.remote_status is Status.HELD:
+            return f"Wait for {manager} to carry the hold or the release across."
+        return "Nothing: it is running." if job.remote_status in STARTED else "Wait for the next poll."
+
+    def _advice_while_down(self, job: TrackedJob, now: float) -> str:
+        local = job.local
+        if not self._mode.managing:
+            return "Wait, or tell the site. It is pinged, and polled as soon as it is back."
+        if local.status in ENDED:
+            return f"Wait for the site, or let the job go now with `gridmanager abandon {local.id}`."
+        move = f"`gridmanager move {local.id} --to GRIDRESOURCE"
+        if job.remote_id is None:
+            return f"Wait for the site, or {move}`."
+        lease = ""
+        if local.alternatives and local.lease_expiry:
+            lease = f" It moves by itself after its lease ends, in {span(local.lease_expiry - now)}."
+        return f"It might be running there. Wait for the site, or {move} --force` and risk it running twice.{lease}"
 
 
 def explain_departed(ending: Ending) -> Json:
@@ -47,73 +161,19 @@ def _sentence(text: str) -> str:
     return f"{text.rstrip('. ')}."
 
 
-def _here(context: Context, job: TrackedJob, now: float) -> list[str]:
-    local = job.local
-    since = f" (for {span(now - local.entered)})" if local.entered else ""
-    sentences = [f"Job {local.id} of {local.owner} is {name_of(local.status)} in the local queue{since}."]
-    if context.local.health is not Health.UP:
-        sentences.append(f"That is as of {ago(context.local.since, now)}: the local schedd is {context.local.health}.")
-    if local.status is Status.COMPLETED:
-        sentences.append(f"Its result: {Ending(local.id, None, local.status, local.exit_code, local.exit_signal)}")
-    if local.status is Status.HELD and local.hold_reason and not local.held_as_missing:
-        sentences.append(f"Its hold reason: {local.hold_reason}")
-    return sentences
-
-
-def _there(context: Context, job: TrackedJob, now: float) -> list[str]:
-    state, schedd = job.current_state, job.resource.site.name.schedd
-    reason, remote = views.reason(context, job, state), name_of(job.remote_status)
-    seen = f"as of {ago(job.last_seen, now)}" if job.last_seen else "as the local job records it"
-    if job.resource.site.name is NOWHERE:
-        return [f"It can't be served: {reason}."]
-    if state is State.MISSING:
-        return _missing(context, job)
-    if state is State.FINISHED:
-        return [f"It is over, and {schedd} no longer has it."]
-    if state is State.UNSUBMITTED:
-        sentences = [f"It has not been submitted to {schedd}."]
-        if job.local.not_before > now:
-            sentences.append(f"Its last attempt failed, and the next is due in {span(job.local.not_before - now)}.")
-    elif state is State.UNKNOWN:
-        cause = "" if reason == job.resource.reason else f": {reason}"  # The sentences on its resource give that one.
-        sentences = [f"It was sent to {schedd} as {job.remote_id}, but there is no fresh answer{cause}"]
-        sentences += [f"It was {remote} there, {seen}."] if remote else []
-    else:
-        sentences = [f"At {schedd} it is job {job.remote_id}, and {remote or 'of no readable status'}, {seen}."]
-        held = job.ad.hold_reason if job.ad and job.ad.hold != OUR_HOLD else None
-        if held and not _in_hold_reason(job, held):
-            sentences.append(f"The site's hold reason: {held}")
-    if job.local.intent and job.local.intent.to:
-        sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
-    if job.trouble:
-        told = job.trouble in (job.resource.reason or "") or _in_hold_reason(job, job.trouble)
-        cause = "" if told else f": {job.trouble}"
-        sentences.append(f"The step '{job.failed_step}' has failed {plural(job.failures, 'time')}{cause}")
-    return sentences
-
-
 def _in_hold_reason(job: TrackedJob, text: str) -> bool:
     return job.local.status is Status.HELD and text in (job.local.hold_reason or "")
-
-
-def _missing(context: Context, job: TrackedJob) -> list[str]:
-    local, copy = job.local, f" as {job.remote_id}" if job.remote_id else ""
-    fate = views.fate(context, job)
-    if not fate and local.held_as_missing:
-        fate = (local.hold_reason or "").removeprefix(DISAPPEARED).lstrip(":;. ")
-    lost = f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which no longer has it."
-    return [lost, f"{fate[0].upper()}{fate[1:]}".replace("Its history", "The site's history", 1)] if fate else [lost]
 
 
 def _site(job: TrackedJob, now: float) -> str:
     site = job.resource.site
     drained = ", and is drained" if site.drained else ""
-    if site.outage:
-        return f"The site has been down for {span(now - site.down_since)}{drained}: {site.outage.reason}."
-    if site.poll_failure:
-        return f"The site answers pings{drained}, but polls fail: {site.poll_failure.reason}."
-    if site.last_poll:
-        return f"The site is up{drained}; it was last polled {ago(site.last_poll, now)}."
+    if site.health.outage and site.down_since:
+        return f"The site has been down for {span(now - site.down_since)}{drained}: {site.health.outage.reason}."
+    if site.health.poll_failure:
+        return f"The site answers pings{drained}, but polls fail: {site.health.poll_failure.reason}."
+    if site.health.last_poll:
+        return f"The site is up{drained}; it was last polled {ago(site.health.last_poll, now)}."
     return f"The site has not been polled yet{drained}."
 
 
@@ -146,59 +206,3 @@ def _candidates(relocation: Relocation, job: TrackedJob) -> list[Json]:
             verdict = f"{'first choice if the job must move' if each is chosen else 'usable, but ranks lower'}: {each}"
         rows.append({"resource": str(each.site), "chosen": False, "reason": verdict})
     return rows
-
-
-def _advice(context: Context, job: TrackedJob, now: float) -> str:
-    local, resource, state = job.local, job.resource, job.current_state
-    manager = "this service" if context.managing else "condor_gridmanager"
-    if state is State.INVALID:
-        return f"Correct the attribute with `condor_qedit {local.id}`, or remove the job."
-    if context.local.health is not Health.UP:
-        return "Bring the local schedd back; `gridmanager check` says what is wrong. Jobs at their sites carry on."
-    if context.managing and context.local.conflict:
-        return f"No job is being acted on: {context.local.conflict}"
-    if state is State.MISSING:
-        once = "" if local.status is Status.HELD else f"Once {manager} has held it, "
-        return f"{once}`condor_release {local.id}` submits it afresh; `condor_rm {local.id}` gives it up."
-    if state is State.FINISHED:
-        return "Nothing: it will leave the local queue by itself."
-    if resource.health is Health.DENIED:
-        return "Renew the credential in place, or ask the site to authorize it. It is picked up without a restart."
-    if resource.health is Health.DOWN:
-        return _advice_while_down(context, job, now)
-    if local.status in ENDED:
-        return f"Nothing: {manager} is clearing it from the site."
-    if local.status is Status.HELD and local.hold_code == HELD_BY_A_PERSON:
-        return f"Somebody held it. `condor_release {local.id}` lets it go on."
-    if local.status is Status.HELD:
-        return f"Mend what the hold reason names, then `condor_release {local.id}`."
-    if state is State.UNSUBMITTED:
-        if context.managing and resource.site.drained:
-            return (
-                f"`gridmanager resume {resource.site.name.schedd}`, or send the job elsewhere with `gridmanager move`."
-            )
-        if context.managing and (obstacle := resource.obstacle()):
-            return f"Wait, or send it elsewhere with `gridmanager move`: its site is {obstacle}."
-        return f"Wait for {manager} to submit it."
-    if job.remote_status is Status.IDLE:
-        return "Wait: it is in the site's queue. If that takes too long, ask the site why it doesn't match."
-    if job.remote_status is Status.COMPLETED:
-        return f"Wait for {manager} to fetch its output."
-    if job.remote_status is Status.HELD:
-        return f"Wait for {manager} to carry the hold or the release across."
-    return "Nothing: it is running." if job.remote_status in STARTED else "Wait for the next poll."
-
-
-def _advice_while_down(context: Context, job: TrackedJob, now: float) -> str:
-    local = job.local
-    if not context.managing:
-        return "Wait, or tell the site. It is pinged, and polled as soon as it is back."
-    if local.status in ENDED:
-        return f"Wait for the site, or let the job go now with `gridmanager abandon {local.id}`."
-    move = f"`gridmanager move {local.id} --to GRIDRESOURCE"
-    if job.remote_id is None:
-        return f"Wait for the site, or {move}`."
-    lease = ""
-    if local.alternatives and local.lease_expiry:
-        lease = f" It moves by itself after its lease ends, in {span(local.lease_expiry - now)}."
-    return f"It might be running there. Wait for the site, or {move} --force` and risk it running twice.{lease}"

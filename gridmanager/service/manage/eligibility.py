@@ -1,10 +1,11 @@
 """Why a job can't be moved or abandoned on request. None means that it can."""
 
+from gridmanager.core.health import Health
 from gridmanager.core.ids import Site
 from gridmanager.core.jobs import ENDED, STARTED, Status, name_of
 from gridmanager.core.lifecycle import DONE
 from gridmanager.core.tracking import Presence
-from gridmanager.service.state.fleet import NOWHERE, Health, TrackedJob
+from gridmanager.service.state.fleet import NOWHERE, TrackedJob
 
 
 def _out_of_reach(job: TrackedJob) -> str | None:

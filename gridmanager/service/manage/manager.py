@@ -3,19 +3,26 @@
 import asyncio
 import time
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection
 from functools import partial
 from typing import Any
 
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.health import Health
 from gridmanager.core.lifecycle import LOCAL_STEPS, TRANSFER_STEPS, Step
 from gridmanager.core.pacing import backoff
 from gridmanager.core.text import plural
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.planner import Planner
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.scans import Scans
 from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.fleet import Health, Resource, SiteState, TrackedJob
+from gridmanager.service.state.current import CurrentSettings, Mode
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
+from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import Order, Outcome, Perform
 
 # A resource's lines of work, with how many batches of each may be under way: one slow transfer mustn't stop the rest.
@@ -39,29 +46,43 @@ def _may_be_a_jobs_fault(failure: Failure) -> bool:
     return failure.cause in (Cause.REJECTED, Cause.TOO_LARGE)
 
 
-class Manager:
-    def __init__(self, tracker: Tracker) -> None:
-        self._tracker, self._context = tracker, tracker.context
-        self.planner = Planner(self._context, Relocation(self._context, tracker.registry))
+class Manager(Listener):
+    def __init__(
+        self,
+        tracker: Tracker,
+        settings: CurrentSettings,
+        mode: Mode,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+        tasks: Tasks,
+        relocation: Relocation,
+    ) -> None:
+        self._tracker, self._settings, self._mode, self._calls = tracker, settings, mode, calls
+        self._store, self._announcer, self._tasks = store, announcer, tasks
+        self._fleet, self._local_state = tracker.fleet, tracker.local.state
+        self.planner = Planner(settings, relocation, on_work=self._staff)
         self._workers: dict[tuple[Resource, tuple[Step, ...]], int] = defaultdict(int)
         self._at_site: dict[asyncio.Task[Any], SiteState] = {}
         self._transfers: dict[SiteState, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(TRANSFERS_PER_SITE))
-        self._scans = Scans(self._context)
+        self._scans = Scans(tracker.fleet, settings, calls, tasks)
         self._swept_at = 0.0
-        context = self._context
-        context.jobs_changed.listen(self.planner.reconsider)
-        context.resource_changed.listen(self._resource_changed)
-        context.site_polled.listen(self._polled)
-        context.site_forgotten.listen(lambda site: self._transfers.pop(site, None))
-        context.local_changed.listen(lambda _: self.wake_all())
-        self.planner.has_work.listen(self._staff)
+
+    def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
+        self.planner.reconsider(jobs)
+
+    def site_forgotten(self, site: SiteState) -> None:
+        self._transfers.pop(site, None)
+
+    def local_changed(self) -> None:
+        self.wake_all()
 
     @property
     def may_act(self) -> bool:
-        return self._context.local.health is Health.UP and self._context.local.conflict is None
+        return self._local_state.health is Health.UP and self._mode.conflict is None
 
     def wake_all(self) -> None:
-        self.planner.reconsider(self._context.fleet.jobs.values())
+        self.planner.reconsider(self._fleet.jobs.values())
 
     def stop_all(self) -> None:
         for task in self._at_site:
@@ -69,36 +90,36 @@ class Manager:
 
     def sweep(self) -> None:
         """Some steps fall due with time alone."""
-        if time.monotonic() - self._swept_at >= min(self._context.settings.poll.interval, SWEEP_INTERVAL):
+        if time.monotonic() - self._swept_at >= min(self._settings().poll.interval, SWEEP_INTERVAL):
             self._swept_at = time.monotonic()
-            for resource in self._context.fleet.resources():
+            for resource in self._fleet.resources():
                 if resource.health is not Health.UP or not resource.site.answering:
                     self.planner.reconsider(resource.jobs.values())
 
-    def _polled(self, site: SiteState) -> None:
-        for resource in site.resources.values():
-            resource.incoming = 0
+    def site_polled(self, site: SiteState, failure: Failure | None) -> None:
+        for resource in () if failure else site.resources.values():
+            resource.work.incoming = 0
 
-    def _resource_changed(self, resource: Resource) -> None:
-        resource.paused_until = 0.0
+    def resource_changed(self, resource: Resource) -> None:
+        resource.work.paused_until = 0.0
         if resource.health is Health.DOWN:
             for task, site in self._at_site.items():
                 if site is resource.site and not task.cancelling():
                     task.cancel()  # Every step can be cut off, and these would hang.
         self.planner.reconsider(resource.jobs.values())
         if resource.health is Health.UP:
-            for other in self._context.fleet.resources():
+            for other in self._fleet.resources():
                 if other.identity == resource.identity and other is not resource:
                     self._reconsider_blocked(other)
 
     def _reconsider_blocked(self, resource: Resource) -> None:
         if resource.obstacle():
-            self.planner.reconsider(job for job in resource.waiting.get(Step.SUBMIT, ()) if job.local.alternatives)
+            self.planner.reconsider(job for job in resource.work.waiting.get(Step.SUBMIT, ()) if job.local.alternatives)
 
     def _next(self, resource: Resource, steps: tuple[Step, ...]) -> Step | None:
-        if self.may_act and resource.paused_until <= time.monotonic():
+        if self.may_act and resource.work.paused_until <= time.monotonic():
             for step in steps:
-                if resource.waiting.get(step) and (step is not Step.SUBMIT or not resource.obstacle()):
+                if resource.work.waiting.get(step) and (step is not Step.SUBMIT or not resource.obstacle()):
                     return step
         return None
 
@@ -106,10 +127,10 @@ class Manager:
         for steps, most in LINES.items():
             if self._next(resource, steps) and self._workers[resource, steps] < most:
                 self._workers[resource, steps] += 1
-                self._context.spawn(self._work(resource, steps))
+                self._tasks.spawn(self._work(resource, steps))
 
     async def _work(self, resource: Resource, steps: tuple[Step, ...]) -> None:
-        lanes = self._context.lanes
+        lanes = self._calls.lanes
         try:
             await asyncio.sleep(GATHER_FOR)
             while self._next(resource, steps):
@@ -127,7 +148,7 @@ class Manager:
 
     async def _serve(self, resource: Resource, steps: tuple[Step, ...], step_aside: Callable[[], None]) -> None:
         if steps[0] is Step.SUBMIT:
-            await self._context.store.flush()  # So that after a crash we still know to look at this site.
+            await self._store.flush()  # So that after a crash we still know to look at this site.
         if not (step := self._next(resource, steps)):
             return
         most = SMALL_BATCH if step in SMALL_STEPS else BATCH
@@ -146,13 +167,13 @@ class Manager:
     ) -> Outcome | Failure:
         """The jobs must not be busy."""
         submitting = len(orders) if step is Step.SUBMIT else 0
-        resource.submitting += submitting
+        resource.work.submitting += submitting
         for job in orders:
             job.busy = True
         try:
             if submitting:
                 self._staff(resource)
-            task = self._context.spawn(self._call(resource, step, orders, step_aside))
+            task = self._tasks.spawn(self._call(resource, step, orders, step_aside))
             if step not in LOCAL_STEPS:
                 self._at_site[task] = resource.site
                 task.add_done_callback(self._at_site.pop)
@@ -163,7 +184,7 @@ class Manager:
                 # We don't know how far it got. Until we do, its jobs stay busy and keep their room at the site.
                 await self._tracker.local.read([job.local.id for job in orders])
         finally:
-            resource.submitting -= submitting
+            resource.work.submitting -= submitting
             for job in orders:
                 job.busy = False
         self._take(resource, step, orders, result)
@@ -172,39 +193,31 @@ class Manager:
     async def _call(
         self, resource: Resource, step: Step, orders: dict[TrackedJob, Order], step_aside: Callable[[], None]
     ) -> Outcome | Failure:
-        context, settings = self._context, resource.site.settings
+        settings = resource.site.settings
         if step is Step.LOOK:
-            return Outcome([], {}, await self._tracker.watchers[resource.site].reconciler.look(orders), None, None)
+            return Outcome([], {}, await self._tracker.look(resource.site, orders), None, None)
         stranded = [job for job in orders if not (job.local.intent and job.local.intent.kind == "lost")]
-        if step is Step.LEAVE_BEHIND and not await self.remember_copies(stranded):
+        if step is Step.LEAVE_BEHIND and not await self._tracker.stale_copies.remember(stranded):
             return Failure(Cause.REJECTED, "the history database can't record the copies to remove later", local=True)
         expiry = resource.proxy_expiry
-        spool = context.local.schedd.spool if context.local.schedd else None
+        spool = self._local_state.schedd.spool if self._local_state.schedd else None
         request = Perform(step, list(orders.values()), resource.target, settings.submit.retry_delay, expiry, spool)
-        timeout = settings.submit.transfer_timeout if step in TRANSFER_STEPS else context.local_timeout
+        timeout = settings.submit.transfer_timeout if step in TRANSFER_STEPS else self._calls.local_timeout
         owner = resource.identity.owner
-        return await context.children.call(
+        return await self._calls.children.call(
             request, owner, None, timeout, answer_scan=partial(self._scans.answer, owner, step_aside)
         )
 
-    async def remember_copies(self, jobs: Iterable[TrackedJob]) -> bool:
-        """Lists their remote copies for removal, durably, before the jobs let go of them."""
-        copies = [(job, job.remote_id) for job in jobs if job.remote_id]
-        for job, remote_id in copies:
-            job.resource.leftovers[remote_id] = job.local.global_id
-            self._context.store.set_fact("leftover", f"{remote_id} {job.resource.key}", job.local.global_id)
-        return not copies or await self._context.store.flush()
-
     def _take(self, resource: Resource, step: Step, jobs: Collection[TrackedJob], result: Outcome | Failure) -> None:
-        context, now = self._context, time.monotonic()
+        now = time.monotonic()
         outcome = result if isinstance(result, Outcome) else Outcome([], {}, result, None, None)
         by_id = {job.local.id: job for job in jobs}
-        if outcome.remote and (watcher := self._tracker.watchers.get(resource.site)):
+        if outcome.remote:
             present = {ad.id for ad in outcome.remote.ads}
-            watcher.reconciler.take([job for job in jobs if job.remote_id in present], outcome.remote)
+            self._tracker.take(resource.site, [job for job in jobs if job.remote_id in present], outcome.remote)
         for note in outcome.notes:
             if job := by_id.get(note.job):
-                context.say_of(job, note.event, note.message, **note.fields)
+                self._announcer.say_of(job, note.event, note.message, **note.fields)
                 if note.event == "job_submitted":
                     job.spooled_at = now
         if outcome.local:
@@ -215,14 +228,14 @@ class Manager:
         elif failure:
             self._set_back(resource, step, failure)
         elif step not in LOCAL_STEPS:
-            resource.setbacks = 0
+            resource.work.setbacks = 0
         for job in jobs:
             self._account(job, step, troubles.get(job.local.id), failure is None, now)
         for reason in {troubles[job.local.id] for job in jobs if job.local.id in troubles and job.failures == 1}:
             failed = [each for each, why in troubles.items() if why == reason]
             message = f"A step failed for {plural(len(failed), 'job')}, and will be tried again."
             alone = {"job": failed[0]} if len(failed) == 1 else {}
-            context.say_of_resource(resource, "action_failed", message, **alone, step=str(step), reason=reason)
+            self._announcer.say_of_resource(resource, "action_failed", message, **alone, step=str(step), reason=reason)
         self.planner.reconsider(jobs)
         if step is Step.SUBMIT:
             self._reconsider_blocked(resource)
@@ -244,25 +257,23 @@ class Manager:
 
     def _set_back(self, resource: Resource, step: Step, failure: Failure) -> None:
         """An outage, a refusal or a full site is no fault of the jobs. They wait, and are never held for it here."""
-        context, settings, now = self._context, resource.site.settings, time.monotonic()
-        resource.setbacks += 1
+        settings, now = resource.site.settings, time.monotonic()
+        resource.work.setbacks += 1
         if failure.cause is Cause.FULL:
-            delay = backoff(settings.submit.retry_delay, resource.setbacks, settings.poll.interval)
-            if now - resource.full_until > 10 * settings.poll.interval or not resource.full_until:
-                context.say_of_resource(
+            delay = backoff(settings.submit.retry_delay, resource.work.setbacks, settings.poll.interval)
+            if now - resource.work.full_until > 10 * settings.poll.interval or not resource.work.full_until:
+                self._announcer.say_of_resource(
                     resource, "resource_full", "The site takes no more jobs.", reason=failure.reason
                 )
-            resource.full_until = now + delay
+            resource.work.full_until = now + delay
         else:
-            delay = backoff(min(settings.submit.retry_delay, 1.0), resource.setbacks, settings.ping.max_interval)
-            resource.paused_until = now + delay
-            if failure.local:
-                self._tracker.local.rounds.hurry()
-            elif watcher := self._tracker.watchers.get(resource.site):
-                resource.verify_at = now if failure.cause is Cause.DENIED else resource.verify_at
-                watcher.doubt()
+            delay = backoff(min(settings.submit.retry_delay, 1.0), resource.work.setbacks, settings.ping.max_interval)
+            resource.work.paused_until = now + delay
+            self._tracker.call_failed(resource, failure)
             both_answer = resource.health is Health.UP and self.may_act and failure.cause is not Cause.REFUSED
-            if resource.setbacks == 3 and both_answer:
+            if resource.work.setbacks == 3 and both_answer:
                 message = "A step keeps failing although both schedds answer. It will be tried again."
-                context.say_of_resource(resource, "action_failed", message, step=str(step), reason=failure.reason)
+                self._announcer.say_of_resource(
+                    resource, "action_failed", message, step=str(step), reason=failure.reason
+                )
         asyncio.get_running_loop().call_later(delay + 0.01, self._staff, resource)

@@ -5,9 +5,10 @@ import math
 import os
 import pwd
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
+from gridmanager.core.health import Health
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import DISAPPEARED, STARTED, Status
 from gridmanager.core.lifecycle import (
@@ -21,9 +22,9 @@ from gridmanager.core.lifecycle import (
 from gridmanager.core.pacing import backoff
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
-from gridmanager.service.context import Context, Signal
 from gridmanager.service.manage.relocation import Relocation
-from gridmanager.service.state.fleet import NOWHERE, Health, Resource, TrackedJob
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
 from gridmanager.workers.messages import Order
 
 HOLD_AFTER_FAILURES = 8  # Of one job's transfer, while its site is up. About a quarter of an hour by default.
@@ -37,9 +38,8 @@ _DROPS = (Step.REMOVE, Step.DROP)
 
 
 class Planner:
-    def __init__(self, context: Context, relocation: Relocation) -> None:
-        self._context, self.relocation = context, relocation
-        self.has_work = Signal[Resource]()
+    def __init__(self, settings: CurrentSettings, relocation: Relocation, on_work: Callable[[Resource], None]) -> None:
+        self._settings, self.relocation, self._on_work = settings, relocation, on_work
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
@@ -69,28 +69,28 @@ class Planner:
         for job in sorted(newcomers, key=lambda job: split_id(job.local.id)):
             self._queue(job, Step.SUBMIT)
         for resource in situations:
-            self.has_work(resource)
+            self._on_work(resource)
 
     def _queue(self, job: TrackedJob, step: Step | None) -> None:
         if step is not job.queued:
             if job.queued:
-                job.resource.waiting[job.queued].pop(job, None)
+                job.resource.work.waiting[job.queued].pop(job, None)
             if step:
-                job.resource.waiting.setdefault(step, {})[job] = None
+                job.resource.work.waiting.setdefault(step, {})[job] = None
             job.queued = step
 
     def _circumstances(self, resource: Resource) -> Circumstances:
         site, now = resource.site, time.time()
         denied = resource.health is Health.DENIED
-        silence = time.monotonic() - (site.polled_at or site.made_at)
+        silence = time.monotonic() - (site.health.polled_at or site.made_at)
         return Circumstances(
             now,
             usable=resource.health is Health.UP,
             unusable=denied or resource.health is Health.DOWN,
             down=resource.health is Health.DOWN,
             silent=not site.answering and silence > site.settings.poll.stale_after,
-            answering=site.answering and site.polled_at is not None,
-            refused_for_long=denied and now - resource.since > self._context.settings.credentials.hold_after,
+            answering=site.answering and site.health.polled_at is not None,
+            refused_for_long=denied and now - resource.since > self._settings().credentials.hold_after,
             proxy_expiry=resource.proxy_expiry,
         )
 
@@ -140,7 +140,7 @@ class Planner:
         if step is job.failed_step and job.retry_at > job.last_at:
             return job.retry_at
         if step is Step.HOLD and job.resource.health is Health.DENIED and not job.invalid:
-            grace = min(RELEASE_GRACE, self._context.settings.credentials.hold_after)
+            grace = min(RELEASE_GRACE, self._settings().credentials.hold_after)
             if (left := job.local.entered + grace - time.time()) > 0:
                 return time.monotonic() + left
         if step is Step.RESTAGE and job.last_step is not step and job.ad and job.ad.status is Status.HELD:
@@ -169,7 +169,7 @@ class Planner:
     def take(self, resource: Resource, step: Step, most: int) -> dict[TrackedJob, Order]:
         """The next batch, judged afresh. Jobs that have failed go in ever smaller ones, until the bad one is alone."""
         around, orders = self._circumstances(resource), dict[TrackedJob, Order]()
-        for job in list(islice(resource.waiting.get(step, ()), most)):
+        for job in list(islice(resource.work.waiting.get(step, ()), most)):
             fresh = self._choose(job, around)
             if fresh is not step:
                 self._queue(job, fresh)
@@ -198,7 +198,7 @@ class Planner:
             order.reason = self.relocation.motive(job, next_step(job, around)) or ""
             if isinstance(found := self.relocation.destination(job), tuple):
                 order.intent = found[0]
-                found[1].incoming += 1
+                found[1].work.incoming += 1
                 if job.ad and job.ad.status is Status.IDLE:
                     job.resource.site.record.add(time.monotonic(), wait=max(around.now - job.ad.entered, 0))
         return order

@@ -6,11 +6,15 @@ from collections import Counter, defaultdict
 
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Failure
+from gridmanager.core.health import Health
 from gridmanager.core.jobs import ENDED, Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.tracking import Presence
-from gridmanager.service.context import Context, Rounds
-from gridmanager.service.state.fleet import Health, Resource, SiteState
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
+from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
+from gridmanager.service.state.fleet import Fleet, Resource, SiteState
+from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Advertise, Freshen
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
@@ -19,25 +23,31 @@ LONGEST_AD_INTERVAL = 60.0
 AD_LIFETIME = 5  # Intervals. That is how the ad of a forgotten resource goes.
 
 
-class Publisher:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+class Publisher(Listener):
+    def __init__(
+        self, fleet: Fleet, local_state: LocalState, mode: Mode, settings: CurrentSettings, calls: Calls, tasks: Tasks
+    ) -> None:
+        self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
+        self._calls, self._tasks = calls, tasks
         self._freshened_at: dict[SiteState, float] = {}
         self._stale: set[SiteState] = set()
         self._advertised_at = 0.0
-        self.rounds = Rounds(context, self._advertise)
-        context.site_polled.listen(self._polled)
-        context.site_forgotten.listen(lambda site: self._freshened_at.pop(site, None))
-        context.resource_changed.listen(self.rounds.hurry)
+        self.rounds = Rounds(tasks, self._advertise)
 
-    def _polled(self, site: SiteState) -> None:
-        context, poll, now = self._context, site.settings.poll, time.monotonic()
+    def site_forgotten(self, site: SiteState) -> None:
+        self._freshened_at.pop(site, None)
+
+    def resource_changed(self, resource: Resource) -> None:
+        self.rounds.hurry()
+
+    def site_polled(self, site: SiteState, failure: Failure | None) -> None:
+        poll, now = site.settings.poll, time.monotonic()
         gap = min(FRESHEN_EVERY * poll.interval, poll.stale_after / 3) - poll.interval / 2
-        if context.local.conflict or now - self._freshened_at.get(site, now - gap) < gap:
+        if failure or self._mode.conflict or now - self._freshened_at.get(site, now - gap) < gap:
             return
         self._freshened_at[site] = now
         if not self._stale:
-            context.spawn(self._freshen(min(poll.interval / 4, LONGEST_GATHERING)))
+            self._tasks.spawn(self._freshen(min(poll.interval / 4, LONGEST_GATHERING)))
         self._stale.add(site)
 
     async def _freshen(self, gather_for: float) -> None:
@@ -45,36 +55,37 @@ class Publisher:
         sites, self._stale = self._stale, set()
         by_owner: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
         for site in sites:
-            polled = int(site.last_poll or 0)
+            polled = int(site.health.last_poll or 0)
             for job in site.jobs():
                 if job.presence is Presence.FOUND and job.local.status not in ENDED and not job.foreign:
                     by_owner[job.local.owner][polled].append(job.local.id)
         for owner, jobs in by_owner.items():
-            self._context.spawn(self._write(sites, owner, Freshen(jobs)))
+            self._tasks.spawn(self._write(sites, owner, Freshen(jobs)))
 
     async def _write(self, sites: set[SiteState], owner: str, request: Freshen) -> None:
-        context = self._context
-        if context.local.conflict:
+        if self._mode.conflict:
             return
-        result = await context.children.call(request, owner, context.lanes.chores, context.local_timeout)
+        result = await self._calls.children.call(request, owner, self._calls.lanes.chores, self._calls.local_timeout)
         if isinstance(result, Failure) and result.local:
             for site in sites:
                 self._freshened_at.pop(site, None)
 
     async def _advertise(self) -> float:
-        context, now = self._context, time.monotonic()
-        interval = min(context.settings.poll.interval, LONGEST_AD_INTERVAL)
+        now = time.monotonic()
+        interval = min(self._settings().poll.interval, LONGEST_AD_INTERVAL)
         if now - self._advertised_at < 1:
             return self._advertised_at + 1 - now  # Changes come in bursts.
         self._advertised_at = now
         lifetime = max(round(AD_LIFETIME * interval), 10)
-        ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in context.fleet.resources()]
-        if ads and context.local.conflict is None:
-            await context.children.call(Advertise(ads), None, context.lanes.chores, context.settings.poll.timeout)
+        ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in self._fleet.resources()]
+        if ads and self._mode.conflict is None:
+            await self._calls.children.call(
+                Advertise(ads), None, self._calls.lanes.chores, self._settings().poll.timeout
+            )
         return interval
 
     def _ad(self, resource: Resource) -> dict[str, Field]:
-        schedd, identity = self._context.local.schedd, resource.identity
+        schedd, identity = self._local_state.schedd, resource.identity
         statuses = Counter(job.local.status for job in resource.jobs.values())
         unavailable = resource.health in (Health.DOWN, Health.DENIED)
         return {
@@ -88,7 +99,7 @@ class Publisher:
             "NumJobs": len(resource.jobs),
             "JobLimit": resource.site.settings.submit.max_jobs,
             "SubmitsAllowed": resource.submitted,
-            "SubmitsWanted": len(resource.waiting.get(Step.SUBMIT, ())),
+            "SubmitsWanted": len(resource.work.waiting.get(Step.SUBMIT, ())),
             "RunningJobs": statuses[Status.RUNNING],
             "IdleJobs": statuses[Status.IDLE],
             "GridResourceUnavailableTime": int(resource.since) if unavailable else None,

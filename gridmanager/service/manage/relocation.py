@@ -4,21 +4,24 @@ import time
 
 from gridmanager.core import failover
 from gridmanager.core.failover import Candidate
-from gridmanager.core.ids import MalformedError, Site, parse_resource, submitter_of
+from gridmanager.core.health import Health
+from gridmanager.core.ids import MalformedError, Site, submitter_of
 from gridmanager.core.jobs import ENDED, Intent, Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
-from gridmanager.service.context import Context
-from gridmanager.service.state.fleet import Health, Resource, TrackedJob
+from gridmanager.drivers import listed_sites, parse_resource
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
 
 FIRST_CONTACT = 2.0  # Seconds to wait for a site that nobody has asked yet, before choosing without it.
 
 
 class Relocation:
-    def __init__(self, context: Context, registry: Registry) -> None:
-        self._context, self._registry = context, registry
+    def __init__(self, fleet: Fleet, registry: Registry, store: Facts, announcer: Announcer) -> None:
+        self._fleet, self._registry, self._store, self._announcer = fleet, registry, store, announcer
 
     def motive(self, job: TrackedJob, step: Step | None) -> str | None:
         """Why the job should leave its site, given the step that it would otherwise take."""
@@ -31,28 +34,28 @@ class Relocation:
             return f"its site is {obstacle}" if obstacle else None
         if step is not None:
             return None
-        if resource.site.outage:
+        if resource.site.health.outage:
             return self._motive_while_down(job)
         return None if local.intent else _idle_too_long(job)
 
     def _motive_while_down(self, job: TrackedJob) -> str | None:
         """An unforced move that waits for the site to confirm is as stranded as any other job."""
         site, now = job.resource.site, time.time()
-        if now - site.down_since > site.settings.failover.after_down:
+        if site.down_since and now - site.down_since > site.settings.failover.after_down:
             self._warn_stranded(job)
         return "its site is down and its lease has expired" if failover.lease_has_expired(job.local, now) else None
 
     def _warn_stranded(self, job: TrackedJob) -> None:
-        if self._context.is_news("stranded", job.local.global_id):
+        if is_news(self._store, "stranded", job.local.global_id):
             message = (
                 "Its site is down, and it might be running there. It moves with `move --force`, or if its lease ends."
             )
-            self._context.say_of(job, "job_stranded", message, reason=job.resource.reason)
+            self._announcer.say_of(job, "job_stranded", message, reason=job.resource.reason)
 
     def candidates(self, job: TrackedJob, contact: bool) -> list[tuple[Candidate, Resource | None]]:
         """The job's other sites. With `contact`, those that aren't watched yet are from now on."""
         try:
-            sites = failover.listed_sites(job.local)
+            sites = listed_sites(job.local)
         except MalformedError:
             return []
         return [self._candidate(job, site, contact) for site in sites if site != job.resource.site.name]
@@ -62,14 +65,13 @@ class Relocation:
         if contact:
             resource = self._registry.resource(site, identity, submitter_of(job.local.global_id))
         else:
-            known = self._context.fleet.sites.get(site.key)
+            known = self._fleet.sites.get(site.key)
             resource = known.resources.get(identity) if known else None
         if resource is None:
             return Candidate(site, "not asked yet"), None
-        resource.wanted_at = now
         record = resource.site.record
         record.add(now)
-        free = resource.room - resource.incoming - len(resource.waiting.get(Step.SUBMIT, ()))
+        free = resource.room - resource.work.incoming - len(resource.work.waiting.get(Step.SUBMIT, ()))
         obstacle = resource.obstacle() or (None if free > 0 else "full: other jobs are on their way to it")
         return Candidate(site, obstacle, free, record.typical_wait, record.failures), resource
 
@@ -86,7 +88,7 @@ class Relocation:
         chosen = failover.best([candidate for candidate, _ in found])
         for candidate, resource in found:
             if candidate is chosen and resource:
-                unreachable = job.remote_id is not None and job.resource.site.outage is not None
+                unreachable = job.remote_id is not None and job.resource.site.health.outage is not None
                 return Intent("move", to=str(candidate.site), force=unreachable), resource
         return None
 

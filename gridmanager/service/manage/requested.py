@@ -22,21 +22,21 @@ Verdicts: TypeAlias = dict[TrackedJob, str | None]
 
 
 @dataclass(frozen=True)
-class Errand:
-    """`objection` is asked again just before a job's step. `took` is given the events that the step reported."""
+class RequestedStep:
+    """`obstacle` is asked again just before a job's step. `took` is given the events that the step reported."""
 
     step: Step
     order: Callable[[TrackedJob], Order]
-    objection: Callable[[TrackedJob], str | None]
+    obstacle: Callable[[TrackedJob], str | None]
     took: Callable[[TrackedJob, set[str]], bool]
 
 
-async def carry_out(manager: Manager, errand: Errand, jobs: Collection[TrackedJob]) -> Verdicts:
+async def carry_out(manager: Manager, requested: RequestedStep, jobs: Collection[TrackedJob]) -> Verdicts:
     verdicts: Verdicts = {}
     deadline = time.monotonic() + BUSY_FOR
     while True:
         for resource, batch in _batches(job for job in jobs if job not in verdicts):
-            if settled := await _attempt(manager, errand, resource, batch):
+            if settled := await _attempt(manager, requested, resource, batch):
                 verdicts |= settled
                 deadline = time.monotonic() + BUSY_FOR
         if len(verdicts) == len(jobs) or time.monotonic() > deadline:
@@ -55,20 +55,20 @@ def _batches(jobs: Iterable[TrackedJob]) -> list[tuple[Resource, list[TrackedJob
     ]
 
 
-async def _attempt(manager: Manager, errand: Errand, resource: Resource, jobs: list[TrackedJob]) -> Verdicts:
+async def _attempt(manager: Manager, requested: RequestedStep, resource: Resource, jobs: list[TrackedJob]) -> Verdicts:
     """Leaves out the jobs that deserve another try: the busy ones, and those that changed before the step got there."""
-    verdicts: Verdicts = {job: objection for job in jobs if (objection := errand.objection(job))}
+    verdicts: Verdicts = {job: obstacle for job in jobs if (obstacle := requested.obstacle(job))}
     free = [job for job in jobs if job not in verdicts and not job.busy and job.resource is resource]
     if not free:
         return verdicts
-    result = await manager.perform(resource, errand.step, {job: errand.order(job) for job in free})
+    result = await manager.perform(resource, requested.step, {job: requested.order(job) for job in free})
     if isinstance(result, Failure):
         return verdicts | dict.fromkeys(free, result.reason)
     reported: dict[str, set[str]] = defaultdict(set)
     for note in result.notes:
         reported[note.job].add(note.event)
     for job in free:
-        if errand.took(job, reported[job.local.id]):
+        if requested.took(job, reported[job.local.id]):
             verdicts[job] = None
         elif result.failure:
             verdicts[job] = result.failure.reason

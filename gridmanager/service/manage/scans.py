@@ -13,7 +13,10 @@ from typing import Any
 import msgspec
 
 from gridmanager.core.failures import Failure
-from gridmanager.service.context import Context
+from gridmanager.service.calls import Calls
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.fleet import Fleet
+from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import ReadAds, Scan
 
 REST_PER_JOB = 2e-6  # Seconds after a scan, which takes the schedd about 1.3e-6 a job. Meanwhile the next ones fill.
@@ -30,8 +33,8 @@ class _Joint:
 
 
 class Scans:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(self, fleet: Fleet, settings: CurrentSettings, calls: Calls, tasks: Tasks) -> None:
+        self._fleet, self._settings, self._calls, self._tasks = fleet, settings, calls, tasks
         self._filling: dict[tuple[str | None, bytes], _Joint] = {}
 
     async def answer(self, owner: str, step_aside: Callable[[], None], scan: Scan) -> Any:
@@ -40,7 +43,7 @@ class Scans:
         key = account, msgspec.msgpack.encode(msgspec.structs.replace(scan, jobs=[]))
         if (joint := self._filling.get(key)) is None:
             joint = self._filling[key] = _Joint()
-            self._context.spawn(self._make(key, joint)).add_done_callback(lambda _: joint.over.set())
+            self._tasks.spawn(self._make(key, joint)).add_done_callback(lambda _: joint.over.set())
         joint.scans.append(scan)
         timer = asyncio.get_running_loop().call_later(STEP_ASIDE_AFTER, step_aside)
         try:
@@ -60,14 +63,15 @@ class Scans:
         return joint.reply
 
     async def _make(self, key: tuple[str | None, bytes], joint: _Joint) -> None:
-        context = self._context
-        async with context.lanes.scans.place():
+        async with self._calls.lanes.scans.place():
             del self._filling[key]
             joint.begun = True
             if jobs := sorted({job for scan in joint.scans for job in scan.jobs}):
                 request = msgspec.structs.replace(joint.scans[0], jobs=jobs)
-                reply: Any = await context.children.call(request, key[0], None, context.settings.poll.timeout, "scans")
+                reply: Any = await self._calls.children.call(
+                    request, key[0], None, self._settings().poll.timeout, "scans"
+                )
                 joint.reply = None if isinstance(reply, Failure) else reply
                 joint.over.set()
                 if len(self._filling) <= NO_REST_ABOVE:
-                    await asyncio.sleep(len(context.fleet.jobs) * REST_PER_JOB)
+                    await asyncio.sleep(len(self._fleet.jobs) * REST_PER_JOB)

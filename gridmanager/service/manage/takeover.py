@@ -3,38 +3,52 @@
 import fcntl
 import os
 import time
+from collections.abc import Callable
 
 from gridmanager.core.failures import Failure
-from gridmanager.service.context import Context, LocalState, Rounds, Signal
-from gridmanager.service.state.fleet import Health
+from gridmanager.core.health import Health
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
+from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
+from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Conflict, Describe, FindConflict, LocalSchedd
 
 LONGEST_INTERVAL = 30.0  # Seconds between checks.
 UNCHECKED = "it has not yet been checked that these jobs have no other manager"
 
 
-class Takeover:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+class Takeover(Listener):
+    def __init__(
+        self,
+        mode: Mode,
+        local_state: LocalState,
+        settings: CurrentSettings,
+        calls: Calls,
+        announcer: Announcer,
+        tasks: Tasks,
+        on_pause: Callable[[], None],
+        on_resume: Callable[[], None],
+    ) -> None:
+        self._mode, self._local_state, self._settings, self._calls = mode, local_state, settings, calls
+        self._announcer, self._on_pause, self._on_resume = announcer, on_pause, on_resume
         self._spool_lock: int | None = None
         self._announced = False
-        self.paused = Signal[None]()
-        self.rounds = Rounds(context, self._round)
-        context.local.conflict = UNCHECKED
-        context.local_changed.listen(self._local_changed)
+        self.rounds = Rounds(tasks, self._round)
+        self._mode.conflict = UNCHECKED
 
-    def _local_changed(self, local: LocalState) -> None:
-        if local.health is not Health.UP:
-            local.conflict = local.conflict or UNCHECKED  # It may come back with another configuration.
-        elif local.conflict:
+    def local_changed(self) -> None:
+        if self._local_state.health is not Health.UP:
+            self._mode.conflict = self._mode.conflict or UNCHECKED  # It may come back with another configuration.
+        elif self._mode.conflict:
             self.rounds.hurry()
 
     async def check(self) -> Conflict | Failure | None:
-        context, local = self._context, self._context.settings.local
-        call, timeout = context.children.call, context.settings.poll.timeout
+        local = self._settings().local
+        call, timeout = self._calls.children.call, self._settings().poll.timeout
         if found := await call(FindConflict(local.schedd, local.constraint), None, None, timeout):
             return found
-        schedd = context.local.schedd or await call(Describe(local.schedd), None, None, timeout)
+        schedd = self._local_state.schedd or await call(Describe(local.schedd), None, None, timeout)
         return schedd if isinstance(schedd, Failure) else self._claim(schedd)
 
     def _claim(self, schedd: LocalSchedd) -> Conflict | None:
@@ -56,22 +70,22 @@ class Takeover:
         return None
 
     async def _round(self) -> float:
-        context, local = self._context, self._context.local
-        interval = min(context.settings.poll.interval, LONGEST_INTERVAL)
+        local = self._local_state
+        interval = min(self._settings().poll.interval, LONGEST_INTERVAL)
         if local.health is not Health.UP:
             return interval
         began = time.time()
         found = await self.check()
         if isinstance(found, Failure) or local.health is not Health.UP or local.since > began:
-            return min(context.settings.local.interval, 1.0) if local.conflict else interval
+            return min(self._settings().local.interval, 1.0) if self._mode.conflict else interval
         if found:
             if not self._announced:
-                context.say("manage_paused", "No job is acted on until this is mended.", reason=found.reason)
-            local.conflict, self._announced = found.reason, True
-            self.paused(None)
-        elif local.conflict:
+                self._announcer.say("manage_paused", "No job is acted on until this is mended.", reason=found.reason)
+            self._mode.conflict, self._announced = found.reason, True
+            self._on_pause()
+        elif self._mode.conflict:
             if self._announced:
-                context.say("manage_resumed", "These jobs have no other manager any more.")
-            local.conflict, self._announced = None, False
-            context.local_changed(local)
+                self._announcer.say("manage_resumed", "These jobs have no other manager any more.")
+            self._mode.conflict, self._announced = None, False
+            self._on_resume()
         return interval

@@ -3,42 +3,54 @@
 import asyncio
 import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.text import iso, plural, span
-from gridmanager.service.context import Context, Rounds, Signal
-from gridmanager.service.state import health
-from gridmanager.service.state.fleet import Resource
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.fleet import Fleet, Resource
+from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Inspect
 
 LONGEST_INTERVAL = 15.0  # Seconds between looks at a file.
 
 
 class CredentialWatch:
-    def __init__(self, context: Context) -> None:
-        self._context = context
+    def __init__(
+        self,
+        fleet: Fleet,
+        settings: CurrentSettings,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+        tasks: Tasks,
+        on_change: Callable[[Resource], None],
+    ) -> None:
+        self._fleet, self._settings, self._calls, self._store = fleet, settings, calls, store
+        self._announcer, self._tasks, self._on_change = announcer, tasks, on_change
         self._busy: set[str] = set()
         self._due_at = 0.0
-        self.inspected = Signal[Resource]()
-        self.rounds = Rounds(context, self._round)
-        context.resource_added.listen(self.rounds.hurry)
+        self.rounds = Rounds(tasks, self._round)
 
     async def _round(self) -> float:
         now = time.monotonic()
         everything = now >= self._due_at
         if everything:
-            self._due_at = now + min(self._context.settings.poll.interval, LONGEST_INTERVAL)
+            self._due_at = now + min(self._settings().poll.interval, LONGEST_INTERVAL)
             self._warn()
         for owner, resources in self._by_owner(everything).items():
             if owner not in self._busy:  # One owner's hung file system delays nobody else.
                 self._busy.add(owner)
-                self._context.spawn(self._inspect(owner, resources))
+                self._tasks.spawn(self._inspect(owner, resources))
         return self._due_at - now
 
     def _by_owner(self, everything: bool) -> dict[str, list[Resource]]:
         groups = defaultdict(list)
-        for resource in self._context.fleet.resources():
+        for resource in self._fleet.resources():
             if resource.inspection is None or (everything and (resource.identity.credential or resource.reason)):
                 groups[resource.identity.owner].append(resource)
         return groups
@@ -55,12 +67,11 @@ class CredentialWatch:
             self.rounds.hurry()
 
     async def inspect(self, owner: str, resources: list[Resource]) -> bool:
-        context = self._context
         # A file that was good gets a moment to be so again: some frameworks rewrite theirs in place.
         patient = {each.identity: each.inspection is None or each.has_credential for each in resources}
         request = Inspect(list(patient), list(patient.values()))
-        timeout = context.settings.poll.timeout + 1
-        found = await context.children.call(request, owner, context.lanes.chores, timeout, reuse="files")
+        timeout = self._settings().poll.timeout + 1
+        found = await self._calls.children.call(request, owner, self._calls.lanes.chores, timeout, reuse="files")
         if isinstance(found, Failure):
             if found.cause not in (Cause.DENIED, Cause.TIMED_OUT):
                 return False
@@ -71,20 +82,19 @@ class CredentialWatch:
         for resource in resources:
             if (inspection := by_identity[resource.identity]) != resource.inspection:
                 resource.inspection = inspection
-                health.review(context, resource)
-                self.inspected(resource)
+                self._on_change(resource)
         return True
 
     def _warn(self) -> None:
-        context, now = self._context, time.time()
+        now = time.time()
         expiring: dict[tuple[Identity, float], int] = defaultdict(int)
-        for resource in context.fleet.resources():
+        for resource in self._fleet.resources():
             expiry = resource.expiry
-            if expiry and resource.jobs and 0 < expiry - now < context.settings.credentials.warn_before:
+            if expiry and resource.jobs and 0 < expiry - now < self._settings().credentials.warn_before:
                 expiring[resource.identity, expiry] += len(resource.jobs)
         for (identity, expiry), jobs in expiring.items():
-            if context.is_news("expiring", f"{expiry} {identity.owner} {identity.credential}"):
-                context.say(
+            if is_news(self._store, "expiring", f"{expiry} {identity.owner} {identity.credential}"):
+                self._announcer.say(
                     "credential_expiring",
                     f"A credential with {plural(jobs, 'job')} expires in {span(expiry - now)}. Renew it in place.",
                     owner=identity.owner,
@@ -92,5 +102,5 @@ class CredentialWatch:
                     expires=iso(expiry),
                     jobs=jobs,
                 )
-        for key in [key for key in context.store.facts("expiring") if float(key.partition(" ")[0]) < now]:
-            context.store.drop_fact("expiring", key)
+        for key in [key for key in self._store.facts("expiring") if float(key.partition(" ")[0]) < now]:
+            self._store.drop_fact("expiring", key)

@@ -5,35 +5,51 @@ import time
 from collections.abc import Collection
 
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.health import Health
 from gridmanager.core.text import span
-from gridmanager.service.context import Context, Rounds
-from gridmanager.service.state.fleet import Health
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
+from gridmanager.service.state.current import CurrentSettings, LocalState
+from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.registry import Registry
+from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Cursor, Describe, LocalRead, ReadLocal
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 
 
 class LocalQueue:
-    def __init__(self, context: Context, registry: Registry) -> None:
-        self._context, self._registry = context, registry
+    def __init__(
+        self,
+        registry: Registry,
+        settings: CurrentSettings,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+        tasks: Tasks,
+        listener: Listener,
+    ) -> None:
+        self._registry, self._settings, self._calls = registry, settings, calls
+        self._store, self._announcer, self._listener = store, announcer, listener
+        self.state = LocalState()
         self._turn = asyncio.Lock()
         self._cursor: Cursor | None = None
         self._full_at = 0.0
-        self._full_limits = context.settings.limits  # Those of the last full read. New ones call for another.
-        self.rounds = Rounds(context, self._round)
+        self._full_limits = self._settings().limits  # Those of the last full read. New ones call for another.
+        self.rounds = Rounds(tasks, self._round)
 
     async def _round(self) -> float:
         began = time.monotonic()
         worked = await self.read()
-        interval = self._context.settings.local.interval
+        interval = self._settings().local.interval
         return max(interval, (time.monotonic() - began) / FULL_READ_SHARE) if worked and not self._cursor else interval
 
     async def read(self, also: Collection[str] = ()) -> bool:
         """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked."""
         async with self._turn:
-            limits = self._context.settings.limits
-            was_up = self._context.local.health is Health.UP
+            limits = self._settings().limits
+            was_up = self.state.health is Health.UP
             result = await self._attempt(also, afresh=not was_up)
             if isinstance(result, Failure) and was_up:
                 # A schedd that has restarted has a new address, and has forgotten our session.
@@ -50,37 +66,39 @@ class LocalQueue:
             return True
 
     async def _attempt(self, also: Collection[str], afresh: bool) -> LocalRead | Failure:
-        context, settings = self._context, self._context.settings
-        if afresh or context.local.schedd is None:
-            found = await context.children.call(Describe(settings.local.schedd), None, None, settings.poll.timeout)
+        settings = self._settings()
+        if afresh or self.state.schedd is None:
+            found = await self._calls.children.call(Describe(settings.local.schedd), None, None, settings.poll.timeout)
             if isinstance(found, Failure):
                 return found
-            context.local.schedd, context.children.local_address = found, found.address
+            self.state.schedd, self._calls.children.local_address = found, found.address
         due = time.monotonic() - self._full_at > settings.local.full_interval or settings.limits != self._full_limits
         cursor = None if due or afresh else self._cursor
         request = ReadLocal(
-            settings.local.constraint, context.local.schedd.journal, cursor, list(also), settings.limits.jobs
+            settings.local.constraint, self.state.schedd.journal, cursor, list(also), settings.limits.jobs
         )
         # If following the log turns into a full read that takes too long, the second attempt has the time for it.
-        timeout = settings.poll.timeout if cursor else context.local_timeout
-        return await context.children.call(request, None, None, timeout, reuse="local" if cursor else None)
+        timeout = settings.poll.timeout if cursor else self._calls.local_timeout
+        return await self._calls.children.call(request, None, None, timeout, reuse="local" if cursor else None)
 
     def _went_down(self, failure: Failure) -> None:
-        context, local = self._context, self._context.local
+        local = self.state
         local.reason = failure.reason
         if local.health is not Health.UP and local.health is not Health.UNKNOWN:
             return
         local.health = Health.DENIED if failure.cause is Cause.DENIED else Health.DOWN
-        if context.is_news("outage", "", str(time.time())):
-            context.say("local_down", "The local schedd can't be read. What is known is kept.", reason=failure.reason)
-        local.since = float(context.store.facts("outage")[""])
-        context.local_changed(local)
+        if is_news(self._store, "outage", "", str(time.time())):
+            self._announcer.say(
+                "local_down", "The local schedd can't be read. What is known is kept.", reason=failure.reason
+            )
+        local.since = float(self._store.facts("outage")[""])
+        self._listener.local_changed()
 
     def _came_up(self) -> None:
-        context, local = self._context, self._context.local
+        local = self.state
         local.health, local.reason, local.since = Health.UP, None, time.time()
-        if since := context.store.facts("outage").get(""):
-            context.store.drop_fact("outage", "")
+        if since := self._store.facts("outage").get(""):
+            self._store.drop_fact("outage", "")
             seconds = round(local.since - float(since), 1)
-            context.say("local_up", f"The local schedd is back after {span(seconds)}.", seconds=seconds)
-        context.local_changed(local)
+            self._announcer.say("local_up", f"The local schedd is back after {span(seconds)}.", seconds=seconds)
+        self._listener.local_changed()

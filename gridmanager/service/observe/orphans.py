@@ -5,21 +5,36 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from gridmanager.core.failures import Cause, Failure
-from gridmanager.core.ids import MalformedError, job_of, parse_grid_job_id, parse_selector
+from gridmanager.core.health import Health
+from gridmanager.core.ids import MalformedError, job_of
 from gridmanager.core.jobs import LocalJob, RemoteAd, name_of
 from gridmanager.core.tracking import is_orphan
-from gridmanager.service.context import Context
-from gridmanager.service.observe import stale_copies
-from gridmanager.service.observe.local_queue import LocalQueue
-from gridmanager.service.state.fleet import Health, Orphan, Resource, SiteState
+from gridmanager.drivers import parse_job_id
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.observe.stale_copies import StaleCopies
+from gridmanager.service.state.current import LocalState
+from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.fleet import Fleet, Orphan, Resource, SiteState
 from gridmanager.workers.messages import Look, ReadJobs
 
 RECHECK_AFTER = 10  # Poll intervals for which a job that turned out to be someone else's business is left alone.
 
 
 class OrphanWatch:
-    def __init__(self, context: Context, site: SiteState, local: LocalQueue) -> None:
-        self._context, self._site, self._local = context, site, local
+    def __init__(
+        self,
+        site: SiteState,
+        fleet: Fleet,
+        local_state: LocalState,
+        stale_copies: StaleCopies,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+    ) -> None:
+        self._site, self._fleet, self._local_state, self._stale_copies = site, fleet, local_state, stale_copies
+        self._calls, self._store, self._announcer = calls, store, announcer
+        self._former_owners: dict[str, Resource] = {}  # By remote id, of jobs that left a copy here.
         self._candidates: list[RemoteAd] = []
         self._cleared: dict[str, tuple[object, float]] = {}  # By remote id: how it looked, and until when.
         self._sweep_due = False
@@ -28,6 +43,10 @@ class OrphanWatch:
     def has_work(self) -> bool:
         return bool(self._candidates) or self._sweep_due
 
+    def expect(self, remote_id: str, owner: Resource) -> None:
+        """Should this copy turn out to be an orphan, it is that resource's."""
+        self._former_owners[remote_id] = owner
+
     def _fact(self, ad: RemoteAd) -> str:
         return f"{self._site.key} {ad.id} {ad.global_id}"
 
@@ -35,8 +54,8 @@ class OrphanWatch:
         """Takes the ads of a poll that matched no job."""
         site = self._site
         self._forget_all_but({ad.id: ad for ad in unowned})
-        left_behind = {pair for resource in site.resources.values() for pair in resource.leftovers.items()}
-        self._sweep_due = bool(left_behind) and self._context.managing
+        left_behind = {pair for resource in site.resources.values() for pair in resource.stale_copies.items()}
+        self._sweep_due = bool(left_behind)
         self._candidates = [
             ad
             for ad in unowned
@@ -44,7 +63,7 @@ class OrphanWatch:
         ]
 
     def _forget_all_but(self, unowned: dict[str, RemoteAd]) -> None:
-        site, store, now = self._site, self._context.store, time.monotonic()
+        site, store, now = self._site, self._store, time.monotonic()
         for remote_id, orphan in list(site.orphans.items()):
             if (ad := unowned.get(remote_id)) and ad.global_id == orphan.ad.global_id:
                 orphan.ad = ad
@@ -53,7 +72,7 @@ class OrphanWatch:
         announced = {key for key in store.facts("orphan") if key.startswith(f"{site.key} ")}
         for key in announced - {self._fact(ad) for ad in unowned.values()}:
             store.drop_fact("orphan", key)
-        site.former_owners = {each: owner for each, owner in site.former_owners.items() if each in unowned}
+        self._former_owners = {each: owner for each, owner in self._former_owners.items() if each in unowned}
         self._cleared = {each: how for each, how in self._cleared.items() if each in unowned and how[1] > now}
 
     def _clear(self, ad: RemoteAd) -> None:
@@ -68,29 +87,31 @@ class OrphanWatch:
         candidates, self._candidates = self._candidates, []
         if self._sweep_due:
             self._sweep_due = False
-            for resource in [each for each in self._site.resources.values() if each.leftovers]:
-                await stale_copies.sweep(self._context, self._local, resource)
+            for resource in [each for each in self._site.resources.values() if each.stale_copies]:
+                await self._stale_copies.sweep(resource)
         found = await self.confirm(candidates)
         if isinstance(found, Failure) or not self._site.resources:
             return
         for ad in found:
-            if not self._is_stillborn(ad):
+            if not self._is_harmless(ad):
                 self._announce(ad)
-        for ad, resource in await self._remove(filter(self._is_stillborn, found), "its submission was interrupted"):
+        for ad, resource in await self._remove(filter(self._is_harmless, found), "its submission was interrupted"):
             fields = {"remote_id": ad.id, "global_id": ad.global_id, "reason": "its submission was interrupted"}
-            self._context.say_of_resource(resource, "copy_removed", "Removed a copy that never ran.", **fields)
+            self._announcer.say_of_resource(resource, "copy_removed", "Removed a copy that never ran.", **fields)
 
-    def _is_stillborn(self, ad: RemoteAd) -> bool:
+    def _is_harmless(self, ad: RemoteAd) -> bool:
         """An unowned copy that never got its input holds nobody's work, so manage mode removes it unasked."""
-        return ad.never_started and stale_copies.may_remove(self._context)
+        return ad.never_started and self._stale_copies.may_remove
 
     def _announce(self, ad: RemoteAd) -> None:
-        context, site = self._context, self._site
+        site = self._site
         resource = self._likely_owners(ad)[0]
         site.orphans[ad.id] = Orphan(ad, resource)
-        if context.is_news("orphan", self._fact(ad), resource.key):
+        if is_news(self._store, "orphan", self._fact(ad), resource.key):
             fields = {"remote_id": ad.id, "remote_status": name_of(ad.status), "global_id": ad.global_id}
-            context.say_of_site(site, "orphan", "The site has a job of ours that no local job owns.", **fields)
+            self._announcer.say_of_site(
+                site.name, "orphan", "The site has a job of ours that no local job owns.", **fields
+            )
 
     async def confirm(self, ads: Collection[RemoteAd]) -> list[RemoteAd] | Failure:
         """Those that no local job owns, as the site shows them after that was established.
@@ -105,31 +126,30 @@ class OrphanWatch:
         if isinstance(seen, Failure):
             return seen
         fresh = [seen[ad.id] for ad in unowned if ad.id in seen and seen[ad.id].global_id == ad.global_id]
-        sources = await self._look({ad.routed_from for ad in fresh if ad.routed_from and _is_job_id(ad.routed_from)})
+        sources = await self._look({ad.routed_from for ad in fresh if ad.routed_from})
         if isinstance(sources, Failure):
             return sources
         confirmed = []
         for ad in fresh:
-            if is_orphan(ad, sources) or (self._is_stillborn(ad) and not ad.routed_from):
+            if is_orphan(ad, sources) or (self._is_harmless(ad) and not ad.routed_from):
                 confirmed.append(ad)
             elif ad.routed_from:
                 self._clear(ad)
         return confirmed
 
     def _is_busy(self, ad: RemoteAd) -> bool:
-        job = stale_copies.job_behind(self._context, ad.global_id)
+        job = self._fleet.job_behind(ad.global_id)
         return job is not None and job.busy
 
     async def _unowned(self, ads: list[RemoteAd]) -> list[RemoteAd] | Failure:
         """Asks about all grid jobs, not only ours: those of the stock gridmanager have the same submitter id."""
-        context = self._context
         if not ads:
             return []
-        if context.local.health is not Health.UP:
-            return Failure(Cause.REJECTED, f"the local schedd is {context.local.health}", local=True)
+        if self._local_state.health is not Health.UP:
+            return Failure(Cause.REJECTED, f"the local schedd is {self._local_state.health}", local=True)
         ids = {job_of(ad.global_id or "") for ad in ads}
         request = ReadJobs(None if None in ids else sorted(filter(None, ids)), "JobUniverse == 9")
-        read = await context.ask_locally(request, context.lanes.chores)
+        read = await self._calls.ask_locally(request, self._calls.lanes.chores)
         if isinstance(read, Failure):
             return read
         claimed = {pair for job in read.jobs for pair in _claims(job)}
@@ -139,28 +159,28 @@ class OrphanWatch:
             being_submitted = ad.never_started and ad.global_id in not_ours
             if (ad.id, ad.global_id) not in claimed and not being_submitted:
                 unowned.append(ad)
-            elif not stale_copies.job_behind(context, ad.global_id):
+            elif not self._fleet.job_behind(ad.global_id):
                 self._clear(ad)
         return unowned
 
     def _manages(self, local: LocalJob) -> bool:
-        job = stale_copies.job_behind(self._context, local.global_id)
+        job = self._fleet.job_behind(local.global_id)
         return job is not None and not job.foreign
 
     async def _look(self, remote_ids: set[str]) -> dict[str, RemoteAd] | Failure:
         if not remote_ids:
             return {}
-        if not (speaker := self._site.speaker()):
+        if not (resource := self._site.polling_resource()):
             return Failure(Cause.DENIED, "the site accepts none of our credentials")
-        answer = await self._context.ask(speaker, Look(speaker.target, sorted(remote_ids)), self._context.lanes.polls)
+        answer = await self._calls.ask(resource, Look(resource.target, sorted(remote_ids)), self._calls.lanes.polls)
         return answer if isinstance(answer, Failure) else {ad.id: ad for ad in answer.ads}
 
     def _likely_owners(self, ad: RemoteAd) -> list[Resource]:
         """The site's resources, the likeliest to own the copy first."""
         site = self._site
-        recorded = self._context.store.facts("orphan").get(self._fact(ad))
-        job = stale_copies.job_behind(self._context, ad.global_id)
-        known = site.former_owners.get(ad.id) or (job.resource if job else None)
+        recorded = self._store.facts("orphan").get(self._fact(ad))
+        job = self._fleet.job_behind(ad.global_id)
+        known = self._former_owners.get(ad.id) or (job.resource if job else None)
         identity = known.identity if known else None
         return sorted(site.resources.values(), key=lambda each: (each.key != recorded, each.identity != identity))
 
@@ -170,7 +190,7 @@ class OrphanWatch:
         for ad, resource in removed:
             fields = {"job": job_of(ad.global_id or ""), "remote_id": ad.id, "global_id": ad.global_id}
             message = "Removed an orphan."
-            self._context.say_of_resource(resource, "orphan_removed", message, **fields, by=who, reason=reason)
+            self._announcer.say_of_resource(resource, "orphan_removed", message, **fields, by=who, reason=reason)
         return {ad.id for ad, _ in removed}
 
     async def _remove(self, ads: Iterable[RemoteAd], reason: str) -> list[tuple[RemoteAd, Resource]]:
@@ -186,7 +206,7 @@ class OrphanWatch:
                 turns[owners.pop(0)][ad.id] = ad
             for resource, some in turns.items():
                 copies = {ad.id: ad.global_id for ad in some.values()}
-                for remote_id in await stale_copies.discard(self._context, resource, copies, reason):
+                for remote_id in await self._stale_copies.discard(resource, copies, reason):
                     self._site.orphans.pop(remote_id, None)
                     removed.append((some[remote_id], resource))
             gone = {ad.id for ad, _ in removed}
@@ -197,14 +217,7 @@ class OrphanWatch:
 def _claims(job: LocalJob) -> list[tuple[str, str | None]]:
     """The site isn't compared: one schedd may go by two names."""
     try:
-        remote_id = parse_grid_job_id(job.grid_job_id or "")[1]
+        remote_id = parse_job_id(job.grid_job_id or "")[1]
     except MalformedError:
         return []
     return [(remote_id, job.global_id), (remote_id, None)]
-
-
-def _is_job_id(text: str) -> bool:
-    try:
-        return "." in parse_selector(text)
-    except MalformedError:
-        return False

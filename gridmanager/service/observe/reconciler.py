@@ -2,34 +2,49 @@
 
 import asyncio
 import time
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import cast
 
 from gridmanager.core.failures import Failure
+from gridmanager.core.health import Health
 from gridmanager.core.jobs import STARTED, Status, name_of
 from gridmanager.core.lifecycle import EXTERNAL
-from gridmanager.core.tracking import Matching, Presence, State, match
-from gridmanager.service.context import Context, Signal
+from gridmanager.core.tracking import Matching, Presence, match
+from gridmanager.drivers.interface import Answer
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.fates import Fates
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.observe.orphans import OrphanWatch
-from gridmanager.service.state.fleet import Health, SiteState, TrackedJob
-from gridmanager.workers.messages import Answer, Look, RemoteEndings
-
-LONGEST_SCAN_GAP = 15.0  # Seconds between scans of one site's history.
-MOST_FATES = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
+from gridmanager.service.state.current import Mode
+from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.fleet import SiteState, TrackedJob
+from gridmanager.service.tasks import Tasks
+from gridmanager.workers.messages import Look
 
 
 class Reconciler:
-    def __init__(self, context: Context, site: SiteState, local: LocalQueue) -> None:
-        self._context, self._site, self._local = context, site, local
-        self.orphans = OrphanWatch(context, site, local)
-        self.look_failed = Signal[Failure]()
+    def __init__(
+        self,
+        site: SiteState,
+        local: LocalQueue,
+        mode: Mode,
+        orphans: OrphanWatch,
+        fates: Fates,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+        tasks: Tasks,
+        listener: Listener,
+        on_failure: Callable[[SiteState], None],
+    ) -> None:
+        self._site, self._local, self._mode, self._calls, self._store = site, local, mode, calls, store
+        self._announcer, self._tasks, self._listener, self._on_failure = announcer, tasks, listener, on_failure
+        self.orphans, self.fates = orphans, fates
         self._suspects: set[TrackedJob] = set()
         self._unexplained: set[TrackedJob] = set()
-        self._lost: set[TrackedJob] = set()
         self._following_up: asyncio.Task[None] | None = None
-        self._scanning: asyncio.Task[None] | None = None
-        self._scan_at = 0.0
 
     def take_poll(self, answer: Answer) -> Matching:
         jobs = list(self._site.jobs())
@@ -42,15 +57,15 @@ class Reconciler:
 
     def take(self, jobs: Collection[TrackedJob], answer: Answer) -> Matching:
         """`jobs` are those that the question covered."""
-        context, site = self._context, self._site
+        site = self._site
         idle_since = {job: job.ad.entered for job in jobs if job.local.moves and job.ad}
         matching = match((job for job in jobs if job.resource.site is site), answer.ads, answer.asked_at, time.time())
-        flagged = context.store.facts("missing")
+        flagged = self._store.facts("missing")
         changed = cast(list[tuple[TrackedJob, Status | None]], matching.changed)
         for job in {*cast(list[TrackedJob], matching.reappeared), *(job for job, _ in changed if flagged)}:
             if job.local.global_id in flagged:
-                context.store.drop_fact("missing", job.local.global_id)
-                context.say_of(
+                self._store.drop_fact("missing", job.local.global_id)
+                self._announcer.say_of(
                     job, "job_found", "The job is back at its site.", remote_status=name_of(job.remote_status)
                 )
         for job, previous in changed:
@@ -63,9 +78,11 @@ class Reconciler:
                 wait = job.ad.entered - idle_since.get(job, job.local.entered)
                 site.record.add(time.monotonic(), wait=max(wait, 0))
             message = f"The job is now {name_of(status) or 'without a valid status'} at its site."
-            context.say_of(job, "job_status", message, previous=name_of(previous), remote_status=name_of(status))
+            self._announcer.say_of(
+                job, "job_status", message, previous=name_of(previous), remote_status=name_of(status)
+            )
         self._suspects.update(cast(list[TrackedJob], matching.suspects))
-        context.jobs_changed(jobs)
+        self._listener.jobs_changed(jobs)
         return matching
 
     async def look(self, jobs: Collection[TrackedJob]) -> Failure | None:
@@ -76,37 +93,33 @@ class Reconciler:
 
     async def _look(self, jobs: Collection[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure | None:
         """Returns when the site was asked, and which jobs it lacks."""
-        context, speaker = self._context, self._site.speaker()
+        resource = self._site.polling_resource()
         asked = {job: job.local.grid_job_id for job in jobs if job.remote_id and job.resource.site is self._site}
-        if speaker is None or not asked or not self._site.address:
+        if resource is None or not asked or not self._site.health.address:
             return None
-        request = Look(speaker.target, sorted({job.remote_id for job in asked if job.remote_id}))
-        answer = await context.ask(speaker, request, context.lanes.polls)
+        request = Look(resource.target, sorted({job.remote_id for job in asked if job.remote_id}))
+        answer = await self._calls.ask(resource, request, self._calls.lanes.polls)
         if isinstance(answer, Failure):
-            self.look_failed(answer)
+            self._on_failure(self._site)
             return answer
         same = [job for job, copy in asked.items() if job.local.grid_job_id == copy and not job.departed]
         return answer.asked_at, cast(list[TrackedJob], self.take(same, answer).suspects)
 
     def _follow_up(self) -> None:
         if self._following_up is None and (self._suspects or self._unexplained or self.orphans.has_work):
-            self._following_up = self._context.spawn(self._keep_following_up())
+            self._following_up = self._tasks.spawn(self._keep_following_up())
 
     async def settled(self) -> None:
-        """Returns once what the last poll left in doubt has been looked into."""
+        """Returns once what the last poll left open has been looked into."""
         if self._following_up:
             await asyncio.wait([self._following_up])
-
-    async def fates_known(self) -> None:
-        if self._scanning:
-            await asyncio.wait([self._scanning])
 
     async def _keep_following_up(self) -> None:
         try:
             while self._suspects or self._unexplained or self.orphans.has_work:
                 suspects, self._suspects = self._suspects, set()
                 unexplained, self._unexplained = self._unexplained, set()
-                if self._context.local.health is not Health.UP:
+                if self._local.state.health is not Health.UP:
                     suspects.clear()  # They can't be confirmed, and the next poll brings them up again.
                 result = await self._look({job for job in suspects if job.presence is Presence.SUSPECT} | unexplained)
                 if isinstance(result, tuple):
@@ -117,63 +130,31 @@ class Reconciler:
             self._following_up = None
 
     async def _confirm(self, absent_at: float, absent: list[TrackedJob]) -> None:
-        context, ids = self._context, [job.local.id for job in absent]
+        ids = [job.local.id for job in absent]
         if not absent or not await self._local.read(ids):
             return
         undecided = [job for job in absent if job.presence is Presence.SUSPECT and not job.departed]
-        if not context.managing and context.local.schedd and any(job.local.managed == EXTERNAL for job in undecided):
+        if (
+            not self._mode.managing
+            and self._local.state.schedd
+            and any(job.local.managed == EXTERNAL for job in undecided)
+        ):
             # The stock gridmanager acts at the site first, and tells the local queue some seconds later.
-            await asyncio.sleep(context.local.schedd.stock_delay + 1)
+            await asyncio.sleep(self._local.state.schedd.stock_delay + 1)
             if not await self._local.read([job.local.id for job in undecided]):
                 return
         missing = [job for job in undecided if not job.departed and job.confirm(absent_at)]
         for job in missing:
-            if context.is_news("missing", job.local.global_id):
+            if is_news(self._store, "missing", job.local.global_id):
                 previous = name_of(job.ad.status if job.ad else job.local.grid_status)
-                context.say_of(
+                self._announcer.say_of(
                     job, "job_missing", "The site no longer has the job.", previous=previous, remote_status=None
                 )
-            job.fate = context.store.facts("missing").get(job.local.global_id) or None
+            job.fate = self._store.facts("missing").get(job.local.global_id) or None
         if missing:
             self._site.record.add(time.monotonic(), failures=1)
-            context.jobs_changed(missing)
-            self.explain([job for job in missing if job.fate is None])
-
-    def explain(self, missing: Collection[TrackedJob]) -> None:
-        """Asks the site's history, in the background, what became of these jobs."""
-        self._lost.update(missing)
-        self._scanning = self._scanning or self._context.spawn(self._keep_scanning())
-
-    async def _keep_scanning(self) -> None:
-        """A scan of its history is costly for a site, so there is one at a time, and a gap between them."""
-        try:
-            while self._lost:
-                await asyncio.sleep(self._scan_at - time.monotonic())
-                jobs, self._lost = self._lost, set()
-                await self._learn_fates({job: copy for job in jobs if (copy := job.remote_id or job.lost_copy)})
-                self._scan_at = time.monotonic() + min(self._site.settings.poll.interval, LONGEST_SCAN_GAP)
-        finally:
-            self._scanning = None
-
-    async def _learn_fates(self, jobs: dict[TrackedJob, str]) -> None:
-        context, speaker = self._context, self._site.speaker()
-        asked = set(sorted(jobs.values())[:MOST_FATES])
-        fates, default = {}, "its history could not be read"
-        if speaker and asked:
-            request = RemoteEndings(speaker.target, sorted(self._site.submitters), sorted(asked))
-            endings = await context.ask(speaker, request, context.lanes.chores)
-            if not isinstance(endings, Failure):
-                fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
-                default = "its history has no record of it"
-        for job, remote_id in jobs.items():
-            fate = fates.get((remote_id, job.local.global_id)) or fates.get((remote_id, None))
-            unasked = "too many went at once to ask its history about each"
-            if job.current_state is State.MISSING and job.remote_id in (None, remote_id) and not job.departed:
-                job.fate = f"its history says {fate}" if fate else default if remote_id in asked else unasked
-                context.store.set_fact("missing", job.local.global_id, job.fate)
-                if fate:
-                    context.say_of(job, "job_fate", "The site's history says what became of the job.", reason=fate)
-        context.jobs_changed(jobs)
+            self._listener.jobs_changed(missing)
+            self.fates.explain([job for job in missing if job.fate is None])
 
 
 def _lacks_hold_reason(job: TrackedJob) -> bool:

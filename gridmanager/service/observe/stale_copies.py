@@ -1,47 +1,73 @@
-"""Removes the copies that a forced move or `abandon` left at a site that could not be reached."""
+"""Removes copies that no job wants, such as those that a forced move or `abandon` left at a site that was down."""
+
+from collections.abc import Iterable
 
 from gridmanager.core.failures import Failure
+from gridmanager.core.health import Health
 from gridmanager.core.ids import job_of
 from gridmanager.core.lifecycle import DONE
-from gridmanager.service.context import Context
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
 from gridmanager.service.observe.local_queue import LocalQueue
-from gridmanager.service.state.fleet import Health, Resource, TrackedJob
+from gridmanager.service.state.current import Mode
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 from gridmanager.workers.messages import Discard
 
-
-def may_remove(context: Context) -> bool:
-    return context.managing and context.local.conflict is None
+_FACT = "leftover"
 
 
-def job_behind(context: Context, global_id: str | None) -> TrackedJob | None:
-    """The local job that a copy was made for, if it is still in the queue."""
-    job = context.fleet.jobs.get(job_of(global_id or "") or "")
-    return job if job and job.local.global_id == global_id else None
+class StaleCopies:
+    def __init__(
+        self, fleet: Fleet, local: LocalQueue, mode: Mode, calls: Calls, store: Facts, announcer: Announcer
+    ) -> None:
+        self._fleet, self._local, self._mode = fleet, local, mode
+        self._calls, self._store, self._announcer = calls, store, announcer
 
+    @property
+    def may_remove(self) -> bool:
+        return self._mode.may_act
 
-async def discard(context: Context, resource: Resource, copies: dict[str, str | None], reason: str) -> list[str]:
-    """Takes global ids by remote id, and returns the remote ids that are gone now."""
-    if not copies or resource.health is not Health.UP or not may_remove(context):
-        return []
-    request = Discard(resource.target, sorted(resource.site.submitters), copies, reason)
-    gone = await context.ask(resource, request, context.lanes.actions)
-    return [] if isinstance(gone, Failure) else gone
+    async def remember(self, jobs: Iterable[TrackedJob]) -> bool:
+        """Lists their remote copies for removal, durably, before the jobs let go of them."""
+        copies = [(job, job.remote_id) for job in jobs if job.remote_id]
+        for job, remote_id in copies:
+            job.resource.stale_copies[remote_id] = job.local.global_id
+            self._store.set_fact(_FACT, f"{remote_id} {job.resource.key}", job.local.global_id)
+        return not copies or await self._store.flush()
 
+    def recall(self, resource: Resource) -> None:
+        """Takes up what an earlier run listed for this resource."""
+        wanted = resource.key
+        for key, global_id in self._store.facts(_FACT).items():
+            remote_id, _, resource_key = key.partition(" ")
+            if resource_key == wanted:
+                resource.stale_copies[remote_id] = global_id
 
-async def sweep(context: Context, local: LocalQueue, resource: Resource) -> None:
-    jobs = [job_behind(context, global_id) for global_id in resource.leftovers.values()]
-    if not await local.read([job.local.id for job in jobs if job]):
-        return
-    unwanted: dict[str, str | None] = {
-        remote_id: global_id
-        for remote_id, global_id in resource.leftovers.items()
-        if not _may_want(job_behind(context, global_id), resource, remote_id)
-    }
-    for remote_id in await discard(context, resource, unwanted, "its job has moved on"):
-        job = job_of(resource.leftovers.pop(remote_id, ""))
-        context.store.drop_fact("leftover", f"{remote_id} {resource.key}")
-        message = "The copy that was left at the site is gone."
-        context.say_of_resource(resource, "copy_removed", message, job=job, remote_id=remote_id)
+    async def discard(self, resource: Resource, copies: dict[str, str | None], reason: str) -> list[str]:
+        """Takes global ids by remote id, and returns the remote ids that are gone now."""
+        if not copies or resource.health is not Health.UP or not self.may_remove:
+            return []
+        request = Discard(resource.target, sorted(resource.site.submitters), copies, reason)
+        gone = await self._calls.ask(resource, request, self._calls.lanes.actions)
+        return [] if isinstance(gone, Failure) else gone
+
+    async def sweep(self, resource: Resource) -> None:
+        if not self.may_remove:
+            return
+        jobs = map(self._fleet.job_behind, resource.stale_copies.values())
+        if not await self._local.read([job.local.id for job in jobs if job]):
+            return
+        unwanted: dict[str, str | None] = {
+            remote_id: global_id
+            for remote_id, global_id in resource.stale_copies.items()
+            if not _may_want(self._fleet.job_behind(global_id), resource, remote_id)
+        }
+        for remote_id in await self.discard(resource, unwanted, "its job has moved on"):
+            job = job_of(resource.stale_copies.pop(remote_id, ""))
+            self._store.drop_fact(_FACT, f"{remote_id} {resource.key}")
+            message = "The copy that was left at the site is gone."
+            self._announcer.say_of_resource(resource, "copy_removed", message, job=job, remote_id=remote_id)
 
 
 def _may_want(job: TrackedJob | None, resource: Resource, remote_id: str) -> bool:

@@ -3,28 +3,21 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from enum import StrEnum
+from typing import NamedTuple
 
 import msgspec
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.failover import Record
-from gridmanager.core.failures import Failure
-from gridmanager.core.ids import Site
+from gridmanager.core.health import Health, SiteHealth, Verification
+from gridmanager.core.ids import Site, job_of
 from gridmanager.core.jobs import RemoteAd
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.tracking import Job, State
+from gridmanager.drivers.interface import Target
 from gridmanager.settings.schema import SiteSettings
-from gridmanager.workers.messages import Target
 
-NOWHERE = Site("", "", "")  # Where jobs that name no usable site are kept.
-
-
-class Health(StrEnum):
-    UNKNOWN = "unknown"
-    UP = "up"
-    DOWN = "down"
-    DENIED = "denied"
+NOWHERE = Site("", "", "", "", "")  # Where jobs that name no usable site are kept.
 
 
 @dataclass(slots=True, eq=False)
@@ -53,25 +46,18 @@ class TrackedJob(Job):
         return self.state(self.resource.site.answering)
 
 
-@dataclass(eq=False)
-class Resource:
-    """The jobs that share a remote schedd, an owner and a credential. `since` is in seconds since the epoch."""
+class Condition(NamedTuple):
+    """`since` is in seconds since the epoch."""
 
-    site: "SiteState"
-    identity: Identity
-    jobs: dict[str, TrackedJob] = field(default_factory=dict)
-    made_at: float = field(default_factory=time.monotonic)
-    wanted_at: float = field(default_factory=time.monotonic)
-    health: Health = Health.UNKNOWN
-    reason: str | None = None
-    since: float = field(default_factory=time.time)
-    inspection: Inspection | None = None
-    verified: str | None = None  # The fingerprint of the credential that the site last gave its verdict on.
-    refusal: str | None = None
-    refusals: int = 0
-    verify_at: float | None = None
-    leftovers: dict[str, str] = field(default_factory=dict)  # Copies to remove: remote id to global id.
-    submitted: int = 0
+    health: Health
+    reason: str | None
+    since: float
+
+
+@dataclass(slots=True)
+class Work:
+    """What manage mode is doing at one resource."""
+
     submitting: int = 0
     incoming: int = 0
     waiting: dict[Step, dict[TrackedJob, None]] = field(default_factory=dict)
@@ -79,13 +65,42 @@ class Resource:
     paused_until: float = 0.0
     full_until: float = 0.0
 
+
+@dataclass(eq=False)
+class Resource:
+    """The jobs that share a site, an owner and a credential. `Registry` writes the fields that name no other owner."""
+
+    site: "SiteState"
+    identity: Identity
+    jobs: dict[str, TrackedJob] = field(default_factory=dict)
+    submitted: int = 0
+    made_at: float = field(default_factory=time.monotonic)
+    wanted_at: float = field(default_factory=time.monotonic)
+    inspection: Inspection | None = None  # CredentialWatch
+    verification: Verification = field(default_factory=Verification)  # Verifier
+    condition: Condition = field(default_factory=lambda: Condition(Health.UNKNOWN, None, time.time()))  # HealthReporter
+    stale_copies: dict[str, str] = field(default_factory=dict)  # StaleCopies: global ids by remote id
+    work: Work = field(default_factory=Work)  # Manage mode
+
+    @property
+    def health(self) -> Health:
+        return self.condition.health
+
+    @property
+    def reason(self) -> str | None:
+        return self.condition.reason
+
+    @property
+    def since(self) -> float:
+        return self.condition.since
+
     @property
     def key(self) -> str:
         return msgspec.json.encode([self.site.key, self.identity]).decode()
 
     @property
     def target(self) -> Target:
-        return Target(self.identity, self.site.name.schedd, self.site.address or "")
+        return Target(self.identity, self.site.name, self.site.health.address or "")
 
     @property
     def has_credential(self) -> bool:
@@ -101,20 +116,9 @@ class Resource:
 
     @property
     def room(self) -> int:
-        if self.full_until > time.monotonic():
+        if self.work.full_until > time.monotonic():
             return 0
-        return max(self.site.settings.submit.max_jobs - self.submitted - self.submitting, 0)
-
-    def judge(self) -> tuple[Health, str | None]:
-        if self.inspection and self.inspection.problem:
-            return Health.DENIED, self.inspection.problem
-        if self.site.outage:
-            return Health.DOWN, self.site.outage.reason
-        if self.refusal:
-            return Health.DENIED, self.refusal
-        if self.site.reached and self.verified is not None:
-            return Health.UP, f"polls fail: {self.site.poll_failure.reason}" if self.site.poll_failure else None
-        return Health.UNKNOWN, None
+        return max(self.site.settings.submit.max_jobs - self.submitted - self.work.submitting, 0)
 
     def obstacle(self) -> str | None:
         """Why no job can be submitted here now."""
@@ -124,7 +128,7 @@ class Resource:
             return "drained"
         if self.health is Health.UNKNOWN:
             return "not asked yet"
-        if self.full_until > time.monotonic():
+        if self.work.full_until > time.monotonic():
             return "full: its schedd takes no more jobs"
         return None if self.room else f"full: it has its {self.site.settings.submit.max_jobs:,} (submit.max_jobs)"
 
@@ -137,24 +141,18 @@ class Orphan:
 
 @dataclass(eq=False)
 class SiteState:
-    """A remote schedd. `last_poll` and `down_since` are in seconds since the epoch."""
+    """One site. `Registry` writes the fields that name no other owner."""
 
     name: Site
     settings: SiteSettings
+    health: SiteHealth  # Watcher
+    drained: bool = False
     resources: dict[Identity, Resource] = field(default_factory=dict)
     submitters: set[str] = field(default_factory=set)
-    address: str | None = None
-    reached: bool = False
-    outage: Failure | None = None
-    down_since: float = 0.0
-    poll_failure: Failure | None = None
-    last_poll: float | None = None
     made_at: float = field(default_factory=time.monotonic)
-    polled_at: float | None = None
-    drained: bool = False
-    orphans: dict[str, Orphan] = field(default_factory=dict)
-    former_owners: dict[str, Resource] = field(default_factory=dict)  # By remote id, of jobs that left a copy here.
-    record: Record = field(default_factory=Record)
+    down_since: float | None = None  # HealthReporter: in seconds since the epoch
+    orphans: dict[str, Orphan] = field(default_factory=dict)  # OrphanWatch
+    record: Record = field(default_factory=Record)  # Whoever sees a wait or a failure adds it.
 
     @property
     def key(self) -> str:
@@ -162,22 +160,30 @@ class SiteState:
 
     @property
     def answering(self) -> bool:
-        return self.poll_failure is None and self.outage is None and self.speaker() is not None
+        return self.health.poll_failure is None and self.health.outage is None and self.polling_resource() is not None
 
     def jobs(self) -> Iterator[TrackedJob]:
         for resource in self.resources.values():
             yield from resource.jobs.values()
 
-    def speaker(self) -> Resource | None:
+    def polling_resource(self) -> Resource | None:
         """The resource whose credential the shared queries use: one that the site has accepted, if there is one."""
-        usable = [each for each in self.resources.values() if each.has_credential and not each.refusal]
-        return min(usable, key=lambda each: (each.verified is None, each.identity.owner), default=None)
+        usable = [each for each in self.resources.values() if each.has_credential and not each.verification.refusal]
+        return min(usable, key=lambda each: (each.verification.accepted is None, each.identity.owner), default=None)
 
 
 @dataclass
 class Fleet:
+    """Written by `Registry`. It is `known` once the local queue has been read."""
+
+    known: bool = False
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     sites: dict[str, SiteState] = field(default_factory=dict)
+
+    def job_behind(self, global_id: str | None) -> TrackedJob | None:
+        """The local job that a copy was made for, if it is still in the queue."""
+        job = self.jobs.get(job_of(global_id or "") or "")
+        return job if job and job.local.global_id == global_id else None
 
     def real_sites(self) -> list[SiteState]:
         return [site for site in self.sites.values() if site.name != NOWHERE]

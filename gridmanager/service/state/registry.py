@@ -1,17 +1,24 @@
 """Groups the local jobs into resources, follows them as they come and go, and remembers resources across restarts."""
 
 import time
+from collections.abc import Collection
+from typing import Protocol
 
 import msgspec
 
 from gridmanager.core.credentials import Identity
-from gridmanager.core.ids import MalformedError, Site, parse_alternatives, parse_resource, submitter_of
+from gridmanager.core.health import SiteHealth
+from gridmanager.core.ids import MalformedError, Site, submitter_of
 from gridmanager.core.jobs import DISAPPEARED, ENDED, LocalJob, name_of
 from gridmanager.core.lifecycle import EXTERNAL
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
-from gridmanager.service.context import Context
-from gridmanager.service.state.fleet import NOWHERE, Resource, SiteState, TrackedJob
+from gridmanager.drivers import parse_alternatives, parse_resource, place_of
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
+from gridmanager.settings.schema import SiteSettings
 from gridmanager.workers.messages import LocalRead
 
 FACTS_OF_JOBS = ("missing", "invalid", "stranded")  # Their keys are global ids.
@@ -25,43 +32,74 @@ class Remembered(msgspec.Struct):
     submitters: list[str]
 
 
+class Follower(Protocol):
+    """Whoever watches the sites."""
+
+    def resource_added(self, resource: Resource) -> None: ...
+    def site_forgotten(self, site: SiteState) -> None: ...
+    def jobs_read(self, jobs: Collection[TrackedJob]) -> None: ...
+
+    def copy_left(self, resource: Resource, remote_id: str) -> None:
+        """A job no longer points to a copy that the site may still have."""
+
+    def held_as_missing(self, job: TrackedJob) -> None:
+        """Its manager noticed before we did."""
+
+
 class Registry:
-    def __init__(self, context: Context) -> None:
-        self._context = context
-        self._fleet = context.fleet
+    def __init__(
+        self, fleet: Fleet, settings: CurrentSettings, store: Facts, announcer: Announcer, follower: Follower
+    ) -> None:
+        self._fleet, self._settings, self._store, self._announcer = fleet, settings, store, announcer
+        self._follower = follower
         self._over_limit: set[str] = set()
 
     def resource(self, name: Site, identity: Identity, submitter: str) -> Resource | None:
         """The resource, made if need be. None if that would be one site too many."""
-        context = self._context
         site = self._fleet.sites.get(name.key)
         if site is None:
-            if name is not NOWHERE and len(self._fleet.real_sites()) >= context.settings.limits.sites:
+            if name is not NOWHERE and len(self._fleet.real_sites()) >= self._settings().limits.sites:
                 self._report_limit("sites", f"Jobs for {name}, and for any further site, are not served.")
                 return None
-            site = self._fleet.sites[name.key] = SiteState(name, context.settings.for_site(name.schedd, name.pool))
-            site.drained = name.key in context.store.facts("drained")
-            site.address = context.store.facts("address").get(name.key)
+            health = SiteHealth(self._store.facts("address").get(name.key))
+            drained = name.key in self._store.facts("drained")
+            site = self._fleet.sites[name.key] = SiteState(name, self._settings_of(name), health, drained)
         resource = site.resources.get(identity)
         if resource is None or submitter not in site.submitters:
             site.submitters.add(submitter)
             if resource is None:
                 resource = site.resources[identity] = Resource(site, identity)
-                context.resource_added(resource)
+                self._follower.resource_added(resource)
             if name is not NOWHERE:
                 memory = Remembered(str(site.name), identity, sorted(site.submitters))
-                context.store.set_fact("resource", resource.key, msgspec.json.encode(memory).decode())
+                self._store.set_fact("resource", resource.key, msgspec.json.encode(memory).decode())
+        resource.wanted_at = time.monotonic()
         return resource
+
+    def _settings_of(self, name: Site) -> SiteSettings:
+        return self._settings().for_site(name.schedd, name.pool)
+
+    def settings_changed(self) -> None:
+        for site in self._fleet.sites.values():
+            site.settings = self._settings_of(site.name)
+
+    def set_drained(self, name: Site, drained: bool) -> None:
+        if site := self._fleet.sites.get(name.key):
+            site.drained = drained
+        if drained:
+            self._store.set_fact("drained", name.key, str(name))
+        else:
+            self._store.drop_fact("drained", name.key)
 
     def _report_limit(self, limit: str, consequence: str) -> None:
         if limit not in self._over_limit:
             self._over_limit.add(limit)
-            most = getattr(self._context.settings.limits, limit)
-            self._context.say("limit_reached", f"There are more than {most:,} {limit}. {consequence}", limit=limit)
+            most = getattr(self._settings().limits, limit)
+            self._announcer.say("limit_reached", f"There are more than {most:,} {limit}. {consequence}", limit=limit)
 
     def take(self, read: LocalRead) -> None:
         """Applies a read of the local queue. Only this adds and drops jobs, and its calls never overlap."""
-        jobs, context = self._fleet.jobs, self._context
+        jobs = self._fleet.jobs
         present = {local.id for local in read.jobs}
         for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in present]:
             if job := jobs.get(gone):
@@ -72,7 +110,7 @@ class Registry:
             if job and job.local.global_id != local.global_id:
                 self._drop(job)  # The schedd has lost its spool, and is handing out ids again.
                 job = None
-            if job is None and len(jobs) >= context.settings.limits.jobs:
+            if job is None and len(jobs) >= self._settings().limits.jobs:
                 left_out += 1
             elif job is None:
                 changed.append(self._add(local, read.asked_at))
@@ -82,10 +120,10 @@ class Registry:
             self._report_limit("jobs", f"{plural(left_out, 'job')} must wait until others have left the queue.")
         elif read.asked is None:
             self._over_limit.discard("jobs")
-        if not context.local.known:
+        if not self._fleet.known:
             self._recall()
-            context.local.known = True
-        context.jobs_changed(changed)
+            self._fleet.known = True
+        self._follower.jobs_read(changed)
 
     def refresh(self, read: LocalRead) -> None:
         """Applies what a step saw of its jobs when it was done."""
@@ -98,14 +136,15 @@ class Registry:
                 job.departed = True
 
     def _add(self, local: LocalJob, asked_at: float) -> TrackedJob:
-        context = self._context
-        job = self._fleet.jobs[local.id] = TrackedJob(local, asked_at, answered_at=time.monotonic())
+        job = self._fleet.jobs[local.id] = TrackedJob(local, place_of, asked_at, answered_at=time.monotonic())
         job.resource = self._resource_of(job)
         self._enter(job)
-        job.at_start = not context.local.known and job.remote_id is not None
-        if context.local.known:
+        job.at_start = not self._fleet.known and job.remote_id is not None
+        if self._fleet.known:
             job.foreign = local.managed == EXTERNAL
-            context.say_of(job, "job_seen", "A new job is in the local queue.", local_status=name_of(local.status))
+            self._announcer.say_of(
+                job, "job_seen", "A new job is in the local queue.", local_status=name_of(local.status)
+            )
         self._report_oddities(job)
         return job
 
@@ -121,29 +160,29 @@ class Registry:
             return was_departed
         job.foreign = job.foreign and local.managed == EXTERNAL
         if had_copy and old_copy and old.grid_job_id != local.grid_job_id:
-            job.resource.site.former_owners[old_copy] = job.resource
+            self._follower.copy_left(job.resource, old_copy)
         self._leave(job)
         resource = self._resource_of(job)
         if resource is not job.resource:
             job.resource, job.failures, job.failed_step, job.trouble = resource, 0, None, None
-            resource.incoming = max(resource.incoming - 1, 0)
+            resource.work.incoming = max(resource.work.incoming - 1, 0)
         self._enter(job)
         if local.status is not old.status:
             status, previous = name_of(local.status), name_of(old.status)
             message = f"The local job went from {previous} to {status}."
-            self._context.say_of(
+            self._announcer.say_of(
                 job, "job_local_status", message, previous=previous, local_status=status, **_end(local)
             )
         if old.grid_job_id != local.grid_job_id:
             job.usage_at, job.at_start = None, False
-            self._context.store.drop_fact("stranded", local.global_id)
+            self._store.drop_fact("stranded", local.global_id)
         if job.current_state is not State.MISSING and local.grid_job_id != old.grid_job_id and local.grid_job_id:
-            self._context.store.drop_fact("missing", local.global_id)
+            self._store.drop_fact("missing", local.global_id)
         self._report_oddities(job)
         if old_copy and job.remote_id is None and local.held_as_missing:
             job.lost_copy = old_copy
-            if not was_missing and not self._context.managing:
-                self._context.stock_lost_job(job)
+            if not was_missing:
+                self._follower.held_as_missing(job)
         return True
 
     def _resource_of(self, job: TrackedJob) -> Resource:
@@ -165,7 +204,7 @@ class Registry:
         resource.submitted -= job.takes_room
         resource.wanted_at = time.monotonic()
         if job.queued:
-            resource.waiting[job.queued].pop(job, None)
+            resource.work.waiting[job.queued].pop(job, None)
             job.queued = None
 
     def _drop(self, job: TrackedJob, announce: bool = True) -> None:
@@ -174,39 +213,33 @@ class Registry:
         self._leave(job)
         job.departed = True
         if job.remote_id and job.presence is not Presence.GONE:
-            job.resource.site.former_owners[job.remote_id] = job.resource
+            self._follower.copy_left(job.resource, job.remote_id)
         for kind in FACTS_OF_JOBS:
-            self._context.store.drop_fact(kind, local.global_id)
+            self._store.drop_fact(kind, local.global_id)
         if announce:
             status = name_of(local.status)
-            self._context.say_of(
+            self._announcer.say_of(
                 job, "job_left", "The job has left the local queue.", local_status=status, **_end(local)
             )
-        self._context.jobs_changed([job])
+        self._follower.jobs_read([job])
 
     def _report_oddities(self, job: TrackedJob) -> None:
-        context, local = self._context, job.local
+        local = job.local
         problem = job.invalid or alternatives_problem(local)
-        if problem and context.is_news("invalid", local.global_id):
-            context.say_of(job, "job_invalid", "Part of the job can't be understood.", reason=problem)
-        elif not problem and local.global_id in context.store.facts("invalid"):
-            context.store.drop_fact("invalid", local.global_id)
-        if job.remote_id is None and local.held_as_missing and context.is_news("missing", local.global_id):
+        if problem and is_news(self._store, "invalid", local.global_id):
+            self._announcer.say_of(job, "job_invalid", "Part of the job can't be understood.", reason=problem)
+        elif not problem and local.global_id in self._store.facts("invalid"):
+            self._store.drop_fact("invalid", local.global_id)
+        if job.remote_id is None and local.held_as_missing and is_news(self._store, "missing", local.global_id):
             # The stock gridmanager noticed before we did.
-            context.say_of(job, "job_missing", f"{DISAPPEARED}.", remote_status=None, reason=local.hold_reason)
+            self._announcer.say_of(job, "job_missing", f"{DISAPPEARED}.", remote_status=None, reason=local.hold_reason)
 
     def _recall(self) -> None:
-        store = self._context.store
-        by_key = {}
+        store = self._store
         for stored in list(store.facts("resource").values()):
             memory = msgspec.json.decode(stored, type=Remembered)
             for submitter in memory.submitters:
-                if resource := self.resource(parse_resource(memory.resource), memory.identity, submitter):
-                    by_key[resource.key] = resource
-        for key, global_id in store.facts("leftover").items():
-            remote_id, _, resource_key = key.partition(" ")
-            if resource := by_key.get(resource_key):
-                resource.leftovers[remote_id] = global_id
+                self.resource(parse_resource(memory.resource), memory.identity, submitter)
         present = {job.local.global_id for job in self._fleet.jobs.values()}
         for kind in FACTS_OF_JOBS:
             for global_id in store.facts(kind).keys() - present:
@@ -214,11 +247,11 @@ class Registry:
 
     def forget_idle(self) -> None:
         """Drops resources that have stayed empty, and the sites that this leaves with none."""
-        now, store = time.monotonic(), self._context.store
+        now, store = time.monotonic(), self._store
         for site in list(self._fleet.sites.values()):
             with_orphans = {orphan.resource for orphan in site.orphans.values()}
             for resource in list(site.resources.values()):
-                if resource.jobs or resource.leftovers or resource in with_orphans:
+                if resource.jobs or resource.stale_copies or resource in with_orphans:
                     resource.wanted_at = now
                 elif now - resource.wanted_at > site.settings.poll.forget_after:
                     del site.resources[resource.identity]
@@ -229,7 +262,7 @@ class Registry:
                 self._over_limit.discard("sites")
                 for kind in ("address", "outage"):
                     store.drop_fact(kind, site.key)
-                self._context.site_forgotten(site)
+                self._follower.site_forgotten(site)
 
 
 def alternatives_problem(local: LocalJob) -> str | None:

@@ -47,12 +47,12 @@ def perform(request: Perform, queue: Queue, log: EventLog) -> Outcome:
         outcome.failure = error.failure
         if error.failure.cause is Cause.REJECTED:
             try:
-                (queue if error.failure.local else batch.remote).answers()
+                (queue if error.failure.local else batch.remote.queue).answers()
             except CallError as truer:
                 outcome.failure = truer.failure
     with contextlib.suppress(CallError):
         if not (outcome.failure and outcome.failure.local):
             outcome.local = reader.read_some(queue, batch.orders)
         if batch.looked_at and not outcome.failure:
-            outcome.remote = batch.remote.look(batch.looked_at)
+            outcome.remote = batch.remote.glance(batch.looked_at)
     return outcome

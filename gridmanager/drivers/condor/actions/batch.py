@@ -11,9 +11,9 @@ from gridmanager.bindings.expressions import literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import clipped
-from gridmanager.core.ids import parse_grid_job_id
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status
-from gridmanager.drivers.condor.site import RemoteQueue
+from gridmanager.drivers.condor.names import parse_job_id
+from gridmanager.drivers.condor.site import CondorDriver
 from gridmanager.workers.messages import FEW, Note, Perform
 
 ACTIVE = status_in(Status.IDLE, Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED)
@@ -21,7 +21,7 @@ NOT_OVER = f"!{status_in(Status.REMOVED, Status.COMPLETED)}"
 
 
 def remote_id(job: LocalJob) -> str:
-    return parse_grid_job_id(job.grid_job_id or "")[1]
+    return parse_job_id(job.grid_job_id or "")[1]
 
 
 def remote_ids(jobs: Iterable[LocalJob]) -> list[str]:
@@ -33,7 +33,7 @@ class Batch:
         self.request = request
         self.orders = {order.local.id: order for order in request.orders}
         self.local = queue
-        self.remote = RemoteQueue(request.target)
+        self.remote = CondorDriver(request.target)
         self.notes: list[Note] = []
         self.troubles: dict[str, str] = {}
         self.looked_at: set[str] = set()  # Remote ids whose final state goes back to the service.
@@ -57,7 +57,7 @@ class Batch:
     def copies(self, jobs: Collection[LocalJob]) -> list[tuple[LocalJob, RemoteAd]]:
         """The jobs that the site has now. No call goes to a remote id that wasn't first seen here to be the job's."""
         self.looked_at.update(remote_ids(jobs))
-        found = {ad.id: ad for ad in self.remote.look(remote_ids(jobs)).ads}
+        found = {ad.id: ad for ad in self.remote.glance(remote_ids(jobs)).ads}
         pairs = [(job, found.get(remote_id(job))) for job in jobs]
         if any(ad and not ad.is_copy_of(job.global_id) for job, ad in pairs):
             self.remote.prove_name()
@@ -65,7 +65,7 @@ class Batch:
 
     def whole_copies(self, jobs: Collection[LocalJob]) -> list[tuple[LocalJob, RemoteAd, Ad]]:
         self.looked_at.update(remote_ids(jobs))
-        found = self.remote.fetch(remote_ids(jobs))
+        found = self.remote.queue.fetch(remote_ids(jobs))
         triples = [(job, remote_ad(whole), whole) for job in jobs if (whole := found.get(remote_id(job))) is not None]
         return [(job, ad, whole) for job, ad, whole in triples if ad.is_copy_of(job.global_id)]
 

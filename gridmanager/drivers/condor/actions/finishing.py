@@ -28,7 +28,7 @@ def finish(batch: Batch, jobs: list[LocalJob]) -> None:
         else:
             fit.append(job)
             for name, wanted in remote_job.before_fetching(ad, copies[job.id]).items():
-                batch.remote.set([remote_id(job)], name, wanted)
+                batch.remote.queue.set([remote_id(job)], name, wanted)
     holds.hold(batch, unfit)
     _retrieve(batch, fit)
     fetched = _verified(batch, [job for job in fit if job.id not in batch.troubles], copies)
@@ -47,12 +47,12 @@ def _retrieve(batch: Batch, jobs: list[LocalJob]) -> None:
     if not jobs:
         return
     try:
-        with batch.remote.calling() as schedd:
+        with batch.remote.queue.calling() as schedd:
             schedd.retrieve(acting_among(remote_ids(jobs)))
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:
             raise
-        batch.remote.answers()
+        batch.remote.queue.answers()
         if len(jobs) == 1:
             batch.troubles[jobs[0].id] = error.failure.reason
         else:
@@ -62,7 +62,7 @@ def _retrieve(batch: Batch, jobs: list[LocalJob]) -> None:
 
 def _verified(batch: Batch, jobs: list[LocalJob], before: dict[str, Ad]) -> list[LocalJob]:
     """A site leaves out, with no error, a job that has gone or that it takes for someone else's."""
-    after = batch.remote.fetch(remote_ids(jobs), ["ClusterId", "ProcId", "StageOutStart"])
+    after = batch.remote.queue.fetch(remote_ids(jobs), ["ClusterId", "ProcId", "StageOutStart"])
     for job in jobs:
         copy = after.get(remote_id(job))
         if copy is None or (number(copy, "StageOutStart") or 0) < (number(before[job.id], "ServerTime") or 1):

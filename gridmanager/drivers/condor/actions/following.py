@@ -83,7 +83,7 @@ def renew_lease(batch: Batch, jobs: list[LocalJob]) -> None:
         same = [job for job in there if job.lease == lease]
         # Ours first: we must never think a lease over while the site still honours it.
         batch.set(same, "JobLeaseExpiration", now + lease)
-        batch.remote.set(remote_ids(same), "TimerRemove", now + lease)
+        batch.remote.queue.set(remote_ids(same), "TimerRemove", now + lease)
 
 
 def delegation(batch: Batch, expiry: float) -> dict[str, Scalar]:
@@ -109,7 +109,7 @@ def refresh_proxy(batch: Batch, jobs: list[LocalJob]) -> None:
         for job, ad in batch.with_ads([job for job, _ in batch.copies(jobs)]):
             lifetime = proxy_lifetime(ad)
             try:
-                with batch.remote.calling() as schedd:
+                with batch.remote.queue.calling() as schedd:
                     schedd.refreshGSIProxy(*remote_id(job).split("."), job.proxy, lifetime)
             except CallError as error:
                 if error.failure.cause is not Cause.REJECTED:

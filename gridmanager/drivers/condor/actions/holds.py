@@ -58,12 +58,12 @@ def hold_as_ordered(batch: Batch, jobs: list[LocalJob]) -> None:
 
 def hold_remote(batch: Batch, jobs: list[LocalJob]) -> None:
     active = [job for job, ad in batch.copies(jobs) if ad.status is Status.IDLE or ad.status in STARTED]
-    batch.remote.act("Hold", remote_ids(active), "held at the access point", ACTIVE, OUR_HOLD[1])
+    batch.remote.queue.act("Hold", remote_ids(active), "held at the access point", ACTIVE, OUR_HOLD[1])
 
 
 def release_remote(batch: Batch, jobs: list[LocalJob]) -> None:
     held = [job for job, ad in batch.copies(jobs) if ad.status is Status.HELD]
-    batch.remote.act("Release", remote_ids(held), "released at the access point")
+    batch.remote.queue.act("Release", remote_ids(held), "released at the access point")
     before = {job.id: batch.orders[job.id].ad for job in held}
     released = []
     for job, ad in batch.copies(held):

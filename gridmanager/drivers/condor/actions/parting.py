@@ -138,6 +138,6 @@ def restage(batch: Batch, jobs: list[LocalJob]) -> None:
     """Gives up copies that never got their input. They stay in the site's queue, as proof, until we have."""
     stalled = [job for job, ad in batch.copies(jobs) if ad.never_started]
     waiting = f"{status_in(Status.HELD)} && HoldReasonCode =?= {SPOOLING}"
-    batch.remote.act("Remove", remote_ids(stalled), "its input never arrived", waiting)
+    batch.remote.queue.act("Remove", remote_ids(stalled), "its input never arrived", waiting)
     dead = [job for job, ad in batch.copies(stalled) if ad.status is Status.REMOVED and ad.never_started]
     batch.remote.release(remote_ids(forget(batch, dead)))

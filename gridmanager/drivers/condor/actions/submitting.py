@@ -10,13 +10,13 @@ from typing import Any
 from gridmanager.access_point.eventlog import Kind
 from gridmanager.bindings.ads import text
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.ids import parse_resource
 from gridmanager.core.jobs import LocalJob
 from gridmanager.drivers import files
 from gridmanager.drivers.condor import copy as remote_job
 from gridmanager.drivers.condor import usage
 from gridmanager.drivers.condor.actions import following, holds, parting
 from gridmanager.drivers.condor.actions.batch import Batch, remote_id
+from gridmanager.drivers.condor.names import parse_resource
 
 # How the bindings report that the schedd took only so many: -4 is a limit on one submission, others on the queue.
 _NO_MORE = re.compile(r"expected next ProcId to be (\d+), but Schedd says (-[2-4])\b")
@@ -47,7 +47,7 @@ def submit(batch: Batch, jobs: list[LocalJob]) -> None:
 
 def _submit(batch: Batch, copies: Copies) -> None:
     try:
-        with batch.remote.calling() as schedd:
+        with batch.remote.queue.calling() as schedd:
             description, rows = remote_job.description([copy for _, copy in copies])
             result = schedd.submit(description, spool=True, itemdata=iter(rows))
     except CallError as error:
@@ -89,13 +89,13 @@ def _start(batch: Batch, jobs: list[LocalJob], result: Any) -> None:
         batch.remote.release([remote_id(job) for job in jobs if job.id not in recorded])
         return
     try:
-        with batch.remote.calling() as schedd:
+        with batch.remote.queue.calling() as schedd:
             schedd.spool(result)
     except CallError as error:
         blamed = re.search(r"target job (\d+\.\d+)", error.failure.reason)
         if not blamed or error.failure.cause is not Cause.REJECTED:
             raise
-        batch.remote.answers()
+        batch.remote.queue.answers()
         batch.troubles.update((job.id, error.failure.reason) for job in jobs if remote_id(job) == blamed[1])
         return
     batch.log(Kind.GRID_SUBMIT, jobs)

@@ -1,0 +1,35 @@
+"""How HTCondor-C spells sites and jobs."""
+
+import re
+from functools import lru_cache
+
+from gridmanager.core.ids import MalformedError, Site
+from gridmanager.drivers.interface import GridType
+
+NAME = "condor"
+REMOTE_ID = re.compile(r"([0-9]{1,10})\.([0-9]{1,10})")
+_FORM = "condor <schedd> <pool>"
+_JOB_ID_FORM = f"{_FORM} <cluster>.<proc>"
+_IMPLIED_PORT = re.compile(r":9618(?=$|[?,])")
+
+
+@lru_cache(maxsize=8192)
+def parse_resource(text: str) -> Site:
+    words = text.split()
+    if len(words) != 3 or not "".join(words).isprintable():
+        raise MalformedError(f"{text!r} is not of the form '{_FORM}'")
+    _, schedd, pool = words
+    return Site(f"{schedd} {_IMPLIED_PORT.sub('', pool)}".lower(), NAME, f"{NAME} {schedd} {pool}", schedd, pool)
+
+
+def parse_job_id(text: str) -> tuple[Site, str]:
+    resource, _, last = text.strip().rpartition(" ")
+    found = REMOTE_ID.fullmatch(last)
+    if not found or len(resource.split()) != 3:
+        raise MalformedError(f"{text!r} is not of the form '{_JOB_ID_FORM}'")
+    return parse_resource(resource), f"{int(found[1])}.{int(found[2])}"
+
+
+GRID_TYPE = GridType(
+    _FORM, _JOB_ID_FORM, "collector", parse_resource, parse_job_id, "gridmanager.drivers.condor.site:CondorDriver"
+)

@@ -1,0 +1,87 @@
+"""What each kind of site provides. A driver knows sites and nothing else: it never touches the local queue."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass
+
+import msgspec
+
+from gridmanager.core.credentials import Identity
+from gridmanager.core.ids import Site
+from gridmanager.core.jobs import Ending, RemoteAd
+
+
+@dataclass(frozen=True)
+class GridType:
+    """The part of a driver that the service's own process uses, so it must load no client library.
+
+    Both parsers raise MalformedError.
+    """
+
+    resource_form: str  # These three are for error messages.
+    job_id_form: str
+    directory: str  # What `Driver.locate` asks.
+    parse_resource: Callable[[str], Site]
+    parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
+    driver: str  # The `Driver`, as `module:class`. Only children load it.
+
+
+class Target(msgspec.Struct, frozen=True):
+    """A site, who we are to it, and the address that `Driver.locate` gave, if it has been asked."""
+
+    identity: Identity
+    site: Site
+    address: str = ""
+
+
+class Answer(msgspec.Struct):
+    """A site's complete reply to a question asked at the monotonic time `asked_at`.
+
+    A poll or `changes_since` may give a `cursor`, from which the next `changes_since` goes on.
+    """
+
+    asked_at: float
+    ads: list[RemoteAd]
+    cursor: int | None = None
+
+
+class Driver(ABC):
+    """One site under one identity, in a child process.
+
+    A call that can't get a whole answer raises CallError. `submitters` are the names that our schedd has gone by.
+    """
+
+    def __init__(self, target: Target) -> None:
+        self.target = target
+
+    @abstractmethod
+    def locate(self) -> str:
+        """The site's present address. A site whose name is its address returns that."""
+
+    @abstractmethod
+    def ping(self, write: bool) -> None:
+        """With `write`, also asks whether the credential would be allowed to submit. That changes nothing."""
+
+    @abstractmethod
+    def poll(self, submitters: Collection[str], limit: int) -> Answer:
+        """All our jobs. One that it lacks is only suspected of being gone."""
+
+    @abstractmethod
+    def look(self, remote_ids: Collection[str]) -> Answer:
+        """These jobs, in detail. That it lacks one proves that the site doesn't have it."""
+
+    @abstractmethod
+    def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
+        """What the site remembers of jobs that it no longer has, the latest first."""
+
+    @abstractmethod
+    def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
+        """Removes copies (global ids by remote id) that no job wants, and returns the remote ids that are gone."""
+
+    def probe(self, submitters: Collection[str]) -> list[int] | None:
+        """How many of our jobs are idle, running, removed, completed, held and suspended, if that is cheap to ask."""
+        return None
+
+    def changes_since(self, submitters: Collection[str], cursor: int, limit: int) -> Answer | None:
+        """Our jobs that have changed, and perhaps others, if the site can tell. Its silence means nothing."""
+        return None

@@ -1,0 +1,34 @@
+"""Makes events, with the fields that name their job, site or resource."""
+
+import time
+import traceback
+
+from gridmanager.core.events import Emit, Event, Field
+from gridmanager.core.ids import Site
+from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
+
+
+class Announcer:
+    def __init__(self, emit: Emit) -> None:
+        self._emit = emit
+
+    def say(self, event: str, message: str, **fields: Field) -> None:
+        self._emit(Event(event, message, fields, time.time()))
+
+    def say_of(self, job: TrackedJob, event: str, message: str, **fields: Field) -> None:
+        site = job.resource.site.name
+        resource = job.local.grid_resource if site is NOWHERE else str(site)
+        about = {"job": job.local.id, "owner": job.local.owner, "resource": resource, "remote_id": job.remote_id}
+        self._emit(Event(event, message, {**about, **fields}, time.time()))
+
+    def say_of_site(self, site: Site, event: str, message: str, **fields: Field) -> None:
+        self.say(event, message, resource=str(site), schedd=site.schedd, pool=site.pool, **fields)
+
+    def say_of_resource(self, resource: Resource, event: str, message: str, **fields: Field) -> None:
+        identity, site = resource.identity, resource.site.name
+        self.say_of_site(site, event, message, owner=identity.owner, credential=identity.credential, **fields)
+
+    def report_bug(self, error: BaseException) -> None:
+        frames = traceback.extract_tb(error.__traceback__)[-4:]
+        where = " > ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
+        self.say("internal_error", "This is a bug in gridmanager. It carries on.", reason=repr(error), where=where)

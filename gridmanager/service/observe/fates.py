@@ -1,0 +1,69 @@
+"""Asks one site's history, in the background, what became of the jobs that it has lost."""
+
+import asyncio
+import time
+from collections.abc import Collection
+
+from gridmanager.core.failures import Failure
+from gridmanager.core.tracking import State
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import SiteState, TrackedJob
+from gridmanager.service.tasks import Tasks
+from gridmanager.workers.messages import RemoteEndings
+
+LONGEST_SCAN_GAP = 15.0  # Seconds between scans of one site's history.
+MOST_FATES = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
+
+
+class Fates:
+    def __init__(
+        self, site: SiteState, calls: Calls, store: Facts, announcer: Announcer, tasks: Tasks, listener: Listener
+    ) -> None:
+        self._site, self._calls, self._store = site, calls, store
+        self._announcer, self._tasks, self._listener = announcer, tasks, listener
+        self._lost: set[TrackedJob] = set()
+        self._scanning: asyncio.Task[None] | None = None
+        self._scan_at = 0.0
+
+    def explain(self, missing: Collection[TrackedJob]) -> None:
+        self._lost.update(missing)
+        self._scanning = self._scanning or self._tasks.spawn(self._keep_scanning())
+
+    async def known(self) -> None:
+        if self._scanning:
+            await asyncio.wait([self._scanning])
+
+    async def _keep_scanning(self) -> None:
+        """A scan of its history is costly for a site, so there is one at a time, and a gap between them."""
+        try:
+            while self._lost:
+                await asyncio.sleep(self._scan_at - time.monotonic())
+                jobs, self._lost = self._lost, set()
+                await self._learn({job: copy for job in jobs if (copy := job.remote_id or job.lost_copy)})
+                self._scan_at = time.monotonic() + min(self._site.settings.poll.interval, LONGEST_SCAN_GAP)
+        finally:
+            self._scanning = None
+
+    async def _learn(self, jobs: dict[TrackedJob, str]) -> None:
+        resource = self._site.polling_resource()
+        asked = set(sorted(jobs.values())[:MOST_FATES])
+        fates, default = {}, "its history could not be read"
+        if resource and asked:
+            request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
+            endings = await self._calls.ask(resource, request, self._calls.lanes.chores)
+            if not isinstance(endings, Failure):
+                fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
+                default = "its history has no record of it"
+        for job, remote_id in jobs.items():
+            fate = fates.get((remote_id, job.local.global_id)) or fates.get((remote_id, None))
+            unasked = "too many went at once to ask its history about each"
+            if job.current_state is State.MISSING and job.remote_id in (None, remote_id) and not job.departed:
+                job.fate = f"its history says {fate}" if fate else default if remote_id in asked else unasked
+                self._store.set_fact("missing", job.local.global_id, job.fate)
+                if fate:
+                    message = "The site's history says what became of the job."
+                    self._announcer.say_of(job, "job_fate", message, reason=fate)
+        self._listener.jobs_changed(jobs)

@@ -1,0 +1,35 @@
+"""How things stand on this host: the settings, the local schedd, and whether jobs may be acted on."""
+
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+from gridmanager.core.health import Health
+from gridmanager.settings.schema import Settings
+from gridmanager.workers.messages import LocalSchedd
+
+CurrentSettings: TypeAlias = Callable[[], Settings]
+"""Returns the settings in force, which a reload replaces."""
+
+
+@dataclass
+class LocalState:
+    """Written by `LocalQueue`. `since` is in seconds since the epoch."""
+
+    schedd: LocalSchedd | None = None
+    health: Health = Health.UNKNOWN
+    reason: str | None = None
+    since: float = field(default_factory=time.time)
+
+
+@dataclass
+class Mode:
+    """Written by `Takeover`. `conflict` is why manage mode is holding still."""
+
+    managing: bool
+    conflict: str | None = None
+
+    @property
+    def may_act(self) -> bool:
+        return self.managing and self.conflict is None

@@ -1,0 +1,62 @@
+"""Background work. None of it fails unseen or outlives the service."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable, Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+REST_AFTER_BUG = 5.0  # Seconds.
+
+
+class Tasks:
+    def __init__(self, report_bug: Callable[[BaseException], None]) -> None:
+        self.report_bug = report_bug
+        self._running: set[asyncio.Task[Any]] = set()
+
+    def spawn(self, work: Coroutine[Any, Any, T]) -> asyncio.Task[T]:
+        task = asyncio.create_task(work)
+        self._running.add(task)
+        task.add_done_callback(self._finished)
+        return task
+
+    def _finished(self, task: asyncio.Task[Any]) -> None:
+        self._running.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            self.report_bug(error)
+
+    async def stop(self) -> None:
+        while self._running:
+            for task in self._running:
+                task.cancel()
+            await asyncio.wait(self._running)
+
+
+class Rounds:
+    """Runs a step again and again. The step returns how long to rest, and `hurry` cuts that short."""
+
+    def __init__(self, tasks: Tasks, step: Callable[[], Coroutine[Any, Any, float]]) -> None:
+        self._tasks, self._step = tasks, step
+        self._hurried = asyncio.Event()
+        self.due_at = time.monotonic()  # When the step that is under way, or the next, was to begin.
+
+    def start(self) -> asyncio.Task[None]:
+        return self._tasks.spawn(self._run())
+
+    def hurry(self) -> None:
+        self._hurried.set()
+
+    async def _run(self) -> None:
+        while True:
+            self._hurried.clear()
+            try:
+                rest = await self._step()
+                self.due_at = time.monotonic() + rest
+            except Exception as error:
+                self._tasks.report_bug(error)
+                await asyncio.sleep(rest := REST_AFTER_BUG)
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(max(rest, 0.001)):
+                    await self._hurried.wait()
