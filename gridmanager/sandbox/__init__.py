@@ -1,6 +1,7 @@
 """Throwaway real HTCondor pools for the demo, the tests and the benchmarks."""
 
 from gridmanager.sandbox.box import Sandbox
+from gridmanager.sandbox.compute_element import ComputeElement
 from gridmanager.sandbox.condor_config import OLD_PEERS
 from gridmanager.sandbox.host import owners, wait_for
 from gridmanager.sandbox.install import CURRENT, STABLE, SandboxError
@@ -13,6 +14,7 @@ __all__ = [
     "CURRENT",
     "OLD_PEERS",
     "STABLE",
+    "ComputeElement",
     "Pool",
     "Relay",
     "Sandbox",

@@ -8,9 +8,10 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from gridmanager.sandbox import install
+from gridmanager.sandbox.compute_element import BATCH_SYSTEM, ComputeElement, front_settings
 from gridmanager.sandbox.host import make_folder, owners, reserve_port, write_secret
 from gridmanager.sandbox.keeper import Keeper
 from gridmanager.sandbox.pool import Pool
@@ -22,6 +23,7 @@ from gridmanager.sandbox.service import Service
 
 # A service's control socket lies two folders down, and a socket's whole path can't exceed 107 bytes.
 LONGEST_PARENT = 40
+P = TypeVar("P", bound=Pool)
 
 
 class Sandbox:
@@ -66,26 +68,43 @@ class Sandbox:
         `extra` is HTCondor configuration. Without `stock`, condor_gridmanager never runs. Without `quick`, the
         daemons' timers are as shipped. A current pool that sends jobs to an old one needs OLD_PEERS in its `extra`.
         """
-        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
-            raise install.SandboxError(f"a pool needs a plain name that is new in its sandbox, not {name!r}")
-        settings = self.security.client_settings()
-        login = None
-        if tokens or proxies:
-            settings |= self.security.site_settings(tokens, proxies)
-            login = self.security.login(tokens)
+        settings = self.security.site_settings(tokens, proxies) if tokens or proxies else {}
         if not stock:
             settings["GRIDMANAGER"] = "/bin/true"
+        login = self.security.login(tokens) if tokens or proxies else None
+        return self._start(Pool, name, suite, slots, {**settings, **extra}, login=login, quick=quick)
+
+    def ce(
+        self, name: str, slots: int = 0, extra: Mapping[str, object] = {}, suite: str | None = None, quick: bool = True
+    ) -> ComputeElement:
+        """A site built like an HTCondor-CE. Anyone may read, and writing takes a token or a proxy.
+
+        Its collector and schedd share a port, and its job router feeds a second pool, `batch`, which has the `slots`.
+        """
+        batch = self.pool(f"{name}-batch", slots, BATCH_SYSTEM, suite=suite, quick=quick)
+        settings = {**self.security.server_settings(), **front_settings(name, batch, quick), **extra}
+        login = self.security.login(tokens=True)
+        ce = self._start(ComputeElement, name, suite, 0, settings, login=login, quick=quick, packaged=True)
+        ce.batch = batch
+        ce.revive("job_router")
+        return ce
+
+    def factory(
+        self, name: str, extra: Mapping[str, object] = {}, suite: str | None = None, quick: bool = True
+    ) -> Pool:
+        """An access point built like a pilot factory's: a shared port, the packaged security, and two `schedds`."""
+        pool = self._start(Pool, name, suite, 0, extra, quick=quick, packaged=True)
+        pool.add_named_schedd(f"{name}2")
+        return pool
+
+    def _start(
+        self, kind: type[P], name: str, suite: str | None, slots: int, extra: Mapping[str, object], **options: Any
+    ) -> P:
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
+            raise install.SandboxError(f"a pool needs a plain name that is new in its sandbox, not {name!r}")
         installation = install.find(suite) if suite else self.installation
-        pool = Pool(
-            installation,
-            self.folder / name,
-            name,
-            slots,
-            {**settings, **extra},
-            sandbox=self.folder,
-            login=login,
-            quick=quick,
-        )
+        settings = {**self.security.client_settings(), **extra}
+        pool = kind(installation, self.folder / name, name, slots, settings, sandbox=self.folder, **options)
         self._cleanup.callback(pool.stop)
         self.pools.append(pool)
         pool.start()

@@ -7,6 +7,7 @@ from pathlib import Path
 from gridmanager.sandbox.host import LOOPBACK, current_user, daemon_user
 from gridmanager.sandbox.install import Installation
 
+SUPER_USERS = f"root condor {daemon_user()} {current_user()}"
 DAEMON_FOLDERS = ("log", "spool", "lock", "run", "execute", "secrets")
 
 # Left at their defaults, these would put files in /tmp, /etc/condor or a home folder, or read them from there.
@@ -14,7 +15,7 @@ CONTAINED = {
     **{part.upper(): f"$(LOCAL_DIR)/{part}" for part in DAEMON_FOLDERS},
     **{
         f"{daemon}_ADDRESS_FILE": f"$(RUN)/{daemon.lower()}"
-        for daemon in ("COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD")
+        for daemon in ("COLLECTOR", "NEGOTIATOR", "SCHEDD", "STARTD", "JOB_ROUTER")
     },
     "LOCAL_CONFIG_FILE": "",
     "LOCAL_CONFIG_DIR": "",
@@ -40,6 +41,7 @@ CONTAINED = {
     "STARTD.USE_PROCD": "true",
     "STARTER.USE_PROCD": "true",
     "DISCARD_SESSION_KEYRING_ON_STARTUP": "false",
+    "SEC_USE_FAMILY_SESSION": "false",  # Daemons share one only when a condor_master starts them.
 }
 
 NETWORK = {
@@ -53,15 +55,20 @@ NETWORK = {
     "WANT_UDP_COMMAND_SOCKET": "false",  # A reserved port is reserved for TCP only.
 }
 
-SECURITY = {
+OPEN = {
     "SEC_DEFAULT_AUTHENTICATION_METHODS": "FS",
-    "SEC_CLIENT_AUTHENTICATION_METHODS": "FS",
-    "SEC_USE_FAMILY_SESSION": "false",  # Daemons share one only when a condor_master starts them.
+    "SEC_CLIENT_AUTHENTICATION_METHODS": "FS,SCITOKENS,SSL",
     "ALLOW_READ": "*",
     "ALLOW_WRITE": "*",
     "ALLOW_DAEMON": "*",
     "ALLOW_NEGOTIATOR": "*",
     "ALLOW_ADMINISTRATOR": "*",
+}
+
+# On top of the package's own security settings, which expect the daemons' account to be `condor`.
+PACKAGED = {
+    "USE_SHARED_PORT": "true",
+    **{f"ALLOW_{level}": f"$(ALLOW_{level}) {daemon_user()}@*" for level in ("DAEMON", "NEGOTIATOR", "ADMINISTRATOR")},
 }
 
 # What an old pool needs, and a current one that sends it jobs. Old daemons offer no FS channel binding, and Debian's
@@ -106,20 +113,29 @@ def pool_settings(
         "CONDOR_IDS": f"{account.pw_uid}.{account.pw_gid}",
         "SCHEDD_NAME": name,
         "COLLECTOR_HOST": address,
-        "QUEUE_SUPER_USERS": f"root condor {daemon_user()} {current_user()}",
+        "QUEUE_SUPER_USERS": SUPER_USERS,
         "NUM_CPUS": slots or 1,
         "MEMORY": 1024 * (slots or 1),
         "NUM_SLOTS_TYPE_1": slots or 1,
         "SLOT_TYPE_1": "cpus=1",
         "SLOT_TYPE_1_PARTITIONABLE": "false",
+        "DAEMON_SOCKET_DIR": folder / "lock" / "sock",
+        "SHARED_PORT_DAEMON_AD_FILE": folder / "run" / "shared_port",
         **CONTAINED,
         **NETWORK,
-        **SECURITY,
         **({} if installation.binds_channels else OLD_PEERS),
         **(QUICK if quick else {}),
         **LIGHT,
         **COUNTING,
     }
+
+
+def access(installation: Installation, packaged: bool) -> str:
+    """The lines that say how the daemons are reached, and who may do what."""
+    if not packaged:
+        return render(OPEN)
+    template = "recommended" if installation.version >= (23, 10) else "recommended_v9_0"
+    return f"use security : {template}\n{render(PACKAGED)}"
 
 
 def render(settings: Mapping[str, object]) -> str:

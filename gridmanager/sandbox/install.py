@@ -46,8 +46,8 @@ class Installation:
         return shared if shared.is_dir() else self.release / "libexec"
 
     def program(self, name: str) -> Path:
-        tool = self.release / "bin" / name
-        return tool if tool.exists() else self.release / "sbin" / name
+        places = (self.release / "bin" / name, self.libexec / name)
+        return next(filter(Path.exists, places), self.release / "sbin" / name)
 
 
 @cache

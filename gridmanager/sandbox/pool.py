@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gridmanager.sandbox.condor_config import pool_settings, render
+from gridmanager.sandbox.condor_config import access, pool_settings, render
 from gridmanager.sandbox.host import LOOPBACK, owners, reserve_port, wait_for, write_public
 from gridmanager.sandbox.install import Installation
 from gridmanager.sandbox.keeper import Keeper
@@ -16,6 +16,7 @@ class Pool(Schedd):
     """A collector and a schedd, and with `slots` a negotiator and a startd too.
 
     There is no condor_master, so a daemon that is killed stays dead. Outside a `sandbox` folder, only `stop` ends them.
+    A `packaged` pool has a shared port, and the security settings that HTCondor's packages come with.
     """
 
     def __init__(
@@ -29,17 +30,20 @@ class Pool(Schedd):
         sandbox: Path | None = None,
         login: Login | None = None,
         quick: bool = True,
+        packaged: bool = False,
     ) -> None:
         self._port = reserve_port()
         address = f"{LOOPBACK}:{self._port.getsockname()[1]}"
-        super().__init__(installation, folder, name, address, Keeper(sandbox), login)
+        super().__init__(installation, folder, name, address, Keeper(sandbox), login, packaged)
         self.slots = slots
         self.schedds: list[Schedd] = [self]
         self._aliases: list[str] = []
         settings = pool_settings(installation, folder, self.name, address, slots, quick)
-        write_public(self.config, render(settings) + render(extra))
+        write_public(self.config, render(settings) + access(installation, packaged) + render(extra))
 
     def start(self) -> None:
+        if self._shared_port:
+            self.revive("shared_port")
         self.revive("collector")
         for daemon in ("startd", "negotiator") if self.slots else ():
             self._launch(daemon)
@@ -55,6 +59,14 @@ class Pool(Schedd):
     def add_schedd(self, name: str, extra: Mapping[str, object] = {}) -> Schedd:
         """Starts one more schedd, a single process, with this pool's collector, slots and configuration."""
         schedd = _AddedSchedd(self, name, extra)
+        self.schedds.append(schedd)
+        schedd.revive()
+        return schedd
+
+    def add_named_schedd(self, name: str) -> Schedd:
+        """Starts one more schedd as a factory's host does: from this very configuration file, with `-local-name`."""
+        schedd = _NamedSchedd(self, name)
+        self.configure(render({f"{name}.{key}": value for key, value in schedd.own_settings.items()}))
         self.schedds.append(schedd)
         schedd.revive()
         return schedd
@@ -80,6 +92,9 @@ class Pool(Schedd):
         if daemon == "collector":
             self._refill_collector()
 
+    def _configured_alike(self) -> list[Schedd]:
+        return [schedd for schedd in self.schedds if schedd.config == self.config]
+
     def _refill_collector(self) -> None:
         for ad in self._aliases:
             self._advertise(ad)
@@ -97,14 +112,51 @@ class Pool(Schedd):
         self.run("condor_advertise", "UPDATE_SCHEDD_AD", "-", stdin=ad)
 
 
-class _AddedSchedd(Schedd):
-    def __init__(self, pool: Pool, name: str, extra: Mapping[str, object]) -> None:
-        super().__init__(
-            pool.installation, pool.folder / f"schedd-{name}", name, pool.address, pool._keeper, pool._login
-        )
+class _FurtherSchedd(Schedd):
+    def __init__(self, pool: Pool, name: str) -> None:
+        folder = pool.folder / f"schedd-{name}"
+        super().__init__(pool.installation, folder, name, pool.address, pool._keeper, pool._login, pool._shared_port)
         self._pool = pool
-        own = {"LOCAL_DIR": self.folder, "SCHEDD_NAME": self.name, **extra}
-        write_public(self.config, f"include : {pool.config}\n{render(own)}")
 
     def _collector_answers(self) -> bool:
         return self._pool.answers("collector")
+
+
+class _AddedSchedd(_FurtherSchedd):
+    def __init__(self, pool: Pool, name: str, extra: Mapping[str, object]) -> None:
+        super().__init__(pool, name)
+        own = {"LOCAL_DIR": self.folder, "SCHEDD_NAME": self.name, **extra}
+        write_public(self.config, f"include : {pool.config}\n{render(own)}")
+
+
+class _NamedSchedd(_FurtherSchedd):
+    def __init__(self, pool: Pool, name: str) -> None:
+        super().__init__(pool, name)
+        self._local_name = name
+        self.config, self.env = pool.config, dict(pool.env)
+        self.settings = {"local": {"schedd": self.name}}
+        spool = self.folder / "spool"
+        self.own_settings = {
+            "SCHEDD_NAME": self.name,
+            "SCHEDD_LOG": self.folder / "log" / "SchedLog",
+            "SPOOL": spool,
+            "JOB_QUEUE_LOG": spool / "job_queue.log",
+            "HISTORY": spool / "history",
+            "SCHEDD_ADDRESS_FILE": self.folder / "run" / "schedd",
+            "SCHEDD_SUPER_ADDRESS_FILE": spool / ".schedd_address.super",
+            "SCHEDD_DAEMON_AD_FILE": spool / ".schedd_classad",
+        }
+        for_tools = (
+            "SCHEDD_NAME",
+            "SCHEDD_ADDRESS_FILE",
+            "SCHEDD_SUPER_ADDRESS_FILE",
+            "SCHEDD_DAEMON_AD_FILE",
+            "HISTORY",
+        )
+        self._tool_env = {f"_CONDOR_{key}": str(self.own_settings[key]) for key in for_tools}
+
+    def _arguments(self, daemon: str) -> list[str]:
+        return [*super()._arguments(daemon), "-local-name", self._local_name]
+
+    def _configured_alike(self) -> list[Schedd]:
+        return self._pool._configured_alike()

@@ -1,13 +1,13 @@
 """One real schedd, with the tools to use it and the means to break it."""
 
 import contextlib
+import itertools
 import json
 import os
 import pwd
 import re
 import shutil
 import signal
-import socket
 import subprocess
 import threading
 from collections import Counter
@@ -50,13 +50,23 @@ COMMAND_GROUPS = {
 }
 COMMAND_RECEIVED = re.compile(r"Calling HandleReq <.*> \(\d+\) for command \d+ \((\w+)\)")
 HOST_VARIABLES = ("_CONDOR_", "CONDOR_", "BEARER_TOKEN", "X509_", "GRIDMANAGER_CONFIG", "NOTIFY_SOCKET", "WATCHDOG_")
+ENDPOINT = re.compile(r"<[\d.:]+|sock=\w+")
+LOGS = {"schedd": "SchedLog", "startd": "StartLog"}
+_numbers = itertools.count(1)
 
 
 class Schedd:
     """`name` is the schedd's, `address` its collector's, and `resource` the `GridResource` that leads to it."""
 
     def __init__(
-        self, installation: Installation, folder: Path, name: str, address: str, keeper: Keeper, login: Login | None
+        self,
+        installation: Installation,
+        folder: Path,
+        name: str,
+        address: str,
+        keeper: Keeper,
+        login: Login | None,
+        shared_port: bool,
     ) -> None:
         self.installation = installation
         self.folder = folder
@@ -66,12 +76,14 @@ class Schedd:
         self.config = folder / "condor_config"
         self.env = {key: value for key, value in os.environ.items() if not key.upper().startswith(HOST_VARIABLES)}
         self.env["CONDOR_CONFIG"] = str(self.config)
+        self.settings: dict[str, Any] = {}  # What a service needs to be told, to serve this schedd.
+        self._tool_env: dict[str, str] = {}
+        self._shared_port = shared_port
         self._keeper = keeper
         self._login = login
         self._daemons: dict[str, Process] = {}
         self._frozen: set[str] = set()
-        self._generation = 0
-        self._schedd_port: socket.socket | None = None
+        self._listening: list[str] = []
         self._keeps_address = False
         self._ports = contextlib.ExitStack()
         self._log = LogReader(folder / "log" / "SchedLog")
@@ -95,7 +107,7 @@ class Schedd:
         account = pwd.getpwnam(user) if user and os.geteuid() == 0 else None
         done = subprocess.run(
             [self.installation.program(tool), *arguments],
-            env={**self.env, **(self._login(user or current_user()) if self._login else {})},
+            env={**self.env, **self._tool_env, **(self._login(user or current_user()) if self._login else {})},
             cwd=cwd or self.folder,
             user=account.pw_uid if account else None,
             group=account.pw_gid if account else None,
@@ -157,16 +169,21 @@ class Schedd:
         self._reconfigure(before + after)
 
     def _reconfigure(self, text: str) -> None:
-        self._generation += 1
-        write_public(self.config, f"{text}SANDBOX_GENERATION = {self._generation}\n")
-        for daemon in filter(self.alive, self._daemons):
-            self._daemons[daemon].send_signal(signal.SIGHUP)
-            if daemon not in self._frozen:
-                self._wait_for_generation(daemon)
+        generation = next(_numbers)
+        write_public(self.config, f"{text}SANDBOX_GENERATION = {generation}\n")
+        for schedd in self._configured_alike():
+            for daemon in filter(schedd.alive, schedd._daemons):
+                schedd._daemons[daemon].send_signal(signal.SIGHUP)
+                if daemon not in (*schedd._frozen, "shared_port", "job_router"):
+                    schedd._wait_for_generation(daemon, generation)
 
-    def _wait_for_generation(self, daemon: str) -> None:
+    def _configured_alike(self) -> list["Schedd"]:
+        """The schedds that read this one's configuration file."""
+        return [self]
+
+    def _wait_for_generation(self, daemon: str, generation: int) -> None:
         question = ("condor_config_val", "-address", self.sinful(daemon), "SANDBOX_GENERATION")
-        self._wait(daemon, lambda: self.run(*question, check=False).strip() == str(self._generation), "reconfigure")
+        self._wait(daemon, lambda: self.run(*question, check=False).strip() == str(generation), "reconfigure")
 
     def sinful(self, daemon: str = "schedd") -> str:
         """The address at which the daemon last listened. A revived schedd has a new one."""
@@ -236,21 +253,28 @@ class Schedd:
         self._daemons[daemon] = self._keeper.spawn(command, self.env, self.folder, output, output)
 
     def _arguments(self, daemon: str) -> list[str]:
+        if daemon == ("shared_port" if self._shared_port else "collector"):
+            return ["-p", self.address.partition(":")[2]]
         if daemon != "schedd":
-            return ["-p", self.address.partition(":")[2]] if daemon == "collector" else []
-        if not (self._schedd_port and self._keeps_address):
-            self._schedd_port = self._ports.enter_context(reserve_port())
-        return ["-p", str(self._schedd_port.getsockname()[1])]
+            return ["-sock", daemon] if self._shared_port else []
+        if not (self._listening and self._keeps_address):
+            self._listening = self._new_address()
+        return self._listening
+
+    def _new_address(self) -> list[str]:
+        if self._shared_port:
+            return ["-sock", f"schedd_{next(_numbers)}"]
+        return ["-p", str(self._ports.enter_context(reserve_port()).getsockname()[1])]
 
     def _wait(self, daemon: str, condition: Callable[[], bool], what: str) -> None:
         wait_for(lambda: condition() or not self.alive(daemon), f"the {daemon} of {self.name} to {what}")
         if not self.alive(daemon):
-            log = self.folder / "log" / {"schedd": "SchedLog", "startd": "StartLog"}.get(daemon, f"{daemon.title()}Log")
+            log = self.folder / "log" / LOGS.get(daemon, f"{daemon.title().replace('_', '')}Log")
             raise SandboxError(f"the {daemon} of {self.name} died:\n{tail(self._daemons[daemon].stderr)}\n{tail(log)}")
 
     def _listed(self) -> bool:
         query = ("condor_status", "-schedd", "-constraint", f'Name == "{self.name}"', "-af", "MyAddress")
-        return self.run(*query, check=False).partition("?")[0] == self.sinful().partition("?")[0]
+        return ENDPOINT.findall(self.run(*query, check=False)) == ENDPOINT.findall(self.sinful())
 
     def _collector_answers(self) -> bool:
         return self.answers("collector")

@@ -24,7 +24,6 @@ class Security:
 
     def client_settings(self) -> dict[str, object]:
         return {
-            "SEC_CLIENT_AUTHENTICATION_METHODS": "FS,SCITOKENS,SSL",
             "AUTH_SSL_CLIENT_CAFILE": self.ca_file,
             # For the stock gridmanager alone, so that a client of ours that forgets it fails.
             "C_GAHP_WORKER_THREAD.AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR": "true",
@@ -35,11 +34,17 @@ class Security:
         return {
             **{f"SCHEDD.SEC_{level}_AUTHENTICATION": "REQUIRED" for level in ("READ", "WRITE")},
             **{f"SCHEDD.SEC_{level}_AUTHENTICATION_METHODS": methods for level in ("READ", "WRITE")},
+            "SCHEDD.AUTH_SSL_REQUIRE_CLIENT_CERTIFICATE": "true",
+            **self.server_settings(),
+        }
+
+    def server_settings(self) -> dict[str, object]:
+        """What a daemon needs to offer TLS, and to know whose a token or a proxy is."""
+        return {
             "AUTH_SSL_SERVER_CERTFILE": self._folder / "host.pem",
             "AUTH_SSL_SERVER_KEYFILE": self._folder / "host.pem",
             "AUTH_SSL_SERVER_CAFILE": self.ca_file,
             "AUTH_SSL_ALLOW_CLIENT_PROXY": "true",
-            "SCHEDD.AUTH_SSL_REQUIRE_CLIENT_CERTIFICATE": "true",
             "AUTH_SSL_REQUIRE_CLIENT_MAPPING": "true",
             "CERTIFICATE_MAPFILE": self._folder / "map",
             "CERTIFICATE_MAPFILE_ASSUME_HASH_KEYS": "true",

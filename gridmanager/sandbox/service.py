@@ -53,7 +53,7 @@ class Service:
             "log": {"level": "debug" if quick else "info", "format": "json", "file": str(folder / "log")},
             **(QUICK if quick else {}),
         }
-        self.configure(settings)
+        self.configure(merged(pool.settings, settings))
         self._keeper = keeper
         self._process: Process | None = None
         self._reader = LogReader(self.log)
