@@ -3,69 +3,34 @@
 import json
 import random
 import socket
-import statistics
 import threading
 import time
-from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import pairwise, product
 
-from benchmarks import meters
-from benchmarks.meters import progress
-from gridmanager.sandbox import Sandbox, Schedd, Service
+from benchmarks import meters, pilots, seeding
+from benchmarks.factory import Factory
+from benchmarks.seeding import Cluster
+from benchmarks.sides import sandboxed
+from benchmarks.tasks import Bench, Figures
+from gridmanager.sandbox import Service
 
-LARGEST_SITE = 0.2  # Its share of the jobs.
 STARTS_PER_SECOND = 3  # 100,000 pilots that live for a day make about as many changes.
 WATCHDOG = 120  # Seconds, as in the unit.
+PATIENCE = 150  # Seconds for any one thing to show.
+# Which of each resource's jobs are changed, by proc id. Only these have a job event log.
+TO_START, TO_HOLD, TO_HOLD_AT_SOME, TO_START_IN_TURN = range(2), range(2, 4), range(4, 9), range(9, 11)
+SOME = 0.15  # Of the resources.
 
 
 @dataclass(frozen=True)
 class Size:
     jobs: int
     sites: int
-    steady: float  # Seconds over which the steady state is measured.
+    steady: float  # Seconds over which the steady state is measured. With a tenth of the jobs, half of that.
     frozen: float  # Seconds for which sites stay frozen.
-
-
-class Factory:
-    """Each site demands SciTokens, and has the jobs of two owners, each with a token file of its own."""
-
-    def __init__(self, box: Sandbox, sites: int) -> None:
-        self.access = box.pool("access", extra={**meters.AS_SHIPPED, "SCHEDD_DEBUG": ""})
-        pool = box.pool("site0", extra=meters.AS_SHIPPED, tokens=True)
-        self.sites = [pool, *(pool.add_schedd(f"site{number}") for number in range(1, sites))]
-        self.jobs = 0
-        self._clusters: dict[str, int] = defaultdict(int)
-        owners = (box.owners * 2)[:2]
-        self._folders = {owner: box.workdir(owner) for owner in owners}
-        self._resources = [
-            (site, owner, box.token(self._folders[owner] / f"{site.name}.{place}", owner, lifetime=86400))
-            for site in self.sites
-            for place, owner in enumerate(owners)
-        ]
-
-    def grow_to(self, jobs: int) -> None:
-        largest = round((jobs - self.jobs) * LARGEST_SITE / 2)
-        each, rest = divmod(jobs - self.jobs - 2 * largest, len(self._resources) - 2)
-        for place, (site, owner, token) in enumerate(self._resources):
-            self._seed(site, owner, str(token), largest if place < 2 else each + (place - 2 < rest))
-        self.jobs = jobs
-
-    def _seed(self, site: Schedd, owner: str, token: str, count: int) -> None:
-        self._clusters[site.name] += 1
-        folder = self._folders[owner]
-        ids = self.access.submit(
-            f"universe = grid\ngrid_resource = {site.resource}\nexecutable = /bin/true\nscitokens_file = {token}\n"
-            f'+GridJobId = "{site.resource} {self._clusters[site.name]}.$(Process)"\n+GridJobStatus = "IDLE"\n'
-            f"queue {count}",
-            owner,
-            folder,
-        )
-        names = self.access.run("condor_q", "-allusers", ids[0].partition(".")[0], "-af", "ProcId", "GlobalJobId")
-        global_ids = [line.split()[1] for line in sorted(names.splitlines(), key=lambda line: int(line.split()[0]))]
-        copy = f'executable = /bin/true\n+SubmitterId = "{self.access.name}"\n+SubmitterGlobalJobId = "$(name)"\n'
-        site.submit(f"{copy}+StageInFinish = 1\nqueue name from (\n" + "\n".join(global_ids) + "\n)", owner, folder)
 
 
 class Watchdog:
@@ -84,31 +49,41 @@ class Watchdog:
                 self.fed.append(time.time())
 
 
-def run(size: Size) -> dict[str, dict[str, float]]:
-    with Sandbox() as box:
-        progress(f"at size: starting {size.sites} schedds")
-        factory = Factory(box, size.sites)
-        service = box.service(factory.access, {"mode": "manage"}, quick=False)
+def run(size: Size, bench: Bench) -> None:
+    bench.say(f"starting {size.sites} schedds")
+    with sandboxed("ours") as side, Factory(side, size.sites) as factory:
+        service = factory.service
         watchdog = Watchdog(service)
-        service.take_over()
-        results = {}
-        for jobs, seconds in ((size.jobs // 10, size.steady / 2.5), (size.jobs, size.steady)):
-            if service.alive():
-                service.stop()
-            progress(f"at size: seeding {jobs:,} jobs")
-            factory.grow_to(jobs)
-            results[f"{jobs} jobs"] = _steady(service, factory, seconds)
-            progress(f"at size: {results[f'{jobs} jobs']}")
-        results["jobs keep starting"] = _flow(service, factory, size.steady * 0.6)
-        progress(f"at size: {results['jobs keep starting']}")
-        results["jobs start everywhere"] = _everywhere(service, factory)
-        progress(f"at size: {results['jobs start everywhere']}")
-        results["a quarter frozen"] = _frozen(service, factory, watchdog, size.frozen)
-        progress(f"at size: {results['a quarter frozen']}")
-        results["a site loses all"] = _loss(service, factory)
-        bugs = service.events("internal_error")
-        assert not bugs, bugs[0]
-    return results
+        bench.say(f"seeding {size.jobs // 10:,} jobs")
+        factory.grow_to(size.jobs // 10)
+        with bench.attempt():
+            bench.report(f"{factory.jobs} jobs", _steady(factory, size.steady / 2))
+        service.stop()
+
+        bench.say(f"seeding {size.jobs:,} jobs")
+        clusters = factory.grow_to(size.jobs)
+        factory.on_each(
+            clusters,
+            lambda client, cluster: seeding.give_log(
+                side, client, cluster.local_ids(range(TO_START_IN_TURN.stop)), client.folder / "jobs.log"
+            ),
+        )
+        walk = factory.walk()
+        bench.report("one walk", {"local_schedd_cpu_s": walk})
+        some = clusters[-max(round(len(clusters) * SOME), 1) :]
+        measures: dict[str, Callable[[], Figures]] = {
+            f"{size.jobs} jobs": lambda: _steady(factory, size.steady),
+            "two starts everywhere": lambda: _at_once(factory, clusters, TO_START, meters.EXECUTE, walk),
+            "two holds everywhere": lambda: _at_once(factory, clusters, TO_HOLD, meters.HELD, walk),
+            "five holds at some": lambda: _at_once(factory, some, TO_HOLD_AT_SOME, meters.HELD, walk),
+            "jobs keep starting": lambda: _flow(factory, clusters, size.steady / 2),
+            "a quarter frozen": lambda: _frozen(factory, watchdog, size.frozen),
+            "those return": lambda: _return(factory),
+            "a site loses all": lambda: _loss(factory),
+        }
+        for name, measure in measures.items():
+            with bench.attempt():
+                bench.report(name, measure())
 
 
 def _timed(service: Service, *command: str) -> tuple[float, str]:
@@ -118,88 +93,98 @@ def _timed(service: Service, *command: str) -> tuple[float, str]:
     return time.monotonic() - began, done.stdout
 
 
-def _steady(service: Service, factory: Factory, seconds: float) -> dict[str, float]:
-    began = time.monotonic()
-    service.start()
-    start_up = meters.seconds_until(
-        lambda: sum(row["idle"] for row in service.status()["resources"]) == factory.jobs,
-        began,
-        "every job to be known",
-    )
-    meters.watch_memory(lambda: meters.tree(service.pid), min(seconds / 4, 20))  # Start-up's work dies away.
-
-    def used() -> tuple[float, float]:
-        return meters.cpu(meters.tree(service.pid)) + meters.ended_children_cpu(factory.access), time.monotonic()
-
-    cpu_before, began = used()
-    memory = meters.watch_memory(lambda: meters.tree(service.pid), seconds)
-    cpu_after, ended = used()
-    status, _ = _timed(service, "status")
-    listing, rows = _timed(service, "jobs", "--json")
+def _steady(factory: Factory, seconds: float) -> Figures:
+    side, began = factory.side, time.monotonic()
+    side.start()
+    seeding.wait_until_known(side, factory.client, factory.jobs)
+    start_up = time.monotonic() - began
+    time.sleep(min(seconds / 4, 10))  # Start-up's work dies away.
+    before, began = side.cpu(), time.monotonic()
+    with meters.sampling(side.memory, 1) as memory:
+        time.sleep(seconds)
+    cores = (side.cpu() - before) / (time.monotonic() - began)
+    status, _ = _timed(factory.service, "status")
+    listing, rows = _timed(factory.service, "jobs", "--json")
     assert sum(row["state"] == "found" for row in json.loads(rows)) == factory.jobs
-    cores = (cpu_after - cpu_before) / (ended - began)
-    return {"known_after_s": start_up, "cores": cores, **memory, "status_s": status, "jobs_json_s": listing}
+    times = {"known_after_s": start_up, "status_s": status, "jobs_json_s": listing}
+    return {"cores": cores, **meters.memory_figures(memory), **times}
 
 
-def _flow(service: Service, factory: Factory, seconds: float) -> dict[str, float]:
+def _shown(factory: Factory, jobs: Sequence[str], code: int, since: float) -> float:
+    """Seconds until each job's log has the event. Asking the schedd again and again would add to its cost."""
+    with meters.following(factory.logs) as seen:
+        return meters.seconds_until(
+            lambda: all((code, job) in seen for job in jobs), since, "the changes", PATIENCE, pause=0.1
+        )
+
+
+def _check_queue(factory: Factory, jobs: Sequence[str], status: int) -> None:
+    found = factory.client.query(factory.side.access, f"JobStatus == {status}", ["ClusterId", "ProcId"])
+    missed = set(jobs) - {f"{cluster}.{proc}" for cluster, proc in found}
+    assert not missed, f"{len(missed)} jobs have their event, but not the status {status}"
+
+
+def _at_once(factory: Factory, clusters: Sequence[Cluster], procs: range, code: int, walk: float) -> Figures:
+    """The worst case for batching: every resource has a change, and none has many."""
+    side, held = factory.side, code == meters.HELD
+    jobs = [job for cluster in clusters for job in cluster.local_ids(procs)]
+    began, cpu_before = time.monotonic(), meters.schedd_cpu([side.access])
+    with meters.sampling(side.memory, 0.5) as memory:
+        if held:
+            factory.on_each(clusters, lambda client, each: client.hold(each.site, each.remote_ids(procs)))
+        else:
+            factory.on_each(
+                clusters, lambda client, each: client.enter(each.site, each.remote_ids(procs), pilots.RUNNING)
+            )
+        changed = time.monotonic()
+        seconds = _shown(factory, jobs, code, changed)
+    cpu = meters.schedd_cpu([side.access]) - cpu_before
+    _check_queue(factory, jobs, pilots.HELD if held else pilots.RUNNING)
+    return {
+        "changes": len(jobs),
+        "changing_took_s": changed - began,
+        "mirrored_after_s": seconds,
+        "local_schedd_cpu_s": cpu,
+        "local_schedd_walks": cpu / walk,
+        "peak_memory_mb": max(memory),
+    }
+
+
+def _flow(factory: Factory, clusters: Sequence[Cluster], seconds: float) -> Figures:
     """Starts at random resources, at an even pace."""
-    candidates = list(product(factory.sites, ("1.1", "2.1", "3.1", "4.1")))
-    starts = random.Random(1).sample(candidates, round(seconds * STARTS_PER_SECOND))
+    side = factory.side
+    starts = random.Random(1).sample(list(product(clusters, TO_START_IN_TURN)), round(seconds * STARTS_PER_SECOND))
 
     def used() -> tuple[float, float, float]:
-        return meters.cpu(meters.tree(service.pid)), meters.schedd_cpu([factory.access]), time.monotonic()
+        return side.cpu(), meters.schedd_cpu([side.access]), time.monotonic()
 
-    before, memory = used(), []
-    for number, (site, job) in enumerate(starts):
-        time.sleep(max(before[2] + number / STARTS_PER_SECOND - time.monotonic(), 0))
-        site.run("condor_qedit", job, "JobStatus", "2")
-        if number % 10 == 0:
-            memory.append(meters.pss(meters.tree(service.pid)))
+    before = used()
+    with meters.sampling(side.memory, 2) as memory:
+        for number, (cluster, proc) in enumerate(starts):
+            time.sleep(max(before[2] + number / STARTS_PER_SECOND - time.monotonic(), 0))
+            factory.owner_of(cluster).enter(cluster.site, cluster.remote_ids([proc]), pilots.RUNNING)
     ours, schedd, took = (now - then for now, then in zip(used(), before, strict=True))
-    lag = meters.seconds_until(
-        lambda: len(factory.access.jobs("JobStatus == 2", ["ClusterId", "ProcId"])) == len(starts),
-        time.monotonic(),
-        "the starts",
-        600,
-    )
-    return {
-        "cores": ours / took,
-        "local_schedd_cores": schedd / took,
-        "memory_mb": statistics.mean(memory),
-        "last_mirrored_after_s": lag,
-    }
+    jobs = [job for cluster, proc in starts for job in cluster.local_ids([proc])]
+    lag = _shown(factory, jobs, meters.EXECUTE, before[2] + took)
+    _check_queue(factory, jobs, pilots.RUNNING)
+    cost = {"cores": ours / took, "local_schedd_cores": schedd / took, **meters.memory_figures(memory)}
+    return {**cost, "last_mirrored_after_s": lag}
 
 
-def _everywhere(service: Service, factory: Factory) -> dict[str, float]:
-    """The worst case for batching: every resource has a change, and none has many."""
-    began, cpu_before = time.monotonic(), meters.schedd_cpu([factory.access])
-    for site in factory.sites:
-        site.run("condor_qedit", "-constraint", "ProcId == 0", "JobStatus", "2")
-    peaks = []
-
-    def mirrored() -> bool:
-        peaks.append(meters.watch_memory(lambda: meters.tree(service.pid), 3)["peak_memory_mb"])
-        return not meters.has(factory.access, "ProcId == 0 && JobStatus != 2")
-
-    return {
-        "mirrored_after_s": meters.seconds_until(mirrored, began, "the starts", 600, pause=0),
-        "local_schedd_cpu_s": meters.schedd_cpu([factory.access]) - cpu_before,
-        "peak_memory_mb": max(peaks),
-    }
-
-
-def _frozen(service: Service, factory: Factory, watchdog: Watchdog, seconds: float) -> dict[str, float]:
+def _frozen(factory: Factory, watchdog: Watchdog, seconds: float) -> Figures:
+    service = factory.service
     service.reload({"log": {"level": "debug"}})
     frozen, seen, began = factory.sites[-max(len(factory.sites) // 4, 1) :], len(service.events()), time.time()
     for site in frozen:
         site.freeze()
-    memory = meters.watch_memory(lambda: meters.tree(service.pid), seconds)
+    with meters.sampling(factory.side.memory, 1) as memory:
+        time.sleep(seconds)
     ended = time.time()
     polls = {site.name: [began, ended] for site in factory.sites if site not in frozen}
     for event in service.events("poll", after=seen):
         if event["schedd"] in polls:
             polls[event["schedd"]].append(datetime.fromisoformat(event["time"]).timestamp())
-    result = {
+    return {
         "longest_poll_gap_s": max(b - a for times in polls.values() for a, b in pairwise(sorted(times))),
         "longest_watchdog_gap_s": max(
             b - a for a, b in pairwise([began, *(t for t in watchdog.fed if t > began), ended])
@@ -207,31 +192,55 @@ def _frozen(service: Service, factory: Factory, watchdog: Watchdog, seconds: flo
         "frozen": len(frozen),
         "reported_down": len(service.events("resource_down", after=seen)),
         "flagged": len(service.events("job_missing", after=seen)),
-        "peak_memory_mb": memory["peak_memory_mb"],
+        "peak_memory_mb": max(memory),
     }
-    for site in frozen:
-        site.thaw()
-    thawed = time.monotonic()
+
+
+def _return(factory: Factory) -> Figures:
+    side, service = factory.side, factory.service
+
+    def all_up() -> bool:
+        down = {event["schedd"] for event in service.events("resource_down")}
+        return down <= {event["schedd"] for event in service.events("resource_up")}
+
+    def cleared() -> bool:
+        return not factory.client.has(side.access, "GridResourceUnavailableTime =!= undefined")
+
+    with meters.sampling(side.memory, 0.5) as memory:
+        for site in factory.sites:
+            if not site.answers():
+                site.thaw()
+        thawed = time.monotonic()
+        up = meters.seconds_until(all_up, thawed, "the sites to be up", PATIENCE, pause=0.25)
+        seconds = meters.seconds_until(cleared, thawed, "the outage to be cleared", PATIENCE)
     service.reload({"log": {"level": "info"}})
-
-    def recovered() -> bool:
-        all_up = len(service.events("resource_up", after=seen)) >= len(service.events("resource_down", after=seen))
-        return all_up and not meters.has(factory.access, "GridResourceUnavailableTime =!= undefined")
-
-    return result | {"recovered_after_s": meters.seconds_until(recovered, thawed, "the recovery", 600, pause=3)}
+    return {"reported_up_after_s": up, "recovered_after_s": seconds, "peak_memory_mb": max(memory)}
 
 
-def _loss(service: Service, factory: Factory) -> dict[str, float]:
-    site = factory.sites[0]
-    lost = len(site.jobs(attributes=["ClusterId"]))
+def _loss(factory: Factory) -> Figures:
+    """Its few jobs that are held already are left out."""
+    site, service = factory.sites[0], factory.service
+    there = f'GridResource == "{site.resource}" && JobStatus != {pilots.HELD}'
+    lost = {
+        f"{cluster}.{proc}"
+        for cluster, proc in factory.client.query(factory.side.access, there, ["ClusterId", "ProcId"])
+    }
     site.kill()
     site.wipe_spool()
     before, seen = site.commands("query"), len(service.events())
     site.revive()
     began = time.monotonic()
-    flagged = meters.seconds_until(
-        lambda: len(service.events("job_missing", after=seen)) >= lost, began, "the flags", 300
-    )
+
+    def seconds_until(event: str) -> float:
+        return meters.seconds_until(
+            lambda: lost <= {each["job"] for each in service.events(event, after=seen)}, began, event, PATIENCE
+        )
+
+    flagged = seconds_until("job_missing")
     queries = site.commands("query") - before
-    held = meters.seconds_until(lambda: len(service.events("job_held", after=seen)) >= lost, began, "the holds", 600)
-    return {"lost": lost, "queries": queries, "flagged_after_s": flagged, "held_after_s": held}
+    return {
+        "lost": len(lost),
+        "queries": queries,
+        "flagged_after_s": flagged,
+        "held_after_s": seconds_until("job_held"),
+    }

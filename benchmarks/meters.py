@@ -1,27 +1,24 @@
-"""Processor time, memory and traffic of whole process trees."""
+"""Processor time, memory and traffic of whole process trees, and the moments at which things happen."""
 
 import contextlib
+import re
 import statistics
 import sys
+import threading
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
 
 import psutil
 
 from gridmanager.sandbox import SandboxError, Schedd
+from gridmanager.sandbox.host import LogReader
 
-# The sandbox hurries HTCondor for the tests' sake. These are HTCondor's own values.
-AS_SHIPPED = {
-    "SCHEDD_INTERVAL": 300,
-    "SCHEDD_MIN_INTERVAL": 5,
-    "PERIODIC_EXPR_INTERVAL": 60,
-    "PERIODIC_EXPR_TIMESLICE": 0.01,
-    "CONDOR_FSYNC": "true",
-    "GRIDMANAGER_JOB_PROBE_INTERVAL": 60,
-    "GRIDMANAGER_CONTACT_SCHEDD_DELAY": 5,
-    "C_GAHP_CONTACT_SCHEDD_DELAY": 5,
-    "MAX_JOBS_PER_OWNER": 1_000_000,
-}
+T = TypeVar("T")
+EXECUTE, TERMINATED, HELD, GRID_SUBMIT = 1, 5, 12, 27
+EVENT_HEADER = re.compile(r"^(\d{3}) \((\d+)\.(\d+)\.\d+\) ", re.MULTILINE)
 
 
 def progress(text: str) -> None:
@@ -55,11 +52,6 @@ def schedd_cpu(schedds: Iterable[Schedd]) -> float:
     return cpu(psutil.Process(schedd.pid()) for schedd in schedds)
 
 
-def ended_children_cpu(schedd: Schedd) -> float:
-    """A schedd keeps starting a stock gridmanager that finds nothing to do. This counts those, and its workers."""
-    return sum(psutil.Process(schedd.pid()).cpu_times()[2:4])
-
-
 def pss(processes: Iterable[psutil.Process]) -> float:
     """Megabytes."""
     total = 0
@@ -74,23 +66,49 @@ def loopback() -> float:
     return psutil.net_io_counters(pernic=True)["lo"].bytes_sent / 1e6
 
 
-def watch_memory(processes: Callable[[], list[psutil.Process]], seconds: float) -> dict[str, float]:
-    """Samples once a second for that long."""
-    samples, deadline = [], time.monotonic() + seconds
-    while (left := deadline - time.monotonic()) > 0:
-        samples.append(pss(processes()))
-        time.sleep(min(left, 1.0))
+@contextlib.contextmanager
+def sampling(take: Callable[[], T], pause: float) -> Iterator[list[T]]:
+    """Fills the list in the background, from the start of the block to its end."""
+    samples, over = [take()], threading.Event()
+
+    def loop() -> None:
+        while not over.wait(pause):
+            samples.append(take())
+
+    with ThreadPoolExecutor(1) as background:
+        done = background.submit(loop)
+        try:
+            yield samples
+        finally:
+            over.set()
+        done.result()
+
+
+def memory_figures(samples: list[float]) -> dict[str, float]:
     return {"memory_mb": statistics.mean(samples), "peak_memory_mb": max(samples)}
 
 
-def has(schedd: Schedd, constraint: str) -> bool:
-    return bool(
-        schedd.run("condor_q", "-allusers", "-limit", "1", "-constraint", constraint, "-af", "ClusterId").strip()
-    )
+def job_events(text: str) -> list[tuple[int, str]]:
+    """The code and the job of each event in a job event log."""
+    return [(int(code), f"{int(cluster)}.{int(proc)}") for code, cluster, proc in EVENT_HEADER.findall(text)]
+
+
+@contextlib.contextmanager
+def following(logs: Iterable[Path]) -> Iterator[dict[tuple[int, str], float]]:
+    """When each code was first seen for each job in these job event logs. That costs the schedd nothing."""
+    readers, seen = [LogReader(path) for path in logs], {}
+
+    def read() -> None:
+        for reader in readers:
+            for event in job_events("\n".join(reader.new_lines())):
+                seen.setdefault(event, time.monotonic())
+
+    with sampling(read, 0.1):
+        yield seen
 
 
 def seconds_until(
-    condition: Callable[[], bool], began: float, what: str, limit: float = 3600, pause: float = 1
+    condition: Callable[[], bool], began: float, what: str, limit: float = 900, pause: float = 1
 ) -> float:
     while not condition():
         if time.monotonic() - began > limit:

@@ -1,41 +1,85 @@
-"""`make bench`: measures on real pools, and prints the figures as JSON. Run nothing else meanwhile."""
+"""`make bench`: measures on real pools, and prints each result as a line of JSON. Run nothing else meanwhile."""
 
 import json
+import sys
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import click
 
-from benchmarks import at_size, latency, plot, side_by_side
+from benchmarks import at_size, churn, distance, idle, latency, plot, side_by_side
+from benchmarks.tasks import Bench, Result, Task, run_together
 
-PARTS = ("side-by-side", "latency", "at-size")
+BOTH, OURS = ("ours", "stock"), ("ours",)
+QUICK_LIMIT = 240
+
+
+class Part(NamedTuple):
+    run: Callable[[Any, Bench], None]
+    sides: tuple[str, ...]
+    full: object
+    quick: object
+    limit: int  # Seconds for one side.
+    waits: bool = False  # It needs next to no CPU, so all such parts and their sides run at the same time.
+
+
+PARTS = {
+    "latency": Part(latency.run, BOTH, latency.Size(40, 120), latency.Size(4, 2), 660, waits=True),
+    "idle": Part(idle.run, BOTH, idle.Size(10_000, 4, 300), idle.Size(20, 1, 6), 660, waits=True),
+    "distance": Part(distance.one_site, BOTH, distance.Size(120), distance.Size(3, stock_interval=2), 660, waits=True),
+    "distant-jobs": Part(distance.many_jobs, OURS, distance.Size(2000, limit=1500), distance.Size(5), 1800, waits=True),
+    "distant-sites": Part(distance.many_sites, OURS, distance.Size(120, 20), distance.Size(3, 2), 400),
+    "side-by-side": Part(
+        side_by_side.run, BOTH, side_by_side.Size(10_000, 2_000, 20, 5), side_by_side.Size(40, 20, 2, 2), 900
+    ),
+    "churn": Part(
+        churn.run,
+        BOTH,
+        churn.Size(20_000, 10, 10, 300, (15, 25, 40, 60, 90), 40),
+        churn.Size(400, 2, 2, 5, (4,), 2, stock_interval=2),
+        1200,
+    ),
+    "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),
+}
 
 
 @click.command()
 @click.option("--quick", is_flag=True, help="A small size that only shows that the benchmark still runs.")
-@click.option("--part", "parts", multiple=True, type=click.Choice(PARTS), default=PARTS, help="Default: all.")
-@click.option("--side", "sides", multiple=True, type=click.Choice(["ours", "stock"]), default=["ours", "stock"])
+@click.option("--part", "parts", multiple=True, type=click.Choice(list(PARTS)), help="May be repeated. Default: all.")
+@click.option("--side", "sides", multiple=True, type=click.Choice(BOTH), default=BOTH, help="Default: both.")
+@click.option(
+    "--results",
+    "record",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help="Append the results to this file. Those of earlier runs in it count for the comparison too.",
+)
 @click.option("--plot", "picture", type=click.Path(path_type=Path), help="Draw the comparison into this PNG file.")
-def main(quick: bool, parts: tuple[str, ...], sides: tuple[str, ...], picture: Path | None) -> None:
-    figures: dict[str, dict[str, float]] = {side: {} for side in sides}
-    compared = []
-    if "side-by-side" in parts:
-        size = side_by_side.Size(40, 20, 2, 2) if quick else side_by_side.Size(10_000, 2_000, 20, 5)
-        compared.append(side_by_side.run(size, list(sides)))
-    if "latency" in parts:
-        compared.append(latency.run(4, 2, list(sides)) if quick else latency.run(40, 120, list(sides)))
-    for results in compared:
-        for side in sides:
-            figures[side].update(results[side])
-    if len(sides) == 2 and compared:
-        figures["times better"] = plot.advantages(figures["stock"], figures["ours"])
+def main(
+    quick: bool, parts: tuple[str, ...], sides: tuple[str, ...], record: Path | None, picture: Path | None
+) -> None:
+    """Exits with 1 if any part could not be finished. The others still run."""
+    tasks = [
+        Task(name, side, part.run, *((part.quick, QUICK_LIMIT) if quick else (part.full, part.limit)))
+        for name, part in PARTS.items()
+        for side in part.sides
+        if side in sides and name in (parts or PARTS)
+    ]
+    waiting = [task for task in tasks if PARTS[task.part].waits]
+    earlier = [json.loads(line) for line in record.read_text().splitlines()] if record and record.exists() else []
+    results: list[Result] = []
+    for together in filter(None, [waiting, *([task] for task in tasks if task not in waiting)]):
+        for result in run_together(together):
+            results.append(result)
+            print(json.dumps(result), flush=True)
+            if record:
+                with record.open("a") as file:
+                    print(json.dumps(result), file=file)
+    if times := plot.advantages(earlier + results):
+        print(json.dumps({"times better": times}))
         if picture:
-            plot.draw(figures["times better"], picture)
-    if "at-size" in parts:
-        figures.update(at_size.run(at_size.Size(400, 4, 4, 4) if quick else at_size.Size(100_000, 200, 300, 130)))
-    rounded = {
-        group: {name: round(value, 3) for name, value in each.items()} for group, each in figures.items() if each
-    }
-    print(json.dumps(rounded, indent=2))
+            plot.draw(times, picture)
+    sys.exit(any("error" in result for result in results))
 
 
 if __name__ == "__main__":

@@ -1,12 +1,10 @@
 """Collects the evidence from the queues, the ledger and the users' folders, once the jobs have drained."""
 
-import re
 from pathlib import Path
 
 from benchmarks.chaos.evidence import Evidence
 from benchmarks.chaos.stage import BALLAST, Stage
-
-EVENT_HEADER = re.compile(r"^(\d{3}) \((\d+)\.(\d+)\.\d+\) ", re.MULTILINE)
+from benchmarks.meters import job_events
 
 
 def gather(stage: Stage, evidence: Evidence) -> None:
@@ -26,8 +24,8 @@ def gather(stage: Stage, evidence: Evidence) -> None:
     by_id = {record.id: record for record in evidence.jobs.values()}
     files = {path.name: path for folder in stage.folders for path in folder.iterdir()}
     for path in files.values():
-        for code, cluster, proc in EVENT_HEADER.findall(path.read_text()) if path.suffix == ".log" else ():
-            by_id[f"{int(cluster)}.{int(proc)}"].log.append(int(code))
+        for code, job in job_events(path.read_text()) if path.suffix == ".log" else ():
+            by_id[job].log.append(code)
     for name, record in evidence.jobs.items():
         record.outputs = [_writer(files.get(f"{name}.out"), ""), _writer(files.get(f"{name}.result"), BALLAST)]
 

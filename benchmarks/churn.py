@@ -1,0 +1,198 @@
+"""A queue that is never idle: each second, as many jobs are submitted, started and ended, evenly over the sites."""
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from benchmarks import meters, pilots, seeding
+from benchmarks.client import Client
+from benchmarks.seeding import Cluster
+from benchmarks.sides import TUNED, Side, sandboxed
+from benchmarks.tasks import Bench
+
+KINDS = {"submission": meters.GRID_SUBMIT, "start": meters.EXECUTE, "end": meters.TERMINATED}
+RUNNING_SHARE = 0.15  # Of the jobs at the outset. The rest are enough for all the starts.
+PREPARED = 20  # Jobs at a site that are given their usage and output in one go, shortly before they end.
+TOLERANCE = 10.0  # Seconds by which a lag may grow at a rate that counts as sustained.
+LONGEST_LAG = 150.0  # Seconds. A change that takes longer is not waited for.
+
+Seen = Mapping[tuple[int, str], float]
+
+
+@dataclass(frozen=True)
+class Size:
+    jobs: int
+    sites: int
+    rate: int  # A second, of each kind of change.
+    seconds: int  # At that rate, in five periods.
+    ramp: tuple[int, ...]  # The rates that follow.
+    step: int  # Seconds at each of those.
+    stock_interval: int = 60  # Seconds between its polls.
+
+
+@dataclass
+class Period:
+    """Some seconds at one rate. `made` has the moment of each change, by the event that will show it."""
+
+    rate: int
+    made: dict[tuple[int, str], float] = field(default_factory=dict)
+    ended: float = 0.0
+    late: float = 0.0  # Seconds by which the load itself was behind at the end.
+
+    def lags(self, seen: Seen, code: int, now: float | None = None) -> list[float]:
+        """A change that has not shown yet counts as showing `now`, or by default at this moment."""
+        now = time.monotonic() if now is None else now
+        return [seen.get(event, now) - at for event, at in self.made.items() if event[0] == code]
+
+
+def percentile(values: Iterable[float], percent: int) -> float:
+    ordered = sorted(values)
+    return ordered[math.ceil(len(ordered) * percent / 100) - 1]
+
+
+def sustained(period: Period, first: Period, seen: Seen, now: float) -> bool | None:
+    """Whether each kind's 95th-percentile lag is within TOLERANCE of the first period's. None is too soon to say."""
+    if period.late > TOLERANCE:
+        return False
+    verdict: bool | None = True
+    for code in KINDS.values():
+        allowed = min(percentile(first.lags(seen, code, now), 95) + TOLERANCE, LONGEST_LAG)
+        if percentile(period.lags(seen, code, now), 95) > allowed:
+            return False
+        if percentile(period.lags(seen, code, math.inf), 95) > allowed:
+            verdict = None
+    return verdict
+
+
+class Load:
+    """Starts and ends are made in the sites' queues, oldest job first. New jobs go there through their manager."""
+
+    def __init__(self, side: Side, client: Client, size: Size) -> None:
+        self._side, self._client = side, client
+        self.sites = [side.site(f"site{number}") for number in range(size.sites)]
+        self.logs = [client.folder / f"{number}.log" for number in range(size.sites)]
+        self._outputs = side.box.workdir(client.owner)
+        each = size.jobs // size.sites
+        self._clusters = [self._cluster(number, each) for number in range(size.sites)]
+        seeding.seed(side, client, self._clusters)
+        running = round(each * RUNNING_SHARE)
+        for cluster, log in zip(self._clusters, self.logs, strict=True):
+            seeding.give_log(side, client, cluster.local_ids(range(each)), log)
+            client.enter(cluster.site, cluster.remote_ids(range(running)), pilots.RUNNING)
+        self.running = running * size.sites
+        self._to_start = [itertools.count(running) for _ in self.sites]
+        self._to_end = [itertools.count() for _ in self.sites]
+        self._turns = itertools.cycle(range(size.sites))
+
+    def _cluster(self, number: int, count: int) -> Cluster:
+        output = {"output": f"ended.{number}.$(Process)"}
+        spooled = {"initialdir": str(self._outputs), "MY.SUBMIT_Iwd": f'"{self._client.folder}"'}
+        return Cluster(self.sites[number], count, output, output | spooled)
+
+    def play(self, rate: int, seconds: int) -> Period:
+        period, began = Period(rate), time.monotonic()
+        for second in range(seconds):
+            turns = list(itertools.islice(self._turns, rate))
+            self._submit(turns, period)
+            for number in set(turns):
+                self._change(number, turns.count(number), period)
+            time.sleep(max(began + second + 1 - time.monotonic(), 0))
+        period.ended = time.monotonic()
+        period.late = period.ended - began - seconds
+        return period
+
+    def _submit(self, turns: Sequence[int], period: Period) -> None:
+        description = pilots.description(self._client.folder, "$(site)", "$(number).log")
+        rows = [{"number": str(number), "site": self.sites[number].resource} for number in turns]
+        cluster = self._client.submit(self._side.access, description, rows)
+        period.made.update(((meters.GRID_SUBMIT, f"{cluster}.{proc}"), time.monotonic()) for proc in range(len(rows)))
+
+    def _change(self, number: int, count: int, period: Period) -> None:
+        cluster = self._clusters[number]
+        starting, ending = (list(itertools.islice(each[number], count)) for each in (self._to_start, self._to_end))
+        assert starting[-1] < cluster.count, "no seeded job is left to start"
+        for first in (proc for proc in ending if proc % PREPARED == 0):
+            procs = range(first, min(first + PREPARED, cluster.count))
+            self._client.edit(cluster.site, cluster.remote_ids(procs), pilots.USAGE)
+            for proc in procs:
+                pilots.write_output(self._client, self._outputs / f"ended.{number}.{proc}")
+        for procs, status, code in (
+            (starting, pilots.RUNNING, meters.EXECUTE),
+            (ending, pilots.COMPLETED, meters.TERMINATED),
+        ):
+            self._client.enter(cluster.site, cluster.remote_ids(procs), status)
+            period.made.update(((code, job), time.monotonic()) for job in cluster.local_ids(procs))
+
+    def outputs(self) -> list[Path]:
+        return [path for path in self._client.folder.glob("ended.*") if path.stat().st_size]
+
+
+def run(size: Size, bench: Bench) -> None:
+    tuning = {**TUNED, "GRIDMANAGER_JOB_PROBE_INTERVAL": size.stock_interval}
+    with sandboxed(bench.side, tuning) as side, side.client() as client:
+        bench.say(f"seeding {size.jobs:,} jobs")
+        load = Load(side, client, size)
+        with meters.following(load.logs) as seen:
+            side.start()
+            seeding.wait_until_known(side, client, size.jobs)
+            meters.seconds_until(lambda: len(seen) >= load.running, time.monotonic(), "the running jobs to be known")
+            bench.say(f"{size.rate} a second for {size.seconds} s")
+            periods = _steady(side, load, size, bench)
+            while not _settled(periods, seen):  # The last changes must meet a busy manager too.
+                load.play(size.rate, 1)
+            bench.report("lag", _lags(periods, seen))
+            _ramp(load, size, periods, seen, bench)
+            ended = sum(code == meters.TERMINATED for code, _ in list(seen))
+        assert 0 < ended <= len(load.outputs()), f"{len(load.outputs())} outputs arrived for {ended} jobs"
+        assert not any(code == meters.HELD for code, _ in seen), "a job was held"
+
+
+def _steady(side: Side, load: Load, size: Size, bench: Bench) -> list[Period]:
+    def totals() -> dict[str, float]:
+        return {
+            "cores": side.cpu(),
+            "local_schedd_cores": meters.schedd_cpu([side.access]),
+            "sites_cores": meters.schedd_cpu(load.sites),
+        }
+
+    before, began = totals(), time.monotonic()
+    periods, memory = [], []
+    for _ in range(5):
+        with meters.sampling(side.memory, 2) as samples:
+            periods.append(load.play(size.rate, size.seconds // 5))
+        memory.append(statistics.median(samples))
+    took = time.monotonic() - began
+    cost = {name: (total - before[name]) / took for name, total in totals().items()}
+    rate = size.rate * size.seconds / took
+    bench.report("cost", {**cost, "first_memory_mb": memory[0], "last_memory_mb": memory[-1], "rate": rate})
+    return periods
+
+
+def _ramp(load: Load, size: Size, periods: Sequence[Period], seen: Seen, bench: Bench) -> None:
+    highest = 0
+    for period in itertools.chain(periods[-1:], (load.play(rate, size.step) for rate in size.ramp)):
+        while (verdict := sustained(period, periods[0], seen, time.monotonic())) is None:
+            load.play(period.rate, 1)
+        lags = {f"{kind}_95th_s": percentile(period.lags(seen, code), 95) for kind, code in KINDS.items()}
+        bench.report(f"{period.rate} a second", {"sustained": verdict, "load_late_s": period.late, **lags})
+        if not verdict:
+            break
+        highest = period.rate
+    bench.report("ramp", {"highest_rate": highest})
+
+
+def _settled(periods: Sequence[Period], seen: Seen) -> bool:
+    all_seen = all(event in seen for period in periods for event in period.made)
+    return all_seen or time.monotonic() > periods[-1].ended + LONGEST_LAG
+
+
+def _lags(periods: Sequence[Period], seen: Seen) -> dict[str, float]:
+    figures = {"never_seen": float(sum(event not in seen for period in periods for event in period.made))}
+    for kind, code in KINDS.items():
+        lags = [lag for period in periods for lag in period.lags(seen, code)]
+        figures |= {f"{kind}_median_s": statistics.median(lags), f"{kind}_95th_s": percentile(lags, 95)}
+    return figures
