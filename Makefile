@@ -6,11 +6,16 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: test demo lint bench chaos lock
+.PHONY: test test-quick demo lint bench chaos lock
 
 test: $(READY)
 	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The tests that need no daemons.
+test-quick: $(READY)
+	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
+	$(BIN)/pytest --quiet --numprocesses 2 -m "not daemons" $(ARGS)
 
 demo: $(READY)
 	$(BIN)/gridmanager demo $(ARGS)

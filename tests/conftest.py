@@ -8,6 +8,11 @@ from hypothesis import HealthCheck, settings
 
 from gridmanager.sandbox import Sandbox
 
+# These start daemons of their own, or take longest. They go first, so that the workers finish together.
+OWN_DAEMONS = ("chaos/test_runs", "product/")
+LONGEST_FIRST = (*OWN_DAEMONS, "manage/", "recovery/")
+
+pytest.register_assert_rewrite("tests.harness")
 settings.register_profile(
     "quick",
     max_examples=100,
@@ -33,6 +38,18 @@ def module_box():
     """One sandbox for the tests of a file, so that they can share pools."""
     with Sandbox() as sandbox:
         yield sandbox
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Marks the tests that need daemons, and puts their files first."""
+    ranks = {}
+    for item in items:
+        name = item.nodeid.removeprefix("tests/")
+        if name.startswith(OWN_DAEMONS) or {"box", "module_box"} & set(item.fixturenames):
+            item.add_marker(pytest.mark.daemons)
+            ranks[item.path] = [not name.startswith(start) for start in LONGEST_FIRST]
+    items.sort(key=lambda item: (item.path not in ranks, ranks.get(item.path)))
 
 
 @pytest.hookimpl(wrapper=True)

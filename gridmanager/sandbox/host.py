@@ -18,12 +18,15 @@ def wait_for(condition: Callable[[], T | None], what: str, timeout: float = 60) 
     """Returns the first true result of `condition`."""
     deadline = time.monotonic() + timeout
     pause = 0.01
-    while not (result := condition()):
+    while True:
+        asked = time.monotonic()
+        if result := condition():
+            return result
         if time.monotonic() > deadline:
             raise SandboxError(f"gave up after {timeout:g} s waiting for {what}")
+        # A condition that runs a tool is asked less often, as it takes the processor from what it waits for.
+        pause = min(pause * 1.5, max(0.1, 10 * (time.monotonic() - asked)), 0.6)
         time.sleep(pause)
-        pause = min(pause * 1.5, 0.2)
-    return result
 
 
 def reserve_port() -> socket.socket:

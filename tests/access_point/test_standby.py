@@ -4,7 +4,9 @@ import psutil
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.manage.support import Desk, manager, wait_ad, wait_empty
+from tests.harness.desk import Desk
+from tests.harness.queues import wait_ad, wait_empty
+from tests.harness.services import manager
 
 
 def starts(pool):

@@ -6,7 +6,9 @@ import pytest
 from cryptography import x509
 
 from gridmanager.sandbox import wait_for
-from tests.manage.support import PATIENCE, Desk, copy_id, id_of, manager, wait_ad, wait_empty
+from tests.harness.desk import Desk
+from tests.harness.queues import PATIENCE, copy_id, id_of, wait_ad, wait_empty
+from tests.harness.services import manager
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")

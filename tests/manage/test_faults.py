@@ -1,14 +1,16 @@
 """What can mend itself means waiting. What needs a person holds that job alone, and says what to do."""
 
 from gridmanager.sandbox import wait_for
-from tests.manage.faults_support import COMPLETED, PATIENCE, RUNNING, AccessPoint, Tripwire
+from tests.harness.desk import AccessPoint
+from tests.harness.queues import COMPLETED, DOWN, PATIENCE, RUNNING, UP, copies, wait_count
+from tests.manage.faults_support import Tripwire
 
 
 def test_output_that_cannot_be_written_waits_at_the_site(box):
     point, site = AccessPoint(box), box.pool("site", slots=3)
     folder = box.workdir(point.owner)
     (blocked,) = point.submit(site, f"error = {folder}/errors")
-    others = point.submit(site, "queue 2")
+    others = point.submit(site, count=2)
     (folder / "errors").unlink(missing_ok=True)
     folder.chmod(0o555)
     point.service.start()
@@ -18,10 +20,10 @@ def test_output_that_cannot_be_written_waits_at_the_site(box):
     assert f"{folder} is not writable" in reason
     assert "release the job" in reason
     point.assert_done(others)
-    assert dict(point.copies(site))[blocked]["JobStatus"] == COMPLETED
+    assert copies(site, f"JobStatus == {COMPLETED}") == [blocked]
 
     folder.chmod(0o755)
-    point.user("condor_release", blocked)
+    point.run("condor_release", blocked)
     point.assert_done([blocked])
     assert (folder / "errors").exists()
     assert point.holds() == {blocked: 1}
@@ -31,8 +33,8 @@ def test_output_that_cannot_be_written_waits_at_the_site(box):
 def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_long_does(box):
     point, site = AccessPoint(box), box.pool("site", slots=3, tokens=True)
     tripwire = Tripwire(point, "after", most_per_job=1000)
-    token = box.token(point.work / "token", point.owner)
-    jobs = point.submit(site, f"scitokens_file = {token}\nqueue 3")
+    token = box.token(point.folder / "token", point.owner)
+    jobs = point.submit(site, f"scitokens_file = {token}", 3)
     point.service.start()
     caught = []
 
@@ -46,7 +48,7 @@ def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_lo
                 box.token(token, point.owner)
             else:
                 pause.resume()
-        return not point.queue()
+        return not point.pool.jobs()
 
     wait_for(rewrite_between_calls, "the queue to empty", PATIENCE)
     assert len(caught) >= 4
@@ -55,7 +57,7 @@ def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_lo
     assert not point.holds()
 
     point.service.reload({"credentials": {"hold_after": "6s"}})
-    stranger = box.token(point.work / "stranger", point.owner, subject="stranger")
+    stranger = box.token(point.folder / "stranger", point.owner, subject="stranger")
     (refused,) = point.submit(site, f"scitokens_file = {stranger}")
     (welcome,) = point.submit(site, f"scitokens_file = {token}")
     wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and point.holds(), "a hold")
@@ -65,22 +67,22 @@ def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_lo
 
     # Renewed and released in one breath, before the service can have seen the new token.
     box.token(stranger, point.owner)
-    point.user("condor_release", refused)
-    wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and not point.queue(), "the jobs to end")
+    point.run("condor_release", refused)
+    wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and not point.pool.jobs(), "the jobs to end")
     point.assert_done([refused, welcome])
     assert point.holds() == {refused: 1}
 
 
 def test_a_slow_transfer_outlasts_the_poll_timeout_and_delays_nothing(box):
-    point = AccessPoint(box, settings={"poll": {"timeout": "5s"}, "log": {"level": "debug"}})
+    point = AccessPoint(box, poll={"interval": "500ms", "timeout": "5s"})
     site = box.pool("site", slots=2)
     relay, service = box.relay(site), point.service
     relay.trickle(20_000, after=100_000)
-    (point.work / "large").write_text("#!/bin/sh\nhead -c 30000000 /dev/zero\n")
+    (point.folder / "large").write_text("#!/bin/sh\nhead -c 30000000 /dev/zero\n")
     (slow,) = point.submit(relay, "executable = large")
     service.start()
 
-    output = point.work / f"{slow}.out"
+    output = point.folder / f"{slow}.out"
     wait_for(lambda: output.exists() and output.stat().st_size, "the transfer to begin", PATIENCE)
     seen = len(service.events())
     point.assert_done(point.submit(relay))
@@ -96,24 +98,22 @@ def test_a_slow_transfer_outlasts_the_poll_timeout_and_delays_nothing(box):
 
 def test_both_schedds_die_while_jobs_run_and_wait(box):
     point, site = AccessPoint(box), box.pool("site", slots=2)
-    service, jobs = point.service, point.submit(site, "queue 4")
-    for job in jobs:
-        (point.ledger / f"{job}.gate").touch()
+    service, jobs = point.service, point.submit(site, count=4)
+    point.close_gate()
     service.start()
-    wait_for(lambda: [ad["JobStatus"] for ad in point.queue().values()].count(RUNNING) == 2, "two jobs to run")
+    wait_count(point.pool, f"JobStatus == {RUNNING}", 2)
 
     site.kill()
     service.wait_event("resource_down")
-    jobs += point.submit(site, "queue 2")
+    jobs += point.submit(site, count=2)
     point.pool.kill()
     service.wait_event("local_down")
     site.revive()
-    for gate in point.ledger.glob("*.gate"):
-        gate.unlink()
+    point.open_gate()
     service.wait_event("resource_up")
     point.pool.revive()
 
     point.assert_done(jobs)
     point.assert_clean(site)
     assert not service.events(("job_held", "job_missing"))
-    assert all(point.events(job).count(26) == point.events(job).count(25) for job in jobs)
+    assert all(point.events(job).count(DOWN) == point.events(job).count(UP) for job in jobs)

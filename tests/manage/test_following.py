@@ -8,7 +8,8 @@ import htcondor2
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.manage.support import (
+from tests.harness.desk import NEVER, Desk
+from tests.harness.queues import (
     ABORT,
     COMPLETED,
     DOWN,
@@ -26,16 +27,14 @@ from tests.manage.support import (
     TERMINATE,
     UNKNOWN,
     UP,
-    Desk,
+    WHOLE_LIFE,
     copy_id,
     events_in,
-    manager,
     wait_ad,
     wait_empty,
+    wait_gone,
 )
-
-NEVER = "requirements = false\n"
-WHOLE_LIFE = [SUBMIT, GRID_SUBMIT, EXECUTE, TERMINATE]
+from tests.harness.services import manager
 
 
 @pytest.fixture(scope="module")
@@ -70,10 +69,6 @@ def desk(module_box, pool, service):
     desk = Desk(module_box, pool)
     yield desk
     pool.run("condor_rm", "-all", check=False)
-
-
-def wait_gone(pool, job):
-    wait_for(lambda: pool.job(job) is None, f"job {job} to leave {pool.name}", PATIENCE)
 
 
 def test_hold_release_and_remove_reach_the_site(desk, pool, site):
@@ -272,7 +267,7 @@ def test_a_dag_runs_in_order(desk, pool, site):
     desk.run("condor_submit", "chain.dag.condor.sub")
     desk.run("condor_wait", "-wait", "110", "chain.dag.dagman.log")
     assert "EXITING WITH STATUS 0" in (desk.folder / "chain.dag.dagman.out").read_text()
-    assert (desk.folder / "starts").read_text().split() == ["first", "second"]
+    assert desk.starts() == ["first", "second"]
     assert desk.output("second") == "done second\n"
     desk.run("condor_wait", "-wait", "10", "events.log")
 

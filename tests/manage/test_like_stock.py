@@ -5,19 +5,9 @@ from typing import NamedTuple
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.manage.support import (
-    COMPLETED,
-    EXECUTE,
-    GRID_SUBMIT,
-    HELD,
-    PATIENCE,
-    SUBMIT,
-    TERMINATE,
-    Desk,
-    events_in,
-    id_of,
-    manager,
-)
+from tests.harness.desk import Desk
+from tests.harness.queues import COMPLETED, EXECUTE, GRID_SUBMIT, HELD, PATIENCE, SUBMIT, TERMINATE, events_in, id_of
+from tests.harness.services import manager
 
 PAYLOAD = """#!/bin/sh
 printf '<%s>' "$@"

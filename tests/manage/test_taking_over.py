@@ -4,7 +4,8 @@ import psutil
 import pytest
 
 from gridmanager.sandbox import STABLE, wait_for
-from tests.manage.support import (
+from tests.harness.desk import Desk
+from tests.harness.queues import (
     EXECUTE,
     GRID_SUBMIT,
     HELD,
@@ -14,14 +15,12 @@ from tests.manage.support import (
     RUNNING,
     SUBMIT,
     TERMINATE,
-    Desk,
+    WHOLE_LIFE,
     copy_id,
-    manager,
     wait_ad,
     wait_empty,
 )
-
-WHOLE_LIFE = [SUBMIT, GRID_SUBMIT, EXECUTE, TERMINATE]
+from tests.harness.services import manager
 
 
 def stock_gridmanagers(pool):

@@ -1,7 +1,9 @@
 """Observe mode is safe, and quiet, beside condor_gridmanager."""
 
 from gridmanager.sandbox import wait_for
-from tests.observe.support import alarms, drop, local_jobs, polls, seed, states, watch
+from tests.harness.queues import drop
+from tests.harness.seeding import local_jobs, seed
+from tests.harness.services import alarms, polls, states, watch
 
 
 def test_a_whole_lifecycle_raises_no_alarm(box):

@@ -7,7 +7,9 @@ from pathlib import Path
 
 import pytest
 
-from tests.observe.support import alarms, audit, drop, local_jobs, polls, seed, states, watch
+from tests.harness.queues import drop
+from tests.harness.seeding import local_jobs, seed
+from tests.harness.services import alarms, audit, polls, states, watch
 
 ATTRIBUTE = {"token": "scitokens_file", "proxy": "x509userproxy"}
 

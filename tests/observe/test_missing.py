@@ -7,7 +7,9 @@ import subprocess
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.observe.support import alarms, audit, copies, drop, link, mark, polls, seed, states, watch
+from tests.harness.queues import drop
+from tests.harness.seeding import link, plant_copies, seed
+from tests.harness.services import alarms, audit, mark, polls, states, watch
 
 
 def test_a_job_removed_at_the_site_is_flagged_once_with_a_null_status(box, access, site):
@@ -62,7 +64,7 @@ def test_ids_handed_out_again_after_a_wiped_spool_are_not_our_jobs(box, access, 
     site.kill()
     site.wipe_spool()
     site.revive()
-    reused = copies(box, site, [f"{access.name}#99.0#1"]) + copies(box, site, ["elsewhere@localhost#2.0#1"])
+    reused = plant_copies(box, site, [f"{access.name}#99.0#1"]) + plant_copies(box, site, ["elsewhere@localhost#2.0#1"])
     reused += site.submit("executable = /bin/true", box.owners[0], box.workdir(box.owners[0]))
     assert reused == [pair.remote_id for pair in pairs]
     service.thaw()
@@ -81,7 +83,7 @@ def test_jobs_that_changed_locally_meanwhile_are_not_missing(box, access, site):
     service.freeze()
     access.run("condor_rm", removed.id)
     drop(access, gone.id)
-    link(access, resubmitted.id, site.resource, copies(box, site, [resubmitted.global_id])[0])
+    link(access, resubmitted.id, site.resource, plant_copies(box, site, [resubmitted.global_id])[0])
     access.run("condor_qedit", cleared.id, "GridJobId", "undefined")
     drop(site, *(pair.remote_id for pair in (removed, gone, resubmitted, cleared, lost)))
     service.thaw()
@@ -112,7 +114,7 @@ def running_at(schedd, port):
 def test_another_schedd_at_the_old_address_is_not_believed(box, access, site, submitter):
     [pair] = seed(box, access, site)
     stranger = site.add_schedd("stranger")
-    assert copies(box, stranger, [f"{submitter}#99.0#1"]) == [pair.remote_id]
+    assert plant_copies(box, stranger, [f"{submitter}#99.0#1"]) == [pair.remote_id]
     stranger.kill()
     service = watch(box, access).start()
     polls(service, site)

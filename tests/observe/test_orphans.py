@@ -1,7 +1,9 @@
 """Jobs of ours at a site that no local job owns."""
 
 from gridmanager.sandbox import wait_for
-from tests.observe.support import alarms, copies, drop, local_jobs, polls, seed, watch
+from tests.harness.queues import drop
+from tests.harness.seeding import local_jobs, plant_copies, seed
+from tests.harness.services import alarms, polls, watch
 
 SPOOLING = ("HoldReasonCode", "16")
 
@@ -10,12 +12,12 @@ def test_only_true_orphans_are_reported_and_only_once(box, access, site):
     seed(box, access, site)
     seed(box, access, site, extra="+Trial = false")  # Someone else looks after this one.
     [waiting] = local_jobs(box, access, site.resource).values()
-    [arriving] = copies(box, site, [waiting], extra="hold = true")
+    [arriving] = plant_copies(box, site, [waiting], extra="hold = true")
     site.run("condor_qedit", arriving, *SPOOLING)
-    [leaving] = copies(box, site, [f"{access.name}#98.0#1"], extra="leave_in_queue = true")
+    [leaving] = plant_copies(box, site, [f"{access.name}#98.0#1"], extra="leave_in_queue = true")
     site.run("condor_rm", leaving)
-    copies(box, site, ["elsewhere@localhost#1.0#1"])
-    [orphan] = copies(box, site, [f"{access.name}#99.0#1"])
+    plant_copies(box, site, ["elsewhere@localhost#1.0#1"])
+    [orphan] = plant_copies(box, site, [f"{access.name}#99.0#1"])
     service = watch(box, access, local={"constraint": "Trial =!= false"}).start()
 
     assert service.wait_event("orphan")["remote_id"] == orphan

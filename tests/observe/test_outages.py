@@ -7,7 +7,9 @@ import psutil
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.observe.support import alarms, audit, drop, local_jobs, mark, polls, seed, states, watch
+from tests.harness.queues import drop
+from tests.harness.seeding import local_jobs, seed
+from tests.harness.services import alarms, audit, mark, polls, states, watch
 
 
 def test_a_killed_and_a_frozen_site_come_back_while_a_third_is_heard(box, access, site):

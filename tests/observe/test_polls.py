@@ -3,7 +3,8 @@
 import os
 
 from gridmanager.sandbox import wait_for
-from tests.observe.support import alarms, copies, link, local_jobs, mark, polls, seed, states, watch
+from tests.harness.seeding import link, local_jobs, plant_copies, seed
+from tests.harness.services import alarms, mark, polls, states, watch
 
 
 def test_owners_and_spellings_share_one_query_per_interval(box, access, site):
@@ -34,7 +35,7 @@ def test_a_poll_covers_the_submitter_ids_from_before_and_after_a_rename(box, acc
     access.configure(f"SCHEDD_NAME = {access.name}")
     access.revive()
     [after] = seed(box, access, site, owner=box.owners[-1])
-    copies(box, site, ["elsewhere@localhost#1.0#1"])
+    plant_copies(box, site, ["elsewhere@localhost#1.0#1"])
     assert before.global_id.partition("#")[0] != after.global_id.partition("#")[0]
 
     service = watch(box, access).start()
@@ -47,7 +48,7 @@ def test_a_poll_covers_the_submitter_ids_from_before_and_after_a_rename(box, acc
 def test_probes_bring_the_poll_forward_only_when_something_moved(box, access, site):
     first, _ = seed(box, access, site, 2)
     [(late, global_id)] = local_jobs(box, access, site.resource).items()
-    [late_copy] = copies(box, site, [global_id])
+    [late_copy] = plant_copies(box, site, [global_id])
     service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
     service.wait_event("orphan", remote_id=late_copy)
 

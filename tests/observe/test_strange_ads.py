@@ -2,7 +2,9 @@
 
 import os
 
-from tests.observe.support import alarms, drop, local_jobs, polls, seed, states, watch
+from tests.harness.queues import drop
+from tests.harness.seeding import local_jobs, seed
+from tests.harness.services import alarms, polls, states, watch
 
 NOT_UTF8 = os.fsdecode(b'"caf\xe9 \x1b[31m"')
 

@@ -9,7 +9,9 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from gridmanager.sandbox import wait_for
-from tests.operator.support import PATIENT, cluster, connect, grid_jobs, placed_jobs, prose
+from tests.harness.queues import cluster
+from tests.harness.seeding import grid_jobs, placed_jobs
+from tests.harness.services import PATIENT, connect, prose
 
 BURST = 1_000  # Their events overfill a socket's buffer several times.
 

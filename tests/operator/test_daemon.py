@@ -9,7 +9,8 @@ from contextlib import closing, suppress
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.operator.support import PATIENT, answer, grid_jobs, placed_jobs, prose
+from tests.harness.seeding import grid_jobs, placed_jobs
+from tests.harness.services import PATIENT, answer, prose
 
 
 @pytest.fixture(scope="module")

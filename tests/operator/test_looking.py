@@ -11,20 +11,10 @@ import pytest
 
 from gridmanager.sandbox import wait_for
 from gridmanager.service.api.protocol import LARGEST_REQUEST
-from tests.operator.support import (
-    COMMAND,
-    ESCAPE,
-    PATIENT,
-    answer,
-    cluster,
-    connect,
-    grid_jobs,
-    on_terminal,
-    placed_jobs,
-    prose,
-    terminal,
-    widest,
-)
+from tests.harness.queues import cluster
+from tests.harness.seeding import grid_jobs, placed_jobs
+from tests.harness.services import PATIENT, answer, connect, prose
+from tests.harness.terminal import COMMAND, ESCAPE, on_terminal, terminal, widest
 
 HOSTILE = "\x1b[2J\x9b31m\u202e[bold]x[/bold] job=9.9"
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z")

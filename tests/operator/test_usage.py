@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 from gridmanager import __version__
 from gridmanager.cli.main import gridmanager
-from tests.operator.support import COMMAND
+from tests.harness.terminal import COMMAND
 
 MANUAL = Path(__file__).parents[2] / "docs" / "commands.md"
 

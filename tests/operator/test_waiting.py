@@ -5,39 +5,45 @@ from types import SimpleNamespace
 
 import pytest
 
-from gridmanager.sandbox import Sandbox, wait_for
-from tests.operator.support import PATIENT, answer, cluster, grid_jobs, on_terminal, prose, terminal, widest
+from gridmanager.sandbox import wait_for
+from tests.harness.queues import cluster
+from tests.harness.seeding import grid_jobs
+from tests.harness.services import PATIENT, answer, prose
+from tests.harness.terminal import on_terminal, terminal, widest
 
 PAYLOAD = '#!/bin/sh\nwhile [ ! -e "$1" ]; do sleep 0.2; done\nexit "$2"\n'
 NEVER_STARTS = "+remote_Requirements = false\nrequirements = false"
 
 
 @pytest.fixture(scope="module", params=["observe", "manage"])
-def world(request):
-    with Sandbox() as box:
-        access_point, site = box.pool("ap"), box.pool("site", slots=3)
-        service = box.service(access_point, {**PATIENT, "mode": request.param, "submit": {"retry_delay": 1}})
-        if request.param == "manage":
-            service.take_over()
-        folder = box.workdir(box.owners[0])
-        (folder / "payload").write_text(PAYLOAD)
-        (folder / "payload").chmod(0o755)
+def world(request, module_box):
+    box = module_box
+    access_point, site = box.pool(f"ap-{request.param}"), box.pool(f"site-{request.param}", slots=3)
+    service = box.service(access_point, {**PATIENT, "mode": request.param, "submit": {"retry_delay": 1}})
+    if request.param == "manage":
+        service.take_over()
+    folder = box.workdir(box.owners[0])
+    (folder / "payload").write_text(PAYLOAD)
+    (folder / "payload").chmod(0o755)
 
-        def submit(gate, code=0, count=1, extra=""):
-            payload = f"executable = {folder}/payload\narguments = {folder / gate} {code}\n{extra}"
-            return grid_jobs(box, access_point, site.resource, count, payload)
+    def submit(gate, code=0, count=1, extra=""):
+        payload = f"executable = {folder}/payload\narguments = {folder / gate} {code}\n{extra}"
+        return grid_jobs(box, access_point, site.resource, count, payload)
 
-        prose(service.start(), "poll")  # Jobs that its first read finds have no `job_seen`.
-        yield SimpleNamespace(
-            box=box,
-            mode=request.param,
-            access_point=access_point,
-            site=site,
-            service=service,
-            submit=submit,
-            open=lambda gate: (folder / gate).touch(),
-        )
-        assert service.events("internal_error") == []
+    prose(service.start(), "poll")  # Jobs that its first read finds have no `job_seen`.
+    yield SimpleNamespace(
+        box=box,
+        mode=request.param,
+        access_point=access_point,
+        site=site,
+        service=service,
+        submit=submit,
+        open=lambda gate: (folder / gate).touch(),
+    )
+    assert service.events("internal_error") == []
+    service.stop()
+    for pool in (access_point, site):
+        pool.stop()
 
 
 def outcomes(service, *arguments, status):

@@ -1,12 +1,13 @@
 import pytest
 
-from tests.recovery.support import Grid
+from tests.harness.desk import AccessPoint
 
 
 @pytest.fixture
 def grid(box):
     """Whatever else a test checks, recovery must raise no false alarm."""
-    grid = Grid(box)
+    grid = AccessPoint(box, box.pool("local", stock=False))
+    grid.truly_lost = set()
     yield grid
     assert not grid.service.events("internal_error")
     assert {event["job"] for event in grid.service.events("job_missing")} <= grid.truly_lost

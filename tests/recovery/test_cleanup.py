@@ -5,26 +5,28 @@ import getpass
 import pytest
 
 from gridmanager.sandbox import owners, wait_for
-from tests.recovery.support import REMOVED, copies, settle
+from tests.harness.desk import Desk
+from tests.harness.queues import ABORT, REMOVED, copies, settle
+from tests.harness.services import answer, recorded, refused, take_down
 
 
 def test_abandoned_jobs_leave_and_their_copies_go_when_the_site_returns(box, grid):
     site = box.pool("site")
     service = grid.start()
-    (alive,), (plain,) = grid.submit(site, "alive"), grid.submit(site, "plain")
-    (kept,) = grid.submit(site, "kept", extra="leave_in_queue = true")
+    (alive,), (plain,) = grid.submit(site), grid.submit(site)
+    (kept,) = grid.submit(site, "leave_in_queue = true")
     grid.seen([alive, plain, kept], site)
-    grid.down(site)
-    grid.local.run("condor_rm", plain, kept)
-    assert "remove it with condor_rm first" in grid.refused("abandon", alive)
-    assert grid.ask("abandon", plain, "--dry-run")[0]["done"]
-    assert grid.local.job(plain)["JobStatus"] == REMOVED
+    take_down(service, site)
+    grid.pool.run("condor_rm", plain, kept)
+    assert "remove it with condor_rm first" in refused(service, "abandon", alive)
+    assert answer(service, "abandon", plain, "--dry-run")[0]["done"]
+    assert grid.pool.job(plain)["JobStatus"] == REMOVED
 
-    grid.ask("abandon", plain, kept, "--reason", "site is gone")
-    wait_for(lambda: not grid.local.job(plain), "the job to leave")
-    assert grid.local.job(kept)["Managed"] == "ScheddDone"
-    assert grid.logged("plain").count("JOB_ABORTED") == grid.logged("kept").count("JOB_ABORTED") == 1
-    (event,) = grid.history(plain, "job_abandoned")
+    answer(service, "abandon", plain, kept, "--reason", "site is gone")
+    wait_for(lambda: not grid.pool.job(plain), "the job to leave")
+    assert grid.pool.job(kept)["Managed"] == "ScheddDone"
+    assert grid.final_events(plain) == grid.final_events(kept) == [ABORT]
+    (event,) = recorded(service, plain, "job_abandoned")
     assert (event["by"], event["reason"]) == (getpass.getuser(), "site is gone")
 
     service.kill()
@@ -41,27 +43,27 @@ def test_orphans_are_checked_again_and_removed_with_their_owners_credentials(box
     jobs = {}
     for owner in box.owners[:2]:
         token = box.token(box.workdir(owner) / "token", owner)
-        jobs[owner] = grid.submit(site, extra=f"scitokens_file = {token}", count=2, owner=owner)
+        jobs[owner] = Desk(box, grid.pool, owner).submit(site, f"scitokens_file = {token}", 2)
     grid.seen([job for pair in jobs.values() for job in pair], site)
     lost, alive = zip(*jobs.values(), strict=True)
     stranger = 'executable = /bin/true\n+SubmitterId = "elsewhere"\n+SubmitterGlobalJobId = "elsewhere#77.0#1"'
     site.submit(stranger, grid.owner, grid.folder)
     service.stop()  # So nobody sees whose they were.
-    grid.local.run("condor_rm", *lost)
-    grid.local.run("condor_rm", "-forcex", *lost)
+    grid.pool.run("condor_rm", *lost)
+    grid.pool.run("condor_rm", "-forcex", *lost)
     service.start().wait_event("orphan", count=len(lost))
 
-    assert sorted(row["global_id"].split("#")[1] for row in grid.ask("orphans")) == list(lost)
-    rows = grid.ask("orphans", "--remove", "--dry-run")
+    assert sorted(row["global_id"].split("#")[1] for row in answer(service, "orphans")) == list(lost)
+    rows = answer(service, "orphans", "--remove", "--dry-run")
     assert sorted(row["global_id"].split("#")[1] for row in rows if not row["removed"]) == list(lost)
     assert len(site.jobs(f"JobStatus != {REMOVED}")) == len(lost) + len(alive) + 1
 
-    assert all(row["removed"] for row in grid.ask("orphans", "--remove", "--reason", "tidy"))
+    assert all(row["removed"] for row in answer(service, "orphans", "--remove", "--reason", "tidy"))
     settle(site, [*alive, "77.0"])
     for owner, (job, _) in jobs.items():
-        (event,) = grid.history(job, "orphan_removed")
+        (event,) = recorded(service, job, "orphan_removed")
         assert (event["owner"], event["by"], event["reason"]) == (owner, getpass.getuser(), "tidy")
-    assert grid.ask("orphans") == []
+    assert answer(service, "orphans") == []
 
 
 def test_an_orphan_that_a_job_claims_after_all_is_spared(box, grid):
@@ -70,14 +72,14 @@ def test_an_orphan_that_a_job_claims_after_all_is_spared(box, grid):
     (job,) = grid.submit(site)
     grid.seen([job], site)
     service.stop()
-    copy = grid.local.job(job)["GridJobId"]
-    grid.local.run("condor_hold", job)
-    grid.local.run("condor_qedit", job, "GridJobId", "undefined")
+    copy = grid.pool.job(job)["GridJobId"]
+    grid.pool.run("condor_hold", job)
+    grid.pool.run("condor_qedit", job, "GridJobId", "undefined")
     service.configure({"poll": {"interval": "1000h"}})
     service.start().wait_event("orphan")
 
-    grid.local.run("condor_qedit", job, "GridJobId", f'"{copy}"')
-    (row,) = grid.ask("orphans", "--remove", status=1)
+    grid.pool.run("condor_qedit", job, "GridJobId", f'"{copy}"')
+    (row,) = answer(service, "orphans", "--remove", status=1)
     assert (row["removed"], row["reason"]) == (False, "it is no orphan any more")
     assert not site.jobs(f"JobStatus == {REMOVED}") and copies(site) == [job]
 
@@ -87,7 +89,7 @@ def test_owners_act_on_their_own_jobs_only(box, grid):
     old, new = box.pool("old"), box.pool("new")
     service = grid.start()
     me, other = box.owners[:2]
-    (mine,), (theirs,) = grid.submit(old, owner=me), grid.submit(old, owner=other)
+    (mine,), (theirs,) = grid.submit(old), Desk(box, grid.pool, other).submit(old)
     grid.seen([mine, theirs], old)
     for command in (
         ("move", mine, theirs, "--to", new.resource),
@@ -97,9 +99,9 @@ def test_owners_act_on_their_own_jobs_only(box, grid):
         ("resume", old.name),
         ("orphans", "--remove"),
     ):
-        assert "only root and the service's own account" in grid.refused(*command, user=me)
+        assert "only root and the service's own account" in refused(service, *command, user=me)
     assert new.commands("query") == 0 and not service.events("move_requested")
-    grid.ask("move", mine, "--to", new.resource, user=me)
+    answer(service, "move", mine, "--to", new.resource, user=me)
     assert service.wait_event("move_requested", job=mine)["by"] == me
     settle(new, [mine])
 
@@ -107,8 +109,8 @@ def test_owners_act_on_their_own_jobs_only(box, grid):
 def test_observe_mode_refuses_every_change(box, grid):
     site = box.pool("site")
     (job,) = grid.submit(site)
-    grid.service.configure({"mode": "observe"})
-    grid.service.start().wait_event("poll")
+    service = grid.start(mode="observe")
+    service.wait_event("poll")
     for command in (
         ("move", job, "--to", site.resource),
         ("abandon", job),
@@ -116,5 +118,5 @@ def test_observe_mode_refuses_every_change(box, grid):
         ("resume", site.name),
         ("orphans", "--remove"),
     ):
-        assert "needs `mode: manage`" in grid.refused(*command)
-    assert grid.ask("orphans") == []
+        assert "needs `mode: manage`" in refused(service, *command)
+    assert answer(service, "orphans") == []

@@ -3,34 +3,36 @@
 import getpass
 import json
 
-from tests.recovery.support import alternatives, copies, settle
+from tests.harness.desk import alternatives
+from tests.harness.queues import copies, settle
+from tests.harness.services import answer, polls, refused, take_down
 
 
 def test_a_drained_site_gets_no_new_jobs_until_it_is_resumed(box, grid):
     site, spare = box.pool("site", slots=1), box.pool("spare")
     service = grid.start()
     gate = grid.gate("there")
-    (there,) = grid.submit(site, "there")
+    (there,) = grid.submit(site, name="there")
     grid.seen([there], site, "RUNNING")
-    assert "no job uses" in grid.refused("drain", "typo", status=2)
-    assert grid.ask("drain", site.name, "--dry-run")[0]["changed"]
-    assert grid.ask("drain", site.name, "--reason", "upgrade")[0]["changed"]
+    assert "no job uses" in refused(service, "drain", "typo", status=2)
+    assert answer(service, "drain", site.name, "--dry-run")[0]["changed"]
+    assert answer(service, "drain", site.name, "--reason", "upgrade")[0]["changed"]
     (event,) = service.events("resource_drained")
     assert (event["by"], event["reason"]) == (getpass.getuser(), "upgrade")
 
     service.kill()
-    (waiting,) = grid.submit(site, "waiting")
-    (flexible,) = grid.submit(site, "flexible", extra=alternatives(spare))
+    (waiting,) = grid.submit(site)
+    (flexible,) = grid.submit(site, alternatives(spare))
     service.start()
     gate.unlink()
     service.wait_event("job_completed", job=there)
     settle(spare, [flexible])
     assert "drained" in service.wait_event("move_requested", job=flexible)["reason"]
     assert [row["drained"] for row in service.status()["resources"] if row["schedd"] == site.name] == [True]
-    assert "is drained; resume it first" in grid.refused("move", flexible, "--to", site.resource)
+    assert "is drained; resume it first" in refused(service, "move", flexible, "--to", site.resource)
     assert not service.events("job_submitted", job=waiting)
 
-    grid.ask("resume", site.resource)
+    answer(service, "resume", site.resource)
     service.wait_event("job_completed", job=waiting)
     assert service.events("resource_resumed", by=getpass.getuser())
 
@@ -41,13 +43,13 @@ def test_unsubmitted_jobs_leave_a_site_that_is_down_denied_or_full(box, grid):
     dead.kill()
     service = grid.start(resources=[{"match": "small*", "submit": {"max_jobs": 2}}])
     bystander = grid.submit(unnamed)
-    (stays,) = grid.submit(dead, extra=f'+GridAlternatives = "{large.resource}, condor half"')
+    (stays,) = grid.submit(dead, f'+GridAlternatives = "{large.resource}, condor half"')
     assert "'condor half' is not of the form" in service.wait_event("job_invalid", job=stays)["reason"]
 
-    crowd = grid.submit(small, extra=alternatives(large), count=5)
+    crowd = grid.submit(small, alternatives(large), count=5)
     service.wait_event("job_submitted", count=3, resource=large.resource)
-    (from_denied,) = grid.submit(guarded, extra=alternatives(large))
-    (from_dead,) = grid.submit(dead, extra=alternatives(guarded, small, large))
+    (from_denied,) = grid.submit(guarded, alternatives(large))
+    (from_dead,) = grid.submit(dead, alternatives(guarded, small, large))
     grid.seen([from_denied, from_dead], large)
 
     assert len(copies(small)) == 2 and copies(unnamed) == bystander
@@ -56,8 +58,8 @@ def test_unsubmitted_jobs_leave_a_site_that_is_down_denied_or_full(box, grid):
     assert reasons.pop(from_dead).startswith("its site is down")
     assert reasons.pop(from_denied).startswith("its site is denied")
     assert [reason.split(":")[0] for reason in reasons.values()] == ["its site is full"] * 3
-    assert grid.local.job(stays)["GridResource"] == dead.resource
-    candidates = grid.ask("why", from_dead)[0]["candidates"]
+    assert grid.pool.job(stays)["GridResource"] == dead.resource
+    candidates = answer(service, "why", from_dead)[0]["candidates"]
     assert {each["resource"]: (each["chosen"], each["reason"].split(":")[0]) for each in candidates} == {
         large.resource: (True, "its site now"),
         dead.resource: (False, "down"),
@@ -70,32 +72,32 @@ def test_an_idle_job_is_moved_but_not_for_ever(box, grid):
     first, second = box.pool("first"), box.pool("second")
     service = grid.start(failover={"after_idle": "1s", "max_moves": 2})
     (loyal,) = grid.submit(first)
-    (job,) = grid.submit(first, extra=alternatives(second))
+    (job,) = grid.submit(first, alternatives(second))
     service.wait_event("job_submitted", job=job, count=3)
-    grid.polled(first, times=5)
+    polls(service, first, 5)
     moves = service.events("move_requested")
     assert [(each["job"], each["to"]) for each in moves] == [(job, second.resource), (job, first.resource)]
     assert all("idle at its site" in each["reason"] for each in moves)
     assert (copies(first), copies(second)) == ([loyal, job], [])
-    assert "failover.max_moves" in grid.ask("why", job)[0]["candidates"][1]["reason"]
+    assert "failover.max_moves" in answer(service, "why", job)[0]["candidates"][1]["reason"]
 
 
 def test_a_job_at_a_dead_site_stays_until_its_lease_has_expired(box, grid):
     site, spare, chosen = box.pool("site"), box.pool("spare"), box.pool("chosen")
     service = grid.start(failover={"after_down": "1s"})
-    (stranded,) = grid.submit(site, extra=alternatives(spare))
-    (leased,) = grid.submit(site, extra=f"{alternatives(spare)}\njob_lease_duration = 3600")
-    (moving,) = grid.submit(site, extra=f"{alternatives(spare)}\njob_lease_duration = 3600")
+    (stranded,) = grid.submit(site, alternatives(spare))
+    (leased,) = grid.submit(site, f"{alternatives(spare)}\njob_lease_duration = 3600")
+    (moving,) = grid.submit(site, f"{alternatives(spare)}\njob_lease_duration = 3600")
     grid.seen([stranded, leased, moving], site)
-    grid.down(site)
+    take_down(service, site)
     unforced = json.dumps({"kind": "move", "to": chosen.resource})
-    grid.local.run("condor_qedit", moving, "GridManagerIntent", json.dumps(unforced))
+    grid.pool.run("condor_qedit", moving, "GridManagerIntent", json.dumps(unforced))
     for job in stranded, leased, moving:
         service.wait_event("job_stranded", job=job)
-    assert "might be running there" in grid.ask("why", stranded)[0]["advice"]
+    assert "might be running there" in answer(service, "why", stranded)[0]["advice"]
     assert not service.events("move_requested")
 
-    grid.local.run("condor_qedit", leased, moving, "JobLeaseExpiration", "1000")
+    grid.pool.run("condor_qedit", leased, moving, "JobLeaseExpiration", "1000")
     grid.seen([moving], chosen)
     grid.seen([leased], spare)
     assert "lease has expired" in service.wait_event("move_requested", job=leased)["reason"]

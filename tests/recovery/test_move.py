@@ -1,27 +1,12 @@
 """`move`: the old copy is gone before there is a new one, unless someone has said --force."""
 
-import contextlib
 import getpass
 import json
-import os
-import pty
-import subprocess
-import sys
 
 from gridmanager.sandbox import wait_for
-from tests.recovery.support import COMPLETED, HELD, copies, settle
-
-
-def on_a_terminal(service, *arguments):
-    ours, theirs = pty.openpty()
-    command, shown = [sys.executable, "-m", "gridmanager", *arguments], b""
-    with subprocess.Popen(command, env={**service.env, "TERM": "xterm"}, stdout=theirs, stderr=theirs):
-        os.close(theirs)
-        with contextlib.suppress(OSError):  # How a terminal says that its other end is closed.
-            while more := os.read(ours, 4096):
-                shown += more
-    os.close(ours)
-    return shown.decode()
+from tests.harness.queues import COMPLETED, EVICT, EXECUTE, GRID_SUBMIT, HELD, SUBMIT, TERMINATE, copies, settle
+from tests.harness.services import answer, recorded, refused
+from tests.harness.terminal import on_terminal
 
 
 def test_waiting_jobs_move_and_bad_targets_change_nothing(box, grid):
@@ -29,29 +14,29 @@ def test_waiting_jobs_move_and_bad_targets_change_nothing(box, grid):
     service = grid.start()
     one, held, *rest = jobs = grid.submit(old, count=5)
     grid.seen(jobs, old)
-    grid.local.run("condor_hold", held)
-    before = grid.local.jobs(attributes=["GridResource", "GridJobId", "GridManagerIntent"])
+    grid.pool.run("condor_hold", held)
+    before = grid.pool.jobs(attributes=["GridResource", "GridJobId", "GridManagerIntent"])
 
-    assert "condor <schedd> <pool>" in grid.refused("move", one, "--to", "new", status=2)
-    assert "not in its collector" in grid.refused("move", one, "--to", f"condor typo@localhost {new.address}")
-    assert f"can't take jobs of {grid.owner}" in grid.refused("move", one, "--to", guarded.resource)
-    assert "at that site already" in grid.refused("move", one, "--to", old.resource.upper())
-    assert "job 99.0 is not among" in grid.refused("move", one, "99.0", "--to", new.resource, status=2)
-    rows = grid.ask("move", "--from", old.name, "--to", new.resource, "--dry-run")
+    assert "condor <schedd> <pool>" in refused(service, "move", one, "--to", "new", status=2)
+    assert "not in its collector" in refused(service, "move", one, "--to", f"condor typo@localhost {new.address}")
+    assert f"can't take jobs of {grid.owner}" in refused(service, "move", one, "--to", guarded.resource)
+    assert "at that site already" in refused(service, "move", one, "--to", old.resource.upper())
+    assert "job 99.0 is not among" in refused(service, "move", one, "99.0", "--to", new.resource, status=2)
+    rows = answer(service, "move", "--from", old.name, "--to", new.resource, "--dry-run")
     assert [row["id"] for row in rows if row["done"]] == [one, *rest]
-    assert grid.local.jobs(attributes=["GridResource", "GridJobId", "GridManagerIntent"]) == before
+    assert grid.pool.jobs(attributes=["GridResource", "GridJobId", "GridManagerIntent"]) == before
     assert not service.events("move_requested")
 
     done = service.cli("move", one, held, "--to", new.resource, "--reason", "slow\nsite")
     assert (done.returncode, done.stdout.split(" to ")[0]) == (0, "Moved 2 jobs")
-    (asked,) = grid.history(one, "move_requested")
+    (asked,) = recorded(service, one, "move_requested")
     assert (asked["by"], asked["reason"], asked["to"]) == (getpass.getuser(), "slow\nsite", new.resource)
-    shown = on_a_terminal(service, "move", "--from", old.name, "--to", new.resource)
+    shown = on_terminal(service, "move", "--from", old.name, "--to", new.resource)
     assert "Moving" in shown and "3/3" in shown and "Moved 3 jobs" in shown
     settle(new, [one, *rest])
     settle(old, [])
-    assert grid.local.job(held)["JobStatus"] == HELD
-    grid.local.run("condor_release", held)
+    assert grid.pool.job(held)["JobStatus"] == HELD
+    grid.pool.run("condor_release", held)
     settle(new, jobs)
     assert not service.events("orphan")
 
@@ -60,22 +45,22 @@ def test_a_running_job_needs_force_and_is_stopped_first(box, grid):
     old, new = box.pool("old", slots=1), box.pool("new", slots=1)
     service = grid.start()
     grid.gate("job")
-    (job,) = grid.submit(old)
+    (job,) = grid.submit(old, name="job")
     grid.seen([job], old, "RUNNING")
     wait_for(lambda: grid.runs("job"), "the job to start")
-    assert "it is running; --force" in grid.refused("move", job, "--to", new.resource)
+    assert "it is running; --force" in refused(service, "move", job, "--to", new.resource)
 
     # The same race as a job that starts just after the request was accepted.
     intent = json.dumps({"kind": "move", "to": new.resource})
-    grid.local.run("condor_qedit", job, "GridManagerIntent", json.dumps(intent))
+    grid.pool.run("condor_qedit", job, "GridManagerIntent", json.dumps(intent))
     service.wait_event("job_move_dropped", job=job)
     assert (copies(old), copies(new)) == ([job], [])
 
-    grid.ask("move", job, "--to", new.resource, "--force")
+    answer(service, "move", job, "--to", new.resource, "--force")
     assert not old.jobs("JobStatus != 3")
     service.wait_event("job_completed", job=job, resource=new.resource)
-    assert (grid.runs("job"), grid.output("job")) == (2, "run 2")
-    assert [kind for kind in grid.logged("job") if kind.startswith("JOB_")] == ["JOB_EVICTED", "JOB_TERMINATED"]
+    assert (grid.runs("job"), grid.fetched_run("job")) == (2, 2)
+    assert [each for each in grid.events(job) if each not in (SUBMIT, GRID_SUBMIT, EXECUTE)] == [EVICT, TERMINATE]
     settle(old, [])
 
 
@@ -83,7 +68,7 @@ def test_output_is_never_fetched_from_a_copy_that_a_forced_move_left_behind(box,
     old, new = box.pool("old", slots=1), box.pool("new", slots=1)
     service = grid.start()
     first, second = grid.gate("job", 1), grid.gate("job", 2)
-    (job,) = grid.submit(old)
+    (job,) = grid.submit(old, name="job")
     grid.seen([job], old, "RUNNING")
     service.stop()
     first.unlink()
@@ -91,18 +76,18 @@ def test_output_is_never_fetched_from_a_copy_that_a_forced_move_left_behind(box,
     old.kill()
     service.start().wait_event("resource_down", schedd=old.name)
 
-    assert "might be running there; --force" in grid.refused("move", job, "--to", new.resource)
-    grid.ask("move", job, "--to", new.resource, "--force")
+    assert "might be running there; --force" in refused(service, "move", job, "--to", new.resource)
+    answer(service, "move", job, "--to", new.resource, "--force")
     grid.seen([job], new, "RUNNING")
     service.kill()
     old.revive()
     service.start().wait_event("copy_removed", job=job, schedd=old.name)
     settle(old, [])
-    assert old.commands("TRANSFER_DATA_WITH_PERMS") == 0 and grid.output("job") == ""
+    assert old.commands("TRANSFER_DATA_WITH_PERMS") == 0 and grid.fetched_run("job") is None
 
     second.unlink()
     service.wait_event("job_completed", job=job, resource=new.resource)
-    assert grid.output("job") == "run 2" and grid.logged("job").count("JOB_TERMINATED") == 1
+    assert grid.fetched_run("job") == 2 and grid.final_events(job) == [TERMINATE]
     assert not service.events("orphan")
 
 
@@ -114,7 +99,7 @@ def test_a_move_survives_kills_while_either_site_is_being_asked(box, grid):
     old.freeze()
     command = service.spawn("move", job, "--to", new.resource)
     service.wait_event("move_requested", job=job)
-    assert grid.ask("why", job)[0]["reason"] == f"moving to {new.resource}"
+    assert answer(service, "why", job)[0]["reason"] == f"moving to {new.resource}"
     service.kill()
     assert copies(new) == []
 
@@ -127,7 +112,7 @@ def test_a_move_survives_kills_while_either_site_is_being_asked(box, grid):
 
     new.thaw()
     service.start().wait_event("job_completed", job=job)
-    assert grid.runs("job") == 1
+    assert grid.runs(job) == 1
     settle(old, [])
     settle(new, [])
 
@@ -151,38 +136,38 @@ def test_stored_intents_are_finished_from_between_any_two_writes(box, grid):
     service.stop()
 
     def take_away(these):
-        ids = [grid.local.job(job)["GridJobId"].split()[-1] for job in these]
+        ids = [grid.pool.job(job)["GridJobId"].split()[-1] for job in these]
         old.run("condor_qedit", *ids, "LeaveJobInQueue", "false")
         old.run("condor_rm", *ids)
 
     for done, write in enumerate(writes):
-        grid.local.run("condor_qedit", *cut_off[done:], *write) if write else take_away(cut_off[done:])
+        grid.pool.run("condor_qedit", *cut_off[done:], *write) if write else take_away(cut_off[done:])
     take_away([rerun, held, lost])
     grid.truly_lost.add(lost)
-    grid.local.run("condor_qedit", held, lost, "HoldReason", '"as prepared"')
+    grid.pool.run("condor_qedit", held, lost, "HoldReason", '"as prepared"')
     for job, intent in {
         forced: f'{{"kind":"move","to":"{new.resource}","force":true}}',
         rerun: '{"kind":"rerun"}',
         held: '{"kind":"rerun","hold":true}',
         lost: '{"kind":"lost","hold":true}',
     }.items():
-        grid.local.run("condor_qedit", job, "GridManagerIntent", json.dumps(intent))
+        grid.pool.run("condor_qedit", job, "GridManagerIntent", json.dumps(intent))
 
     service.start()
     settle(new, [*cut_off, forced])
     service.wait_event("job_submitted", job=rerun, count=2)
     settle(old, [rerun])
-    wait_for(lambda: not grid.local.jobs("GridManagerIntent =!= undefined"), "the intents to be cleared")
-    assert len(grid.local.jobs(f'JobStatus == {HELD} && HoldReason == "as prepared" && GridJobId =?= undefined')) == 2
-    assert len(grid.local.jobs(f'GridManagerOrigin == "{old.resource}"')) == len(cut_off) + 1
+    wait_for(lambda: not grid.pool.jobs("GridManagerIntent =!= undefined"), "the intents to be cleared")
+    assert len(grid.pool.jobs(f'JobStatus == {HELD} && HoldReason == "as prepared" && GridJobId =?= undefined')) == 2
+    assert len(grid.pool.jobs(f'GridManagerOrigin == "{old.resource}"')) == len(cut_off) + 1
     assert not service.events("orphan")
 
 
 def test_a_job_that_names_no_site_is_refused_at_once(box, grid):
     new = box.pool("new")
     service = grid.start()
-    (job,) = grid.submit(new, extra="hold = true")
-    grid.local.run("condor_qedit", job, "GridResource", '"condor nowhere"')
+    (job,) = grid.submit(new, "hold = true")
+    grid.pool.run("condor_qedit", job, "GridResource", '"condor nowhere"')
     service.wait_event("job_invalid", job=job)
-    assert "condor_qedit" in grid.refused("move", job, "--to", new.resource)
-    assert "GridManagerIntent" not in grid.local.job(job)
+    assert "condor_qedit" in refused(service, "move", job, "--to", new.resource)
+    assert "GridManagerIntent" not in grid.pool.job(job)

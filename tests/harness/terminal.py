@@ -1,12 +1,10 @@
-"""What the tests of the operator's tools share."""
+"""Commands on a terminal."""
 
 import fcntl
-import json
 import os
 import pty
 import re
 import select
-import socket
 import struct
 import subprocess
 import sys
@@ -14,51 +12,9 @@ import termios
 from contextlib import contextmanager
 
 from gridmanager.sandbox import wait_for
-from gridmanager.service.api.protocol import socket_path
 
-PATIENT = {"poll": {"timeout": "60s"}}  # No deadline may decide a test on a busy machine.
 COMMAND = [sys.executable, "-m", "gridmanager"]
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")
-IDLE_JOB = "executable = /bin/true\ntransfer_executable = false\n"
-
-
-def grid_jobs(box, access_point, resource, count=1, extra=""):
-    owner = box.owners[0]
-    description = f"universe = grid\ngrid_resource = {resource}\n{IDLE_JOB}{extra}\nqueue {count}"
-    return access_point.submit(description, owner, box.workdir(owner))
-
-
-def placed_jobs(box, access_point, site, count=1, extra=""):
-    """Jobs with copies at a site, as a gridmanager leaves them. Returns the local ids and the remote ones."""
-    owner = box.owners[0]
-    copies = site.submit(f'{IDLE_JOB}+SubmitterId = "{access_point.name}"\nqueue {count}', owner, box.workdir(owner))
-    link = f'+GridJobId = "{site.resource} {cluster(copies)}.$(Process)"\n{extra}'
-    return grid_jobs(box, access_point, site.resource, count, link), copies
-
-
-def cluster(ids):
-    return ids[0].partition(".")[0]
-
-
-def answer(service, *arguments, status=0):
-    done = service.cli(*arguments, "--json")
-    assert done.returncode == status, done.stderr
-    return json.loads(done.stdout)
-
-
-def prose(service, *arguments, status=0):
-    done = service.cli(*arguments)
-    assert done.returncode == status, done.stderr
-    print(done.stdout)
-    return done.stdout
-
-
-def connect(service):
-    connection = socket.socket(socket.AF_UNIX)
-    connection.settimeout(60)
-    with socket_path(service.state_dir) as path:
-        connection.connect(path)
-    return connection
 
 
 class Terminal:
