@@ -1,6 +1,9 @@
-"""Results as people read them. Text from jobs and sites is never taken for markup."""
+"""Results as people read them. Text from jobs and sites is never taken for markup.
 
-import os
+`rich` measures and colours the text. Its `Table` takes milliseconds a row, which would be minutes for a
+factory's jobs, and has no place for a remark below a row.
+"""
+
 import shutil
 import sys
 import textwrap
@@ -13,7 +16,7 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-import click
+from rich.cells import cell_len, set_cell_size
 
 from gridmanager.core.text import plural, printable, span
 
@@ -34,10 +37,12 @@ class Column:
     number: bool = False
 
     def fit(self, cell: str, width: int) -> str:
-        if len(cell) > width:
+        if cell_len(cell) > width:
             # Names of sites differ at their start, and names of schedds on one host at their end.
-            return f"{cell[: width - 1 - width // 4]}~{cell[len(cell) - width // 4 :]}"
-        return cell.rjust(width) if self.number else cell.ljust(width)
+            end = set_cell_size(cell[::-1], width // 4)[::-1]
+            return f"{set_cell_size(cell, width - 1 - width // 4)}~{end}"
+        padding = " " * (width - cell_len(cell))
+        return padding + cell if self.number else cell + padding
 
 
 def _width() -> int:
@@ -45,9 +50,16 @@ def _width() -> int:
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
 
 
-def _colours() -> dict[str, str]:
-    wanted = sys.stdout.isatty() and not os.environ.get("NO_COLOR") and os.environ.get("TERM") != "dumb"
-    return COLOURS if wanted else {}
+def _coloured_states() -> dict[str, str]:
+    if not sys.stdout.isatty():
+        return {}
+    from rich.console import Console  # It is slow to load, and scripts have no use for it.
+
+    terminal = Console(force_terminal=True)
+    with terminal.capture() as captured:
+        for state, colour in COLOURS.items():
+            terminal.print(state, style=colour, soft_wrap=True)
+    return dict(zip(COLOURS, captured.get().splitlines(), strict=True))
 
 
 def wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
@@ -63,7 +75,7 @@ def table(columns: Sequence[Column], rows: Iterable[tuple[Sequence[object], str 
         (["-" if cell is None else printable(str(cell)) for cell in cells], remark) for cells, remark in rows
     ]
     widths = _widths(columns, [cells for cells, _ in shown])
-    colours = _colours()
+    colours = _coloured_states()
     lines = []
     for remark, neighbours in groupby(shown, key=itemgetter(1)):
         run = [cells for cells, _ in neighbours]
@@ -77,12 +89,12 @@ def _line(columns: Sequence[Column], cells: list[str], widths: list[int], colour
     fitted = list(map(Column.fit, columns, cells, widths))
     for place, cell in enumerate(cells if colours else ()):
         if cell in colours and columns[place].title == "STATE":
-            fitted[place] = fitted[place].replace(cell, click.style(cell, fg=colours[cell]))
+            fitted[place] = fitted[place].replace(cell, colours[cell])
     return "  ".join(fitted).rstrip()
 
 
 def _widths(columns: Sequence[Column], rows: list[list[str]]) -> list[int]:
-    widths = [max(map(len, cells)) for cells in zip(*rows, strict=True)]
+    widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     elastic = [place for place, column in enumerate(columns) if column.elastic]
     excess = sum(widths) + 2 * (len(widths) - 1) - _width()
     while excess > 0 and elastic and widths[widest := max(elastic, key=widths.__getitem__)] > NARROWEST:
