@@ -10,7 +10,7 @@ import classad2
 import htcondor2
 import psutil
 
-from gridmanager.access_point import queue_log
+from gridmanager.access_point import policy, queue_log
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text
 from gridmanager.bindings.errors import classify
@@ -20,7 +20,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.drivers.condor.site import find_schedd
-from gridmanager.workers.messages import Extent, LocalRead, LocalSchedd, ReadLocal, SetWhere
+from gridmanager.workers.messages import LocalRead, LocalSchedd, ReadLocal
 
 PAGE = 15_000  # Jobs in one query of a full read. The bindings hold a whole reply, at some 3 kB a job.
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
@@ -58,6 +58,7 @@ def describe(name: str | None) -> LocalSchedd:
         journal=log if here and log and os.access(log, os.R_OK) else None,
         spool=settings.get("SPOOL") if here else None,
         stock_delay=int(delay) if delay.isdecimal() else 5,
+        policy=policy.system_policy(settings),
     )
 
 
@@ -87,15 +88,6 @@ def read(queue: Queue, request: ReadLocal) -> LocalRead:
 def read_some(queue: Queue, jobs: Collection[str], where: str = "true") -> LocalRead:
     asked_at = time.monotonic()
     return LocalRead(asked_at, [local_job(ad) for ad in queue.select(jobs, attributes.LOCAL, where)], list(jobs))
-
-
-def read_ads(queue: Queue, jobs: Collection[str]) -> dict[str, str]:
-    return {job: repr(ad) for job, ad in queue.fetch(jobs).items()}
-
-
-def set_where(queue: Queue, request: SetWhere) -> Extent:
-    count = queue.set(request.jobs, request.name, request.value, request.where)
-    return "all" if count == len(request.jobs) else "some" if count else "none"
 
 
 def _read_all(queue: Queue, ours: str, limit: int) -> LocalRead:

@@ -1,14 +1,17 @@
 """Reads plain values out of ClassAds, whatever the ads hold."""
 
 import os
+import sys
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import classad2
 import msgspec
 
 from gridmanager.bindings import attributes
+from gridmanager.core import attributes as ours
 from gridmanager.core.failures import clipped
-from gridmanager.core.jobs import Ending, Intent, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import EXTERNAL, Ending, Intent, LocalJob, RemoteAd, Status
 
 Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
@@ -64,6 +67,11 @@ def parsed(expression: str) -> object:
         return UNDEFINED
 
 
+def parse_ad(printed: str) -> Ad:
+    """From what `repr` made of an ad."""
+    return classad2.ClassAd(printed)
+
+
 def source(ad: Ad) -> dict[str, str]:
     """Every attribute's unevaluated text, in the syntax that the schedd stores."""
     try:
@@ -85,14 +93,21 @@ def _words(found: object) -> str | None:
 
 def _slim(ad: Ad, names: tuple[str, ...]) -> dict[str, Any]:
     """The named attributes of an ad. One call that prints them all is far cheaper than a look-up for each."""
-    if len(ad) <= len(names) + 1:
+    if len(ad) <= 2 * len(names):
         try:
-            printed = ad.printJson()
-            # A projected reply spells the names as they were asked for.
-            if "\\/Expr(" not in printed and (found := _decode_json(printed)).keys() <= attributes.SPELLINGS:
-                return dict(found)
+            found: dict[str, Any] = _decode_json(printed := ad.printJson())
         except (UnicodeDecodeError, msgspec.DecodeError):
             pass
+        else:
+            # A projected reply spells the names as they were asked for.
+            if attributes.LOWER_CASE.isdisjoint(map(str.lower, found.keys() - attributes.SPELLINGS)):
+                if "\\/Expr(" in printed:
+                    found |= _evaluated(ad, [name for name in names if str(found.get(name)).startswith("/Expr(")])
+                return found
+    return _evaluated(ad, names)
+
+
+def _evaluated(ad: Ad, names: Sequence[str]) -> dict[str, Any]:
     values = {name: value(ad, name) for name in names}
     return {
         name: os.fsencode(each).decode(errors="backslashreplace") if isinstance(each, str) else each
@@ -142,13 +157,19 @@ def local_job(ad: Ad) -> LocalJob:
         lease=max(_whole(get("JobLeaseDuration")) or 0, 0) or None,
         lease_expiry=_whole(get("JobLeaseExpiration")),
         delegated_expiry=_whole(get("DelegatedProxyExpiration")),
-        delegated_source_expiry=_whole(get(attributes.PROXY_SOURCE)),
-        delegation_due=_whole(get(attributes.PROXY_DUE)),
+        delegated_source_expiry=_whole(get(ours.PROXY_SOURCE)),
+        delegation_due=_whole(get(ours.PROXY_DUE)),
         alternatives=None if get("GridAlternatives") is None else str(get("GridAlternatives")),
-        origin=_words(get(attributes.ORIGIN)),
-        moves=_whole(get(attributes.MOVES)) or 0,
-        not_before=_whole(get(attributes.NOT_BEFORE)) or 0,
-        intent=_intent(get(attributes.INTENT)),
+        origin=_words(get(ours.ORIGIN)),
+        moves=_whole(get(ours.MOVES)) or 0,
+        not_before=_whole(get(ours.NOT_BEFORE)) or 0,
+        intent=_intent(get(ours.INTENT)),
+        attempt=_whole(get(ours.ATTEMPT)) or 0,
+        os_user=None if get("OsUser") == get("Owner") else _words(get("OsUser")),
+        other_manager=get("Managed") == EXTERNAL and _words(get("ManagedManager")) is not None,
+        release_reason=sys.intern(clipped(released)) if isinstance(released := get("ReleaseReason"), str) else None,
+        system_holds=_whole(get("NumSystemHolds")) or 0,
+        nonessential=get("Nonessential") is True,
     )
 
 

@@ -1,14 +1,7 @@
 """The job attributes that we read, copy and keep."""
 
-# Our own. They outlive releases: see docs/architecture.md before changing one.
-INTENT = "GridManagerIntent"
-ATTEMPT = "GridManagerAttempt"
-NOT_BEFORE = "GridManagerNotBefore"
-ORIGIN = "GridManagerOrigin"
-MOVES = "GridManagerMoves"
-PROXY_SOURCE = "GridManagerProxyExpiration"
-PROXY_DUE = "GridManagerProxyRefreshTime"
-SUBMITTED = "GridManagerSubmittedValues"
+from gridmanager.core.attributes import ATTEMPT, INTENT, MOVES, NOT_BEFORE, ORIGIN, PROXY_DUE, PROXY_SOURCE
+
 OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE, PROXY_DUE)
 
 
@@ -19,7 +12,8 @@ def _names(words: str) -> tuple[str, ...]:
 LOCAL = OURS + _names("""
     ClusterId ProcId GlobalJobId Owner JobStatus GridResource GridJobId GridJobStatus Managed EnteredCurrentStatus Iwd
     ScitokensFile x509userproxy HoldReason HoldReasonCode ExitCode ExitSignal ExitBySignal GridResourceUnavailableTime
-    CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives
+    CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives OsUser
+    ManagedManager ReleaseReason NumSystemHolds Nonessential
 """)
 
 POLLED = _names("""
@@ -29,6 +23,7 @@ POLLED = _names("""
 DETAILED = POLLED + _names("HoldReason LeaveJobInQueue RoutedFromJobId ServerTime")
 ENDING = _names("ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal RemoveReason")
 SPELLINGS = frozenset(LOCAL + DETAILED)
+LOWER_CASE = frozenset(name.lower() for name in SPELLINGS)
 
 # All that a site may write into a local job, besides what the job chirps. CONDORC_ATTRS_TO_COPY replaces it.
 COPIED_BACK = _names("""

@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Status
@@ -23,8 +24,16 @@ def in_plain_ascii(expression: str) -> str:
     return 'eval("{}")'.format(_AWKWARD.sub(_octal, expression).replace('"', '\\"'))
 
 
-def literal(value: str | float | bool | None) -> str:
+class Reference(NamedTuple):
+    """The value of another attribute."""
+
+    name: str
+
+
+def literal(value: str | float | bool | Reference | None) -> str:
     """A whole attribute value."""
+    if isinstance(value, Reference):
+        return value.name
     if value is None:
         return "undefined"
     if isinstance(value, bool):

@@ -8,9 +8,9 @@ import classad2
 import htcondor2
 
 from gridmanager.bindings import credentials
-from gridmanager.bindings.ads import Ad, Scalar, job_id
+from gridmanager.bindings.ads import Ad, Scalar, job_id, number
 from gridmanager.bindings.errors import classify
-from gridmanager.bindings.expressions import acting_among, among, literal
+from gridmanager.bindings.expressions import Reference, acting_among, among, literal
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import split_id
@@ -31,7 +31,8 @@ class Queue:
     def __init__(self, address: str, identity: Identity | None = None) -> None:
         self.address = address
         self._identity = identity
-        self._schedd = htcondor2.Schedd(classad2.ClassAd({"MyAddress": address, "CondorVersion": ""}))
+        self.location = classad2.ClassAd({"MyAddress": address, "MyType": "Scheduler", "CondorVersion": ""})
+        self._schedd = htcondor2.Schedd(self.location)
 
     @contextlib.contextmanager
     def calling(self) -> Iterator[Any]:
@@ -66,24 +67,32 @@ class Queue:
         """Raises if the schedd can't be asked. Failed writes all have the same text; a query tells the real cause."""
         self.query("true", ["ClusterId"], limit=1)
 
-    def set(self, jobs: Collection[str], name: str, value: Scalar, where: str | None = None) -> int:
+    def set(
+        self,
+        jobs: Collection[str],
+        name: str,
+        value: Scalar | Reference,
+        where: str | None = None,
+        durable: bool = True,
+    ) -> int:
         """Sets one attribute in one transaction, and returns on how many jobs.
 
         The schedd tests `where` as it writes, so a guarded write can't undo what a user did a moment before.
         """
         if not jobs:
             return 0
+        flags = htcondor2.TransactionFlag.Default if durable else htcondor2.TransactionFlag.NonDurable
         if where is None:
             try:
                 with self.calling() as schedd:
-                    return int(schedd.edit(list(jobs), name, literal(value)))
+                    return int(schedd.edit(list(jobs), name, literal(value), flags))
             except CallError as error:
                 if "nonexistent job" not in error.failure.reason and "Unable to edit" not in error.failure.reason:
                     raise
         where = where or "true"
         try:
             with self.calling() as schedd:
-                return int(schedd.edit(f"{acting_among(jobs)} && {where}", name, literal(value)))
+                return int(schedd.edit(f"{acting_among(jobs)} && {where}", name, literal(value), flags))
         except CallError as error:
             # A constraint that matches nothing fails just as a refusal does.
             if "matching constraint" not in error.failure.reason or any(self.select(jobs, ["ClusterId"], where)):
@@ -92,11 +101,14 @@ class Queue:
 
     def act(
         self, action: Action, jobs: Collection[str], reason: str, where: str | None = None, subcode: int = 0
-    ) -> None:
-        if jobs:
-            with self.calling() as schedd:
-                which = f"{acting_among(jobs)} && {where}" if where else list(jobs)
-                schedd.act(getattr(htcondor2.JobAction, action), which, (reason, subcode))
+    ) -> int:
+        """Returns for how many jobs the schedd refused. It raises nothing for those."""
+        if not jobs:
+            return 0
+        with self.calling() as schedd:
+            which = f"{acting_among(jobs)} && {where}" if where else list(jobs)
+            counts = schedd.act(getattr(htcondor2.JobAction, action), which, (reason, subcode))
+        return sum(number(counts, name) or 0 for name in ("TotalPermissionDenied", "TotalError"))
 
     def history(self, constraint: str, names: Sequence[str], most: int) -> list[Ad]:
         with self.calling() as schedd:

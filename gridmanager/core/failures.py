@@ -1,5 +1,6 @@
 """The third kind of answer: we could not ask."""
 
+import traceback
 from enum import StrEnum
 
 import msgspec
@@ -41,3 +42,8 @@ class CallError(Exception):
 def clipped(text: str) -> str:
     line = printable(" ".join(text.split("\n")).strip())
     return line if len(line) <= LONGEST_REASON else line[: LONGEST_REASON - 3] + "..."
+
+
+def where_raised(error: BaseException) -> str:
+    frames = traceback.walk_tb(error.__traceback__)
+    return " > ".join([f"{frame.f_code.co_filename.rpartition('/')[2]}:{line}" for frame, line in frames][-4:])

@@ -8,6 +8,9 @@ import msgspec
 DISAPPEARED = "Job disappeared from remote schedd"  # Frameworks match on these words.
 SPOOLING = 16  # The hold code of a job that waits for its input.
 OUR_HOLD = (1, 9618)  # Code and subcode of a hold that we carried to a site.
+EXTERNAL = "External"  # Values of the `Managed` attribute.
+SCHEDD = "Schedd"
+DONE = "ScheddDone"
 
 
 class Status(IntEnum):
@@ -22,10 +25,18 @@ class Status(IntEnum):
 
 ENDED = frozenset({Status.REMOVED, Status.COMPLETED})
 STARTED = frozenset({Status.RUNNING, Status.TRANSFERRING_OUTPUT, Status.SUSPENDED})
+ACTIVE = STARTED | {Status.IDLE}
 
 
 def name_of(status: Status | None) -> str | None:
     return status.name if status else None
+
+
+def mirrored_status(local: Status | None, remote: Status | None) -> Status | None:
+    """The local status of a job that is neither held nor over."""
+    if remote in STARTED:
+        return Status.RUNNING
+    return Status.IDLE if remote is Status.IDLE else local
 
 
 class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
@@ -70,6 +81,25 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     moves: int = 0
     not_before: int = 0
     intent: Intent | None = None
+    attempt: int = 0
+    os_user: str | None = None
+    other_manager: bool = False  # One that gives its name, such as a job router.
+    release_reason: str | None = None
+    system_holds: int = 0
+    nonessential: bool = False
+
+    @property
+    def account(self) -> str:
+        """Whose files the job's are."""
+        return self.os_user or self.owner
+
+    @property
+    def released_from_sites_hold(self) -> bool:
+        """We write a hold's reason before GridJobStatus, and a release trades that reason for its own.
+
+        So a job that has the one and not the other was never held: we were cut off while copying the site's hold.
+        """
+        return self.grid_status is Status.HELD and (self.hold_reason is None or self.release_reason is not None)
 
     @property
     def held_as_missing(self) -> bool:
@@ -79,7 +109,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         """Whether a step chosen for one view is still right for the other."""
         return (
             self.global_id == other.global_id
-            and self.status == other.status
+            and (self.status, self.entered) == (other.status, other.entered)
             and self.grid_resource == other.grid_resource
             and self.grid_job_id == other.grid_job_id
             and self.grid_status == other.grid_status

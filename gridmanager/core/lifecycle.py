@@ -6,20 +6,16 @@ Nothing here remembers what was done before, so a restart is only another look.
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gridmanager.core.jobs import OUR_HOLD, STARTED, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import ACTIVE, DONE, EXTERNAL, OUR_HOLD, LocalJob, RemoteAd, Status, mirrored_status
 from gridmanager.core.tracking import Job, Presence
 
-EXTERNAL = "External"  # Values of the `Managed` attribute.
-SCHEDD = "Schedd"
-DONE = "ScheddDone"
-
-SPOOL_SETTLES = 30.0  # Seconds that a site may take to release a job after its input arrived.
+START_SETTLES = 30.0  # Seconds that a site may take to let a copy go after it was told to start it.
 
 
 class Step(StrEnum):
-    """In the order in which a resource's waiting steps are served."""
-
-    ADOPT = "adopt"
+    CLAIM = "adopt"
+    HAND_BACK = "log the hold"
+    ENFORCE = "apply periodic policy"
     MARK = "mark"
     REMOVE = "remove"
     DROP = "drop"
@@ -29,18 +25,19 @@ class Step(StrEnum):
     LOSE = "hold as missing"
     REQUEST_MOVE = "move"
     DETACH = "withdraw"
+    RERUN = "clear the attempt away"
     LEAVE_BEHIND = "leave the copy behind"
     RESTAGE = "submit afresh"
     RENEW_LEASE = "renew the lease"
     REFRESH_PROXY = "refresh the proxy"
     LOOK = "look"
+    ARRIVE = "note the arrival"
     MIRROR = "mirror"
     CONCLUDE = "conclude"
     FINISH = "fetch the output"
     SUBMIT = "submit"
 
 
-LOCAL_STEPS = frozenset({Step.ADOPT, Step.MARK, Step.DROP, Step.HOLD, Step.LOSE, Step.REQUEST_MOVE, Step.LEAVE_BEHIND})
 TRANSFER_STEPS = frozenset({Step.SUBMIT, Step.FINISH})
 
 
@@ -58,11 +55,22 @@ class Circumstances:
     proxy_expiry: float | None = None
 
 
-def next_step(job: Job, around: Circumstances, spooled_for: float = SPOOL_SETTLES) -> Step | None:
-    """`spooled_for` is how long ago this process sent the job's input, if it did."""
+def next_step(
+    job: Job,
+    around: Circumstances,
+    started_for: float = START_SETTLES,
+    failing: Step | None = None,
+    ruled_on: bool = False,
+) -> Step | None:
+    """`started_for` is how long ago this process started the job's copy, if it did.
+
+    `failing` is a step that has just failed for the job, and `ruled_on` that periodic policy has fired for it.
+    """
     local = job.local
-    if local.status is None or local.managed == DONE:
+    if local.status is None or local.managed == DONE or local.other_manager:
         return None
+    if local.status in ACTIVE and local.managed != EXTERNAL:
+        return Step.CLAIM
     if _marks_differ(job, around):
         return Step.MARK
     if local.status is Status.REMOVED:
@@ -71,8 +79,18 @@ def next_step(job: Job, around: Circumstances, spooled_for: float = SPOOL_SETTLE
         if job.remote_id is None:
             return Step.DROP
         return Step.CONCLUDE if around.usable else None
-    if local.managed == EXTERNAL:
-        return Step.ADOPT
+    owes_event = local.status is Status.HELD and local.managed == EXTERNAL
+    if owes_event and failing is not Step.HAND_BACK:
+        return Step.HAND_BACK
+    step = _under_way(job, around, started_for, failing)
+    # Policy must judge the job as it is, so news from its site comes first.
+    if ruled_on and local.status in ACTIVE and (step not in (Step.MIRROR, Step.FINISH) or step is failing):
+        return Step.ENFORCE
+    return step or (Step.HAND_BACK if owes_event else None)
+
+
+def _under_way(job: Job, around: Circumstances, started_for: float, failing: Step | None) -> Step | None:
+    local = job.local
     if job.invalid:
         return None if local.status is Status.HELD else Step.HOLD
     if local.intent:
@@ -82,13 +100,28 @@ def next_step(job: Job, around: Circumstances, spooled_for: float = SPOOL_SETTLE
             return None
         return Step.HOLD if around.refused_for_long else Step.SUBMIT
     if job.presence is Presence.MISSING:
-        return Step.LOSE if local.status is not Status.HELD and job.fate is not None else None
+        # Releasing a job that has run is meant to fetch its output, so that one is told of the loss first.
+        has_run = Status.COMPLETED in (local.grid_status, job.ad and job.ad.status)
+        return Step.LOSE if job.fate is not None and not (local.status is Status.HELD and has_run) else None
     if not around.usable:
         needs_us = job.remote_status is Status.COMPLETED and local.status is not Status.HELD
         return Step.HOLD if around.refused_for_long and needs_us else None
     if job.presence is not Presence.FOUND or job.ad is None:
-        return Step.LOOK if job.presence is Presence.UNASKED and spooled_for < SPOOL_SETTLES else None
-    return _following(local, job.ad, around, spooled_for)
+        return Step.LOOK if job.presence is Presence.UNASKED and started_for < START_SETTLES else None
+    if job.ad.never_started:
+        return Step.RESTAGE if started_for >= START_SETTLES or job.ad.status is Status.REMOVED else Step.LOOK
+    if job.ad.status is None:
+        return None
+    step = _following(local, job.ad, around)
+    if (
+        local.lease
+        and lease_is_due(local.lease, job.ad.lease_expiry, around.now)
+        and job.ad.status is not Status.REMOVED
+    ):
+        # News is quick, so it goes first. Of two steps, the one that has just failed lets the other have its turn.
+        waits = failing is Step.RENEW_LEASE or (step is Step.MIRROR and failing is not step)
+        return step if step and waits else Step.RENEW_LEASE
+    return step
 
 
 def wanted_marks(job: Job, around: Circumstances) -> tuple[bool, bool]:
@@ -127,42 +160,28 @@ def _parting(job: Job, around: Circumstances) -> Step | None:
     if job.remote_id is None or intent.kind == "lost":
         return Step.LEAVE_BEHIND
     if around.usable:
-        return Step.DETACH
+        return Step.RERUN if intent.kind == "rerun" else Step.DETACH
     cannot_run_twice = intent.kind == "rerun"
     return Step.LEAVE_BEHIND if around.unusable and (intent.force or cannot_run_twice) else None
 
 
-def _following(local: LocalJob, ad: RemoteAd, around: Circumstances, spooled_for: float) -> Step | None:
-    if ad.never_started:
-        return Step.RESTAGE if spooled_for >= SPOOL_SETTLES or ad.status is Status.REMOVED else Step.LOOK
-    if ad.status is None:
-        return None
-    if local.lease and lease_is_due(local.lease, ad.lease_expiry, around.now) and ad.status is not Status.REMOVED:
-        return Step.RENEW_LEASE
+def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | None:
     if local.status is Status.HELD:
-        if ad.status is Status.IDLE or ad.status in STARTED:
+        if ad.status in ACTIVE:
             return Step.HOLD_REMOTE
         # Fetching the output tells the log that the job ran, and goes by GridJobStatus to do so once.
         return Step.MIRROR if local.grid_status is not ad.status and ad.status is not Status.COMPLETED else None
     if ad.status is Status.COMPLETED:
         return Step.FINISH if ad.output_ready else Step.LOOK
     if ad.status is Status.HELD:
-        # A release clears HoldReason, which we write before GridJobStatus. So one that is still set means that we
-        # were interrupted while copying the site's hold, and one that is gone means that the user has released it.
-        released = local.grid_status is Status.HELD and local.hold_reason is None
-        return Step.RELEASE_REMOTE if released or ad.hold == OUR_HOLD else Step.MIRROR
+        return Step.RELEASE_REMOTE if local.released_from_sites_hold or ad.hold == OUR_HOLD else Step.MIRROR
+    if ad.status is local.status is Status.IDLE and local.grid_status is None:
+        return Step.ARRIVE
     if local.grid_status is not ad.status or local.status is not mirrored_status(local.status, ad.status):
         return Step.MIRROR
     if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
         return Step.REFRESH_PROXY
     return None
-
-
-def mirrored_status(local: Status | None, remote: Status | None) -> Status | None:
-    """The local status of a job that is neither held nor over."""
-    if remote in STARTED:
-        return Status.RUNNING
-    return Status.IDLE if remote is Status.IDLE else local
 
 
 def lease_is_due(duration: int, expiry: int | None, now: float) -> bool:

@@ -1,14 +1,16 @@
 """What each kind of site provides. A driver knows sites and nothing else: it never touches the local queue."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import msgspec
 
 from gridmanager.core.credentials import Identity
 from gridmanager.core.ids import Site
-from gridmanager.core.jobs import Ending, RemoteAd
+from gridmanager.core.jobs import Ending, LocalJob, RemoteAd
+from gridmanager.core.plans.facts import Result
 
 
 @dataclass(frozen=True)
@@ -45,6 +47,25 @@ class Answer(msgspec.Struct):
     cursor: int | None = None
 
 
+class Task(msgspec.Struct):
+    """One job of a call. `ad` is its whole local ad, for the calls that need its files."""
+
+    local: LocalJob
+    remote_id: str = ""
+    ad: str = ""
+
+
+class Effort(msgspec.Struct):
+    """How much a call did, and for how long that kept the site busy. The next batch is sized by it."""
+
+    units: int = 0
+    seconds: float = 0.0
+
+
+Results: TypeAlias = Iterator[tuple[str, Result]]
+"""By local job id, as they come: those before a failure still count. A copy that the site doesn't have gets none."""
+
+
 class Driver(ABC):
     """One site under one identity, in a child process.
 
@@ -77,6 +98,56 @@ class Driver(ABC):
     @abstractmethod
     def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
         """Removes copies (global ids by remote id) that no job wants, and returns the remote ids that are gone."""
+
+    @abstractmethod
+    def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
+        """Gets a submission ready, and yields the jobs that can't go. `create` and `start` follow on this driver."""
+
+    @abstractmethod
+    def create(self, budget: int, effort: Effort) -> Results:
+        """Makes the next copies, up to `budget` units, unable to start. It is called until each job has a result."""
+
+    @abstractmethod
+    def start(self, tasks: Collection[Task]) -> Results:
+        """Sends the input of these, whose ids are now stored. The others of the last `create` must never run."""
+
+    @abstractmethod
+    def inspect(self, tasks: Collection[Task]) -> Results:
+        """Each copy as it is now, with the values to copy to its job."""
+
+    @abstractmethod
+    def hold(self, tasks: Collection[Task]) -> Results:
+        """Like the four that follow, it acts only on what it has seen to be the job's copy, and then yields that."""
+
+    @abstractmethod
+    def release(self, tasks: Collection[Task]) -> Results: ...
+
+    @abstractmethod
+    def cancel(self, tasks: Collection[Task]) -> Results: ...
+
+    @abstractmethod
+    def withdraw(self, tasks: Collection[Task]) -> Results:
+        """Cancels the copies of jobs that are to move: none that has ended, and one that has started only by force."""
+
+    @abstractmethod
+    def cancel_unstarted(self, tasks: Collection[Task]) -> Results:
+        """Cancels copies that were never started. They stay at the site, as proof of that, until `purge`."""
+
+    @abstractmethod
+    def fetch_output(self, tasks: Collection[Task]) -> Results:
+        """Yields the final values of each job whose output is now on disk, or the `copy` if that has not ended."""
+
+    @abstractmethod
+    def purge(self, tasks: Collection[Task]) -> None:
+        """Lets the site forget copies for which we have no more use."""
+
+    def renew_lease(self, tasks: Collection[Task]) -> Results:
+        """Moves each copy's lease to its job's `lease_expiry`, if the site has leases."""
+        return iter(())
+
+    def refresh_credential(self, tasks: Collection[Task]) -> Results:
+        """Sends each job's renewed proxy, if the site keeps one."""
+        return iter(())
 
     def probe(self, submitters: Collection[str]) -> list[int] | None:
         """How many of our jobs are idle, running, removed, completed, held and suspended, if that is cheap to ask."""

@@ -1,9 +1,9 @@
 """Makes events, with the fields that name their job, site or resource."""
 
 import time
-import traceback
 
 from gridmanager.core.events import Emit, Event, Field
+from gridmanager.core.failures import where_raised
 from gridmanager.core.ids import Site
 from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
 
@@ -29,6 +29,7 @@ class Announcer:
         self.say_of_site(site, event, message, owner=identity.owner, credential=identity.credential, **fields)
 
     def report_bug(self, error: BaseException) -> None:
-        frames = traceback.extract_tb(error.__traceback__)[-4:]
-        where = " > ".join(f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames)
-        self.say("internal_error", "This is a bug in gridmanager. It carries on.", reason=repr(error), where=where)
+        self.report_bug_at(repr(error), where_raised(error))
+
+    def report_bug_at(self, reason: str, where: str) -> None:
+        self.say("internal_error", "This is a bug in gridmanager. It carries on.", reason=reason, where=where)

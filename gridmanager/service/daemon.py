@@ -31,8 +31,8 @@ from gridmanager.service.api.views import Views
 from gridmanager.service.api.why import Explainer
 from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener, Listeners
+from gridmanager.service.manage.assembly import ManageMode
 from gridmanager.service.manage.manager import Manager
-from gridmanager.service.manage.publishing import Publisher
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.takeover import Takeover
 from gridmanager.service.observe.tracker import Tracker
@@ -120,6 +120,7 @@ class Daemon:
         settings, store, listeners = self._settings, self._history, Listeners()
         announcer = self._announcer = Announcer(self._emit)
         tasks = self._tasks = Tasks(announcer.report_bug)
+        children.on_bug = announcer.report_bug_at
         calls = self._calls = Calls(children, settings)
         mode = self._mode = Mode(managing=settings().mode == "manage")
         tracker = self._tracker = Tracker(settings, mode, calls, store, announcer, tasks, listeners)
@@ -131,11 +132,9 @@ class Daemon:
         self._takeover: Takeover | None = None
         self._manage_rounds: list[Rounds] = []
         if mode.managing:
-            manager = Manager(tracker, settings, mode, calls, store, announcer, tasks, relocation)
-            takeover = Takeover(mode, local, settings, calls, announcer, tasks, manager.stop_all, manager.wake_all)
-            publisher = Publisher(fleet, local, mode, settings, calls, tasks)
-            listeners.add(manager, takeover, publisher)
-            self._manager, self._takeover, self._manage_rounds = manager, takeover, [takeover.rounds, publisher.rounds]
+            manage = ManageMode(tracker, settings, mode, calls, store, announcer, tasks, relocation)
+            listeners.add(*manage.listeners)
+            self._manager, self._takeover, self._manage_rounds = manage.manager, manage.takeover, manage.rounds
 
         views = self._views = Views(fleet, local, mode, settings, store)
         queries = Queries(tracker, views, Explainer(views, local, mode, relocation), self._history, calls, tasks)

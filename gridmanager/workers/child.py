@@ -11,23 +11,22 @@ import resource
 import signal
 import socket
 import warnings
-from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import htcondor2
 import msgspec
 
-from gridmanager.access_point import reader, takeover
+from gridmanager.access_point import policy, reader, takeover, writer
 from gridmanager.access_point.eventlog import EventLog
-from gridmanager.access_point.shared_queue import SharedQueue
 from gridmanager.bindings import credentials
 from gridmanager.bindings.queue import Queue
-from gridmanager.core.failures import CallError, Cause, Failure, clipped
+from gridmanager.core.failures import CallError, clipped, where_raised
+from gridmanager.core.plans.facts import Action
 from gridmanager.drivers import load_drivers
-from gridmanager.drivers.condor.actions import perform
 from gridmanager.drivers.interface import Driver
-from gridmanager.workers import messages
-from gridmanager.workers.messages import FEW, GREETING, HEADER, REUSE_FOR, Call, Frame, Scan, framed
+from gridmanager.workers import acting, messages
+from gridmanager.workers.messages import GREETING, HEADER, REUSE_FOR, Call, Frame, framed
 
 MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
 _PR_SET_PDEATHSIG = 1
@@ -35,6 +34,14 @@ _prctl = ctypes.CDLL(None).prctl
 _decode = msgspec.msgpack.Decoder(Call).decode
 _DRIVERS = load_drivers()
 warnings.simplefilter("ignore")
+
+
+@dataclass
+class _Kept:
+    """Between calls. The global event log can be opened only before root is given up."""
+
+    log: EventLog | None = None
+    driver: Driver | None = None
 
 
 def die_with(parent: int) -> None:
@@ -53,15 +60,12 @@ def serve(connection: socket.socket, server: int) -> None:
     connection.sendall(GREETING.pack(os.getpid()))
     incoming = connection.makefile("rb")
     owner: str | None = None
-
-    def ask(scan: Scan) -> Any:
-        connection.sendall(framed(Frame.SCAN, scan))
-        return msgspec.msgpack.decode(incoming.read(HEADER.unpack(incoming.read(HEADER.size))[1]))
-
+    kept = _Kept()
     while header := incoming.read(HEADER.size):
         call = _decode(incoming.read(HEADER.unpack(header)[1]))
         try:
-            log = EventLog() if isinstance(call.request, messages.Perform) else None
+            if isinstance(call.request, messages.LogEvents):
+                kept.log = kept.log or EventLog()
             if call.owner and call.owner != owner:
                 credentials.become(call.owner)
                 owner = call.owner
@@ -69,16 +73,15 @@ def serve(connection: socket.socket, server: int) -> None:
             htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
             if call.reused:  # Others leave HTCondor's one minute, so that their sessions don't pile up at the schedd.
                 htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = str(REUSE_FOR)
-            reply = framed(Frame.REPLY, _answer(call, log, ask))
+            reply = framed(Frame.REPLY, _answer(call, kept))
         except CallError as error:
             reply = framed(Frame.FAILURE, error.failure)
         except Exception as error:
-            failure = Failure(Cause.CRASHED, clipped(f"internal error: {type(error).__name__}: {error}"))
-            reply = framed(Frame.FAILURE, failure)
+            reply = framed(Frame.BUG, (clipped(repr(error)), where_raised(error)))
         connection.sendall(reply)
 
 
-def _answer(call: Call, log: EventLog | None, ask: Callable[[Scan], Any]) -> Any:
+def _answer(call: Call, kept: _Kept) -> Any:
     queue = Queue(call.local_address or "")
     match request := call.request:
         case messages.Describe():
@@ -89,23 +92,26 @@ def _answer(call: Call, log: EventLog | None, ask: Callable[[Scan], Any]) -> Any
             return reader.read(queue, request)
         case messages.ReadJobs():
             return reader.read_jobs(queue, request.selectors, request.constraint)
-        case messages.ReadAds():
-            return reader.read_ads(queue, request.jobs)
-        case messages.SetWhere():
-            return reader.set_where(queue, request)
+        case messages.Write():
+            return writer.Round(queue, request).write()
+        case messages.LogEvents():
+            assert kept.log is not None
+            return kept.log.write_all(request.entries)
+        case messages.ReadPolicy():
+            return policy.system_policy(reader.running_settings(queue.location))
+        case messages.ApplyPolicy():
+            return policy.rulings(queue, request)
         case messages.LocalEndings():
             return reader.endings(queue, request.selectors)
-        case messages.Freshen():
-            return sum(queue.set(jobs, "LastRemoteStatusUpdate", polled) for polled, jobs in request.jobs.items())
         case messages.Advertise():
             return reader.advertise(request.ads)
         case messages.Inspect():
             return credentials.inspect_all(request)
         case messages.SiteRequest():
-            return _ask_site(_DRIVERS[request.target.site.grid_type](request.target), request)
-        case messages.Perform():
-            assert log is not None
-            return perform(request, SharedQueue(queue.address, ask) if len(request.orders) <= FEW else queue, log)
+            goes_on = isinstance(request, messages.Act) and request.action in (Action.CREATE, Action.START)
+            if kept.driver is None or not goes_on:
+                kept.driver = _DRIVERS[request.target.site.grid_type](request.target)
+            return _ask_site(kept.driver, request)
 
 
 def _ask_site(driver: Driver, request: messages.SiteRequest[Any]) -> Any:
@@ -124,5 +130,7 @@ def _ask_site(driver: Driver, request: messages.SiteRequest[Any]) -> Any:
             return driver.look(request.remote_ids)
         case messages.RemoteEndings():
             return driver.endings(request.submitters, request.remote_ids)
+        case messages.Act():
+            return acting.act(driver, request)
         case messages.Discard():
             return driver.discard(request.submitters, request.copies, request.reason)

@@ -12,11 +12,12 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar, cast
+from typing import Self, TypeAlias, TypeVar, cast
 
 import msgspec
+import psutil
 
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.workers.messages import (
@@ -28,7 +29,6 @@ from gridmanager.workers.messages import (
     Call,
     Frame,
     Request,
-    Scan,
     framed,
 )
 
@@ -39,8 +39,11 @@ START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own 
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 KEEP_IDLE_FOR = 60.0  # Seconds.
 REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
-MOST_KEPT = 32
-_decode_scan = msgspec.msgpack.Decoder(Scan).decode
+MOST_KEPT = 48
+WATCH_EVERY = 1.0  # Seconds.
+
+Watch: TypeAlias = Callable[[float], Failure | None]
+"""Is told for how long a call has made no progress, and returns the reason for cutting it off, if there is one."""
 
 
 class Lane:
@@ -92,6 +95,7 @@ class _Child:
     born_at: float = field(default_factory=time.monotonic)
     used_at: float = 0.0
     kept_for: str | None = None
+    renewals: int = 0  # How often the configuration had been read again when it was born.
 
     async def receive(self, size: int) -> bytearray:
         data, filled = bytearray(size), 0
@@ -108,6 +112,24 @@ class _Child:
         if size > LARGEST_REPLY:
             raise CallError(Failure(Cause.TOO_LARGE, f"the reply is larger than {LARGEST_REPLY >> 20} MiB"))
         return kind, await self.receive(size)
+
+    async def watched(self, frame: bytes, watch: Watch) -> tuple[int, bytearray]:
+        """The bindings report no progress. But a process that waits for a site or a disk is woken by nothing else."""
+        exchange = asyncio.ensure_future(self.exchange(frame))
+        wakings, moved_at = None, time.monotonic()
+        try:
+            while not (await asyncio.wait([exchange], timeout=WATCH_EVERY))[0]:
+                before, now = wakings, time.monotonic()
+                with contextlib.suppress(psutil.Error):  # It has died, and the exchange is about to say so.
+                    wakings = sum(psutil.Process(self.pid).num_ctx_switches())
+                if before is not None and wakings != before:
+                    moved_at = now
+                if failure := watch(now - moved_at):
+                    raise CallError(failure)
+            return exchange.result()
+        finally:
+            exchange.cancel()
+            await asyncio.wait([exchange])
 
     def alive(self) -> bool:
         """Only the child holds the other end, so while that is open its process id is still its own."""
@@ -133,11 +155,75 @@ class _Child:
             self.connection.close()
 
 
+class Session:
+    """A run of calls in one child, which is started or taken from the kept ones when it is first needed."""
+
+    def __init__(self, children: "Children", owner: str | None, reuse: str | None) -> None:
+        self._children, self._owner, self._reuse = children, owner, reuse
+        self._child: _Child | None = None
+        self._calls = 0
+        self._secondhand = self._fit = False
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self.release()
+
+    async def call(self, request: Request[Reply], timeout: float, watch: Watch | None = None) -> Reply | Failure:
+        children, owner, reuse = self._children, self._owner, self._reuse
+        if self._child is None:
+            kept = children.take(owner, reuse) if reuse else None
+            self._calls, self._secondhand = 0, kept is not None
+            try:
+                self._child = kept or await children.start(owner)
+            except (OSError, EOFError) as error:
+                reason = f"could not start a child process: {str(error) or 'no answer'}"
+                return Failure(Cause.CRASHED, reason, local=True)
+        child, self._fit, self._calls = self._child, False, self._calls + 1
+        call = framed(Frame.CALL, Call(owner, children.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
+        try:
+            async with asyncio.timeout(timeout):
+                kind, data = await (child.watched(call, watch) if watch else child.exchange(call))
+            if kind == Frame.BUG:
+                children.on_bug(*msgspec.msgpack.decode(data, type=tuple[str, str]))
+                return Failure(Cause.CRASHED, "the service met a bug of its own")
+            self._fit = kind == Frame.REPLY and len(data) < REUSE_BELOW
+            return cast(
+                Reply | Failure, msgspec.msgpack.decode(data, type=request.reply if kind == Frame.REPLY else Failure)
+            )
+        except CallError as error:
+            return error.failure
+        except TimeoutError:
+            return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
+        except (OSError, EOFError, msgspec.DecodeError):
+            return Failure(Cause.CRASHED, "the child process was killed, crashed, or ran out of memory")
+
+    async def release(self) -> None:
+        """Keeps the child for others if its last call went well, and otherwise ends it."""
+        child, self._child = self._child, None
+        if child and self._fit and self._reuse:
+            self._children.keep(child, self._reuse)
+        elif child:
+            await child.end()
+
+    async def discard(self) -> bool:
+        """After a failure. Says whether that was the first call to a kept child, whose sessions may be to blame."""
+        suspect = self._secondhand and self._calls == 1
+        self._fit = self._secondhand = False
+        await self.release()
+        while suspect and self._reuse and (sibling := self._children.take(self._owner, self._reuse)):
+            sibling.connection.close()
+        return suspect
+
+
 class Children:
     def __init__(self, locks: Sequence[int] = ()) -> None:
         """Children inherit `locks`, so that the next service can't start while one of them lives."""
         self.local_address: str | None = None
+        self.on_bug: Callable[[str, str], None] = lambda reason, where: None
         self._locks = locks
+        self._renewals = 0
         self._server: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
         self._kept: list[_Child] = []
@@ -149,42 +235,18 @@ class Children:
         lane: Lane | None,
         timeout: float,
         reuse: str | None = None,
-        answer_scan: Callable[[Scan], Awaitable[object]] | None = None,
     ) -> Reply | Failure:
         """Calls with the same `reuse` share a child, and so its security sessions, if they don't overlap.
 
         That is for frequent small calls from whose failure alone nothing is concluded.
         """
-        call = framed(Frame.CALL, Call(owner, self.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
-        async with lane.place() if lane else contextlib.nullcontext():
-            try:
-                child = (reuse and self._take(owner, reuse)) or await self._start(owner)
-            except (OSError, EOFError) as error:
-                reason = f"could not start a child process: {str(error) or 'no answer'}"
-                return Failure(Cause.CRASHED, reason, local=True)
-            keep, child.kept_for = False, reuse
-            try:
-                async with asyncio.timeout(timeout):
-                    kind, data = await child.exchange(call)
-                    while kind == Frame.SCAN:
-                        answer = await answer_scan(_decode_scan(data)) if answer_scan else None
-                        kind, data = await child.exchange(framed(Frame.REPLY, answer))
-                worked = kind == Frame.REPLY
-                keep = bool(reuse) and worked and len(data) < REUSE_BELOW
-                return cast(Reply | Failure, msgspec.msgpack.decode(data, type=request.reply if worked else Failure))
-            except CallError as error:
-                return error.failure
-            except TimeoutError:
-                return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
-            except (OSError, EOFError, msgspec.DecodeError):
-                return Failure(Cause.CRASHED, "the child process was killed, crashed, or ran out of memory")
-            finally:
-                if keep:
-                    self._keep(child)
-                else:
-                    await child.end()
+        async with lane.place() if lane else contextlib.nullcontext(), self.session(owner, reuse) as session:
+            return await session.call(request, timeout)
 
-    def _take(self, owner: str | None, reuse: str) -> _Child | None:
+    def session(self, owner: str | None, reuse: str | None) -> Session:
+        return Session(self, owner, reuse)
+
+    def take(self, owner: str | None, reuse: str) -> _Child | None:
         idle = [child for child in self._kept if (child.owner, child.kept_for) == (owner, reuse)]
         for child in sorted(idle, key=lambda each: each.born_at):  # The oldest has the most sessions.
             self._kept.remove(child)
@@ -193,15 +255,19 @@ class Children:
             child.connection.close()
         return None
 
-    def _keep(self, child: _Child) -> None:
+    def keep(self, child: _Child, reuse: str) -> None:
+        if child.renewals < self._renewals:
+            child.connection.close()
+            return
         now = child.used_at = time.monotonic()
+        child.kept_for = reuse
         self._kept.append(child)
         spent = [each for each in self._kept if now - each.born_at > REUSE_FOR or now - each.used_at > KEEP_IDLE_FOR]
         for each in {*spent, *self._kept[:-MOST_KEPT]}:
             self._kept.remove(each)
             each.connection.close()  # It is idle, and exits when it sees this.
 
-    async def _start(self, owner: str | None) -> _Child:
+    async def start(self, owner: str | None) -> _Child:
         try:
             return await self._fork(owner)
         except (ConnectionError, EOFError):
@@ -212,7 +278,7 @@ class Children:
         control = self._running_server()
         ours, theirs = socket.socketpair()
         ours.setblocking(False)
-        child = _Child(ours, owner)
+        child = _Child(ours, owner, renewals=self._renewals)
         try:
             with theirs:
                 socket.send_fds(control, [b"."], [theirs.fileno()])
@@ -244,6 +310,7 @@ class Children:
 
     def renew(self) -> None:
         """Makes children from now on see HTCondor's configuration as it is on disk. Calls under way carry on."""
+        self._renewals += 1
         self._release_kept()
         if self._control:
             with contextlib.suppress(OSError):

@@ -2,23 +2,23 @@
 
 import struct
 from enum import IntEnum
-from typing import Any, ClassVar, Generic, Literal, TypeAlias, TypeVar
+from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
 import msgspec
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Failure
-from gridmanager.core.jobs import Ending, Intent, LocalJob, RemoteAd
-from gridmanager.core.lifecycle import Step
-from gridmanager.drivers.interface import Answer, Target
+from gridmanager.core.jobs import Ending, LocalJob
+from gridmanager.core.plans.changes import Change, Kind
+from gridmanager.core.plans.facts import Action, Result, Ruling
+from gridmanager.drivers.interface import Answer, Effort, Target, Task
 
 Reply = TypeVar("Reply")
 
 HEADER = struct.Struct("!BI")  # A `Frame`, and the length of what follows.
 GREETING = struct.Struct("!i")  # A new child's process id.
 REUSE_FOR = 1800  # Seconds for which a child is kept, and its security sessions last. The bindings leak.
-FEW = 50  # Jobs in a small batch: their whole ads cost less than a scan of the local queue for them would.
 RELOAD = b"r"  # Tells the fork server to read HTCondor's configuration again.
 
 
@@ -26,7 +26,7 @@ class Frame(IntEnum):
     CALL = 0
     REPLY = 1
     FAILURE = 2
-    SCAN = 3  # From a child in the middle of a call. The service answers with a REPLY.
+    BUG = 3  # What was raised, and where.
 
 
 def framed(kind: Frame, message: object) -> bytes:
@@ -38,6 +38,23 @@ class Request(msgspec.Struct, Generic[Reply], tag=True):
     reply: ClassVar[Any]
 
 
+class SystemRule(msgspec.Struct, frozen=True):
+    """One of the schedd's `SYSTEM_PERIODIC_*` expressions, with those for its reason and subcode."""
+
+    macro: str
+    expression: str
+    reason: str | None = None
+    subcode: str | None = None
+
+
+class SystemPolicy(msgspec.Struct, frozen=True):
+    """`interval` is the schedd's PERIODIC_EXPR_INTERVAL."""
+
+    holds: list[SystemRule] = []
+    removals: list[SystemRule] = []
+    interval: int = 60
+
+
 class LocalSchedd(msgspec.Struct, frozen=True):
     """`journal` is its job queue log, if we can follow it. `stock_delay` is how late the stock gridmanager writes."""
 
@@ -46,6 +63,7 @@ class LocalSchedd(msgspec.Struct, frozen=True):
     journal: str | None
     spool: str | None
     stock_delay: float
+    policy: SystemPolicy = SystemPolicy()
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -73,34 +91,57 @@ class Conflict(msgspec.Struct):
     passing: bool = False
 
 
-class Order(msgspec.Struct):
-    """One job of a batch, as the service saw it when it chose the step."""
+class JobPlan(msgspec.Struct):
+    """The writer's part of a plan, with the job as its rule saw it. `logs` and `whole_ad` ask for the ad afterwards."""
 
     local: LocalJob
-    ad: RemoteAd | None = None
-    reason: str = ""
-    by: str = "failover"
-    intent: Intent | None = None
-    marks: tuple[bool, bool] = (False, False)
+    changes: list[Change]
+    checked: bool = True
+    logs: bool = False
+    whole_ad: bool = False
 
 
-class Note(msgspec.Struct):
-    """Something that was done to a job, to be announced."""
+class Written(msgspec.Struct):
+    """`jobs` are as they were after the round, and those in `made` had their whole plan carried out.
+
+    `ads` are those asked for, less the ones for jobs with no log. `walking` is the time spent on guarded writes.
+    """
+
+    asked_at: float
+    jobs: dict[str, LocalJob]
+    made: set[str]
+    ads: dict[str, str]
+    troubles: dict[str, str]
+    walking: float
+
+
+class LogEntry(msgspec.Struct):
+    """The log is searched for the event `once` before that is written."""
 
     job: str
-    event: str
-    message: str
-    fields: dict[str, Field]
+    ad: str
+    kinds: list[Kind]
+    once: Kind | None = None
 
 
-class Outcome(msgspec.Struct):
-    """`troubles` are failures of single jobs; `failure` stopped the whole batch, perhaps part of the way through."""
+class LogFailure(msgspec.Struct):
+    """It is `hopeless` if there is no log and none can be made, so that nobody can be waiting for the event."""
 
-    notes: list[Note]
-    troubles: dict[str, str]
-    failure: Failure | None
-    local: LocalRead | None
-    remote: Answer | None
+    reason: str
+    hopeless: bool = False
+
+
+class Report(msgspec.Struct):
+    """`failure` stopped the call, perhaps after some results."""
+
+    asked_at: float
+    results: dict[str, Result]
+    effort: Effort
+    failure: Failure | None = None
+
+    @classmethod
+    def of(cls, failure: Failure) -> "Report":
+        return cls(0.0, {}, Effort(), failure)
 
 
 class Describe(Request[LocalSchedd]):
@@ -133,37 +174,37 @@ class ReadJobs(Request[LocalRead]):
     constraint: str
 
 
-class ReadAds(Request[dict[str, str]]):
-    """The whole ads of those local jobs that are there, as text, by id."""
+class Write(Request[Written]):
+    """One round of the writer. `polled` pairs the time of a good poll with the jobs that it showed."""
 
-    reply = dict[str, str]
-    jobs: list[str]
-
-
-Extent: TypeAlias = Literal["all", "some", "none"]
+    reply = Written
+    plans: list[JobPlan]
+    polled: list[tuple[int, list[str]]] = []
 
 
-class SetWhere(Request[Extent]):
-    """A guarded write to local jobs. Replies with how many of them the guard let through."""
+class LogEvents(Request[dict[str, LogFailure] | None]):
+    """Replies with the failures by job, or with None if this child can no longer reach the global log."""
 
-    reply = Extent
-    jobs: list[str]
-    name: str
-    value: str | int | float | bool | None
-    where: str
+    reply = dict[str, LogFailure] | None
+    entries: list[LogEntry]
 
 
-Scan: TypeAlias = ReadAds | SetWhere
+class ReadPolicy(Request[SystemPolicy]):
+    reply = SystemPolicy
+
+
+class ApplyPolicy(Request[dict[str, Ruling]]):
+    """Replies with what periodic policy demands, by job. `number` counts the passes."""
+
+    reply = dict[str, Ruling]
+    constraint: str
+    policy: SystemPolicy
+    number: int
 
 
 class LocalEndings(Request[list[Ending]]):
     reply = list[Ending]
     selectors: list[str]
-
-
-class Freshen(Request[int]):
-    reply = int
-    jobs: dict[int, list[str]]  # By the time of their last good poll.
 
 
 class Advertise(Request[bool]):
@@ -230,14 +271,15 @@ class Discard(SiteRequest[list[str]]):
     reason: str
 
 
-class Perform(Request[Outcome]):
-    reply = Outcome
-    step: Step
-    orders: list[Order]
-    target: Target
-    retry_delay: float
-    proxy_expiry: float | None
+class Act(SiteRequest[Report]):
+    """`spool` is the local schedd's. `budget` is for `create`."""
+
+    reply = Report
+    action: Action
+    tasks: list[Task]
+    policy: SystemPolicy
     spool: str | None
+    budget: int = 0
 
 
 AnyRequest: TypeAlias = (
@@ -245,10 +287,11 @@ AnyRequest: TypeAlias = (
     | FindConflict
     | ReadLocal
     | ReadJobs
-    | ReadAds
-    | SetWhere
+    | Write
+    | LogEvents
+    | ReadPolicy
+    | ApplyPolicy
     | LocalEndings
-    | Freshen
     | Advertise
     | Inspect
     | Locate
@@ -259,7 +302,7 @@ AnyRequest: TypeAlias = (
     | Look
     | RemoteEndings
     | Discard
-    | Perform
+    | Act
 )
 
 

@@ -19,6 +19,7 @@ from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
 from gridmanager.access_point.eventlog.fields import literal
 from gridmanager.sandbox.install import find
 from gridmanager.sandbox.pool import Pool, owners, wait_for
+from gridmanager.workers.messages import LogEntry
 
 RESOURCE = "condor ce.example.org ce.example.org:9619"
 FORMATS = pytest.mark.parametrize("markup", [0, 1, 2], ids=["text", "xml", "json"])
@@ -242,7 +243,8 @@ def test_a_bad_log_fails_only_its_own_jobs(folder):
     for once in (False, True):
         failures = write(Kind.EXECUTE, *ads, job(folder, 7, DAGManNodesLog="absent/nodes"), once=once)
         assert sorted(failures) == ["12.3", "12.4", "12.5", "12.6", "12.7"]
-        assert failures["12.4"].endswith("absent/log: No such file or directory")
+        assert failures["12.4"].reason.endswith("absent/log: No such file or directory")
+        assert failures["12.4"].hopeless
     assert [event.proc for event in read(folder / "log")] == [0, 7]
     assert (folder / os.fsdecode(b"caf\xe9")).read_text().startswith("001 (012.002.000)")
 
@@ -254,7 +256,7 @@ def test_a_write_that_runs_out_of_room_is_taken_back(folder):
     def write_past_the_limit():
         log = EventLog()
         resource.setrlimit(resource.RLIMIT_FSIZE, (len(before) + 50,) * 2)
-        assert "size limit" in log.write(Kind.TERMINATED, [job(folder)])["12.0"]
+        assert "size limit" in log.write(Kind.TERMINATED, [job(folder)])["12.0"].reason
 
     in_child(write_past_the_limit)
     assert (folder / "log").read_bytes() == before
@@ -274,7 +276,7 @@ def test_the_owner_writes_the_global_log_and_imports_nothing(folder, configure):
         assert [log.write(kind, ads, once=True) for kind in Kind] == [{}] * len(Kind)
 
     in_child(write_as_the_owner)
-    assert numbers(folder / "global") == [kind for kind in Kind for _ in range(3)]
+    assert numbers(folder / "global") == [kind for kind in Kind for _ in range(3) if kind is not Kind.ABORTED]
     status = (folder / "log0").stat()
     assert (status.st_uid, status.st_mode & 0o777) == (owner.pw_uid, 0o664)
 
@@ -287,7 +289,7 @@ def test_the_global_log_is_followed_through_a_rotation(folder, configure):
     current.rename(rotated)
     log.write(Kind.EXECUTE, [job(folder)])
     current.touch()
-    log.write(Kind.HELD, [job(folder)])
+    log.write_all([LogEntry("12.0", repr(job(folder)), [Kind.HELD])])
     log.close()
     assert (numbers(rotated), numbers(current)) == ([1], [12])
 

@@ -8,7 +8,10 @@ from gridmanager.drivers import place_of
 
 IDLE, RUNNING, HELD, COMPLETED, REMOVED = Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED, Status.REMOVED
 NOW = 10_000
-LOCAL = LocalJob("1.0", "ap#1.0#7", "ann", IDLE, "condor ce pool", "condor ce pool 5.0", grid_status=IDLE)
+LOCAL = LocalJob(
+    "1.0", "ap#1.0#7", "ann", IDLE, "condor ce pool", "condor ce pool 5.0", grid_status=IDLE, managed="External"
+)
+HANDED_BACK = {"status": HELD, "managed": "Schedd"}
 NEW = {"grid_job_id": None, "grid_status": None}
 UP = {}
 DOWN = {"usable": False, "unusable": True, "down": True, "answering": False}
@@ -26,24 +29,29 @@ def copy(status, **fields):
     ("local", "ad", "around", "step"),
     [
         (NEW, None, UP, Step.SUBMIT),
-        ({**NEW, "status": HELD}, None, UP, None),
+        ({**NEW, **HANDED_BACK}, None, UP, None),
         ({**NEW, "not_before": NOW + 1}, None, UP, None),
-        ({**NEW, "status": REMOVED}, None, UP, None),
+        ({**NEW, "status": REMOVED, "managed": None}, None, UP, None),
+        ({**NEW, "status": REMOVED}, None, UP, Step.DROP),
         (NEW, None, {**DENIED, "refused_for_long": True}, Step.HOLD),
         ({"grid_resource": "condor ce"}, None, UP, Step.HOLD),
-        ({"managed": "External"}, copy(IDLE), UP, Step.ADOPT),
+        ({"managed": "Schedd"}, copy(IDLE), UP, Step.CLAIM),
+        ({**NEW, "managed": None}, None, DOWN, Step.CLAIM),
+        ({"other_manager": True}, copy(RUNNING), UP, None),
+        ({"status": HELD, "marked_down": True}, copy(RUNNING), DOWN, Step.HAND_BACK),
         ({"managed": "ScheddDone", "status": COMPLETED}, copy(COMPLETED), UP, None),
         ({"status": None}, copy(RUNNING), UP, None),
         # Following the copy.
         ({}, None, UP, None),
         ({}, copy(IDLE), UP, None),
+        ({"grid_status": None}, copy(IDLE), UP, Step.ARRIVE),
         ({}, copy(None), UP, None),
         ({}, copy(RUNNING), UP, Step.MIRROR),
         ({"grid_status": RUNNING}, copy(RUNNING), UP, Step.MIRROR),
         ({"status": RUNNING, "grid_status": RUNNING}, copy(RUNNING), UP, None),
         ({}, copy(COMPLETED), UP, Step.LOOK),
         ({}, copy(COMPLETED, output_ready=True), UP, Step.FINISH),
-        ({"status": HELD}, copy(COMPLETED, output_ready=True), UP, None),
+        (HANDED_BACK, copy(COMPLETED, output_ready=True), UP, None),
         ({}, copy(COMPLETED, output_ready=True), DENIED, None),
         ({}, copy(RUNNING), {**DENIED, "refused_for_long": True}, None),
         ({}, copy(HELD, hold=(16, 0)), UP, Step.RESTAGE),
@@ -52,12 +60,18 @@ def copy(status, **fields):
         ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 59), UP, Step.RENEW_LEASE),
         ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 61), UP, None),
         # Holds.
-        ({"status": HELD}, copy(RUNNING), UP, Step.HOLD_REMOTE),
+        (HANDED_BACK, copy(RUNNING), UP, Step.HOLD_REMOTE),
         ({}, copy(HELD, hold=(12, 2)), UP, Step.MIRROR),
         ({"grid_status": HELD, "hold_reason": "half copied"}, copy(HELD, hold=(12, 2)), UP, Step.MIRROR),
         ({"grid_status": HELD}, copy(HELD, hold=(12, 2)), UP, Step.RELEASE_REMOTE),
+        (
+            {"grid_status": HELD, "hold_reason": "old", "release_reason": "new"},
+            copy(HELD, hold=(12, 2)),
+            UP,
+            Step.RELEASE_REMOTE,
+        ),
         ({}, copy(HELD, hold=OUR_HOLD), UP, Step.RELEASE_REMOTE),
-        ({"status": HELD, "grid_status": HELD}, copy(HELD, hold=OUR_HOLD), UP, None),
+        ({**HANDED_BACK, "grid_status": HELD}, copy(HELD, hold=OUR_HOLD), UP, None),
         # Endings.
         ({"status": REMOVED}, copy(RUNNING), UP, Step.REMOVE),
         ({"status": REMOVED, "marked_down": True}, copy(RUNNING), DOWN, None),
@@ -69,6 +83,7 @@ def copy(status, **fields):
         ({"intent": FORCED}, copy(RUNNING), DENIED, Step.LEAVE_BEHIND),
         ({"intent": FORCED}, None, UNASKED, None),
         ({**NEW, "intent": MOVE}, None, DENIED, Step.LEAVE_BEHIND),
+        ({"intent": Intent("rerun")}, copy(COMPLETED), UP, Step.RERUN),
         ({"intent": Intent("rerun")}, copy(COMPLETED), DENIED, Step.LEAVE_BEHIND),
         # Outages.
         ({}, copy(IDLE), DOWN, Step.MARK),
@@ -88,25 +103,54 @@ def test_next_step(local, ad, around, step):
 
 
 @pytest.mark.parametrize(
-    ("presence", "fate", "status", "step"),
+    ("presence", "fate", "local", "step"),
     [
-        (Presence.SUSPECT, None, IDLE, None),
-        (Presence.MISSING, None, IDLE, None),
-        (Presence.MISSING, "removed", IDLE, Step.LOSE),
-        (Presence.MISSING, "removed", HELD, None),
+        pytest.param(Presence.SUSPECT, None, {}, None, id="not confirmed"),
+        pytest.param(Presence.MISSING, None, {}, None, id="its fate is still being asked"),
+        pytest.param(Presence.MISSING, "removed", {}, Step.LOSE, id="lost"),
+        pytest.param(Presence.MISSING, "removed", HANDED_BACK, Step.LOSE, id="lost while held"),
+        pytest.param(Presence.MISSING, "removed", {**HANDED_BACK, "grid_status": COMPLETED}, None, id="it has run"),
     ],
 )
-def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, status, step):
-    assert (
-        next_step(Job(replace(LOCAL, status=status), place_of, presence=presence, fate=fate), Circumstances(NOW))
-        is step
-    )
+def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, local, step):
+    assert next_step(Job(replace(LOCAL, **local), place_of, presence=presence, fate=fate), Circumstances(NOW)) is step
+
+
+@pytest.mark.parametrize(
+    ("local", "ad", "options", "step"),
+    [
+        pytest.param({}, copy(IDLE), {"ruled_on": True}, Step.ENFORCE, id="policy fires"),
+        pytest.param({}, copy(RUNNING), {"ruled_on": True}, Step.MIRROR, id="news comes before policy"),
+        pytest.param({}, copy(RUNNING), {"ruled_on": True, "failing": Step.MIRROR}, Step.ENFORCE, id="unless it fails"),
+        pytest.param({"lease": 90}, copy(RUNNING), {}, Step.MIRROR, id="news comes before a lease"),
+        pytest.param(
+            {"lease": 90}, copy(RUNNING), {"failing": Step.MIRROR}, Step.RENEW_LEASE, id="but can't starve it"
+        ),
+        pytest.param(
+            {"lease": 90}, copy(COMPLETED, output_ready=True), {}, Step.RENEW_LEASE, id="a lease before output"
+        ),
+        pytest.param(
+            {"lease": 90}, copy(COMPLETED, output_ready=True), {"failing": Step.RENEW_LEASE}, Step.FINISH, id="nor that"
+        ),
+        pytest.param(
+            {"status": HELD},
+            copy(RUNNING),
+            {"failing": Step.HAND_BACK},
+            Step.HOLD_REMOTE,
+            id="a full disk lets a hold across",
+        ),
+    ],
+)
+def test_no_step_starves_another(local, ad, options, step):
+    job = Job(replace(LOCAL, **local), place_of)
+    job.see(ad, 1, NOW)
+    assert next_step(job, Circumstances(NOW), **options) is step
 
 
 def test_a_site_gets_time_to_release_a_job_that_was_just_spooled():
     job = Job(replace(LOCAL), place_of)
     job.see(copy(HELD, hold=(16, 0)), 1, NOW)
-    assert next_step(job, Circumstances(NOW), spooled_for=2) is Step.LOOK
+    assert next_step(job, Circumstances(NOW), started_for=2) is Step.LOOK
 
 
 @pytest.mark.parametrize(

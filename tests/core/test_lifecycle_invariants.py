@@ -3,7 +3,8 @@
 import random
 
 from gridmanager.core.jobs import ENDED, OUR_HOLD, Intent, LocalJob, RemoteAd, Status
-from gridmanager.core.lifecycle import LOCAL_STEPS, Circumstances, Step, next_step
+from gridmanager.core.lifecycle import Circumstances, Step, next_step
+from gridmanager.core.plans.steps import LOCAL_STEPS
 from gridmanager.core.tracking import Job, Presence
 from gridmanager.drivers import place_of
 
@@ -21,7 +22,7 @@ def any_state(chance):
         often("condor ce pool", "condor ce"),
         often("condor ce pool 5.0", None, None, "junk"),
         grid_status=pick([*Status, None]),
-        managed=often("Schedd", None, "External", "ScheddDone"),
+        managed=often("External", None, "Schedd", "ScheddDone"),
         hold_reason=pick([None, "why"]),
         marked_down=often(False, True),
         marked_unknown=often(False, True),
@@ -52,9 +53,17 @@ def harm(job, around, step):
     local, ad, intent = job.local, job.ad, job.local.intent
     live = local.status not in ENDED and local.status is not Status.HELD
     rules = {
-        Step.SUBMIT: live and not local.grid_job_id and not intent and local.not_before <= around.now,
+        Step.SUBMIT: live
+        and local.managed == "External"
+        and not local.grid_job_id
+        and not intent
+        and local.not_before <= around.now,
         Step.RESTAGE: ad and ad.never_started and job.presence is Presence.FOUND,
-        Step.LOSE: live and job.presence is Presence.MISSING,
+        Step.CLAIM: live,
+        Step.ENFORCE: live and local.managed == "External",
+        Step.HAND_BACK: local.status is Status.HELD,
+        Step.RERUN: intent and intent.kind == "rerun",
+        Step.LOSE: local.status not in ENDED and job.presence is Presence.MISSING,
         Step.LEAVE_BEHIND: intent and (not job.remote_id or intent.kind != "move" or intent.force),
         Step.RELEASE_REMOTE: live and ad and ad.status is Status.HELD,
         Step.HOLD_REMOTE: local.status is Status.HELD,
@@ -74,7 +83,7 @@ def test_no_state_leads_to_a_harmful_step():
     chance, taken = random.Random(1), set()
     for _ in range(STATES):
         job, around = any_state(chance)
-        if step := next_step(job, around):
+        if step := next_step(job, around, failing=chance.choice([None, *Step]), ruled_on=chance.random() < 0.1):
             assert harm(job, around, step) is None, (step, job, around)
             taken.add(step)
     assert taken == set(Step) - {Step.REQUEST_MOVE}  # That one is failover's to choose.

@@ -3,7 +3,7 @@
 from gridmanager.sandbox import wait_for
 from tests.harness.desk import AccessPoint
 from tests.harness.queues import COMPLETED, DOWN, PATIENCE, RUNNING, UP, copies, wait_count
-from tests.manage.faults_support import Tripwire
+from tests.harness.tripwire import Tripwire
 
 
 def test_output_that_cannot_be_written_waits_at_the_site(box):
@@ -32,7 +32,7 @@ def test_output_that_cannot_be_written_waits_at_the_site(box):
 
 def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_long_does(box):
     point, site = AccessPoint(box), box.pool("site", slots=3, tokens=True)
-    tripwire = Tripwire(point, "after", most_per_job=1000)
+    tripwire = Tripwire(point, "after")
     token = box.token(point.folder / "token", point.owner)
     jobs = point.submit(site, f"scitokens_file = {token}", 3)
     point.service.start()
@@ -40,18 +40,21 @@ def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_lo
 
     def rewrite_between_calls():
         for pause in tripwire.paused():
-            if pause.point.endswith((" submit", " spool", " retrieve", " Managed")):
+            if pause.point.endswith((" submit", " spool", " retrieve", "GridJobId set")):
                 caught.append(pause.point)
+                seen = len(point.service.events())
                 token.write_text("")
                 pause.resume()
-                wait_for(lambda pause=pause: pause.over() or tripwire.paused(), "the call to end")
+                point.service.wait_event("resource_denied", after=seen)
+                seen = len(point.service.events())
                 box.token(token, point.owner)
+                point.service.wait_event("resource_up", after=seen)
             else:
                 pause.resume()
         return not point.pool.jobs()
 
     wait_for(rewrite_between_calls, "the queue to empty", PATIENCE)
-    assert len(caught) >= 4
+    assert len(caught) == 4
     point.assert_done(jobs)
     point.assert_clean(site)
     assert not point.holds()
@@ -60,7 +63,7 @@ def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_lo
     stranger = box.token(point.folder / "stranger", point.owner, subject="stranger")
     (refused,) = point.submit(site, f"scitokens_file = {stranger}")
     (welcome,) = point.submit(site, f"scitokens_file = {token}")
-    wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and point.holds(), "a hold")
+    wait_for(lambda: tripwire.resume_all() or point.holds(), "a hold")
     reason = point.wait_held(refused)
     assert reason.startswith(f"Error connecting to schedd {site.name}")
     assert "Renew the credential" in reason
@@ -68,7 +71,7 @@ def test_a_token_that_is_caught_mid_rewrite_holds_nothing_but_one_refused_for_lo
     # Renewed and released in one breath, before the service can have seen the new token.
     box.token(stranger, point.owner)
     point.run("condor_release", refused)
-    wait_for(lambda: [pause.resume() for pause in tripwire.paused()] == [] and not point.pool.jobs(), "the jobs to end")
+    wait_for(lambda: tripwire.resume_all() or not point.pool.jobs(), "the jobs to end")
     point.assert_done([refused, welcome])
     assert point.holds() == {refused: 1}
 

@@ -130,7 +130,7 @@ def submit_all(box, pool, site):
 
 def is_over(ad):
     if ad["JobStatus"] == HELD:
-        return ad.get("HoldReasonCode") != SPOOLING
+        return ad.get("HoldReasonCode") != SPOOLING and ad.get("Managed") != "External"
     return (ad["JobStatus"], ad.get("Managed")) == (COMPLETED, "ScheddDone")
 
 

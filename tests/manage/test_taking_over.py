@@ -89,7 +89,7 @@ def test_a_trial_on_one_site_leaves_the_rest_to_the_stock_gridmanager(box):
     service = manager(box, pool, local={"constraint": f'split(GridResource)[1] == "{trial.name}"'}).start()
     desk = Desk(box, pool)
     [ours], [theirs] = desk.submit(trial), desk.submit(other)
-    wait_ad(pool, ours, GridJobStatus="IDLE", Managed=None)
+    wait_ad(pool, ours, GridJobStatus="IDLE", Managed="External")
     wait_ad(pool, theirs, GridJobStatus="IDLE", Managed="External")
     assert [job["id"] for job in service.jobs()] == [ours]
     assert (len(trial.jobs()), len(other.jobs())) == (1, 1)
@@ -139,6 +139,8 @@ def test_manage_mode_pauses_while_the_configuration_is_gone(box):
     assert not service.events("manage_resumed")
     stop_stock(pool)
     service.wait_event("manage_resumed")
-    wait_ad(pool, job, Managed="Schedd")
     assert len(site.jobs()) == 1
+    desk.run("condor_rm", job)
+    service.wait_event("job_removed", job=job)
+    wait_empty(pool, site)
     assert not service.events("job_submitted")

@@ -1,28 +1,16 @@
 """What each event holds. The wording is part of the format: readers match it to the letter."""
 
 from collections.abc import Callable, Sequence
-from enum import IntEnum
 from typing import NamedTuple
 
 from gridmanager.access_point.eventlog.fields import Scalar, integer, line, scalar
 from gridmanager.access_point.eventlog.usage import usage_fields, usage_table
 from gridmanager.bindings.ads import Ad, value
+from gridmanager.core.plans.changes import Kind
 
 SUBMIT = 0
+RELEASED = 13
 INFORMATION = 28
-
-
-class Kind(IntEnum):
-    EXECUTE = 1
-    EVICTED = 4
-    TERMINATED = 5
-    ABORTED = 9
-    HELD = 12
-    RESOURCE_UP = 25
-    RESOURCE_DOWN = 26
-    GRID_SUBMIT = 27
-    STATUS_UNKNOWN = 29
-    STATUS_KNOWN = 30
 
 
 class Event(NamedTuple):

@@ -4,8 +4,9 @@ import os
 import re
 from collections.abc import Container, Iterator
 
-from gridmanager.access_point.eventlog.events import SUBMIT
+from gridmanager.access_point.eventlog.events import RELEASED, SUBMIT
 from gridmanager.access_point.eventlog.formats import Job
+from gridmanager.core.plans.changes import Kind
 
 CHUNK_BYTES = 1 << 20
 
@@ -21,10 +22,10 @@ _MARK = re.compile(
 
 
 def already_logged(descriptor: int, number: int, jobs: Container[Job]) -> set[Job]:
-    """Those of `jobs` that have such an event after their last submit event. Job ids can come round again."""
+    """Those of `jobs` that have such an event after their last submit event, or for a hold their last release."""
     logged: set[Job] = set()
     for found, job in _whole_events(descriptor):
-        if found == SUBMIT:
+        if found == SUBMIT or (found == RELEASED and number == Kind.HELD):
             logged.discard(job)
         elif found == number and job in jobs:
             logged.add(job)

@@ -21,10 +21,20 @@ _UNITS = {
 }
 
 
+def _resources(listing: str | None) -> list[str]:
+    return ["Cpus", "Disk", "Memory"] if listing is None else list(attribute_names(listing)[:MOST_RESOURCES])
+
+
+def usage_attributes(listing: str | None) -> list[str]:
+    """All that `usage_fields` reads of a job with this `ProvisionedResources`."""
+    forms = ("{}Provisioned", "Request{}", "Assigned{}", *(f"{{}}{usage}" for usage in _USAGES))
+    resources = [name[:LONGEST_NAME].capitalize() for name in _resources(listing)]
+    return [*(form.format(resource) for resource in resources for form in forms), *_DURATIONS.values()]
+
+
 def usage_fields(ad: Ad) -> dict[str, Scalar]:
     """What the job asked for, got and used, under the names that the event gives them."""
-    listing = text(ad, "ProvisionedResources")
-    names = ["Cpus", "Disk", "Memory"] if listing is None else attribute_names(listing)[:MOST_RESOURCES]
+    names = _resources(text(ad, "ProvisionedResources"))
     fields: dict[str, Scalar] = {}
     for name in names:
         resource = name[:LONGEST_NAME].capitalize()

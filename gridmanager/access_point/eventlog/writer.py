@@ -8,13 +8,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 
-from gridmanager.access_point.eventlog.events import Event, Kind, describe, information
+from gridmanager.access_point.eventlog.events import Event, describe, information
 from gridmanager.access_point.eventlog.fields import attribute_names, integer, one_line, words
 from gridmanager.access_point.eventlog.formats import Job, Style, parse_style, render
 from gridmanager.access_point.eventlog.locks import locked
 from gridmanager.access_point.eventlog.scan import already_logged
-from gridmanager.bindings.ads import Ad, text
+from gridmanager.bindings.ads import Ad, parse_ad, text, value
 from gridmanager.bindings.configuration import configured
+from gridmanager.core.plans.changes import OWED, Kind
+from gridmanager.workers.messages import LogEntry, LogFailure
 
 LOG_MODE = 0o664
 FINAL_KINDS = (Kind.TERMINATED, Kind.ABORTED)
@@ -47,6 +49,7 @@ class EventLog:
         self._global_attributes = attribute_names(_setting("EVENT_LOG_JOB_AD_INFORMATION_ATTRS"))
         self._global_sync = _enabled("EVENT_LOG_FSYNC")
         self._global_lock = _enabled("EVENT_LOG_LOCKING")
+        self._global_inode = _inode(self._global_path)
         self._global = _open_global(self._global_path)
 
     def close(self) -> None:
@@ -54,7 +57,30 @@ class EventLog:
             os.close(self._global)
             self._global = None
 
-    def write(self, kind: Kind, ads: Sequence[Ad], once: bool = False) -> dict[str, str]:
+    def write_all(self, entries: Sequence[LogEntry]) -> dict[str, LogFailure] | None:
+        """Returns None, having written nothing, if the global log has been rotated and this account can't open it."""
+        if not self._follow_global():
+            return None
+        failures: dict[str, LogFailure] = {}
+        ads = {entry.job: parse_ad(entry.ad) for entry in entries}
+        for place in range(max(len(entry.kinds) for entry in entries)):
+            groups: dict[tuple[Kind, bool], list[Ad]] = defaultdict(list)
+            for entry in entries:
+                for kind in entry.kinds[place : place + 1]:
+                    groups[kind, kind is entry.once].append(ads[entry.job])
+            for (kind, once), some in groups.items():
+                failures |= self.write(kind, some, once)
+        return failures
+
+    def _follow_global(self) -> bool:
+        if self._global_path and _inode(self._global_path) not in (None, self._global_inode):
+            if (current := _open_global(self._global_path)) is None:
+                return False
+            self.close()
+            self._global, self._global_inode = current, os.fstat(current).st_ino
+        return True
+
+    def write(self, kind: Kind, ads: Sequence[Ad], once: bool = False) -> dict[str, LogFailure]:
         """Logs one event for each job, and returns the reason for each whose own log or node log failed.
 
         With `once`, a file that has had this kind of event since the job was submitted doesn't get another.
@@ -62,11 +88,11 @@ class EventLog:
         moment = time.time()
         batches: defaultdict[str, _Batch] = defaultdict(_Batch)
         global_batch = _Batch(sync=self._global_sync)
-        failures: dict[Job, str] = {}
+        failures: dict[Job, LogFailure] = {}
         for ad in ads:
             job = (integer(ad, "ClusterId", -1), integer(ad, "ProcId", -1))
             if min(job) < 0:
-                failures[job] = "the job ad has no ClusterId or no ProcId"
+                failures[job] = LogFailure("the job ad has no ClusterId or no ProcId", hopeless=True)
                 continue
             logs = list(self._logs(kind, ad))
             if not logs and self._global is None:
@@ -75,15 +101,22 @@ class EventLog:
             for path, style, attributes, sync in logs:
                 batches[path].entries.setdefault(job, _entry(event, ad, job, moment, style, attributes))
                 batches[path].sync |= sync and kind in FINAL_KINDS
-            if self._global is not None:
+            # The schedd logs a removal as it drops the job, and by then this is the only log that it knows of.
+            if self._global is not None and (kind is not Kind.ABORTED or value(ad, "LeaveJobInQueue") is True):
                 global_batch.entries[job] = _entry(event, ad, job, moment, self._global_style, self._global_attributes)
-        self._write_global(kind, global_batch, once)
         for path, batch in batches.items():
             try:
                 self._write_own(path, kind, batch, once)
             except (OSError, ValueError) as error:
                 reason = one_line(f"cannot write the job event log {path}: {getattr(error, 'strerror', None) or error}")
-                failures.update(dict.fromkeys(batch.entries, reason))
+                hopeless = _is_hopeless(path, error)
+                for job in batch.entries:
+                    if job not in failures or failures[job].hopeless:
+                        failures[job] = LogFailure(reason, hopeless)
+        for job, failure in failures.items():
+            if kind in OWED.values() and not failure.hopeless:  # It will be tried again.
+                global_batch.entries.pop(job, None)
+        self._write_global(kind, global_batch, once)
         return {f"{cluster}.{proc}": reason for (cluster, proc), reason in failures.items()}
 
     def _logs(self, kind: Kind, ad: Ad) -> Iterator[tuple[str, Style, Sequence[str], bool]]:
@@ -117,13 +150,29 @@ class EventLog:
         """As in HTCondor, trouble with the global log is never a job's trouble."""
         if self._global is None or not batch.entries:
             return
-        with suppress(OSError):
-            # The schedd may have rotated it. If the owner can't open the new file, the rotated one gets the events.
-            if (current := _open_global(self._global_path)) is not None:
-                self.close()
-                self._global = current
-            with locked(self._global, self._global_path, self._lock_folder) if self._global_lock else nullcontext():
-                _append(self._global, kind, batch, once)
+        lock = locked(self._global, self._global_path, self._lock_folder) if self._global_lock else nullcontext()
+        with suppress(OSError, ValueError), lock:
+            _append(self._global, kind, batch, once)
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return None
+
+
+def _is_hopeless(path: str, error: Exception) -> bool:
+    """There is no log, and its folder is gone or closed to the job's owner."""
+    if not os.path.isabs(path) or "\0" in path:
+        return True
+    try:
+        os.lstat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError)
+    except OSError:
+        pass
+    return False
 
 
 def _setting(name: str) -> str:

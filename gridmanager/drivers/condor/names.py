@@ -31,5 +31,5 @@ def parse_job_id(text: str) -> tuple[Site, str]:
 
 
 GRID_TYPE = GridType(
-    _FORM, _JOB_ID_FORM, "collector", parse_resource, parse_job_id, "gridmanager.drivers.condor.site:CondorDriver"
+    _FORM, _JOB_ID_FORM, "collector", parse_resource, parse_job_id, "gridmanager.drivers.condor.driver:CondorDriver"
 )

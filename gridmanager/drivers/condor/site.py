@@ -1,4 +1,4 @@
-"""The driver for a remote schedd."""
+"""What the driver asks a remote schedd. `driver.py` has what it does to copies there."""
 
 import socket
 import time
@@ -31,7 +31,7 @@ def find_schedd(collector: Any, name: str) -> Ad | None:
     return found[0] if found else None
 
 
-class CondorDriver(Driver):
+class RemoteSchedd(Driver):
     def __init__(self, target: Target) -> None:
         super().__init__(target)
         self.queue = Queue(target.address, target.identity)
@@ -129,15 +129,15 @@ class CondorDriver(Driver):
         ads = self.queue.history(f"{these} && {submitted_by(submitters)}", names, most)
         return [ending(ad, "SubmitterGlobalJobId") for ad in ads]
 
-    def release(self, remote_ids: Collection[str]) -> None:
+    def let_leave(self, remote_ids: Collection[str]) -> None:
         """Lets copies that are over leave the site's queue."""
         self.queue.set(remote_ids, "LeaveJobInQueue", False)
 
-    def cancel(self, remote_ids: Collection[str], reason: str, where: str | None = None) -> dict[str, RemoteAd]:
+    def remove(self, remote_ids: Collection[str], reason: str, where: str | None = None) -> dict[str, RemoteAd]:
         """Removes copies, and returns the ads of those that are still in the queue."""
         self.queue.act("Remove", remote_ids, reason, where)
         left = {ad.id: ad for ad in self.glance(remote_ids).ads}
-        self.release([ad.id for ad in left.values() if ad.status is Status.REMOVED and ad.kept])
+        self.let_leave([ad.id for ad in left.values() if ad.status is Status.REMOVED and ad.kept])
         return left
 
     def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
@@ -146,5 +146,5 @@ class CondorDriver(Driver):
         there = [ad.id for ad in found if ad.global_id in (None, copies[ad.id])]
         if len(there) < len(copies):
             self.prove_name()
-        left = self.cancel(there, reason, ours)
+        left = self.remove(there, reason, ours)
         return [each for each in copies if each not in left or left[each].status is Status.REMOVED]

@@ -10,6 +10,7 @@ import msgspec
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, Scalar, has, number, source, text, value
 from gridmanager.bindings.configuration import configured_list
+from gridmanager.core.attributes import SUBMITTED
 from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
@@ -67,7 +68,7 @@ def as_submitted(ad: Ad, expressions: Mapping[str, str]) -> dict[str, str]:
         return dict(expressions)
     stale = overwritten(expressions)
     try:
-        kept = msgspec.convert(json.loads(text(ad, attributes.SUBMITTED) or "{}"), dict[str, str])
+        kept = msgspec.convert(json.loads(text(ad, SUBMITTED) or "{}"), dict[str, str])
     except (ValueError, RecursionError):  # Its owner has edited it.
         kept = {}
     return {**{name: each for name, each in expressions.items() if name.lower() not in stale}, **_sizes(ad), **kept}
@@ -75,10 +76,10 @@ def as_submitted(ad: Ad, expressions: Mapping[str, str]) -> dict[str, str]:
 
 def to_keep(ad: Ad) -> dict[str, Scalar]:
     """What to store on a job before its first copy, if an attempt would overwrite values of the user's own."""
-    if has(ad, "GridJobStatus") or has(ad, attributes.SUBMITTED):
+    if has(ad, "GridJobStatus") or has(ad, SUBMITTED):
         return {}
     theirs = overwritten(ad) - _USUAL
     if number(ad, "ImageSize") != number(ad, "ExecutableSize"):
         theirs |= {"imagesize"}
     kept = {name: each for name, each in source(ad).items() if name.lower() in theirs} if theirs else {}
-    return {attributes.SUBMITTED: json.dumps(kept)} if kept else {}
+    return {SUBMITTED: json.dumps(kept)} if kept else {}

@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import Failure
 from gridmanager.core.ids import MalformedError, Site, natural_order, split_id
-from gridmanager.core.jobs import Intent, Status, name_of
-from gridmanager.core.lifecycle import DONE, Step
+from gridmanager.core.jobs import DONE, Intent, Status, name_of
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.facts import Case
 from gridmanager.drivers import parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.service.announcer import Announcer
@@ -20,12 +21,13 @@ from gridmanager.service.api.views import Json, Views, resource_row
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage import eligibility
 from gridmanager.service.manage.manager import Manager
+from gridmanager.service.manage.planner import case_of
 from gridmanager.service.manage.requested import RequestedStep, Verdicts, carry_out
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.current import CurrentSettings, Mode
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import SiteState, TrackedJob
-from gridmanager.workers.messages import Inspect, Locate, Order, Ping
+from gridmanager.workers.messages import Inspect, Locate, Ping
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,7 @@ class Commands:
         """A job that was removed or edited a moment ago must be seen as it is."""
         manager, local = self._managing(command), self._local_state
         await self._tracker.local.read()
-        if not manager.may_act:
+        if not manager.may_act():
             raise RefusalError(Exit.UNKNOWN, f"no job can be acted on now: {local.reason or self._mode.conflict}")
         return manager
 
@@ -127,7 +129,7 @@ class Commands:
         for selector, jobs in found.items():
             if not jobs:
                 raise RefusalError(Exit.USAGE, f"job {selector} is not among the HTCondor-C jobs in the local queue")
-            if others := {job.local.owner for job in jobs} - {caller.name}:
+            if others := {job.local.account for job in jobs} - {caller.name}:
                 caller.require_privilege(f"act on job {selector}, which belongs to {min(others)}")
         return list(dict.fromkeys(job for jobs in found.values() for job in jobs))
 
@@ -145,7 +147,7 @@ class Commands:
         intent = Intent("move", to=str(target), force=request.force)
         requested = RequestedStep(
             Step.REQUEST_MOVE,
-            order=lambda job: Order(job.local, intent=intent, reason=request.reason or "", by=caller.name),
+            case=lambda job: Case(job.local, intent=intent, reason=request.reason or "", by=caller.name),
             obstacle=lambda job: eligibility.to_moving(job, target, request.force),
             took=lambda job, events: "move_requested" in events,
         )
@@ -197,7 +199,7 @@ class Commands:
             raise RefusalError(Exit.BAD_NEWS, "the copies to remove later can't be recorded; see the log")
         requested = RequestedStep(
             Step.DROP,
-            order=lambda job: Order(job.local),
+            case=case_of,
             obstacle=eligibility.to_abandoning,
             took=lambda job, events: "job_removed" in events or job.local.managed == DONE,
         )

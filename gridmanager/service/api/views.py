@@ -90,8 +90,8 @@ class Views:
             return resource.reason or "not polled yet"
         if local.intent and local.intent.to:
             return f"moving to {local.intent.to}"
-        if job.trouble:
-            return f"could not {job.failed_step}, {plural(job.failures, 'time')}: {job.trouble}"
+        if (tried := job.attempts).trouble:
+            return f"could not {tried.failed_step}, {plural(tried.failures, 'time')}: {tried.trouble}"
         if state is State.FOUND:
             if job.ad and job.ad.hold_reason and not job.ad.never_started:
                 return job.ad.hold_reason

@@ -73,10 +73,12 @@ class Explainer:
                 sentences.append(f"The site's hold reason: {held}")
         if job.local.intent and job.local.intent.to:
             sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
-        if job.trouble:
-            told = job.trouble in (job.resource.reason or "") or _in_hold_reason(job, job.trouble)
-            cause = "" if told else f": {job.trouble}"
-            sentences.append(f"The step '{job.failed_step}' has failed {plural(job.failures, 'time')}{cause}")
+        if trouble := job.attempts.trouble:
+            told = trouble in (job.resource.reason or "") or _in_hold_reason(job, trouble)
+            cause = "" if told else f": {trouble}"
+            sentences.append(
+                f"The step '{job.attempts.failed_step}' has failed {plural(job.attempts.failures, 'time')}{cause}"
+            )
         return sentences
 
     def _missing(self, job: TrackedJob) -> list[str]:

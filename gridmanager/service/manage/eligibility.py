@@ -2,8 +2,7 @@
 
 from gridmanager.core.health import Health
 from gridmanager.core.ids import Site
-from gridmanager.core.jobs import ENDED, STARTED, Status, name_of
-from gridmanager.core.lifecycle import DONE
+from gridmanager.core.jobs import DONE, ENDED, STARTED, Status, name_of
 from gridmanager.core.tracking import Presence
 from gridmanager.service.state.fleet import NOWHERE, TrackedJob
 

@@ -1,49 +1,45 @@
-"""Manage mode's workers. Each serves one resource, a batch at a time, and goes to the back of its lane after each."""
+"""Manage mode's workers. Each line of each resource has its own, so no step and no owner waits for another's."""
 
 import asyncio
+import contextlib
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection
-from functools import partial
-from typing import Any
 
+from gridmanager.core.batches import share
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
-from gridmanager.core.lifecycle import LOCAL_STEPS, TRANSFER_STEPS, Step
-from gridmanager.core.pacing import backoff
-from gridmanager.core.text import plural
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.facts import Action, Case
+from gridmanager.core.plans.steps import STAGES
 from gridmanager.service.listeners import Listener
+from gridmanager.service.manage.batch import Outcome, Performer
 from gridmanager.service.manage.planner import Planner
 from gridmanager.service.manage.relocation import Relocation
-from gridmanager.service.manage.scans import Scans
+from gridmanager.service.manage.setbacks import Setbacks
 from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.current import CurrentSettings, Mode
+from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.facts import Facts
-from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
+from gridmanager.service.state.fleet import Line, Resource, SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
-from gridmanager.workers.messages import Order, Outcome, Perform
+from gridmanager.workers.children import Lane
 
-# A resource's lines of work, with how many batches of each may be under way: one slow transfer mustn't stop the rest.
-LINES = {
-    tuple(step for step in Step if step not in TRANSFER_STEPS): 1,
-    (Step.FINISH,): 2,
-    (Step.SUBMIT,): 2,
-}
-BATCH = 2000
-SMALL_BATCH = 250  # For transfers, and for steps that may make a call for each job.
-SMALL_STEPS = TRANSFER_STEPS | {Step.HOLD, Step.MIRROR, Step.REFRESH_PROXY}
-TRANSFERS_PER_SITE = 6
+BATCH = 1000  # Jobs, for a step that no site has to bear.
+SMALLEST_FETCH = 10  # Jobs. Fewer aren't worth a connection of their own.
 GATHER_FOR = 0.05  # Seconds for which a new worker lets a batch fill.
 SWEEP_INTERVAL = 10.0  # Seconds between looks at the jobs of a resource that no poll prompts us to look at.
-_NO_PROOF_OF_CURE = (Step.SUBMIT, Step.RESTAGE, Step.LOOK, Step.MARK, Step.ADOPT, Step.RENEW_LEASE)
+# Batches under way in one line. A site has room for more, so that one owner can't take it all.
+WORKERS = {Line(Step.SUBMIT): 4, Line(Step.FINISH): 6, Line(Step.SUBMIT, "suspect"): 4, Line(Step.FINISH, "suspect"): 4}
+AT_A_SITE = {Step.SUBMIT: 6, Step.FINISH: 8}
+IN_ALL = {Step.SUBMIT: 64, Step.FINISH: 32}
 
 
-def _may_be_a_jobs_fault(failure: Failure) -> bool:
-    if failure.cause is Cause.CRASHED:
-        return not failure.local  # Else this host could not start a child at all.
-    return failure.cause in (Cause.REJECTED, Cause.TOO_LARGE)
+class _SiteRoom:
+    """One submission is with the site and the next is ready for it. More would only go stale while they wait."""
+
+    def __init__(self) -> None:
+        self.transfers = {step: asyncio.Semaphore(most) for step, most in AT_A_SITE.items()}
+        self.uncreated = Lane(working=2, most=AT_A_SITE[Step.SUBMIT], patience=10)
 
 
 class Manager(Listener):
@@ -51,42 +47,36 @@ class Manager(Listener):
         self,
         tracker: Tracker,
         settings: CurrentSettings,
-        mode: Mode,
-        calls: Calls,
-        store: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
+        may_act: Callable[[], bool],
+        performer: Performer,
+        setbacks: Setbacks,
         relocation: Relocation,
+        store: Facts,
+        tasks: Tasks,
     ) -> None:
-        self._tracker, self._settings, self._mode, self._calls = tracker, settings, mode, calls
-        self._store, self._announcer, self._tasks = store, announcer, tasks
-        self._fleet, self._local_state = tracker.fleet, tracker.local.state
+        self._tracker, self._fleet, self._settings, self.may_act = tracker, tracker.fleet, settings, may_act
+        self._performer, self._setbacks, self._store, self._tasks = performer, setbacks, store, tasks
         self.planner = Planner(settings, relocation, on_work=self._staff)
-        self._workers: dict[tuple[Resource, tuple[Step, ...]], int] = defaultdict(int)
-        self._at_site: dict[asyncio.Task[Any], SiteState] = {}
-        self._transfers: dict[SiteState, asyncio.Semaphore] = defaultdict(lambda: asyncio.Semaphore(TRANSFERS_PER_SITE))
-        self._scans = Scans(tracker.fleet, settings, calls, tasks)
+        self._workers: Counter[tuple[Resource, Line]] = Counter()
+        self._fetching: Counter[Resource] = Counter()
+        self._rooms: dict[SiteState, _SiteRoom] = defaultdict(_SiteRoom)
+        self._transfers = {step: asyncio.Semaphore(most) for step, most in IN_ALL.items()}
         self._swept_at = 0.0
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
         self.planner.reconsider(jobs)
 
     def site_forgotten(self, site: SiteState) -> None:
-        self._transfers.pop(site, None)
+        self._rooms.pop(site, None)
+        self._performer.sites.forget(site)
 
     def local_changed(self) -> None:
         self.wake_all()
 
-    @property
-    def may_act(self) -> bool:
-        return self._local_state.health is Health.UP and self._mode.conflict is None
-
     def wake_all(self) -> None:
+        for resource in self._fleet.resources():
+            resource.work.paused_until.clear()
         self.planner.reconsider(self._fleet.jobs.values())
-
-    def stop_all(self) -> None:
-        for task in self._at_site:
-            task.cancel()
 
     def sweep(self) -> None:
         """Some steps fall due with time alone."""
@@ -101,11 +91,7 @@ class Manager(Listener):
             resource.work.incoming = 0
 
     def resource_changed(self, resource: Resource) -> None:
-        resource.work.paused_until = 0.0
-        if resource.health is Health.DOWN:
-            for task, site in self._at_site.items():
-                if site is resource.site and not task.cancelling():
-                    task.cancel()  # Every step can be cut off, and these would hang.
+        resource.work.paused_until.clear()
         self.planner.reconsider(resource.jobs.values())
         if resource.health is Health.UP:
             for other in self._fleet.resources():
@@ -114,166 +100,103 @@ class Manager(Listener):
 
     def _reconsider_blocked(self, resource: Resource) -> None:
         if resource.obstacle():
-            self.planner.reconsider(job for job in resource.work.waiting.get(Step.SUBMIT, ()) if job.local.alternatives)
+            self.planner.reconsider(job for job in resource.work.to_submit if job.local.alternatives)
 
-    def _next(self, resource: Resource, steps: tuple[Step, ...]) -> Step | None:
-        if self.may_act and resource.work.paused_until <= time.monotonic():
-            for step in steps:
-                if resource.work.waiting.get(step) and (step is not Step.SUBMIT or not resource.obstacle()):
-                    return step
-        return None
+    def _has_work(self, resource: Resource, line: Line) -> bool:
+        work = resource.work
+        if not work.lines.get(line) or not self.may_act() or work.paused_until.get(line.step, 0) > time.monotonic():
+            return False
+        return line.step is not Step.SUBMIT or not resource.obstacle()
 
     def _staff(self, resource: Resource) -> None:
-        for steps, most in LINES.items():
-            if self._next(resource, steps) and self._workers[resource, steps] < most:
-                self._workers[resource, steps] += 1
-                self._tasks.spawn(self._work(resource, steps))
+        for line in resource.work.lines:
+            if self._has_work(resource, line) and self._workers[resource, line] < WORKERS.get(line, 1):
+                self._workers[resource, line] += 1
+                self._tasks.spawn(self._work(resource, line))
 
-    async def _work(self, resource: Resource, steps: tuple[Step, ...]) -> None:
-        lanes = self._calls.lanes
+    async def _work(self, resource: Resource, line: Line) -> None:
         try:
             await asyncio.sleep(GATHER_FOR)
-            while self._next(resource, steps):
-                if steps[0] in TRANSFER_STEPS:
-                    async with self._transfers[resource.site], lanes.transfers.place() as step_aside:
-                        await self._serve(resource, steps, step_aside)
-                else:
-                    async with lanes.actions.place() as step_aside:
-                        await self._serve(resource, steps, step_aside)
+            while self._has_work(resource, line):
+                await self._serve(resource, line)
                 await asyncio.sleep(0)  # The planner takes in what came of it.
         finally:
-            self._workers[resource, steps] -= 1
-            if not self._workers[resource, steps]:
-                del self._workers[resource, steps]
+            self._workers -= Counter([(resource, line)])
 
-    async def _serve(self, resource: Resource, steps: tuple[Step, ...], step_aside: Callable[[], None]) -> None:
-        if steps[0] is Step.SUBMIT:
-            await self._store.flush()  # So that after a crash we still know to look at this site.
-        if not (step := self._next(resource, steps)):
-            return
-        most = SMALL_BATCH if step in SMALL_STEPS else BATCH
-        orders = self.planner.take(resource, step, min(most, resource.room) if step is Step.SUBMIT else most)
-        if orders:
-            await self.perform(resource, step, orders, step_aside)
-        else:
-            self._staff(resource)
+    async def _serve(self, resource: Resource, line: Line) -> None:
+        """Waits for room, and only then picks the batch."""
+        step, room = line.step, self._rooms[resource.site]
+        async with contextlib.AsyncExitStack() as held:
+            created: Callable[[], None] = lambda: None  # noqa: E731
+            if step in AT_A_SITE and line.trouble is None:  # Jobs that may hang take nobody's room.
+                await held.enter_async_context(room.transfers[step])
+                if step is Step.SUBMIT:
+                    created = await held.enter_async_context(room.uncreated.place())
+            if step in IN_ALL:
+                await held.enter_async_context(self._transfers[step])
+            if step is Step.SUBMIT:
+                await self._store.flush()  # So that after a crash we still know to look at this site.
+            if self._has_work(resource, line) and (
+                cases := self.planner.take(resource, line, self._size(resource, line))
+            ):
+                self._staff(resource)
+                await self.perform(resource, step, cases, lambda action: created() if action is Action.CREATE else None)
+            else:
+                self._staff(resource)
+
+    def _size(self, resource: Resource, line: Line) -> int:
+        sites, stages = self._performer.sites, STAGES.get(line.step, ())
+        sizes = (sites.size(resource.site, stage.action) for stage in stages if stage.action)
+        size = min(filter(None, sizes), default=BATCH)
+        if line.step is Step.FINISH:
+            idle = max(WORKERS[Line(Step.FINISH)] - self._fetching[resource], 1)
+            return share(len(resource.work.lines[line]), idle, size, SMALLEST_FETCH)
+        return min(size, resource.room) if line.step is Step.SUBMIT else size
 
     async def perform(
         self,
         resource: Resource,
         step: Step,
-        orders: dict[TrackedJob, Order],
-        step_aside: Callable[[], None] = lambda: None,
-    ) -> Outcome | Failure:
+        cases: dict[TrackedJob, Case],
+        after_call: Callable[[Action], None] = lambda _: None,
+    ) -> Outcome:
         """The jobs must not be busy."""
-        submitting = len(orders) if step is Step.SUBMIT else 0
-        resource.work.submitting += submitting
-        for job in orders:
+        submitting, fetching = cases if step is Step.SUBMIT else {}, Counter({resource: int(step is Step.FINISH)})
+        resource.work.submitting.update(submitting)
+        self._fetching += fetching
+        for job in cases:
             job.busy = True
         try:
-            if submitting:
-                self._staff(resource)
-            task = self._tasks.spawn(self._call(resource, step, orders, step_aside))
-            if step not in LOCAL_STEPS:
-                self._at_site[task] = resource.site
-                task.add_done_callback(self._at_site.pop)
-            await asyncio.wait([task])
-            cut_off = task.cancelled() or task.exception() is not None
-            result: Outcome | Failure = Failure(Cause.TIMED_OUT, "it was cut off") if cut_off else task.result()
-            if step is not Step.LOOK and not (isinstance(result, Outcome) and result.local):
-                # We don't know how far it got. Until we do, its jobs stay busy and keep their room at the site.
-                await self._tracker.local.read([job.local.id for job in orders])
+            outcome = await self._outcome(resource, step, cases, after_call)
+            if outcome.unsure:  # Until we know how far it got, its jobs stay busy and keep their room at the site.
+                await self._tracker.local.read([job.local.id for job in cases])
         finally:
-            resource.work.submitting -= submitting
-            for job in orders:
+            resource.work.submitting.difference_update(submitting)
+            self._fetching -= fetching
+            for job in cases:
                 job.busy = False
-        self._take(resource, step, orders, result)
-        return result
-
-    async def _call(
-        self, resource: Resource, step: Step, orders: dict[TrackedJob, Order], step_aside: Callable[[], None]
-    ) -> Outcome | Failure:
-        settings = resource.site.settings
-        if step is Step.LOOK:
-            return Outcome([], {}, await self._tracker.look(resource.site, orders), None, None)
-        stranded = [job for job in orders if not (job.local.intent and job.local.intent.kind == "lost")]
-        if step is Step.LEAVE_BEHIND and not await self._tracker.stale_copies.remember(stranded):
-            return Failure(Cause.REJECTED, "the history database can't record the copies to remove later", local=True)
-        expiry = resource.proxy_expiry
-        spool = self._local_state.schedd.spool if self._local_state.schedd else None
-        request = Perform(step, list(orders.values()), resource.target, settings.submit.retry_delay, expiry, spool)
-        timeout = settings.submit.transfer_timeout if step in TRANSFER_STEPS else self._calls.local_timeout
-        owner = resource.identity.owner
-        return await self._calls.children.call(
-            request, owner, None, timeout, answer_scan=partial(self._scans.answer, owner, step_aside)
-        )
-
-    def _take(self, resource: Resource, step: Step, jobs: Collection[TrackedJob], result: Outcome | Failure) -> None:
-        now = time.monotonic()
-        outcome = result if isinstance(result, Outcome) else Outcome([], {}, result, None, None)
-        by_id = {job.local.id: job for job in jobs}
-        if outcome.remote:
-            present = {ad.id for ad in outcome.remote.ads}
-            self._tracker.take(resource.site, [job for job in jobs if job.remote_id in present], outcome.remote)
-        for note in outcome.notes:
-            if job := by_id.get(note.job):
-                self._announcer.say_of(job, note.event, note.message, **note.fields)
-                if note.event == "job_submitted":
-                    job.spooled_at = now
-        if outcome.local:
-            self._tracker.registry.refresh(outcome.local)
-        failure, troubles = outcome.failure, dict(outcome.troubles)
-        if failure and _may_be_a_jobs_fault(failure):
-            troubles = dict.fromkeys(by_id, failure.reason) | troubles
-        elif failure:
-            self._set_back(resource, step, failure)
-        elif step not in LOCAL_STEPS:
-            resource.work.setbacks = 0
-        for job in jobs:
-            self._account(job, step, troubles.get(job.local.id), failure is None, now)
-        for reason in {troubles[job.local.id] for job in jobs if job.local.id in troubles and job.failures == 1}:
-            failed = [each for each, why in troubles.items() if why == reason]
-            message = f"A step failed for {plural(len(failed), 'job')}, and will be tried again."
-            alone = {"job": failed[0]} if len(failed) == 1 else {}
-            self._announcer.say_of_resource(resource, "action_failed", message, **alone, step=str(step), reason=reason)
-        self.planner.reconsider(jobs)
+        self.planner.took(step, outcome)
+        if (rest := self._setbacks.account(resource, step, outcome)) is not None:
+            asyncio.get_running_loop().call_later(rest + 0.01, self._staff, resource)
+        self.planner.reconsider(cases)
         if step is Step.SUBMIT:
             self._reconsider_blocked(resource)
+        return outcome
 
-    def _account(self, job: TrackedJob, step: Step, trouble: str | None, worked: bool, now: float) -> None:
-        job.repeats = job.repeats + 1 if step is job.last_step else 0
-        job.last_step, job.last_at = step if worked else None, now
-        if step is Step.MIRROR and worked:
-            job.usage_at = now
-        if step is Step.RESTAGE and worked and job.remote_id is None and job.spooled_at:
-            step, trouble, job.spooled_at = Step.SUBMIT, "the site did not keep the job's input", None
-        if trouble:
-            job.failures = job.failures + 1 if step is job.failed_step else 1
-            job.failed_step, job.trouble = step, trouble
-            first = job.resource.site.settings.submit.retry_delay
-            job.retry_at = now + (min(first, 1.0) if job.failures == 1 else backoff(first, job.failures - 1))
-        elif worked and (step not in _NO_PROOF_OF_CURE or job.failed_step is step is not Step.SUBMIT):
-            job.failed_step, job.failures, job.trouble = None, 0, None
-
-    def _set_back(self, resource: Resource, step: Step, failure: Failure) -> None:
-        """An outage, a refusal or a full site is no fault of the jobs. They wait, and are never held for it here."""
-        settings, now = resource.site.settings, time.monotonic()
-        resource.work.setbacks += 1
-        if failure.cause is Cause.FULL:
-            delay = backoff(settings.submit.retry_delay, resource.work.setbacks, settings.poll.interval)
-            if now - resource.work.full_until > 10 * settings.poll.interval or not resource.work.full_until:
-                self._announcer.say_of_resource(
-                    resource, "resource_full", "The site takes no more jobs.", reason=failure.reason
-                )
-            resource.work.full_until = now + delay
-        else:
-            delay = backoff(min(settings.submit.retry_delay, 1.0), resource.work.setbacks, settings.ping.max_interval)
-            resource.work.paused_until = now + delay
-            self._tracker.call_failed(resource, failure)
-            both_answer = resource.health is Health.UP and self.may_act and failure.cause is not Cause.REFUSED
-            if resource.work.setbacks == 3 and both_answer:
-                message = "A step keeps failing although both schedds answer. It will be tried again."
-                self._announcer.say_of_resource(
-                    resource, "action_failed", message, step=str(step), reason=failure.reason
-                )
-        asyncio.get_running_loop().call_later(delay + 0.01, self._staff, resource)
+    async def _outcome(
+        self, resource: Resource, step: Step, cases: dict[TrackedJob, Case], after_call: Callable[[Action], None]
+    ) -> Outcome:
+        jobs = list(cases)
+        if step is Step.LOOK:
+            return Outcome(jobs, failure=await self._tracker.look(resource.site, jobs))
+        stranded = [job for job in jobs if not (job.local.intent and job.local.intent.kind == "lost")]
+        if step is Step.LEAVE_BEHIND and not await self._tracker.stale_copies.remember(stranded):
+            reason = "the history database can't record the copies to remove later"
+            return Outcome(jobs, failure=Failure(Cause.REJECTED, reason, local=True))
+        try:
+            return await self._performer.perform(resource, step, cases, after_call)
+        except Exception as error:
+            self._tasks.report_bug(error)
+            return Outcome(
+                jobs, failure=Failure(Cause.CRASHED, "the service met a bug of its own"), cut_off=jobs, unsure=True
+            )

@@ -11,30 +11,19 @@ from itertools import islice
 from gridmanager.core.health import Health
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import DISAPPEARED, STARTED, Status
-from gridmanager.core.lifecycle import (
-    SPOOL_SETTLES,
-    TRANSFER_STEPS,
-    Circumstances,
-    Step,
-    next_step,
-    wanted_marks,
-)
-from gridmanager.core.pacing import backoff
+from gridmanager.core.lifecycle import START_SETTLES, TRANSFER_STEPS, Circumstances, Step, next_step, wanted_marks
+from gridmanager.core.plans.facts import Case
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
+from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.state.current import CurrentSettings
-from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
-from gridmanager.workers.messages import Order
+from gridmanager.service.state.fleet import NOWHERE, Line, Resource, TrackedJob
 
-HOLD_AFTER_FAILURES = 8  # Of one job's transfer, while its site is up. About a quarter of an hour by default.
 TICK = 0.25  # Seconds. Wake-ups are rounded up to this, so that jobs share timers and batches.
-SITE_RELEASES_IN = 1.1  # Seconds that a schedd rests between receiving a job's input and releasing it.
-SCHEDD_DROPS_IN = 20.0  # Seconds given to the local schedd to drop a job that we have handed to it.
+SITE_STARTS_IN = 1.1  # Seconds that a site is given to let a copy go, before it is asked about it.
 INPUT_SETTLES = 5.0  # Seconds for a site to act on input that may have arrived just before we were cut off.
 RELEASE_GRACE = 180.0  # Seconds for a renewed credential to be noticed, before a released job is held for the old one.
-LONGEST_RUN = 16  # Steps without a rest. No way through the lifecycle needs as many, so two are undoing each other.
-_DROPS = (Step.REMOVE, Step.DROP)
 
 
 class Planner:
@@ -43,7 +32,6 @@ class Planner:
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
-        self._runs: dict[TrackedJob, int] = {}  # How often each job has changed steps since it last needed none.
         self._began_at = time.monotonic()
         self.only_owner = None if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
 
@@ -61,7 +49,7 @@ class Planner:
             resource = job.resource
             around = situations.get(resource) or situations.setdefault(resource, self._circumstances(resource))
             step = self._choose(job, around)
-            if step is Step.SUBMIT and job.queued is not step:
+            if step is Step.SUBMIT and job.queued != _line(job, step):
                 newcomers.append(job)
             else:
                 self._queue(job, step)
@@ -72,12 +60,7 @@ class Planner:
             self._on_work(resource)
 
     def _queue(self, job: TrackedJob, step: Step | None) -> None:
-        if step is not job.queued:
-            if job.queued:
-                job.resource.work.waiting[job.queued].pop(job, None)
-            if step:
-                job.resource.work.waiting.setdefault(step, {})[job] = None
-            job.queued = step
+        job.resource.work.line_up(job, _line(job, step) if step else None)
 
     def _circumstances(self, resource: Resource) -> Circumstances:
         site, now = resource.site, time.time()
@@ -95,14 +78,14 @@ class Planner:
         )
 
     def _choose(self, job: TrackedJob, around: Circumstances) -> Step | None:
-        if job.departed:
-            self._runs.pop(job, None)
-        if job.busy or job.departed or job.foreign or self.only_owner not in (None, job.local.owner):
+        if job.busy or job.departed or job.foreign or self.only_owner not in (None, job.local.account):
             return None
         if job.resource.site.name is NOWHERE and not job.invalid:
             return None  # Its site is over the limit.
-        local, now = job.local, time.monotonic()
-        step = next_step(job, around, SPOOL_SETTLES if job.spooled_at is None else now - job.spooled_at)
+        local, attempts, now = job.local, job.attempts, time.monotonic()
+        started_for = START_SETTLES if job.started_at is None else now - job.started_at
+        ruled_on = job.ruling is not None and job.ruling.entered == local.entered
+        step = next_step(job, around, started_for, attempts.failed_step, ruled_on)
         if local.alternatives and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
             if isinstance(found, float):
@@ -110,12 +93,11 @@ class Planner:
             elif found:
                 step = Step.REQUEST_MOVE
         if (step := step or self._while_idle(job, around, now)) is None:
-            job.last_step = None
-            self._runs.pop(job, None)
+            attempts.rest()
             return None
-        if step is job.failed_step and step in TRANSFER_STEPS and job.failures >= HOLD_AFTER_FAILURES:
+        if attempts.is_hopeless(step):
             step = Step.HOLD
-        if (ready_at := max(self._ready_at(job, step), self._rested_at(job))) > now:
+        if (ready_at := self._ready_at(job, step)) > now:
             self._wake(job, ready_at)
             return None
         return step
@@ -137,26 +119,16 @@ class Planner:
         return None
 
     def _ready_at(self, job: TrackedJob, step: Step) -> float:
-        if step is job.failed_step and job.retry_at > job.last_at:
-            return job.retry_at
+        attempts, ready_at = job.attempts, 0.0
         if step is Step.HOLD and job.resource.health is Health.DENIED and not job.invalid:
             grace = min(RELEASE_GRACE, self._settings().credentials.hold_after)
-            if (left := job.local.entered + grace - time.time()) > 0:
-                return time.monotonic() + left
-        if step is Step.RESTAGE and job.last_step is not step and job.ad and job.ad.status is Status.HELD:
+            ready_at = time.monotonic() + job.local.entered + grace - time.time()
+        elif step is Step.RESTAGE and attempts.last_step is not step and job.ad and job.ad.status is Status.HELD:
             # Removed at that moment, the copy would look like one that had its input and was then lost.
-            return max(job.last_at, self._began_at) + INPUT_SETTLES
-        if step is Step.LOOK and job.last_step is Step.SUBMIT:
-            return job.last_at + SITE_RELEASES_IN
-        if step in _DROPS and job.last_step in _DROPS:
-            return job.last_at + SCHEDD_DROPS_IN
-        if step is job.last_step:
-            return job.last_at + backoff(TICK, job.repeats + 1, job.resource.site.settings.poll.interval)
-        return 0.0
-
-    def _rested_at(self, job: TrackedJob) -> float:
-        excess = self._runs.get(job, 0) - LONGEST_RUN
-        return job.last_at + backoff(TICK, excess, job.resource.site.settings.poll.interval) if excess > 0 else 0.0
+            ready_at = max(attempts.last_at, self._began_at) + INPUT_SETTLES
+        elif step is Step.LOOK and attempts.last_step is Step.SUBMIT:
+            ready_at = attempts.last_at + SITE_STARTS_IN
+        return max(ready_at, attempts.ready_at(step, job.resource.site.settings.poll.interval))
 
     def _wake(self, job: TrackedJob, at: float) -> None:
         tick = math.ceil(at / TICK)
@@ -166,42 +138,65 @@ class Planner:
             asyncio.get_running_loop().call_later(delay, lambda: self.reconsider(self._alarms.pop(tick)))
         self._alarms[tick].add(job)
 
-    def take(self, resource: Resource, step: Step, most: int) -> dict[TrackedJob, Order]:
-        """The next batch, judged afresh. Jobs that have failed go in ever smaller ones, until the bad one is alone."""
-        around, orders = self._circumstances(resource), dict[TrackedJob, Order]()
-        for job in list(islice(resource.work.waiting.get(step, ()), most)):
+    def take(self, resource: Resource, line: Line, most: int) -> dict[TrackedJob, Case]:
+        """The next batch, judged afresh."""
+        around, cases = self._circumstances(resource), dict[TrackedJob, Case]()
+        for job in list(islice(resource.work.lines.get(line, ()), most)):
             fresh = self._choose(job, around)
-            if fresh is not step:
+            if fresh is not line.step:
                 self._queue(job, fresh)
                 continue
-            size = max(most >> 2 * job.failures, 1) if step is job.failed_step else most
-            if len(orders) >= size:
+            most = min(most, job.attempts.largest_batch(fresh) or most)
+            if len(cases) >= most:
                 break
-            most = min(most, size)
             self._queue(job, None)
-            if job.last_step not in (None, step):  # Failures and repeats have their own back-off.
-                self._runs[job] = self._runs.get(job, 0) + 1
-            orders[job] = self._order(job, step, around)
-            if len(orders) >= most:
-                break
-        return orders
+            cases[job] = self._case(job, fresh, around)
+        return cases
 
-    def _order(self, job: TrackedJob, step: Step, around: Circumstances) -> Order:
-        order = Order(job.local, job.ad)
+    def _case(self, job: TrackedJob, step: Step, around: Circumstances) -> Case:
+        case = case_of(job)
         if step is Step.MARK:
-            order.marks = wanted_marks(job, around)
+            case.marks = wanted_marks(job, around)
         elif step is Step.LOSE:
-            order.reason = f"{DISAPPEARED}: {job.fate}. Releasing the job submits it afresh."
+            case.reason = f"{DISAPPEARED}: {job.fate}. Releasing the job submits it afresh."
         elif step is Step.HOLD:
-            order.reason = _hold_reason(job, around)
+            case.reason = _hold_reason(job, around)
         elif step is Step.REQUEST_MOVE:
-            order.reason = self.relocation.motive(job, next_step(job, around)) or ""
+            case.reason = self.relocation.motive(job, next_step(job, around)) or ""
             if isinstance(found := self.relocation.destination(job), tuple):
-                order.intent = found[0]
+                case.intent = found[0]
                 found[1].work.incoming += 1
                 if job.ad and job.ad.status is Status.IDLE:
                     job.resource.site.record.add(time.monotonic(), wait=max(around.now - job.ad.entered, 0))
-        return order
+        return case
+
+    def took(self, step: Step, outcome: Outcome) -> None:
+        now = time.monotonic()
+        for job in outcome.jobs:
+            if step in (Step.MIRROR, Step.ENFORCE) and not outcome.failure:
+                job.ruling = None  # It was about the job as it was before.
+                job.usage_at = now if step is Step.MIRROR else job.usage_at
+            if "job_submitted" in outcome.announced.get(job, ()):
+                job.started_at = now
+
+
+def case_of(job: TrackedJob) -> Case:
+    resource = job.resource
+    return Case(
+        job.local,
+        job.remote_id,
+        logged=bool(job.logged and job.logged.surely and job.logged.is_about(job.local)),
+        ruling=job.ruling,
+        retry_delay=resource.site.settings.submit.retry_delay,
+        proxy_expiry=resource.proxy_expiry,
+    )
+
+
+def _line(job: TrackedJob, step: Step) -> Line:
+    """A transfer that has failed may hang again, so it waits apart from the others."""
+    if step not in TRANSFER_STEPS or step is not job.attempts.failed_step:
+        return Line(step)
+    return Line(step, "own" if job.attempts.own_failures else "suspect")
 
 
 def _hold_reason(job: TrackedJob, around: Circumstances) -> str:
@@ -212,5 +207,6 @@ def _hold_reason(job: TrackedJob, around: Circumstances) -> str:
             f"Error connecting to schedd {job.resource.site.name.schedd}: for {span(around.now - job.resource.since)},"
             f" {job.resource.reason}. Renew the credential, then release the job."
         )
-    doing = "receiving files from" if job.failed_step is Step.FINISH else "sending files to"
-    return f"Error {doing} schedd, {job.failures} times: {job.trouble}. Mend that, then release the job."
+    tried = job.attempts
+    doing = "receiving files from" if tried.failed_step is Step.FINISH else "sending files to"
+    return f"Error {doing} schedd, {tried.own_failures} times: {tried.trouble}. Mend that, then release the job."

@@ -2,20 +2,20 @@
 
 import asyncio
 import time
-from collections import Counter, defaultdict
+from collections import Counter
 
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import ENDED, Status
-from gridmanager.core.lifecycle import Step
 from gridmanager.core.tracking import Presence
 from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
+from gridmanager.service.manage.writer import Writer
 from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import Advertise, Freshen
+from gridmanager.workers.messages import Advertise
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
 LONGEST_GATHERING = 10.0  # Seconds for which sites that are due gather, so that one child serves them all.
@@ -25,10 +25,17 @@ AD_LIFETIME = 5  # Intervals. That is how the ad of a forgotten resource goes.
 
 class Publisher(Listener):
     def __init__(
-        self, fleet: Fleet, local_state: LocalState, mode: Mode, settings: CurrentSettings, calls: Calls, tasks: Tasks
+        self,
+        fleet: Fleet,
+        local_state: LocalState,
+        mode: Mode,
+        settings: CurrentSettings,
+        writer: Writer,
+        calls: Calls,
+        tasks: Tasks,
     ) -> None:
         self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
-        self._calls, self._tasks = calls, tasks
+        self._writer, self._calls, self._tasks = writer, calls, tasks
         self._freshened_at: dict[SiteState, float] = {}
         self._stale: set[SiteState] = set()
         self._advertised_at = 0.0
@@ -53,21 +60,13 @@ class Publisher(Listener):
     async def _freshen(self, gather_for: float) -> None:
         await asyncio.sleep(gather_for)
         sites, self._stale = self._stale, set()
-        by_owner: dict[str, dict[int, list[str]]] = defaultdict(lambda: defaultdict(list))
-        for site in sites:
-            polled = int(site.health.last_poll or 0)
-            for job in site.jobs():
-                if job.presence is Presence.FOUND and job.local.status not in ENDED and not job.foreign:
-                    by_owner[job.local.owner][polled].append(job.local.id)
-        for owner, jobs in by_owner.items():
-            self._tasks.spawn(self._write(sites, owner, Freshen(jobs)))
-
-    async def _write(self, sites: set[SiteState], owner: str, request: Freshen) -> None:
-        if self._mode.conflict:
-            return
-        result = await self._calls.children.call(request, owner, self._calls.lanes.chores, self._calls.local_timeout)
-        if isinstance(result, Failure) and result.local:
-            for site in sites:
+        for site in sites:  # One at a time, so that none holds up a round for long.
+            jobs = [
+                job.local.id
+                for job in site.jobs()
+                if job.presence is Presence.FOUND and job.local.status not in ENDED and not job.foreign
+            ]
+            if jobs and not await self._writer.freshen({int(site.health.last_poll or 0): jobs}):
                 self._freshened_at.pop(site, None)
 
     async def _advertise(self) -> float:
@@ -99,7 +98,7 @@ class Publisher(Listener):
             "NumJobs": len(resource.jobs),
             "JobLimit": resource.site.settings.submit.max_jobs,
             "SubmitsAllowed": resource.submitted,
-            "SubmitsWanted": len(resource.work.waiting.get(Step.SUBMIT, ())),
+            "SubmitsWanted": sum(1 for _ in resource.work.to_submit),
             "RunningJobs": statuses[Status.RUNNING],
             "IdleJobs": statuses[Status.IDLE],
             "GridResourceUnavailableTime": int(resource.since) if unavailable else None,

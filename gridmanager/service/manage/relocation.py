@@ -13,7 +13,7 @@ from gridmanager.core.tracking import Presence
 from gridmanager.drivers import listed_sites, parse_resource
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.state.facts import Facts, is_news
-from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
+from gridmanager.service.state.fleet import Fleet, Line, Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
 
 FIRST_CONTACT = 2.0  # Seconds to wait for a site that nobody has asked yet, before choosing without it.
@@ -71,7 +71,7 @@ class Relocation:
             return Candidate(site, "not asked yet"), None
         record = resource.site.record
         record.add(now)
-        free = resource.room - resource.work.incoming - len(resource.work.waiting.get(Step.SUBMIT, ()))
+        free = resource.room - resource.work.incoming - len(resource.work.lines.get(Line(Step.SUBMIT), ()))
         obstacle = resource.obstacle() or (None if free > 0 else "full: other jobs are on their way to it")
         return Candidate(site, obstacle, free, record.typical_wait, record.failures), resource
 

@@ -7,11 +7,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from gridmanager.core.failures import Failure
 from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.facts import Case
 from gridmanager.service.manage.manager import BATCH, Manager
 from gridmanager.service.state.fleet import Resource, TrackedJob
-from gridmanager.workers.messages import Order
 
 BUSY_FOR = 30.0  # Seconds without progress after which jobs that are in the middle of another step are given up.
 LOOK_EVERY = 0.2  # Seconds between looks at such jobs.
@@ -26,7 +25,7 @@ class RequestedStep:
     """`obstacle` is asked again just before a job's step. `took` is given the events that the step reported."""
 
     step: Step
-    order: Callable[[TrackedJob], Order]
+    case: Callable[[TrackedJob], Case]
     obstacle: Callable[[TrackedJob], str | None]
     took: Callable[[TrackedJob, set[str]], bool]
 
@@ -61,15 +60,10 @@ async def _attempt(manager: Manager, requested: RequestedStep, resource: Resourc
     free = [job for job in jobs if job not in verdicts and not job.busy and job.resource is resource]
     if not free:
         return verdicts
-    result = await manager.perform(resource, requested.step, {job: requested.order(job) for job in free})
-    if isinstance(result, Failure):
-        return verdicts | dict.fromkeys(free, result.reason)
-    reported: dict[str, set[str]] = defaultdict(set)
-    for note in result.notes:
-        reported[note.job].add(note.event)
+    outcome = await manager.perform(resource, requested.step, {job: requested.case(job) for job in free})
     for job in free:
-        if requested.took(job, reported[job.local.id]):
+        if requested.took(job, outcome.announced[job]):
             verdicts[job] = None
-        elif result.failure:
-            verdicts[job] = result.failure.reason
+        elif problem := outcome.troubles.get(job) or (outcome.failure and outcome.failure.reason):
+            verdicts[job] = problem
     return verdicts

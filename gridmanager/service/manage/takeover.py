@@ -27,11 +27,10 @@ class Takeover(Listener):
         calls: Calls,
         announcer: Announcer,
         tasks: Tasks,
-        on_pause: Callable[[], None],
         on_resume: Callable[[], None],
     ) -> None:
         self._mode, self._local_state, self._settings, self._calls = mode, local_state, settings, calls
-        self._announcer, self._on_pause, self._on_resume = announcer, on_pause, on_resume
+        self._announcer, self._on_resume = announcer, on_resume
         self._spool_lock: int | None = None
         self._announced = False
         self.rounds = Rounds(tasks, self._round)
@@ -82,7 +81,6 @@ class Takeover(Listener):
             if not self._announced:
                 self._announcer.say("manage_paused", "No job is acted on until this is mended.", reason=found.reason)
             self._mode.conflict, self._announced = found.reason, True
-            self._on_pause()
         elif self._mode.conflict:
             if self._announced:
                 self._announcer.say("manage_resumed", "These jobs have no other manager any more.")

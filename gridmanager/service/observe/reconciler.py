@@ -7,8 +7,7 @@ from typing import cast
 
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
-from gridmanager.core.jobs import STARTED, Status, name_of
-from gridmanager.core.lifecycle import EXTERNAL
+from gridmanager.core.jobs import EXTERNAL, STARTED, Status, name_of
 from gridmanager.core.tracking import Matching, Presence, match
 from gridmanager.drivers.interface import Answer
 from gridmanager.service.announcer import Announcer

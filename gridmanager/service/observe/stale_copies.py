@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import job_of
-from gridmanager.core.lifecycle import DONE
+from gridmanager.core.jobs import DONE
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.observe.local_queue import LocalQueue

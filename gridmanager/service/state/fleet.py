@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import msgspec
 
@@ -11,13 +11,33 @@ from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.failover import Record
 from gridmanager.core.health import Health, SiteHealth, Verification
 from gridmanager.core.ids import Site, job_of
-from gridmanager.core.jobs import RemoteAd
+from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.facts import Ruling
+from gridmanager.core.retries import Attempts
 from gridmanager.core.tracking import Job, State
 from gridmanager.drivers.interface import Target
 from gridmanager.settings.schema import SiteSettings
 
 NOWHERE = Site("", "", "", "", "")  # Where jobs that name no usable site are kept.
+
+
+class Line(NamedTuple):
+    """Where jobs wait for a step. A `suspect` shared a transfer that failed, and others failed on their `own`."""
+
+    step: Step
+    trouble: Literal["suspect", "own"] | None = None
+
+
+class Logged(NamedTuple):
+    """The event that this spell of a job's status calls for is in its log, or if not `surely`, may be."""
+
+    status: Status | None
+    entered: int
+    surely: bool
+
+    def is_about(self, local: LocalJob) -> bool:
+        return self.status is local.status and (self.entered == local.entered or local.status in ENDED)
 
 
 @dataclass(slots=True, eq=False)
@@ -30,15 +50,11 @@ class TrackedJob(Job):
     foreign: bool = False  # It came into our scope while the stock gridmanager had it.
     departed: bool = False
     lost_copy: str | None = None  # The remote id that it had when it was held as missing.
-    queued: Step | None = None
-    last_step: Step | None = None
-    last_at: float = 0.0
-    repeats: int = 0
-    failed_step: Step | None = None
-    failures: int = 0
-    retry_at: float = 0.0
-    trouble: str | None = None
-    spooled_at: float | None = None
+    queued: Line | None = None
+    attempts: Attempts = field(default_factory=Attempts)
+    logged: Logged | None = None
+    ruling: Ruling | None = None
+    started_at: float | None = None
     usage_at: float | None = None
 
     @property
@@ -58,12 +74,25 @@ class Condition(NamedTuple):
 class Work:
     """What manage mode is doing at one resource."""
 
-    submitting: int = 0
+    submitting: set[TrackedJob] = field(default_factory=set)
     incoming: int = 0
-    waiting: dict[Step, dict[TrackedJob, None]] = field(default_factory=dict)
-    setbacks: int = 0
-    paused_until: float = 0.0
+    lines: dict[Line, dict[TrackedJob, None]] = field(default_factory=dict)
+    setbacks: dict[Step, int] = field(default_factory=dict)
+    paused_until: dict[Step, float] = field(default_factory=dict)
     full_until: float = 0.0
+
+    @property
+    def to_submit(self) -> Iterator[TrackedJob]:
+        return (job for line, jobs in self.lines.items() if line.step is Step.SUBMIT for job in jobs)
+
+    def line_up(self, job: TrackedJob, line: Line | None) -> None:
+        """The job keeps its place if it is in that line already."""
+        if line != job.queued:
+            if job.queued:
+                del self.lines[job.queued][job]
+            if line:
+                self.lines.setdefault(line, {})[job] = None
+            job.queued = line
 
 
 @dataclass(eq=False)
@@ -118,7 +147,8 @@ class Resource:
     def room(self) -> int:
         if self.work.full_until > time.monotonic():
             return 0
-        return max(self.site.settings.submit.max_jobs - self.submitted - self.work.submitting, 0)
+        on_their_way = sum(not job.takes_room for job in self.work.submitting)
+        return max(self.site.settings.submit.max_jobs - self.submitted - on_their_way, 0)
 
     def obstacle(self) -> str | None:
         """Why no job can be submitted here now."""

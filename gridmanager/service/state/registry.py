@@ -9,15 +9,16 @@ import msgspec
 from gridmanager.core.credentials import Identity
 from gridmanager.core.health import SiteHealth
 from gridmanager.core.ids import MalformedError, Site, submitter_of
-from gridmanager.core.jobs import DISAPPEARED, ENDED, LocalJob, name_of
-from gridmanager.core.lifecycle import EXTERNAL
+from gridmanager.core.jobs import DISAPPEARED, ENDED, EXTERNAL, LocalJob, name_of
+from gridmanager.core.plans.changes import OWED
+from gridmanager.core.retries import Attempts
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
 from gridmanager.drivers import parse_alternatives, parse_resource, place_of
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.facts import Facts, is_news
-from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, SiteState, TrackedJob
 from gridmanager.settings.schema import SiteSettings
 from gridmanager.workers.messages import LocalRead
 
@@ -91,6 +92,11 @@ class Registry:
         else:
             self._store.drop_fact("drained", name.key)
 
+    def no_other_manager(self) -> None:
+        """No stock gridmanager that had claimed any of our jobs is left."""
+        for job in self._fleet.jobs.values():
+            job.foreign = False
+
     def _report_limit(self, limit: str, consequence: str) -> None:
         if limit not in self._over_limit:
             self._over_limit.add(limit)
@@ -140,8 +146,10 @@ class Registry:
         job.resource = self._resource_of(job)
         self._enter(job)
         job.at_start = not self._fleet.known and job.remote_id is not None
+        if local.status in OWED:
+            job.logged = Logged(local.status, local.entered, surely=False)
         if self._fleet.known:
-            job.foreign = local.managed == EXTERNAL
+            job.foreign = local.managed == EXTERNAL and "jobs" not in self._over_limit
             self._announcer.say_of(
                 job, "job_seen", "A new job is in the local queue.", local_status=name_of(local.status)
             )
@@ -164,7 +172,7 @@ class Registry:
         self._leave(job)
         resource = self._resource_of(job)
         if resource is not job.resource:
-            job.resource, job.failures, job.failed_step, job.trouble = resource, 0, None, None
+            job.resource, job.attempts = resource, Attempts()
             resource.work.incoming = max(resource.work.incoming - 1, 0)
         self._enter(job)
         if local.status is not old.status:
@@ -188,8 +196,8 @@ class Registry:
     def _resource_of(self, job: TrackedJob) -> Resource:
         local = job.local
         submitter = submitter_of(local.global_id)
-        resource = job.site and self.resource(job.site, Identity(local.owner, local.token, local.proxy), submitter)
-        found = resource or self.resource(NOWHERE, Identity(local.owner), submitter)
+        resource = job.site and self.resource(job.site, Identity(local.account, local.token, local.proxy), submitter)
+        found = resource or self.resource(NOWHERE, Identity(local.account), submitter)
         assert found is not None
         return found
 
@@ -203,9 +211,7 @@ class Registry:
         del resource.jobs[job.local.id]
         resource.submitted -= job.takes_room
         resource.wanted_at = time.monotonic()
-        if job.queued:
-            resource.work.waiting[job.queued].pop(job, None)
-            job.queued = None
+        resource.work.line_up(job, None)
 
     def _drop(self, job: TrackedJob, announce: bool = True) -> None:
         local = job.local

@@ -1,0 +1,177 @@
+"""Periodic and exit policy, the job's and the system's, with HTCondor's order, codes and reasons.
+
+The schedd applies none of it to a job that is `External`. `on_exit_remove` also carries `max_retries`, `retry_until`
+and `success_exit_code`.
+"""
+
+import re
+import time
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, source, text, value
+from gridmanager.bindings.expressions import literal, our_jobs, status_in
+from gridmanager.bindings.queue import Queue
+from gridmanager.core import attributes
+from gridmanager.core.events import Field
+from gridmanager.core.jobs import ACTIVE, EXTERNAL, Status
+from gridmanager.core.plans.facts import Hold, Judgement, Ruling
+from gridmanager.workers.messages import ApplyPolicy, SystemPolicy, SystemRule
+
+JOB_POLICY = 3  # Hold codes.
+SYSTEM_POLICY = 26
+TURNS = 10  # Passes, within which every running job with a policy is looked at closely.
+_SCRATCH = "GridManagerScratch"  # Never written to a queue.
+
+
+class _Limit(NamedTuple):
+    attribute: str
+    exceeded: str
+    words: str
+    code: int
+
+
+_LIMITS = (
+    _Limit("AllowedJobDuration", "time() - ShadowBday >= AllowedJobDuration", "job", 46),
+    _Limit(
+        "AllowedExecuteDuration",
+        "JobCurrentStartExecutingDate >= ShadowBday && time() - JobCurrentStartExecutingDate > AllowedExecuteDuration",
+        "execute",
+        47,
+    ),
+)
+
+
+def system_policy(settings: Any) -> SystemPolicy:
+    """`settings` are the running schedd's."""
+
+    spellings = {name.upper(): name for name in settings}
+    local_name = settings.get("LOCALNAME", "SCHEDD").upper()
+
+    def setting(name: str) -> str | None:
+        """The schedd lists each name only as its configuration spells it."""
+        forms = (spellings.get(f"{prefix}{name}".upper()) for prefix in ("", f"{local_name}.", "SCHEDD."))
+        return next((found for form in forms if form and (found := settings.get(form))), None)
+
+    def rules(macro: str) -> Iterator[SystemRule]:
+        tags = (setting(f"{macro}_NAMES") or "").replace(",", " ").split()
+        for name in (*(f"{macro}_{tag}" for tag in tags), macro):
+            # One that doesn't parse is ignored, as by the schedd.
+            if (expression := setting(name)) and parsed(expression) is not UNDEFINED:
+                yield SystemRule(macro, expression, setting(f"{name}_REASON"), setting(f"{name}_SUBCODE"))
+
+    interval = _evaluated(parse_ad("[]"), setting("PERIODIC_EXPR_INTERVAL"), number)
+    holds, removals = list(rules("SYSTEM_PERIODIC_HOLD")), list(rules("SYSTEM_PERIODIC_REMOVE"))
+    return SystemPolicy(holds, removals, 60 if interval is None else interval)
+
+
+def _evaluated(ad: Ad, expression: str | None, read: Any = value) -> Any:
+    ad[_SCRATCH] = parsed(expression or "undefined")
+    return read(ad, _SCRATCH)
+
+
+def _truth(found: Field) -> bool | None:
+    return None if found is None or isinstance(found, str) else bool(int(found))
+
+
+def _spelling(ad: Ad, name: str) -> str | None:
+    return next((each for spelled, each in source(ad).items() if spelled.lower() == name.lower()), None)
+
+
+def _own(ad: Ad, name: str) -> Hold | None:
+    if not _truth(value(ad, name)):
+        return None
+    usual = f"The job attribute {name} expression '{_spelling(ad, name)}' evaluated to TRUE"
+    return Hold(text(ad, f"{name}Reason") or usual, JOB_POLICY, number(ad, f"{name}SubCode") or 0)
+
+
+def _system(ad: Ad, rules: list[SystemRule]) -> Hold | None:
+    for rule in rules:
+        if _truth(_evaluated(ad, rule.expression)):
+            usual = f"The system macro {rule.macro} expression '{rule.expression}' evaluated to TRUE"
+            reason, subcode = _evaluated(ad, rule.reason, text), _evaluated(ad, rule.subcode, number)
+            return Hold(reason or usual, SYSTEM_POLICY, subcode or 0)
+    return None
+
+
+def _over_its_time(ad: Ad) -> Hold | None:
+    for limit in _LIMITS:
+        if (seconds := number(ad, limit.attribute)) is not None and _evaluated(ad, limit.exceeded) is True:
+            days, rest = divmod(seconds, 86400)
+            clock = f"{days}+{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}".lstrip("0+").removeprefix(":")
+            return Hold(f"The job exceeded allowed {limit.words} duration of {clock}", limit.code)
+    return None
+
+
+def periodic(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
+    """For a job that is neither held nor over. It changes the ad: the current run is added to its wall time."""
+    entered = number(ad, "EnteredCurrentStatus") or 0
+    if number(ad, "JobStatus") == Status.RUNNING and (began := number(ad, "ShadowBday")):
+        if hold := _over_its_time(ad):
+            return Ruling("hold", hold, entered)
+        ad["RemoteWallClockTime"] = float((number(ad, "RemoteWallClockTime") or 0) + int(now) - began)
+    if (deadline := number(ad, "TimerRemove")) is not None and 0 <= deadline < now:
+        reason = f"The job attribute TimerRemove expression '{_spelling(ad, 'TimerRemove')}' evaluated to TRUE"
+        return Ruling("remove", Hold(reason), entered)
+    if hold := _own(ad, "PeriodicHold") or _system(ad, system.holds):
+        return Ruling("hold", hold, entered)
+    removal = _own(ad, "PeriodicRemove") or _system(ad, system.removals)
+    return Ruling("remove", removal, entered) if removal else None
+
+
+def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling]:
+    """One walk of the queue."""
+    wanted, names = candidates(request.policy, request.number % TURNS)
+    owned = f"Managed =?= {literal(EXTERNAL)} && {status_in(*sorted(ACTIVE))}"
+    ads, now = queue.query(f"{owned} && {wanted} && {our_jobs(request.constraint)}", names), time.time()
+    return {job_id(ad): ruling for ad in ads if (ruling := periodic(ad, request.policy, now))}
+
+
+def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
+    """A constraint for the jobs that `periodic` may rule on, and the attributes that it needs of them.
+
+    The schedd evaluates the policy itself, but can't add the current run to the wall time. So running jobs whose
+    policy names that time are all fetched. Others might reach it through an attribute, and a share of them is.
+    """
+    rules = [*system.holds, *system.removals]
+    fires = [
+        "PeriodicHold",
+        "PeriodicRemove",
+        "TimerRemove >= 0 && TimerRemove < time()",
+        *(f"JobStatus == 2 && {limit.exceeded}" for limit in _LIMITS),
+        *(rule.expression for rule in rules),
+    ]
+    own = "strcat(unparse(PeriodicHold), unparse(PeriodicRemove))"
+    has_policy = "true" if rules else f'!regexp("^(false)*$", {own})'
+    timed = f'regexp("RemoteWallClockTime", {own}, "i") || (ClusterId + ProcId) % {TURNS} == {turn} && {has_policy}'
+    if any("remotewallclocktime" in rule.expression.lower() for rule in rules):
+        timed = "true"
+    tests = [f"({each}) && true" for each in fires] + [f"JobStatus == 2 && ShadowBday > 0 && ({timed})"]
+    # The schedd adds to a reply whatever the attributes in it refer to.
+    words = " ".join([*fires, *(f"{rule.reason or ''} {rule.subcode or ''}" for rule in rules)])
+    names = [
+        *("ClusterId", "ProcId", "EnteredCurrentStatus", "RemoteWallClockTime"),
+        *(f"{name}{part}" for name in ("PeriodicHold", "PeriodicRemove") for part in ("Reason", "SubCode")),
+        *re.findall(r"[A-Za-z_]\w*", words, re.ASCII),
+    ]
+    return "(" + " || ".join(f"(({each}) =?= true)" for each in tests) + ")", list(dict.fromkeys(names))
+
+
+def at_exit(ad: Ad, usage: dict[str, Field], system: SystemPolicy) -> Judgement:
+    """Judges an attempt by its final usage, to which it adds an exit code if the site gave none.
+
+    The periodic holds get a last look, since the next pass would come too late for them.
+    """
+    if usage.get("ExitCode") is None and usage.get("ExitSignal") is None:
+        usage.update(ExitBySignal=False, ExitCode=0)
+    _update(ad, usage)
+    attempt = number(ad, attributes.ATTEMPT) or (number(ad, "NumJobCompletions") or 0) + 1
+    ad["NumJobCompletions"] = attempt
+    hold = _own(ad, "PeriodicHold") or _system(ad, system.holds) or _own(ad, "OnExitHold")
+    again = hold is None and _truth(value(ad, "OnExitRemove")) is False
+    return Judgement(attempt, attempt > 1 or "JobMaxRetries" in ad, hold, again)
+
+
+def _update(ad: Ad, values: Mapping[str, Field]) -> None:
+    for name, each in values.items():
+        ad[name] = parsed("undefined") if each is None else each

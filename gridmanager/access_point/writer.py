@@ -1,0 +1,225 @@
+"""The one writer of the local queue: carries out the plans of all sites and owners together.
+
+A write by id is cheap, but a guard or a read makes the schedd walk its whole queue. So the plans advance side by side,
+and those that wait at the same guarded write share it. The walks of a round don't grow with its jobs or their sites.
+"""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, field
+
+from gridmanager.access_point import eventlog
+from gridmanager.bindings import attributes
+from gridmanager.bindings.ads import Ad, has, local_job, value
+from gridmanager.bindings.expressions import Reference, literal, status_in
+from gridmanager.bindings.queue import Queue
+from gridmanager.core.attributes import STAGED
+from gridmanager.core.events import Field
+from gridmanager.core.failures import CallError, Cause
+from gridmanager.core.jobs import ACTIVE, ENDED, EXTERNAL, LocalJob, Status
+from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Set, SetIf
+from gridmanager.workers.messages import JobPlan, Write, Written
+
+MOST_VALUES = 2  # Of one attribute that get a guarded write each. More than that go by way of a staged attribute.
+
+_ACTIVE = status_in(*sorted(ACTIVE))
+GUARDS = {
+    Guard.UNCLAIMED: f"{_ACTIVE} && Managed =!= {literal(EXTERNAL)}",
+    Guard.ACTIVE: _ACTIVE,
+    Guard.TO_HOLD: f"{_ACTIVE} && HoldReason =!= undefined && ReleaseReason =?= undefined",
+    Guard.HELD: status_in(Status.HELD),
+    Guard.NOT_OVER: f"!{status_in(*sorted(ENDED))}",
+}
+# The order in which plans make their guarded writes. Serving the earliest lets its plans catch up with the others.
+_ORDER = ("HoldReasonSubCode", "HoldReasonCode", "HoldReason", "RemoveReason", "JobStatus", "GridJobId", "Managed")
+
+_event_names: set[str] = set(eventlog.ATTRIBUTES)  # It grows by what jobs ask to have logged.
+
+
+@dataclass(eq=False)
+class _Job:
+    """`ad` is None if its plan is not checked. `staged` has the values that its ad so far only refers to.
+
+    `reason` is that of the hold that it is to get.
+    """
+
+    id: str
+    changes: deque[Change]
+    ad: Ad | None = None
+    made: bool = True
+    staged: dict[str, Field] = field(default_factory=dict)
+    reason: Field = None
+    written: set[str] = field(default_factory=set)
+
+    def has(self, name: str, wanted: Field) -> bool:
+        if self.ad is None or name in self.written or not has(self.ad, name):
+            return False
+        return value(self.ad, name) == wanted
+
+    @property
+    def leaving(self) -> bool:
+        return self.ad is None or value(self.ad, "LeaveJobInQueue") is not True
+
+    def stop(self) -> None:
+        self.made = False
+        self.changes.clear()
+
+
+class Round:
+    def __init__(self, queue: Queue, request: Write) -> None:
+        self._queue, self._request = queue, request
+        self._troubles: dict[str, str] = {}
+        self._walking = 0.0
+
+    def write(self) -> Written:
+        plans = {each.local.id: each for each in self._request.plans}
+        for moment, ids in self._request.polled:
+            self._queue.set(ids, "LastRemoteStatusUpdate", moment, durable=False)
+        jobs = self._begin(plans.values())
+        self._advance(jobs)
+        self._settle([job for job in jobs if job.staged and job.made])
+        return self._read_back(plans, {job.id for job in jobs if job.made})
+
+    def _begin(self, plans: Collection[JobPlan]) -> list[_Job]:
+        """Leaves out the jobs for which their plan may no longer be right."""
+        checked = {each.local.id: each for each in plans if each.checked and each.changes}
+        names = {name for each in checked.values() for change in each.changes for name in _names(change)}
+        ads = self._queue.fetch(checked, _projection({*names, "LeaveJobInQueue"}))
+        jobs = []
+        for plan in plans:
+            ad = ads.get(plan.local.id)
+            if plan.local.id not in checked or (ad is not None and local_job(ad).agrees_with(plan.local)):
+                jobs.append(_Job(plan.local.id, deque(plan.changes), ad))
+        return jobs
+
+    def _advance(self, jobs: list[_Job]) -> None:
+        while jobs := [job for job in jobs if job.changes]:
+            if sets := [(job, change) for job in jobs if isinstance(change := job.changes[0], Set)]:
+                for job, _ in sets:
+                    job.changes.popleft()
+                values = [(job, change.values) for job, change in sets if job.leaving or not change.if_leaving]
+                self._set(values, any(change.durable for _, change in sets))
+                continue
+            first = min(_place(job.changes[0]) for job in jobs)
+            turn = [(job, job.changes.popleft()) for job in jobs if _place(job.changes[0]) == first]
+            match turn[0][1]:
+                case Enter(status, guard):
+                    self._enter([job for job, _ in turn], status, guard)
+                case SetIf(name, _, guard):
+                    self._set_if([(job, each.value) for job, each in turn if isinstance(each, SetIf)], name, guard)
+                case Dequeue():
+                    self._queue.act("RemoveX", [job.id for job, _ in turn if job.leaving], "")
+
+    def _set(self, changes: Iterable[tuple[_Job, dict[str, Field]]], durable: bool = False) -> None:
+        """One transaction for all the jobs that get the same value. Syncing the last one syncs them all."""
+        groups: dict[tuple[str, type, Field], list[_Job]] = defaultdict(list)
+        for job, values in changes:
+            for name, to in values.items():
+                if not job.has(name, to):
+                    job.written.add(name)
+                    groups[name, type(to), to].append(job)
+        for left, ((name, _, to), jobs) in enumerate(groups.items(), 1 - len(groups)):
+            self._edit(jobs, lambda ids, n=name, v=to, d=durable and not left: self._queue.set(ids, n, v, durable=d))
+
+    def _enter(self, jobs: list[_Job], status: Status, guard: Guard) -> None:
+        # The time goes first: periodic policy must never see the new status with the old one's age.
+        now = int(time.time())
+        self._set((job, {"EnteredCurrentStatus": now}) for job in jobs)
+        self._guarded([job for job in jobs if job.made], "JobStatus", int(status), guard)
+
+    def _set_if(self, changes: list[tuple[_Job, Field]], name: str, guard: Guard) -> None:
+        groups: dict[Field, list[_Job]] = defaultdict(list)
+        for job, to in changes:
+            groups[to].append(job)
+            if name == "HoldReason":
+                job.reason = to
+        if len(groups) <= MOST_VALUES:
+            for to, jobs in groups.items():
+                self._guarded(jobs, name, to, guard)
+            return
+        self._set((job, {STAGED + name: to}) for job, to in changes)
+        self._guarded([job for job, _ in changes if job.made], name, Reference(STAGED + name), guard)
+        for job, to in changes:
+            job.staged[name] = to
+
+    def _settle(self, jobs: list[_Job]) -> None:
+        """Puts each staged value in its reference's place. The job's new status now keeps users from writing there."""
+        self._set((job, job.staged) for job in jobs)
+        self._set((job, {STAGED + name: None for name in job.staged}) for job in jobs if job.made)
+
+    def _guarded(self, jobs: list[_Job], name: str, to: Field | Reference, guard: Guard) -> None:
+        began, durable = time.monotonic(), name in ("JobStatus", "GridJobId", "Managed")
+        count = self._edit(jobs, lambda ids: self._queue.set(ids, name, to, GUARDS[guard], durable))
+        for job in jobs:
+            job.written.add(name)
+        if count < len(jobs):
+            ids = [job.id for job in jobs] if count else []
+            took = self._queue.fetch(ids, _projection(()), f"{name} =?= {literal(to)}")
+            for job in jobs:
+                ad = took.get(job.id)
+                # A user may have brought about the same status, but with a reason of their own.
+                if ad is None or (name == "JobStatus" and job.reason not in (None, value(ad, "HoldReason"))):
+                    job.stop()
+        self._walking += time.monotonic() - began
+
+    def _edit(self, jobs: list[_Job], edit: Callable[..., int]) -> int:
+        """The schedd refuses a transaction as a whole, so halve one until the job that it objects to is alone."""
+        try:
+            return edit([job.id for job in jobs if job.made])
+        except CallError as error:
+            if error.failure.cause is not Cause.REJECTED:
+                raise
+            self._queue.answers()
+            if len(jobs) > 1:
+                return self._edit(jobs[: len(jobs) // 2], edit) + self._edit(jobs[len(jobs) // 2 :], edit)
+            self._troubles[jobs[0].id] = f"the local schedd refused a change: {error.failure.reason}"
+            jobs[0].stop()
+            return 0
+
+    def _read_back(self, plans: dict[str, JobPlan], made: set[str]) -> Written:
+        asked_at = time.monotonic()
+        whole = {job for job in made if plans[job].whole_ad}
+        ads = self._queue.fetch(plans.keys() - whole, _projection(_event_names))
+        logging = {job for job in made & ads.keys() if plans[job].logs and eventlog.is_wanted(ads[job])}
+        if more := {name for job in logging for name in eventlog.further_attributes(ads[job])} - _event_names:
+            _event_names.update(sorted(more)[: eventlog.MOST_ATTRIBUTES - len(_event_names)])
+            ads |= self._queue.fetch(logging)
+        ads |= self._queue.fetch(whole)
+        views = {job: local_job(ad) for job, ad in ads.items()}
+        made = {job for job in made if _stands(plans[job], views.get(job))}
+        texts = {}
+        for job in (logging | whole) & made & ads.keys():
+            try:
+                texts[job] = repr(ads[job])
+            except UnicodeDecodeError:
+                self._troubles[job] = "its ad has an attribute whose name is not text"
+        return Written(asked_at, views, made, texts, self._troubles, self._walking)
+
+
+def _stands(plan: JobPlan, view: LocalJob | None) -> bool:
+    """A plan that changes nothing is checked only now. One for a job that has gone worked only if it was to go."""
+    if view is None:
+        return any(isinstance(change, Dequeue) for change in plan.changes)
+    if plan.checked and not plan.changes:
+        return view.agrees_with(plan.local)
+    return view.global_id == plan.local.global_id
+
+
+def _names(change: Change) -> Iterable[str]:
+    return change.values if isinstance(change, Set) else ()
+
+
+def _projection(names: Iterable[str]) -> list[str]:
+    """A reply spells each name as it was asked for, and `local_job` relies on its own spellings."""
+    known = {name.lower() for name in attributes.LOCAL}
+    return [*attributes.LOCAL, *(name for name in names if name.lower() not in known)]
+
+
+def _place(change: Change) -> tuple[int, str, int]:
+    match change:
+        case Enter(status, guard):
+            return _ORDER.index("JobStatus"), guard, status
+        case SetIf(name, _, guard):
+            return _ORDER.index(name), guard, 0
+    return len(_ORDER), "", 0

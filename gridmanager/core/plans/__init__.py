@@ -1,0 +1,1 @@
+"""What each step of manage mode does to a job, as ordered changes that can be cut off between any two."""

@@ -1,0 +1,69 @@
+"""The end of an attempt, and of the job. The site's copy goes only after that is stored and logged."""
+
+from gridmanager.core import attributes
+from gridmanager.core.events import Field
+from gridmanager.core.jobs import DONE, STARTED, Ending, Intent, Status
+from gridmanager.core.pacing import backoff
+from gridmanager.core.plans import holding, parting
+from gridmanager.core.plans.changes import Change, Dequeue, Enter, Kind, Plan, Set, announce
+from gridmanager.core.plans.facts import Case, Result
+
+
+def fetched(case: Case, result: Result, now: float) -> Plan:
+    """The output is safe on disk. The job completes, or its exit policy holds it or runs it again."""
+    local, judged = case.local, result.judgement
+    if judged is None:
+        return Plan()
+    ending = _ending(local.id, result.values)
+    changes: list[Change] = [Set(result.values), Set({"GridJobStatus": Status.COMPLETED.name})]
+    events = [] if local.grid_status in (*STARTED, Status.COMPLETED) else [Kind.EXECUTE]
+    if judged.hold or judged.again or judged.counts:
+        # Stored before it is counted, so that an interruption can't count one attempt twice.
+        changes.append(Set({attributes.ATTEMPT: judged.attempt}))
+    if judged.hold:
+        return Plan(
+            [*changes, *holding.reasons(local, judged.hold), parting.intend(Intent("rerun", hold=True))], events
+        )
+    if judged.again:
+        delay = backoff(case.retry_delay, judged.attempt)
+        message = f"Attempt {judged.attempt} {ending}. The job will run again."
+        return Plan(
+            [*changes, Set({attributes.NOT_BEFORE: int(now + delay)}), parting.intend(Intent("rerun"))],
+            events,
+            announce("job_retry", message, attempt=judged.attempt, delay=delay, exit_code=ending.exit_code),
+        )
+    if judged.counts:
+        changes.append(Set({"NumJobCompletions": judged.attempt}))
+    message = f"Fetched the output. The job {'was ' * (ending.exit_code is None)}{ending}."
+    fields = {"exit_code": ending.exit_code, "exit_signal": ending.exit_signal, "seconds": round(result.seconds, 3)}
+    return Plan(
+        [*changes, Enter(Status.COMPLETED)], [*events, Kind.TERMINATED], announce("job_completed", message, **fields)
+    )
+
+
+def _ending(job: str, values: dict[str, Field]) -> Ending:
+    signalled = values.get("ExitBySignal") is True
+    found = values.get("ExitSignal" if signalled else "ExitCode")
+    number = int(found) if isinstance(found, int | float) else None
+    return Ending(job, None, Status.COMPLETED, *((None, number) if signalled else (number, None)))
+
+
+def removed_at_site(case: Case, result: Result, now: float) -> Plan:
+    if result.copy and result.copy.status is not Status.REMOVED:
+        return Plan(trouble="the site did not remove it")
+    return holding.log_status(case, result, now)
+
+
+def let_go(case: Case, result: Result, now: float) -> Plan:
+    """Lets a job that is over, and whose last event is logged, leave the local queue."""
+    if case.local.status is Status.COMPLETED:
+        # The schedd drops it in a pass that first applies periodic policy, and would make a removal of a success.
+        # It skips all policy for a job whose TimerRemove is there but is no number.
+        return Plan([Set({"TimerRemove": None}, if_leaving=True), Set({"Managed": DONE})])
+    # The schedd logs the removal as it drops the job, and can't be told that we have.
+    no_logs = Set({"UserLog": None, "DAGManNodesLog": None}, if_leaving=True)
+    gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id else []
+    return Plan(
+        [no_logs, *gone, Set({"Managed": DONE}), Dequeue()],
+        announcements=announce("job_removed", "The job is removed."),
+    )

@@ -1,0 +1,94 @@
+"""What the rules are given: a job as the service sees it, and what its site has just said of it."""
+
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import Literal
+
+import msgspec
+
+from gridmanager.core.events import Field
+from gridmanager.core.jobs import Intent, LocalJob, RemoteAd
+
+
+class Action(StrEnum):
+    """The calls of a driver that a step can make."""
+
+    PREPARE = auto()
+    CREATE = auto()
+    START = auto()
+    INSPECT = auto()
+    HOLD = auto()
+    RELEASE = auto()
+    CANCEL = auto()
+    CANCEL_UNSTARTED = auto()
+    WITHDRAW = auto()
+    FETCH_OUTPUT = auto()
+    PURGE = auto()
+    RENEW_LEASE = auto()
+    REFRESH_CREDENTIAL = auto()
+
+
+class Hold(msgspec.Struct, frozen=True):
+    reason: str
+    code: int = 0
+    subcode: int = 0
+
+
+class Ruling(msgspec.Struct, frozen=True):
+    """What periodic policy demands of a job that has been in its status since `entered`."""
+
+    action: Literal["hold", "remove"]
+    why: Hold
+    entered: int
+
+
+class Judgement(msgspec.Struct):
+    """What a job's exit policy makes of an attempt. `counts` is whether the job keeps a count of its attempts."""
+
+    attempt: int
+    counts: bool = False
+    hold: Hold | None = None
+    again: bool = False
+
+
+class Delegation(msgspec.Struct):
+    """The site's copy of a proxy lasts `lifetime` seconds, or if 0 as long as the file's.
+
+    It is due for renewal when the share `spare` of that time is left.
+    """
+
+    lifetime: int
+    spare: float
+
+
+class Result(msgspec.Struct, omit_defaults=True):
+    """What a call did for one job. `copy` is None if the site was not asked for it, or doesn't have it.
+
+    `trouble` may pass, and the call is tried again. `unfit` takes a person, and is the reason for a hold.
+    """
+
+    copy: RemoteAd | None = None
+    values: dict[str, Field] = {}
+    remote_id: str | None = None
+    grid_job_id: str | None = None
+    delegation: Delegation | None = None
+    judgement: Judgement | None = None
+    trouble: str | None = None
+    unfit: str | None = None
+    seconds: float = 0.0
+
+
+@dataclass(slots=True)
+class Case:
+    """One job in one step. `local` is renewed after each stage. `remote_id` stays, even once the job lets go of it."""
+
+    local: LocalJob
+    remote_id: str | None = None
+    logged: bool = False  # The event that its status calls for is known to be in its log.
+    reason: str = ""
+    by: str = "failover"
+    intent: Intent | None = None
+    marks: tuple[bool, bool] = (False, False)
+    ruling: Ruling | None = None
+    retry_delay: float = 0.0
+    proxy_expiry: float | None = None

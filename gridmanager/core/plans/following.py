@@ -1,0 +1,77 @@
+"""Keeps a local job in step with its copy while it waits and runs."""
+
+from gridmanager.core import attributes
+from gridmanager.core.events import Field
+from gridmanager.core.jobs import OUR_HOLD, STARTED, Status, mirrored_status
+from gridmanager.core.plans import holding
+from gridmanager.core.plans.changes import Change, Enter, Kind, Plan, Set, announce
+from gridmanager.core.plans.facts import Case, Hold, Result
+
+SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however short a life the job asks for.
+
+
+def mark(case: Case, result: Result, now: float) -> Plan:
+    """Marks outages on the job, and logs each start and end."""
+    local, (down, unknown) = case.local, case.marks
+    values: dict[str, Field] = {}
+    events = []
+    if down != local.marked_down:
+        values["GridResourceUnavailableTime"] = int(now) if down else None
+        events.append(Kind.RESOURCE_DOWN if down else Kind.RESOURCE_UP)
+    if unknown != local.marked_unknown:
+        values["CurrentStatusUnknown"] = unknown
+        events.append(Kind.STATUS_UNKNOWN if unknown else Kind.STATUS_KNOWN)
+    return Plan([Set(values, durable=True)], events, checked=False)  # Were it lost, its event would be logged again.
+
+
+def arrived(case: Case, result: Result, now: float) -> Plan:
+    """A job that has only just arrived has no usage to ask for, and these come by the thousand."""
+    return Plan([Set({"GridJobStatus": Status.IDLE.name})], checked=False)
+
+
+def mirror(case: Case, result: Result, now: float) -> Plan:
+    local, copy = case.local, result.copy
+    if copy is None or copy.status in (None, Status.COMPLETED) or copy.never_started:
+        return Plan()
+    assert copy.status is not None
+    # The usage goes first: periodic policy must never see the new status with an earlier run's dates.
+    usage, grid_status = Set(result.values), Set({"GridJobStatus": copy.status.name})
+    if local.status is Status.HELD:
+        return Plan([usage, grid_status])
+    if copy.hold and copy.hold != OUR_HOLD and not local.released_from_sites_hold:
+        hold = Hold(copy.hold_reason or "", *copy.hold)
+        return holding.commit(local, hold, [usage, *holding.reasons(local, hold), grid_status])
+    wanted = mirrored_status(local.status, copy.status)
+    if wanted is None or wanted is local.status:
+        return Plan([usage, grid_status])
+    changes: list[Change] = [usage, Enter(wanted), grid_status]
+    if wanted is Status.IDLE:
+        return Plan(changes, [Kind.EVICTED])
+    # A job that was held here and released before its site heard of it has been running all along.
+    return Plan(changes, [] if local.grid_status in STARTED else [Kind.EXECUTE])
+
+
+def extend_lease(case: Case, result: Result, now: float) -> Plan:
+    """Ours first: we must never think a lease over while the site still honours it."""
+    lease = case.local.lease
+    return Plan([Set({"JobLeaseExpiration": int(now) + lease}, durable=True)] if lease else [], read=True)
+
+
+def delegated(case: Case, result: Result, now: float) -> dict[str, Field]:
+    """What to record on a job whose site has just been sent its proxy."""
+    if result.delegation is None:
+        return {}
+    source, lifetime = int(case.proxy_expiry or 0), result.delegation.lifetime
+    sent = min(int(now) + lifetime, source) if lifetime else source
+    due = int(max(sent - result.delegation.spare * (sent - now), now + SHORTEST_PROXY_GAP))
+    return {attributes.PROXY_DUE: due, "DelegatedProxyExpiration": sent, attributes.PROXY_SOURCE: source}
+
+
+def refreshed(case: Case, result: Result, now: float) -> Plan:
+    if result.delegation is None:
+        return Plan()
+    return Plan(
+        [Set(delegated(case, result, now))],
+        announcements=announce("proxy_refreshed", "Sent the renewed proxy to the site.", credential=case.local.proxy),
+        checked=False,
+    )

@@ -1,0 +1,75 @@
+"""Holds, periodic policy, and who has the job meanwhile."""
+
+from gridmanager.core.failures import clipped
+from gridmanager.core.jobs import EXTERNAL, SCHEDD, LocalJob, Status
+from gridmanager.core.plans.changes import OWED, Change, Enter, Guard, Kind, Plan, Set, SetIf, announce
+from gridmanager.core.plans.facts import Case, Hold, Result
+
+
+def claim(case: Case, result: Result, now: float) -> Plan:
+    """The schedd leaves an `External` job as it is when it restarts, and keeps it until its manager is done."""
+    return Plan([SetIf("Managed", EXTERNAL, Guard.UNCLAIMED)], checked=False)
+
+
+def log_status(case: Case, result: Result, now: float) -> Plan:
+    owed = OWED.get(case.local.status) if case.local.status and not case.logged else None
+    return Plan(events=[owed]) if owed else Plan()
+
+
+def hand_back(case: Case, result: Result, now: float) -> Plan:
+    """So that the schedd applies `periodic_release` and `periodic_remove` to a held job."""
+    return Plan([SetIf("Managed", SCHEDD, Guard.HELD)])
+
+
+def reasons(local: LocalJob, hold: Hold) -> list[Change]:
+    """They go first, and never over those of a user's own hold. A release from then on shows in `ReleaseReason`."""
+    released = local.release_reason
+    return [
+        *([Set({"LastReleaseReason": released, "ReleaseReason": None})] if released is not None else []),
+        SetIf("HoldReasonSubCode", hold.subcode, Guard.ACTIVE),
+        SetIf("HoldReasonCode", hold.code, Guard.ACTIVE),
+        SetIf("HoldReason", clipped(hold.reason), Guard.ACTIVE),
+    ]
+
+
+def commit(local: LocalJob, hold: Hold, before: list[Change]) -> Plan:
+    """Holds a job whose reasons are written, by `before` or earlier. One that is `Nonessential` is removed instead."""
+    reason = clipped(hold.reason)
+    if local.nonessential:
+        return Plan([*before, *_removal(reason, Guard.TO_HOLD)], last=True)
+    return Plan(
+        [*before, Enter(Status.HELD, Guard.TO_HOLD), Set({"NumSystemHolds": local.system_holds + 1})],
+        [Kind.HELD],
+        announce("job_held", "The job is held.", reason=reason, code=hold.code),
+        last=True,
+    )
+
+
+def held(local: LocalJob, hold: Hold) -> Plan:
+    return commit(local, hold, reasons(local, hold))
+
+
+def hold(case: Case, result: Result, now: float) -> Plan:
+    return held(case.local, Hold(case.reason))
+
+
+def enforce(case: Case, result: Result, now: float) -> Plan:
+    assert case.ruling is not None
+    if case.ruling.action == "hold":
+        return held(case.local, case.ruling.why)
+    return Plan(_removal(clipped(case.ruling.why.reason), Guard.ACTIVE))
+
+
+def _removal(reason: str, guard: Guard) -> list[Change]:
+    return [SetIf("RemoveReason", reason, Guard.ACTIVE), Enter(Status.REMOVED, guard)]
+
+
+def released(case: Case, result: Result, now: float) -> Plan:
+    """From here on, a hold at the site is a new one."""
+    if result.copy is None:
+        return Plan()
+    return Plan(
+        [Set({"GridJobStatus": Status.IDLE.name}, durable=True)],
+        announcements=announce("job_released", "Released the job at its site."),
+        checked=False,
+    )

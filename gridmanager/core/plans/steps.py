@@ -1,0 +1,62 @@
+"""Each step as its stages: perhaps a call to the site, then the rule that turns its result into a plan."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans import ending, following, holding, parting, submitting
+from gridmanager.core.plans.changes import Plan
+from gridmanager.core.plans.facts import Action, Case, Hold, Result
+
+
+def _go_on(case: Case, result: Result, now: float) -> Plan:
+    return Plan()
+
+
+def _look_again(case: Case, result: Result, now: float) -> Plan:
+    """The user may have thought better of it since the queue was last read."""
+    return Plan(read=True)
+
+
+class Stage(NamedTuple):
+    action: Action | None
+    rule: Callable[[Case, Result, float], Plan] = _go_on
+
+    def plan(self, case: Case, result: Result, now: float) -> Plan:
+        if result.trouble:
+            return Plan(trouble=result.trouble)
+        return holding.held(case.local, Hold(result.unfit)) if result.unfit else self.rule(case, result, now)
+
+
+STAGES: dict[Step, tuple[Stage, ...]] = {
+    Step.CLAIM: (Stage(None, holding.claim),),
+    Step.HAND_BACK: (Stage(None, holding.log_status), Stage(None, holding.hand_back)),
+    Step.ENFORCE: (Stage(None, holding.enforce),),
+    Step.HOLD: (Stage(None, holding.hold),),
+    Step.HOLD_REMOTE: (Stage(None, _look_again), Stage(Action.HOLD)),
+    Step.RELEASE_REMOTE: (Stage(None, _look_again), Stage(Action.RELEASE, holding.released)),
+    Step.SUBMIT: (
+        Stage(None, following.extend_lease),
+        Stage(Action.PREPARE),
+        Stage(Action.CREATE, submitting.record),
+        Stage(Action.START, submitting.started),
+    ),
+    Step.RESTAGE: (Stage(Action.CANCEL_UNSTARTED, parting.restage), Stage(Action.PURGE)),
+    Step.MARK: (Stage(None, following.mark),),
+    Step.ARRIVE: (Stage(None, following.arrived),),
+    Step.MIRROR: (Stage(Action.INSPECT, following.mirror),),
+    Step.RENEW_LEASE: (Stage(None, following.extend_lease), Stage(Action.RENEW_LEASE)),
+    Step.REFRESH_PROXY: (Stage(None, _look_again), Stage(Action.REFRESH_CREDENTIAL, following.refreshed)),
+    Step.FINISH: (Stage(None, _look_again), Stage(Action.FETCH_OUTPUT, ending.fetched)),
+    Step.CONCLUDE: (Stage(None, holding.log_status), Stage(Action.PURGE, ending.let_go)),
+    Step.REMOVE: (Stage(Action.CANCEL, ending.removed_at_site), Stage(None, ending.let_go)),
+    Step.DROP: (Stage(None, holding.log_status), Stage(None, ending.let_go)),
+    Step.LOSE: (Stage(None, parting.lose),),
+    Step.REQUEST_MOVE: (Stage(None, parting.request_move),),
+    Step.DETACH: (Stage(Action.WITHDRAW, parting.withdrawn),),
+    Step.RERUN: (Stage(Action.PURGE, parting.leave_behind),),
+    Step.LEAVE_BEHIND: (Stage(None, parting.leave_behind),),
+}
+LOCAL_STEPS = frozenset(step for step, stages in STAGES.items() if not any(stage.action for stage in stages))
+# These calls are given the job's whole ad, which the stage before them reads.
+NEED_ADS = frozenset({Action.PREPARE, Action.FETCH_OUTPUT, Action.REFRESH_CREDENTIAL})

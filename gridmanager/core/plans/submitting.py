@@ -1,0 +1,21 @@
+"""A copy can't start until it is told to, and it is told only after its id is stored."""
+
+from gridmanager.core.plans import following
+from gridmanager.core.plans.changes import Kind, Plan, Set, announce
+from gridmanager.core.plans.facts import Case, Result
+
+
+def record(case: Case, result: Result, now: float) -> Plan:
+    """Whatever its user has done since, the job must know of its copy."""
+    return Plan([Set(result.values), Set({"GridJobId": result.grid_job_id}, durable=True)], checked=False)
+
+
+def started(case: Case, result: Result, now: float) -> Plan:
+    began = now - result.seconds
+    fields = {"remote_id": result.remote_id, "seconds": round(result.seconds, 3)}
+    return Plan(
+        [Set({"LastRemoteStatusUpdate": int(began), **following.delegated(case, result, began)})],
+        [Kind.GRID_SUBMIT],
+        announce("job_submitted", "Submitted the job to its site.", **fields),
+        checked=False,
+    )

@@ -1,0 +1,113 @@
+"""The driver for a remote schedd: what it does to copies. `site.py` has what it asks about them."""
+
+from collections.abc import Collection, Iterable
+
+import htcondor2
+
+from gridmanager.bindings.ads import Ad, remote_ad
+from gridmanager.bindings.expressions import status_in
+from gridmanager.core.jobs import ACTIVE, ENDED, OUR_HOLD, SPOOLING, RemoteAd, Status
+from gridmanager.core.plans.facts import Result
+from gridmanager.drivers.condor import delegation, output
+from gridmanager.drivers.condor.site import RemoteSchedd
+from gridmanager.drivers.condor.submission import Submission
+from gridmanager.drivers.condor.usage import usage
+from gridmanager.drivers.interface import Effort, Results, Task
+
+# The site tests these as it acts, so a copy that has just changed is left alone.
+_ACTIVE = status_in(*sorted(ACTIVE))
+_NOT_OVER = f"!{status_in(*sorted(ENDED))}"
+_WAITING = status_in(Status.IDLE, Status.HELD)
+_UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {SPOOLING}"
+
+
+class CondorDriver(RemoteSchedd):
+    _submission: Submission
+
+    def _copies(self, tasks: Collection[Task]) -> list[tuple[Task, RemoteAd]]:
+        """Those that the site has now. No call goes to a remote id that wasn't first seen here to be the job's."""
+        found = {ad.id: ad for ad in self.glance([task.remote_id for task in tasks]).ads}
+        pairs = [(task, ad) for task in tasks if (ad := found.get(task.remote_id))]
+        if not all(ad.is_copy_of(task.local.global_id) for task, ad in pairs):
+            self.prove_name()
+        return [(task, ad) for task, ad in pairs if ad.is_copy_of(task.local.global_id)]
+
+    def _whole_copies(self, tasks: Collection[Task]) -> list[tuple[Task, RemoteAd, Ad]]:
+        found = self.queue.fetch([task.remote_id for task in tasks])
+        triples = [(task, remote_ad(ad), ad) for task in tasks if (ad := found.get(task.remote_id)) is not None]
+        return [(task, slim, ad) for task, slim, ad in triples if slim.is_copy_of(task.local.global_id)]
+
+    def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
+        self._submission = Submission(self.queue)
+        yield from self._submission.prepare(tasks, spool)
+        with self.queue.calling():  # So that the handshake takes none of the time for which we have the site's turn.
+            htcondor2.ping(self.target.address, "WRITE")
+
+    def create(self, budget: int, effort: Effort) -> Results:
+        return self._submission.create(budget, effort)
+
+    def start(self, tasks: Collection[Task]) -> Results:
+        return self._submission.start(tasks)
+
+    def inspect(self, tasks: Collection[Task]) -> Results:
+        for task, slim, ad in self._whole_copies(tasks):
+            yield task.local.id, Result(slim, usage(ad))
+
+    def hold(self, tasks: Collection[Task]) -> Results:
+        active = [task for task, ad in self._copies(tasks) if ad.status in ACTIVE]
+        refused = self.queue.act("Hold", _ids(active), "held at the access point", _ACTIVE, OUR_HOLD[1])
+        for task, ad in self._copies(tasks):
+            yield task.local.id, Result(ad, trouble="the site refused" if refused and ad.status in ACTIVE else None)
+
+    def release(self, tasks: Collection[Task]) -> Results:
+        before = {task.local.id: ad for task, ad in self._copies(tasks)}
+        held = [task for task in tasks if (ad := before.get(task.local.id)) and ad.status is Status.HELD]
+        self.queue.act("Release", _ids(held), "released at the access point")
+        for task, ad in self._copies(tasks):
+            old = before.get(task.local.id)
+            stuck = ad.status is Status.HELD and old and (ad.entered, ad.hold) == (old.entered, old.hold)
+            yield task.local.id, Result(ad, trouble="the site did not release it" if stuck else None)
+
+    def cancel(self, tasks: Collection[Task]) -> Results:
+        there = [task for task, _ in self._copies(tasks)]
+        left = self.remove(_ids(there), "removed at the access point")
+        return ((task.local.id, Result(left.get(task.remote_id))) for task in there)
+
+    def withdraw(self, tasks: Collection[Task]) -> Results:
+        there = [task for task, _ in self._copies(tasks)]
+        for force, where in ((False, _WAITING), (True, _NOT_OVER)):
+            some = [task for task in there if bool(task.local.intent and task.local.intent.force) is force]
+            left = self.remove(_ids(some), "moved to another site", where)
+            yield from ((task.local.id, Result(left.get(task.remote_id))) for task in some)
+
+    def cancel_unstarted(self, tasks: Collection[Task]) -> Results:
+        unstarted = [task for task, ad in self._copies(tasks) if ad.never_started]
+        self.queue.act("Remove", _ids(unstarted), "its input never arrived", _UNSTARTED)
+        return ((task.local.id, Result(ad)) for task, ad in self._copies(tasks))
+
+    def fetch_output(self, tasks: Collection[Task]) -> Results:
+        copies = self._whole_copies(tasks)
+        yield from ((task.local.id, Result(slim)) for task, slim, _ in copies if slim.status is not Status.COMPLETED)
+        yield from output.fetch(
+            self.queue, [(task, ad) for task, slim, ad in copies if slim.status is Status.COMPLETED]
+        )
+
+    def purge(self, tasks: Collection[Task]) -> None:
+        copies = self._copies(tasks)
+        active = _ids(task for task, ad in copies if ad.status not in ENDED)
+        self.queue.act("Remove", active, "over at the access point", _NOT_OVER)
+        self.let_leave(_ids(task for task, _ in copies))
+
+    def renew_lease(self, tasks: Collection[Task]) -> Results:
+        copies = self._copies(tasks)
+        for expiry in {task.local.lease_expiry for task, _ in copies} - {None}:
+            self.queue.set(_ids(task for task, _ in copies if task.local.lease_expiry == expiry), "TimerRemove", expiry)
+        return ((task.local.id, Result(ad)) for task, ad in self._copies(tasks))
+
+    def refresh_credential(self, tasks: Collection[Task]) -> Results:
+        for task, _ in self._copies(tasks):
+            yield task.local.id, delegation.refresh(self.queue, task)
+
+
+def _ids(tasks: Iterable[Task]) -> list[str]:
+    return [task.remote_id for task in tasks]

@@ -1,0 +1,52 @@
+"""Puts manage mode's parts together."""
+
+from gridmanager.core.health import Health
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.manage.batch import Performer
+from gridmanager.service.manage.job_logs import JobLogs
+from gridmanager.service.manage.manager import Manager
+from gridmanager.service.manage.policy_pass import PolicyPass
+from gridmanager.service.manage.publishing import Publisher
+from gridmanager.service.manage.relocation import Relocation
+from gridmanager.service.manage.setbacks import Setbacks
+from gridmanager.service.manage.site_calls import SiteCalls
+from gridmanager.service.manage.takeover import Takeover
+from gridmanager.service.manage.writer import Writer
+from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.state.current import CurrentSettings, Mode
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.tasks import Tasks
+
+
+class ManageMode:
+    def __init__(
+        self,
+        tracker: Tracker,
+        settings: CurrentSettings,
+        mode: Mode,
+        calls: Calls,
+        store: Facts,
+        announcer: Announcer,
+        tasks: Tasks,
+        relocation: Relocation,
+    ) -> None:
+        fleet, local = tracker.fleet, tracker.local.state
+
+        def may_act() -> bool:
+            return local.health is Health.UP and mode.may_act
+
+        def resume() -> None:
+            tracker.registry.no_other_manager()
+            self.manager.wake_all()
+
+        writer = Writer(fleet, may_act, calls, tasks)
+        policy = PolicyPass(fleet, local, may_act, settings, calls, tasks, lambda jobs: self.manager.jobs_changed(jobs))
+        sites = SiteCalls(may_act, calls)
+        performer = Performer(tracker, writer, JobLogs(settings, calls), sites, announcer, policy.policy)
+        setbacks = Setbacks(tracker, announcer)
+        self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
+        self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)
+        publisher = Publisher(fleet, local, mode, settings, writer, calls, tasks)
+        self.listeners = (self.manager, self.takeover, publisher)
+        self.rounds = [self.takeover.rounds, publisher.rounds, policy.rounds]

@@ -1,0 +1,179 @@
+"""Takes one batch of jobs through the stages of one step: site, rule, writer, event log, and on to the next."""
+
+import time
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+from gridmanager.core.failures import Failure
+from gridmanager.core.jobs import ACTIVE, LocalJob
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.changes import OWED, Kind, Plan
+from gridmanager.core.plans.facts import Action, Case, Result
+from gridmanager.core.plans.steps import NEED_ADS, STAGES, Stage
+from gridmanager.core.text import plural
+from gridmanager.drivers.interface import Answer, Task
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.manage.job_logs import JobLogs
+from gridmanager.service.manage.site_calls import SiteCalls
+from gridmanager.service.manage.writer import Writer
+from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
+from gridmanager.workers.children import Session
+from gridmanager.workers.messages import Act, JobPlan, LocalRead, LogEntry, SystemPolicy, Written
+
+
+@dataclass
+class Outcome:
+    """`failure` stopped the batch, perhaps part of the way through. The jobs in `cut_off` were in that call."""
+
+    jobs: list[TrackedJob]
+    troubles: dict[TrackedJob, str] = field(default_factory=dict)
+    announced: dict[TrackedJob, set[str]] = field(default_factory=lambda: defaultdict(set))
+    failure: Failure | None = None
+    cut_off: list[TrackedJob] = field(default_factory=list)
+    unsure: bool = False  # A round of the writer failed, so what the local queue now holds is unknown.
+
+
+@dataclass
+class Performer:
+    """`policy` gives the system's policy as it was last read."""
+
+    tracker: Tracker
+    writer: Writer
+    logs: JobLogs
+    sites: SiteCalls
+    announcer: Announcer
+    policy: Callable[[], SystemPolicy]
+
+    async def perform(
+        self, resource: Resource, step: Step, cases: dict[TrackedJob, Case], after_call: Callable[[Action], None]
+    ) -> Outcome:
+        async with self.sites.session(resource, step) as session:
+            batch = _Batch(self, resource, session, cases, after_call)
+            await batch.run(STAGES[step], list(cases))
+        return batch.outcome
+
+
+class _Batch:
+    def __init__(
+        self,
+        parts: Performer,
+        resource: Resource,
+        session: Session,
+        cases: dict[TrackedJob, Case],
+        after_call: Callable[[Action], None],
+    ) -> None:
+        self._parts, self._resource, self._session = parts, resource, session
+        self._cases, self._after_call = cases, after_call
+        self._ads: dict[str, str] = {}
+        self.outcome = Outcome(list(cases))
+
+    async def run(self, stages: Sequence[Stage], jobs: list[TrackedJob]) -> None:
+        stage, later = stages[0], stages[1:]
+        while jobs and not self.outcome.failure:
+            results = await self._call(stage.action, jobs) if stage.action else dict.fromkeys(jobs, Result())
+            now = time.time()
+            plans = {job: stage.plan(self._cases[job], result, now) for job, result in results.items()}
+            going_on = await self._carry_out(plans, whole_ads=bool(later) and later[0].action in NEED_ADS)
+            if later and going_on:
+                await self.run(later, going_on)
+            # A submission makes its copies a transaction at a time, and starts each lot before it makes the next.
+            jobs = [job for job in jobs if job not in results] if stage.action is Action.CREATE else []
+
+    async def _call(self, action: Action, jobs: list[TrackedJob]) -> dict[TrackedJob, Result]:
+        parts, resource = self._parts, self._resource
+        cases = [self._cases[job] for job in jobs]
+        tasks = [Task(case.local, case.remote_id or "", self._ads.pop(case.local.id, "")) for case in cases]
+        schedd = parts.tracker.local.state.schedd
+        request = Act(resource.target, action, tasks, parts.policy(), schedd.spool if schedd else None)
+        report = await parts.sites.act(self._session, resource, request, lambda: any(map(_needs_transfer, jobs)))
+        if action is Action.FETCH_OUTPUT:
+            await self._session.release()
+        self._after_call(action)
+        results = {job: result for job in jobs if (result := report.results.get(job.local.id))}
+        if seen := {job: each.copy for job, each in results.items() if each.copy and each.copy.id == job.remote_id}:
+            parts.tracker.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))
+        if report.failure:
+            self.outcome.failure, self.outcome.cut_off = report.failure, [job for job in jobs if job not in results]
+        elif action not in (Action.CREATE, Action.START):  # For these two, silence means not yet.
+            return {job: results.get(job) or Result() for job in jobs}
+        return results
+
+    async def _carry_out(self, plans: dict[TrackedJob, Plan], whole_ads: bool) -> list[TrackedJob]:
+        """Returns the jobs that go on to the next stage."""
+        troubles = self.outcome.troubles
+        troubles.update((job, plan.trouble) for job, plan in plans.items() if plan.trouble)
+        writing = {job: plan for job, plan in plans.items() if plan.needs_writer}
+        made = await self._write(writing, whole_ads) if writing else set()
+        return [
+            job
+            for job, plan in plans.items()
+            if not plan.last and job not in troubles and (job in made or job not in writing)
+        ]
+
+    async def _write(self, plans: dict[TrackedJob, Plan], whole_ads: bool) -> set[TrackedJob]:
+        parts = self._parts
+        written = await parts.writer.write(
+            [
+                JobPlan(self._cases[job].local, plan.changes, plan.checked, bool(plan.events), whole_ads)
+                for job, plan in plans.items()
+            ]
+        )
+        if isinstance(written, Failure):
+            self.outcome.failure, self.outcome.cut_off, self.outcome.unsure = written, list(plans), True
+            return set()
+        views = {job: view for job in plans if (view := written.jobs.get(job.local.id))}
+        made = {job: plan for job, plan in plans.items() if job.local.id in written.made}
+        self.outcome.troubles.update((job, why) for job in plans if (why := written.troubles.get(job.local.id)))
+        await self._log({job: plan.events for job, plan in made.items() if plan.events}, views, written)
+        for job, plan in made.items():
+            for each in plan.announcements:
+                parts.announcer.say_of(job, each.event, each.message, **each.fields)
+                self.outcome.announced[job].add(each.event)
+            if view := views.get(job):
+                self._cases[job].local = view
+            if whole_ads and job.local.id in written.ads:
+                self._ads[job.local.id] = written.ads[job.local.id]
+        asked = [job.local.id for job in plans]
+        parts.tracker.registry.refresh(LocalRead(written.asked_at, list(views.values()), asked))
+        return set(made)
+
+    async def _log(
+        self, events: dict[TrackedJob, list[Kind]], views: dict[TrackedJob, LocalJob], written: Written
+    ) -> None:
+        """An event that a job's status calls for is tried until it is written. Others get one try."""
+        entries, owing = [], {}
+        for job, kinds in events.items():
+            view = views[job]
+            owed = OWED.get(view.status) if view.status else None
+            kinds = [kind for kind in kinds if kind is owed or kind not in OWED.values()]  # It may have moved on.
+            if kinds and job.local.id in written.ads:
+                once = owed if job.logged and job.logged.is_about(view) else None
+                entries.append(LogEntry(job.local.id, written.ads[job.local.id], kinds, once))
+            if owed in kinds:
+                owing[job] = job.logged = Logged(view.status, view.entered, surely=False)
+        failures = await self._parts.logs.write(self._resource.identity.owner, entries)
+        lost: dict[str, list[TrackedJob]] = defaultdict(list)
+        for job in events:
+            failure = failures.get(job.local.id)
+            if failure and job in owing and not failure.hopeless:
+                self.outcome.troubles[job] = failure.reason
+                continue
+            if failure:
+                lost[failure.reason].append(job)
+            if job in owing:
+                job.logged = owing[job]._replace(surely=True)
+        for reason, jobs in lost.items():
+            self._report_lost(reason, jobs)
+
+    def _report_lost(self, reason: str, jobs: list[TrackedJob]) -> None:
+        message = f"Could not write to the event log of {plural(len(jobs), 'job')}."
+        alone = {"job": jobs[0].local.id} if len(jobs) == 1 else {}
+        self._parts.announcer.say_of_resource(
+            self._resource, "action_failed", message, **alone, step="log", reason=reason
+        )
+
+
+def _needs_transfer(job: TrackedJob) -> bool:
+    return job.local.status in ACTIVE and not job.departed

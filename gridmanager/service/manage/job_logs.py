@@ -1,0 +1,28 @@
+"""Has events written to jobs' event logs, as their owners."""
+
+from collections import defaultdict
+
+from gridmanager.core.failures import Failure
+from gridmanager.service.calls import Calls
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.workers.children import Lane
+from gridmanager.workers.messages import LogEntry, LogEvents, LogFailure
+
+
+class JobLogs:
+    def __init__(self, settings: CurrentSettings, calls: Calls) -> None:
+        self._settings, self._calls = settings, calls
+        # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
+        self._lanes: dict[str, Lane] = defaultdict(lambda: Lane(working=1, most=8, patience=1))
+
+    async def write(self, account: str, entries: list[LogEntry]) -> dict[str, LogFailure]:
+        """Returns what went wrong, by job."""
+        if not entries:
+            return {}
+        timeout = self._settings().poll.timeout
+        found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout, "logs")
+        if found is None:  # Only a new child can open the global log, which has been rotated.
+            found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout)
+        if isinstance(found, Failure):
+            return {entry.job: LogFailure(found.reason) for entry in entries}
+        return found or {}

@@ -1,0 +1,71 @@
+"""Asks the local schedd, at its own PERIODIC_EXPR_INTERVAL, for which of our jobs periodic policy has fired."""
+
+import itertools
+import time
+from collections.abc import Callable, Collection
+
+from gridmanager.core.failures import Failure
+from gridmanager.service.calls import Calls
+from gridmanager.service.state.current import CurrentSettings, LocalState
+from gridmanager.service.state.fleet import Fleet, TrackedJob
+from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.workers.messages import ApplyPolicy, ReadPolicy, SystemPolicy
+
+REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
+LONGEST_REST = 60.0
+LARGEST_SHARE = 0.05  # Of the time, that passes may take.
+
+
+class PolicyPass:
+    def __init__(
+        self,
+        fleet: Fleet,
+        local_state: LocalState,
+        may_act: Callable[[], bool],
+        settings: CurrentSettings,
+        calls: Calls,
+        tasks: Tasks,
+        on_rulings: Callable[[Collection[TrackedJob]], None],
+    ) -> None:
+        self._fleet, self._local_state, self._may_act = fleet, local_state, may_act
+        self._settings, self._calls, self._on_rulings = settings, calls, on_rulings
+        self._policy: SystemPolicy | None = None
+        self._read_at = 0.0
+        self._due_at: float | None = None
+        self._ruled: list[TrackedJob] = []
+        self._passes = itertools.count()
+        self.rounds = Rounds(tasks, self._round)
+
+    def policy(self) -> SystemPolicy:
+        schedd = self._local_state.schedd
+        return self._policy or (schedd.policy if schedd else SystemPolicy())
+
+    async def _round(self) -> float:
+        now, calls = time.monotonic(), self._calls
+        if not self._may_act():
+            self._policy = None
+            return min(self._settings().local.interval, 1.0)
+        if now - self._read_at > REREAD_AFTER:
+            found = await calls.children.call(ReadPolicy(), None, None, calls.local_timeout, "policy")
+            self._policy, self._read_at = self._policy if isinstance(found, Failure) else found, now
+        interval = self.policy().interval
+        if interval <= 0:
+            return LONGEST_REST
+        # The first pass waits an interval, in which the jobs catch up with what happened while nobody looked.
+        self._due_at = min(self._due_at or now + interval, now + max(interval, LONGEST_REST))
+        if now >= self._due_at:
+            await self._pass()
+            self._due_at = now + max(interval, (time.monotonic() - now) / LARGEST_SHARE)
+        return min(self._due_at - time.monotonic(), LONGEST_REST)
+
+    async def _pass(self) -> None:
+        request = ApplyPolicy(self._settings().local.constraint, self.policy(), next(self._passes))
+        rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, "policy")
+        if isinstance(rulings, Failure):
+            return  # The local queue's own loop reports an outage, and a bug reports itself.
+        for job in self._ruled:
+            job.ruling = None
+        self._ruled = list(filter(None, map(self._fleet.jobs.get, rulings)))
+        for job in self._ruled:
+            job.ruling = rulings[job.local.id]
+        self._on_rulings(self._ruled)

@@ -1,0 +1,150 @@
+"""Makes the calls that act at a site, as a good guest: in turn, sized by time, and never cut off while moving."""
+
+import asyncio
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import AsyncIterator, Callable
+from typing import NamedTuple
+
+from gridmanager.core.batches import GAP_SHARE, BatchSize, Limits
+from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.health import Health
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.facts import Action
+from gridmanager.core.text import span
+from gridmanager.service.calls import Calls
+from gridmanager.service.manage.writer import PAUSED
+from gridmanager.service.state.fleet import Resource, SiteState
+from gridmanager.workers.children import Lane, Session, Watch
+from gridmanager.workers.messages import Act, Report
+
+CREATE_DEADLINE = 6.0  # Seconds. A site answers nobody during a submission, so one that overruns is abandoned.
+SHARED_PATIENCE = 0.25  # Of `submit.stall_timeout`, for a transfer in which other jobs wait behind the stuck one.
+STILL_FOR = 3.0  # Seconds without progress after which a call to a site that is down is cut off.
+UNWANTED = Failure(Cause.CUT_SHORT, "its jobs no longer need it", local=True)
+
+
+class _Kind(NamedTuple):
+    """Calls that share a `turn` run one at a time at a site, over all owners, in the order in which they came."""
+
+    limits: Limits
+    turn: str | None = None
+
+
+# These take the same few round trips for any number of jobs.
+_BULK = _Kind(Limits(target=3, first=100, most=2000, least=100), "change")
+_KINDS = {
+    Action.CREATE: _Kind(Limits(target=2.4, first=4, most=250), "create"),
+    Action.FETCH_OUTPUT: _Kind(Limits(target=10, first=10, most=100)),
+    Action.REFRESH_CREDENTIAL: _Kind(Limits(target=10, first=5, most=250), "refresh"),
+    Action.INSPECT: _Kind(Limits(target=3, first=50, most=500, least=50)),
+    **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.RENEW_LEASE, Action.PURGE), _BULK),
+    **dict.fromkeys((Action.CANCEL, Action.CANCEL_UNSTARTED, Action.WITHDRAW), _BULK),
+}
+_TRANSFERS = (Action.PREPARE, Action.START, Action.FETCH_OUTPUT)  # They open the job's files.
+
+
+class Stall(Failure, frozen=True):
+    """A transfer stopped moving. That may be one file's fault."""
+
+
+class _Site:
+    def __init__(self) -> None:
+        self.turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.sizes = {action: BatchSize(kind.limits) for action, kind in _KINDS.items()}
+        self.free_at = 0.0
+
+
+class SiteCalls:
+    def __init__(self, may_act: Callable[[], bool], calls: Calls) -> None:
+        self._may_act, self._calls = may_act, calls
+        self._sites: dict[SiteState, _Site] = defaultdict(_Site)
+        self._reads = Lane(working=2, most=24, patience=0.25)
+        self._changes = Lane(working=4, most=32, patience=0.25)
+
+    def forget(self, site: SiteState) -> None:
+        self._sites.pop(site, None)
+
+    def size(self, site: SiteState, action: Action) -> int | None:
+        sized = self._sites[site].sizes.get(action)
+        return sized.size(time.monotonic()) if sized else None
+
+    def session(self, resource: Resource, step: Step) -> Session:
+        """A child keeps its security sessions, so one that writes serves a single credential at a single site."""
+        fingerprint = resource.inspection.fingerprint if resource.inspection else ""
+        reuse = "reads" if step is Step.MIRROR else f"{resource.key} {fingerprint}"
+        return self._calls.children.session(resource.identity.owner, reuse)
+
+    async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
+        """`wanted` is asked during a transfer, which is cut off once it says no."""
+        site, action = self._sites[resource.site], request.action
+        async with self._place(site, action, session):
+            if not self._may_act():
+                return Report.of(PAUSED)
+            if resource.health is Health.DOWN and action is not Action.START:
+                return Report.of(Failure(Cause.REFUSED, resource.reason or ""))
+            request.target, request.budget = resource.target, self.size(resource.site, action) or 0
+            report = await self._call(session, resource, request, wanted)
+            self._measure(site, request, report)
+        if report.results or not report.failure:
+            resource.site.health.saw_progress(time.monotonic())
+        return report
+
+    @contextlib.asynccontextmanager
+    async def _place(self, site: _Site, action: Action, session: Session) -> AsyncIterator[None]:
+        async with contextlib.AsyncExitStack() as held:
+            if action in _KINDS and (turn := _KINDS[action].turn):
+                await held.enter_async_context(site.turns[turn])
+            if action is Action.CREATE:
+                await asyncio.sleep(site.free_at - time.monotonic())
+            elif action not in _TRANSFERS:  # Submissions and fetches have had their place since they began.
+                await held.enter_async_context((self._reads if action is Action.INSPECT else self._changes).place())
+                held.push_async_callback(session.release)
+            yield
+
+    async def _call(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
+        settings, began = resource.site.settings, time.monotonic()
+        timeout = self._calls.local_timeout
+        if request.action in _TRANSFERS:
+            timeout = settings.submit.transfer_timeout
+        elif request.action is Action.CREATE:
+            timeout = CREATE_DEADLINE if min(request.budget, len(request.tasks)) > 1 else settings.poll.timeout
+        found = await session.call(request, timeout, self._watch(resource, request, wanted))
+        report = Report.of(found) if isinstance(found, Failure) else found
+        if report.failure:
+            # A site that has restarted has forgotten our security session, and says so at once.
+            quick = time.monotonic() - began < STILL_FOR and report.failure is not UNWANTED
+            if await session.discard() and quick and not report.results:
+                return await self._call(session, resource, request, wanted)
+        return report
+
+    def _watch(self, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Watch:
+        patience = resource.site.settings.submit.stall_timeout * (SHARED_PATIENCE if len(request.tasks) > 1 else 1)
+
+        def watch(still_for: float) -> Failure | None:
+            if not still_for and request.action is not Action.PREPARE:
+                resource.site.health.saw_progress(time.monotonic())
+            if not self._may_act() and still_for >= STILL_FOR:
+                return PAUSED
+            if resource.health is Health.DOWN and still_for >= STILL_FOR:
+                return Failure(Cause.REFUSED, resource.reason or "")
+            if request.action not in _TRANSFERS:
+                return None
+            if not wanted():
+                return UNWANTED
+            return (
+                Stall(Cause.TIMED_OUT, f"it has moved no data for {span(still_for)}") if still_for >= patience else None
+            )
+
+        return watch
+
+    def _measure(self, site: _Site, request: Act, report: Report) -> None:
+        now, effort, failure = time.monotonic(), report.effort, report.failure
+        if request.action is Action.CREATE:
+            site.free_at = now + (CREATE_DEADLINE if failure else effort.seconds) * GAP_SHARE
+        if sized := site.sizes.get(request.action):
+            if failure and failure.cause is Cause.TIMED_OUT and not isinstance(failure, Stall):
+                sized.timed_out(min(len(request.tasks), request.budget), now)
+            elif effort.units and not failure:
+                sized.measured(effort.units, effort.seconds, now)

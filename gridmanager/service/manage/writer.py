@@ -1,0 +1,91 @@
+"""Gathers the plans of all sites and owners, and hands them to the one writer a round at a time."""
+
+import asyncio
+from collections.abc import Callable
+from dataclasses import dataclass, field
+
+from gridmanager.core.failures import Cause, Failure
+from gridmanager.service.calls import Calls
+from gridmanager.service.state.fleet import Fleet
+from gridmanager.service.tasks import Tasks
+from gridmanager.workers.messages import JobPlan, Write, Written
+
+ROUND = 4000  # Jobs. Batches of up to SMALL may join a full round, so that news never waits behind a mass change.
+SMALL = 50
+LARGEST_ROUND = 5000
+WHOLE_AD = 3  # How many jobs one counts as if its whole ad is read.
+WALK_PER_JOB = 1.3e-6  # Seconds that the schedd takes to pass over one job.
+REST_PER_WALK = 3  # The schedd walks for a quarter of the time at most, unless changes pile up.
+LONGEST_REST = 1.0
+PAUSED = Failure(Cause.CUT_SHORT, "no job may be acted on now", local=True)
+
+
+@dataclass(eq=False)
+class _Waiting:
+    plans: list[JobPlan]
+    polled: dict[int, list[str]]
+    done: asyncio.Future[Written | Failure] = field(default_factory=asyncio.Future)
+
+    @property
+    def weight(self) -> int:
+        return sum(WHOLE_AD if plan.whole_ad else 1 for plan in self.plans)
+
+
+class Writer:
+    def __init__(self, fleet: Fleet, may_act: Callable[[], bool], calls: Calls, tasks: Tasks) -> None:
+        self._fleet, self._may_act, self._calls, self._tasks = fleet, may_act, calls, tasks
+        self._waiting: list[_Waiting] = []
+        self._running = False
+
+    async def write(self, plans: list[JobPlan]) -> Written | Failure:
+        """The reply covers the whole round. After a failure, any of the changes may have been made."""
+        return await self._join(_Waiting(plans, {}))
+
+    async def freshen(self, polled: dict[int, list[str]]) -> bool:
+        """Records on jobs when their site last gave news of them."""
+        return not isinstance(await self._join(_Waiting([], polled)), Failure)
+
+    async def _join(self, waiting: _Waiting) -> Written | Failure:
+        self._waiting.append(waiting)
+        if not self._running:
+            self._running = True
+            self._tasks.spawn(self._keep_writing())
+        return await asyncio.shield(waiting.done)
+
+    async def _keep_writing(self) -> None:
+        try:
+            while self._waiting:
+                joined = self._next_round()
+                backlog, result = bool(self._waiting), await self._round(joined)
+                for each in joined:
+                    each.done.set_result(result)
+                if isinstance(result, Written) and any(each.plans for each in joined) and not backlog:
+                    reading = 2 * len(self._fleet.jobs) * WALK_PER_JOB
+                    await asyncio.sleep(min((reading + result.walking) * REST_PER_WALK, LONGEST_REST))
+        finally:
+            self._running = False
+
+    def _next_round(self) -> list[_Waiting]:
+        joined: list[_Waiting] = []
+        later, total = [], 0
+        for each in self._waiting:
+            weight = each.weight
+            if not joined or total + weight <= (LARGEST_ROUND if weight <= SMALL else ROUND):
+                joined.append(each)
+                total += weight
+            else:
+                later.append(each)
+        self._waiting = later
+        return joined
+
+    async def _round(self, joined: list[_Waiting]) -> Written | Failure:
+        if not self._may_act():
+            return PAUSED
+        polled = [pair for each in joined for pair in each.polled.items()]
+        request = Write([plan for each in joined for plan in each.plans], polled)
+        try:
+            result = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse="writer")
+        except Exception as error:  # Every step waits here, so none may be left without an answer.
+            self._tasks.report_bug(error)
+            result = Failure(Cause.CRASHED, "the service met a bug of its own")
+        return Failure(result.cause, result.reason, local=True) if isinstance(result, Failure) else result

@@ -1,0 +1,54 @@
+"""In a child: makes the call to a site that one stage of a step asks for."""
+
+import time
+
+from gridmanager.access_point import policy
+from gridmanager.bindings.ads import parse_ad
+from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.plans.facts import Action, Result
+from gridmanager.drivers.interface import Driver, Effort, Results
+from gridmanager.workers.messages import Act, Report
+
+
+def act(driver: Driver, request: Act) -> Report:
+    """What was done before a failure is reported with it, so that a long call keeps its progress."""
+    asked_at, effort = time.monotonic(), Effort()
+    results: dict[str, Result] = {}
+    failure = None
+    try:
+        for job, result in _results(driver, request, effort):
+            results[job] = result
+    except CallError as error:
+        failure = _true_cause(driver, error.failure)
+    if request.action is not Action.CREATE:
+        effort = Effort(len(request.tasks), time.monotonic() - asked_at)
+    return Report(asked_at, results, effort, failure)
+
+
+def _results(driver: Driver, request: Act, effort: Effort) -> Results:
+    tasks = request.tasks
+    match request.action:
+        case Action.PREPARE:
+            yield from driver.prepare(tasks, request.spool)
+        case Action.CREATE:
+            yield from driver.create(request.budget, effort)
+        case Action.PURGE:
+            driver.purge(tasks)
+        case Action.FETCH_OUTPUT:
+            ads = {task.local.id: task.ad for task in tasks}
+            for job, result in driver.fetch_output(tasks):
+                if not (result.copy or result.trouble or result.unfit):
+                    result.judgement = policy.at_exit(parse_ad(ads[job]), result.values, request.policy)
+                yield job, result
+        case action:
+            yield from getattr(driver, action)(tasks)
+
+
+def _true_cause(driver: Driver, failure: Failure) -> Failure:
+    """A write that fails seldom says why. If the site won't answer or take the credential either, that is the cause."""
+    try:
+        if failure.cause is Cause.REJECTED:
+            driver.ping(write=True)
+    except CallError as truer:
+        return truer.failure
+    return failure

@@ -1,0 +1,190 @@
+"""Something goes wrong before each write and each call of each way through the lifecycle, and no job is the worse."""
+
+from dataclasses import dataclass, field
+from itertools import takewhile
+from operator import eq
+
+import pytest
+
+from gridmanager.bindings.ads import value
+from gridmanager.core.jobs import Status
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans import following
+from gridmanager.core.plans.changes import Kind, Set
+from gridmanager.core.plans.steps import STAGES
+from tests.plans.world import THERE, USERS_REASON, Crash, World
+
+
+@dataclass
+class Story:
+    """`twist` happens once, when the job is next at rest with its copy in the status `at`."""
+
+    twist: object = None
+    at: Status = Status.IDLE
+    attributes: dict = field(default_factory=dict)
+    runs: int = 1
+    ends: Status = Status.COMPLETED
+    holds: int = 0
+
+
+def lose(world):
+    world.copies.clear()
+
+
+def renew(world):
+    world.now += 500
+    world.proxy_expiry = 2 * 10**9
+
+
+def setting(**values):
+    return lambda world: vars(world).update(values)
+
+
+def edit(name):
+    return lambda world: (world.schedd.ad.update({name: True}), world.schedd.sync())
+
+
+STORIES = {
+    "plain": Story(),
+    "retry": Story(attributes={"OnExitRemove": "ExitCode == 0 || NumJobCompletions > 1", "JobMaxRetries": "1"}, runs=2),
+    "exit hold": Story(attributes={"OnExitHold": "ExitCode =!= 0"}, runs=2, holds=1),
+    "site hold": Story(lambda world: world.copy.enter(Status.HELD, (12, 2)), holds=1),
+    "user hold": Story(lambda world: world.schedd.hold(), Status.RUNNING, holds=1),
+    "eviction": Story(lambda world: world.copy.enter(Status.IDLE), Status.RUNNING),
+    "lost": Story(lose, holds=1),
+    "lost while held": Story(lambda world: (world.schedd.hold(), lose(world)), holds=1),
+    "removal": Story(lambda world: world.schedd.remove(), runs=0, ends=Status.REMOVED),
+    "move": Story(setting(move="gentle")),
+    "forced move": Story(setting(move="forced"), Status.RUNNING, runs=2),
+    "move from a dead site": Story(setting(move="forced", down=True)),
+    "outage": Story(setting(down=True), Status.RUNNING),
+    "lease and proxy": Story(renew, attributes={"JobLeaseDuration": "600"}),
+    "policy hold": Story(edit("Bad"), attributes={"PeriodicHold": "Bad && ReleaseReason =?= undefined"}, holds=1),
+    "policy removal": Story(edit("Bad"), attributes={"PeriodicRemove": "Bad"}, runs=0, ends=Status.REMOVED),
+    "nonessential": Story(
+        edit("Bad"), attributes={"PeriodicHold": "Bad", "Nonessential": "true"}, runs=0, ends=Status.REMOVED
+    ),
+    "removal before submission": Story(attributes={"PeriodicRemove": "true"}, runs=0, ends=Status.REMOVED),
+    "no site": Story(attributes={"GridResource": '"condor"'}, holds=1),
+}
+
+
+def crash(world):
+    raise Crash
+
+
+def restart_the_schedd(world):
+    world.schedd.restart()
+    raise Crash
+
+
+def fill_the_disk(world):
+    world.full_disk = True
+
+
+def hold(world):
+    world.users_hold = world.schedd.hold()
+
+
+def remove(world):
+    world.users_removal = world.schedd.remove()
+
+
+def release(world):
+    world.users_release = world.schedd.release()
+
+
+def play(story, fault=None, at=0):
+    world = World(lambda world, number: number == at and fault(world), **story.attributes)
+    world.users_hold = world.users_removal = world.users_release = False
+    schedd, twist = world.schedd, story.twist
+    for _ in range(100):
+        served = world.serve()
+        if world.users_hold:
+            assert (schedd.status, schedd.ad["HoldReason"], schedd.ad["HoldReasonCode"]) == (5, USERS_REASON, 1)
+        if served:
+            continue
+        if schedd.left is not None:
+            return world
+        assert schedd.external is (schedd.status is not Status.HELD) or schedd.status is Status.REMOVED
+        if world.down:
+            world.down = False
+        elif schedd.status is Status.HELD:
+            assert schedd.log.count(Kind.HELD) == schedd.holds or world.users_release
+            if schedd.ad["GridResource"] == "condor":
+                schedd.ad["GridResource"] = THERE
+            world.users_hold = False
+            schedd.release()
+        elif twist and world.copy and world.copy.status is story.at:
+            twist, _ = None, twist(world)
+        elif world.copy and world.copy.status is Status.IDLE:
+            world.start()
+        elif world.copy:
+            world.copy.enter(Status.COMPLETED)
+    raise AssertionError(f"the job never ends: {world.points[-12:]}")
+
+
+def assert_well(story, fault, world):
+    schedd = world.schedd
+    ends = Status.REMOVED if world.users_removal else story.ends
+    assert schedd.status is ends
+    finals = [kind for kind in schedd.log if kind in (Kind.TERMINATED, Kind.ABORTED)]
+    assert finals == [Kind.ABORTED if ends is Status.REMOVED else Kind.TERMINATED]
+    assert schedd.log.count(Kind.RESOURCE_UP) <= 1 >= schedd.log.count(Kind.RESOURCE_DOWN)
+    # A release that comes before the trouble is mended, or known, leads to another hold.
+    assert schedd.holds <= story.holds + (fault in (hold, release))
+    # A copy that never started is found by its tag and removed, and so is one that a forced move left behind.
+    assert not [copy for copy in world.copies.values() if copy.staged and not world.move]
+    if world.users_removal:
+        assert value(schedd.ad, "RemoveReason") == USERS_REASON
+        assert world.runs <= story.runs
+    else:
+        assert world.runs == world.fetched == story.runs
+    if ends is Status.COMPLETED:
+        assert "JobMaxRetries" not in story.attributes or schedd.ad["NumJobCompletions"] == 2
+        assert (schedd.ad["GridResource"] == THERE) is bool(world.move or "GridResource" in story.attributes)
+        assert value(schedd.ad, "GridManagerIntent") is None
+
+
+def shared(one, other):
+    return sum(1 for _ in takewhile(bool, map(eq, one, other)))
+
+
+def interruptions(story, fault):
+    """The plain story covers the beginning and the end that another shares with it."""
+    points, plain = play(story).points, [] if story is STORIES["plain"] else play(STORIES["plain"]).points
+    first, last = shared(points, plain), shared(points[::-1], plain[::-1])
+    for at in range(max(first, 1), min(len(points) - last + 1, len(points)) + 1):
+        yield at, play(story, fault, at)
+
+
+@pytest.mark.parametrize("fault", [crash, restart_the_schedd, fill_the_disk, hold, release, remove])
+@pytest.mark.parametrize("name", STORIES)
+def test_every_change_of_every_plan_can_be_interrupted(name, fault):
+    story = STORIES[name]
+    for at, world in interruptions(story, fault):
+        try:
+            assert_well(story, fault, world)
+        except AssertionError as error:
+            raise AssertionError(f"before {world.points[at - 1]}, point {at} of {world.points}") from error
+
+
+def test_the_stories_reach_every_step():
+    reached = {step for story in STORIES.values() for step, _ in play(story).points}
+    reached |= {
+        step
+        for fault in (crash, remove)
+        for _, world in interruptions(STORIES["plain"], fault)
+        for step, _ in world.points
+    }
+    assert reached == set(STAGES) == set(Step) - {Step.LOOK}
+
+
+def test_a_plain_job_logs_its_three_events():
+    assert play(STORIES["plain"]).schedd.log == [Kind.GRID_SUBMIT, Kind.EXECUTE, Kind.TERMINATED]
+
+
+def test_a_status_written_with_no_guard_is_caught(monkeypatch):
+    monkeypatch.setattr(following, "Enter", lambda status: Set({"JobStatus": int(status)}))
+    with pytest.raises(AssertionError):
+        list(interruptions(STORIES["plain"], hold))

@@ -1,0 +1,260 @@
+"""One job, its schedd, its log and its sites in memory, served by the real rules and the real writer."""
+
+import itertools
+from dataclasses import dataclass
+
+import classad2
+
+from gridmanager.access_point import policy
+from gridmanager.access_point.writer import Round
+from gridmanager.bindings.ads import local_job, value
+from gridmanager.bindings.expressions import literal
+from gridmanager.core.jobs import ACTIVE, ENDED, OUR_HOLD, SPOOLING, STARTED, Intent, RemoteAd, Status
+from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_marks
+from gridmanager.core.plans.changes import OWED, Kind
+from gridmanager.core.plans.facts import Action, Case, Delegation, Result
+from gridmanager.core.plans.steps import STAGES
+from gridmanager.core.tracking import Job, Presence
+from gridmanager.drivers import place_of
+from gridmanager.workers.messages import JobPlan, SystemPolicy, Write
+
+ID, GLOBAL_ID, HERE, THERE = "1.0", "ap#1.0#7", "condor here pool", "condor there pool"
+RELEASED = 13
+USERS_REASON = "the owner's own reason"
+
+
+class Crash(Exception):
+    pass
+
+
+class Schedd:
+    """Stands where the bindings' queue does. It keeps what was last synced, and calls `before` ahead of each write."""
+
+    def __init__(self, before, **attributes):
+        self.before, self.log = before, []
+        self.ad = classad2.ClassAd(
+            {
+                "ClusterId": 1,
+                "ProcId": 0,
+                "GlobalJobId": GLOBAL_ID,
+                "Owner": "ann",
+                "JobStatus": 1,
+                "GridResource": HERE,
+            }
+        )
+        self.ad.update({"EnteredCurrentStatus": 1, "UserLog": "/log"})
+        self.ad.update({name: classad2.ExprTree(each) for name, each in attributes.items()})
+        self.left = None  # Its ad, once it has left the queue.
+        self.holds = 0
+        self.sync()
+
+    def sync(self):
+        self._synced = classad2.ClassAd(repr(self.ad))
+
+    def restart(self):
+        if self.left is None:
+            self.ad = classad2.ClassAd(repr(self._synced))
+            if not self.external and self.status in STARTED:
+                self.ad["JobStatus"] = 1
+
+    @property
+    def status(self):
+        return Status(self.ad["JobStatus"])
+
+    @property
+    def external(self):
+        return value(self.ad, "Managed") == "External"
+
+    def _matches(self, jobs, where):
+        return self.left is None and ID in jobs and classad2.ExprTree(where or "true").eval(self.ad) is True
+
+    def fetch(self, jobs, names=(), where="true"):
+        return {ID: classad2.ClassAd(repr(self.ad))} if self._matches(jobs, where) else {}
+
+    def set(self, jobs, name, to, where=None, durable=True):
+        if not jobs:
+            return 0
+        self.before(name)
+        if not self._matches(jobs, where):
+            return 0
+        self.ad[name] = classad2.ExprTree(literal(to))
+        self.holds += (name, to) == ("JobStatus", Status.HELD)
+        if durable:
+            self.sync()
+        return 1
+
+    def act(self, action, jobs, reason):
+        if jobs:
+            self.before(action)
+            self._drop()
+
+    def _drop(self):
+        if self.left is None and self.status is Status.REMOVED and value(self.ad, "UserLog"):
+            self.log.append(Kind.ABORTED)
+        self.left = self.ad
+
+    def tidy(self):
+        """The periodic pass."""
+        done = value(self.ad, "Managed") == "ScheddDone"
+        if self.status in ENDED and not self.external and (done or not value(self.ad, "GridJobId")):
+            self._drop()
+
+    def _user(self, status, **values):
+        self.ad.update({"JobStatus": int(status), "EnteredCurrentStatus": self.ad["EnteredCurrentStatus"] + 100})
+        self.ad.update({name: classad2.ExprTree(literal(each)) for name, each in values.items()})
+        self.sync()
+
+    def hold(self):
+        if held := self.left is None and self.status in ACTIVE:
+            self._user(Status.HELD, HoldReason=USERS_REASON, HoldReasonCode=1, ReleaseReason=None)
+            self.holds += 1
+            self.log += [] if self.external else [Kind.HELD]
+        return held
+
+    def release(self):
+        if released := self.left is None and self.status is Status.HELD:
+            self._user(Status.IDLE, HoldReason=None, HoldReasonCode=None, ReleaseReason="by its owner")
+            self.log.append(RELEASED)
+        return released
+
+    def remove(self):
+        if removed := self.left is None and self.status not in ENDED:
+            self._user(Status.REMOVED, RemoveReason=USERS_REASON)
+            self.tidy()
+        return removed
+
+
+@dataclass
+class Copy:
+    status: Status = Status.HELD
+    hold: tuple[int, int] | None = (SPOOLING, 0)
+    staged: bool = False
+    lease: int | None = None
+    run: int = 0  # Its number among the copies that have run.
+
+    def enter(self, status, hold=None):
+        self.status, self.hold = status, hold
+
+
+class World:
+    """`fault` is called with the number of each write or call, just before it is made."""
+
+    def __init__(self, fault, **attributes):
+        self._fault, self._numbers = fault, itertools.count(1)
+        self.points = []
+        self.schedd = Schedd(self._point, **attributes)
+        self.copies = {}
+        self.now, self.down, self.move, self.proxy_expiry = 10**9, False, None, None
+        self.runs = self.fetched = 0
+        self.full_disk = False
+        self._logged = None
+        self._step = None
+
+    def _point(self, name):
+        self.points.append((self._step, name))
+        self._fault(self, len(self.points))
+
+    @property
+    def copy(self):
+        return self.copies.get(place_of(local_job(self.schedd.ad)).remote_id)
+
+    def start(self):
+        self.runs += not self.copy.run
+        self.copy.run = self.copy.run or self.runs
+        self.copy.enter(Status.RUNNING)
+
+    def _seen(self, remote_id):
+        if copy := self.copies.get(remote_id):
+            over = copy.status in ENDED
+            return RemoteAd(
+                remote_id, copy.status, GLOBAL_ID, 0, copy.staged, over, copy.hold, copy.lease, "the site's"
+            )
+        return None
+
+    def serve(self):
+        """Takes the job's next step, as a service that has just looked at both queues. False if there is none."""
+        self.now += 1
+        self.schedd.tidy()
+        if self.schedd.left is not None:
+            return False
+        job = Job(local_job(self.schedd.ad), place_of)
+        if seen := self._seen(job.remote_id):
+            job.see(seen, 1, self.now)
+        elif job.remote_id:
+            job.presence, job.fate = Presence.MISSING, "it was removed"
+        around = Circumstances(self.now, not self.down, self.down, self.down, proxy_expiry=self.proxy_expiry)
+        ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
+        step = next_step(job, around, ruled_on=ruling is not None)
+        if step is None and self.move and job.local.status in ACTIVE and job.local.grid_resource == HERE:
+            step = None if job.local.intent else Step.REQUEST_MOVE
+        if step is None or (step is Step.SUBMIT and self.down):
+            return False
+        case = Case(job.local, job.remote_id, reason="the reason", ruling=ruling, proxy_expiry=self.proxy_expiry)
+        case.intent, case.marks = Intent("move", to=THERE, force=self.move == "forced"), wanted_marks(job, around)
+        case.logged = self._logged == (job.local.status, self.schedd.holds)
+        self._step = step
+        try:
+            self._take(step, case)
+        except Crash:
+            self._logged = None
+        return True
+
+    def _take(self, step, case):
+        for stage in STAGES[step]:
+            result = self._call(stage.action, case) if stage.action else Result()
+            plan = stage.plan(case, result, self.now)
+            if plan.needs_writer:
+                written = Round(self.schedd, Write([JobPlan(case.local, plan.changes, plan.checked)])).write()
+                if ID not in written.made:
+                    return
+                case.local = written.jobs.get(ID, case.local)
+                if not all(self._log(kind, case.local.status) for kind in plan.events):
+                    return
+            if plan.last or plan.trouble:
+                return
+
+    def _log(self, kind, status):
+        self._point(kind.name)
+        log, owed = self.schedd.log, OWED.get(status) is kind
+        if owed and self.full_disk:
+            self.full_disk = False
+            return False
+        since = log[len(log) - log[::-1].index(RELEASED) :] if kind is Kind.HELD and RELEASED in log else log
+        if kind not in OWED.values() or (owed and kind not in since and value(self.schedd.ad, "UserLog")):
+            log.append(kind)
+        self._logged = (status, self.schedd.holds) if owed else self._logged
+        return True
+
+    def _call(self, action, case):
+        self._point(action)
+        if action is Action.CREATE:
+            self._made = f"{next(self._numbers)}.0"
+            self.copies[self._made] = Copy(lease=case.local.lease_expiry)
+            return Result(remote_id=self._made, grid_job_id=f"{case.local.grid_resource} {self._made}")
+        if action is Action.START:
+            self.copies[self._made].enter(Status.IDLE)
+            self.copies[self._made].staged = True
+        if action in (Action.START, Action.REFRESH_CREDENTIAL):
+            return Result(delegation=Delegation(0, 0.25) if self.proxy_expiry else None)
+        if (copy := self.copies.get(case.remote_id)) is None:
+            return Result()
+        if action is Action.FETCH_OUTPUT:
+            self.fetched, values = copy.run, {"ExitCode": int(copy.run == 1), "ExitBySignal": False}
+            return Result(values=values, judgement=policy.at_exit(self.schedd.fetch([ID])[ID], values, SystemPolicy()))
+        self._change(action, case, copy)
+        return Result(self._seen(case.remote_id), {"NumJobStarts": copy.run})
+
+    def _change(self, action, case, copy):
+        withdrawn = action is Action.WITHDRAW and copy.status not in (
+            ENDED if case.local.intent.force else ENDED | STARTED
+        )
+        if action in (Action.CANCEL, Action.PURGE) or withdrawn:
+            del self.copies[case.remote_id]
+        elif action is Action.HOLD and copy.status in ACTIVE:
+            copy.enter(Status.HELD, OUR_HOLD)
+        elif action is Action.RELEASE and copy.status is Status.HELD:
+            copy.enter(Status.IDLE)
+        elif action is Action.CANCEL_UNSTARTED and not copy.staged:
+            copy.enter(Status.REMOVED)
+        elif action is Action.RENEW_LEASE:
+            copy.lease = case.local.lease_expiry
