@@ -28,7 +28,7 @@ PARTS = {
     "latency": Part(latency.run, BOTH, latency.Size(40, 120), latency.Size(4, 2), 660, waits=True),
     "idle": Part(idle.run, BOTH, idle.Size(10_000, 4, 300), idle.Size(20, 1, 6), 660, waits=True),
     "distance": Part(distance.one_site, BOTH, distance.Size(120), distance.Size(3, stock_interval=2), 660, waits=True),
-    "distant-jobs": Part(distance.many_jobs, OURS, distance.Size(2000, limit=1500), distance.Size(5), 1800, waits=True),
+    "distant-jobs": Part(distance.many_jobs, OURS, distance.Size(2000, limit=2700), distance.Size(5), 3000, waits=True),
     "distant-sites": Part(distance.many_sites, OURS, distance.Size(120, 20), distance.Size(3, 2), 400),
     "side-by-side": Part(
         side_by_side.run, BOTH, side_by_side.Size(10_000, 2_000, 20, 5), side_by_side.Size(40, 20, 2, 2), 900
