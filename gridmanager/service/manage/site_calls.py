@@ -35,8 +35,8 @@ class _Kind(NamedTuple):
 # These take the same few round trips for any number of jobs.
 _BULK = _Kind(Limits(target=3, first=100, most=2000, least=100), "change")
 _KINDS = {
-    Action.CREATE: _Kind(Limits(target=2.4, first=4, most=250), "create"),
-    Action.FETCH_OUTPUT: _Kind(Limits(target=10, first=10, most=100)),
+    Action.CREATE: _Kind(Limits(target=2.6, first=4, most=250), "create"),
+    Action.FETCH_OUTPUT: _Kind(Limits(target=10, first=20, most=100)),
     Action.REFRESH_CREDENTIAL: _Kind(Limits(target=10, first=5, most=250), "refresh"),
     Action.INSPECT: _Kind(Limits(target=3, first=50, most=500, least=50)),
     **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.RENEW_LEASE, Action.PURGE), _BULK),
