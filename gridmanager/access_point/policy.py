@@ -71,7 +71,7 @@ def _evaluated(ad: Ad, expression: str | None, read: Any = value) -> Any:
 
 
 def _truth(found: Field) -> bool | None:
-    return None if found is None or isinstance(found, str) else bool(int(found))
+    return None if found is None or isinstance(found, str) else abs(found) >= 1
 
 
 def _spelling(ad: Ad, name: str) -> str | None:
@@ -120,11 +120,15 @@ def periodic(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
 
 
 def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling]:
-    """One walk of the queue."""
+    """One walk of the queue, unless very many jobs need a close look."""
     wanted, names = candidates(request.policy, request.number % TURNS)
     owned = f"Managed =?= {literal(EXTERNAL)} && {status_in(*sorted(ACTIVE))}"
-    ads, now = queue.query(f"{owned} && {wanted} && {our_jobs(request.constraint)}", names), time.time()
-    return {job_id(ad): ruling for ad in ads if (ruling := periodic(ad, request.policy, now))}
+    constraint = f"{owned} && {wanted} && {our_jobs(request.constraint)}"
+    found: dict[str, Ruling] = {}
+    for ad in queue.pages(constraint, names):
+        if ruling := periodic(ad, request.policy, time.time()):
+            found[job_id(ad)] = ruling
+    return found
 
 
 def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:

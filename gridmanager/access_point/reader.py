@@ -15,14 +15,13 @@ from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, our_jobs
-from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
+from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, PAGE, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.drivers.condor.site import find_schedd
 from gridmanager.workers.messages import LocalRead, LocalSchedd, ReadLocal
 
-PAGE = 15_000  # Jobs in one query of a full read. The bindings hold a whole reply, at some 3 kB a job.
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 _SCHEDD = htcondor2.DaemonType.Schedd
 

@@ -134,7 +134,8 @@ class Round:
             groups[to].append(job)
             if name == "HoldReason":
                 job.reason = to
-        if len(groups) <= MOST_VALUES:
+        # The schedd counts a hold at each write of its code. There are few codes.
+        if len(groups) <= MOST_VALUES or name == "HoldReasonCode":
             for to, jobs in groups.items():
                 self._guarded(jobs, name, to, guard)
             return
@@ -144,8 +145,13 @@ class Round:
             job.staged[name] = to
 
     def _settle(self, jobs: list[_Job]) -> None:
-        """Puts each staged value in its reference's place. The job's new status now keeps users from writing there."""
-        self._set((job, job.staged) for job in jobs)
+        """Puts each staged value in its reference's place, unless a user has written there since."""
+        ads = self._queue.fetch([job.id for job in jobs], _projection({name for job in jobs for name in job.staged}))
+        self._set(
+            (job, {name: to for name, to in job.staged.items() if value(ads[job.id], name) == to})
+            for job in jobs
+            if job.id in ads
+        )
         self._set((job, {STAGED + name: None for name in job.staged}) for job in jobs if job.made)
 
     def _guarded(self, jobs: list[_Job], name: str, to: Field | Reference, guard: Guard) -> None:

@@ -15,6 +15,7 @@ from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import split_id
 
+PAGE = 15_000  # Jobs in one reply. The bindings hold all of it, at some 3 kB a job.
 IDS_PER_QUERY = 5000  # Keeps a constraint below about 300 kB.
 LONGEST_HISTORY_CONSTRAINT = 20_000  # The schedd hands it to a helper as one argument.
 
@@ -49,6 +50,16 @@ class Queue:
     def query(self, constraint: str, names: Sequence[str] = (), limit: int = -1) -> list[Ad]:
         with self.calling() as schedd:
             return list(schedd.query(constraint, list(names), limit=limit))
+
+    def pages(self, constraint: str, names: Sequence[str]) -> Iterator[Ad]:
+        """A query whose reply may be too large to hold at once."""
+        if len(ads := self.query(constraint, names, PAGE + 1)) <= PAGE:
+            yield from ads
+            return
+        del ads
+        count = (number(self.summary(constraint), "Jobs") or 0) // PAGE + 1
+        for page in range(count):
+            yield from self.query(f"(ClusterId + ProcId) % {count} == {page} && {constraint}", names)
 
     def summary(self, constraint: str) -> Ad:
         with self.calling() as schedd:

@@ -33,6 +33,8 @@ class Step(StrEnum):
     LOOK = "look"
     ARRIVE = "note the arrival"
     MIRROR = "mirror"
+    COPY_USAGE = "copy the usage"
+    LOG_END = "log the end"
     CONCLUDE = "conclude"
     FINISH = "fetch the output"
     SUBMIT = "submit"
@@ -61,10 +63,12 @@ def next_step(
     started_for: float = START_SETTLES,
     failing: Step | None = None,
     ruled_on: bool = False,
+    logged: bool = True,
 ) -> Step | None:
     """`started_for` is how long ago this process started the job's copy, if it did.
 
     `failing` is a step that has just failed for the job, and `ruled_on` that periodic policy has fired for it.
+    `logged` is whether the event that its status calls for is known to be in its log.
     """
     local = job.local
     if local.status is None or local.managed == DONE or local.other_manager:
@@ -78,13 +82,15 @@ def next_step(
     if local.status is Status.COMPLETED:
         if job.remote_id is None:
             return Step.DROP
-        return Step.CONCLUDE if around.usable else None
+        return Step.CONCLUDE if around.usable else None if logged else Step.LOG_END
     owes_event = local.status is Status.HELD and local.managed == EXTERNAL
     if owes_event and failing is not Step.HAND_BACK:
         return Step.HAND_BACK
     step = _under_way(job, around, started_for, failing)
-    # Policy must judge the job as it is, so news from its site comes first.
-    if ruled_on and local.status in ACTIVE and (step not in (Step.MIRROR, Step.FINISH) or step is failing):
+    # Policy must judge the job as it is, so news from its site comes first, and above all its end.
+    has_ended = around.usable and job.presence is Presence.FOUND and job.remote_status is Status.COMPLETED
+    news = Step.FINISH if has_ended and not local.intent else Step.MIRROR if step is Step.MIRROR else None
+    if ruled_on and local.status in ACTIVE and news in (None, failing):
         return Step.ENFORCE
     return step or (Step.HAND_BACK if owes_event else None)
 

@@ -40,14 +40,15 @@ class Attempts:
         """By an outage or the like, which has its own back-off."""
         self.last_step, self.last_at = None, now
 
-    def failed(self, step: Step, trouble: str, now: float, delay: float, among: int = 1, ours: bool = False) -> None:
-        """`among` is how many jobs the failure may be the fault of, and `ours` that it is no job's."""
+    def failed(self, step: Step, trouble: str, now: float, delay: float, among: int = 0, ours: bool = False) -> None:
+        """`among` is how many jobs were in the call, if that failed as a whole. `ours` is that no job is at fault."""
         if step is not self.failed_step:
             self.failures = self.own_failures = 0
         self.was_cut_off(now)
-        self.failed_step, self.trouble, self.company = step, trouble, max(among // NARROWING, 1)
+        self.failed_step, self.trouble = step, trouble
+        self.company = max(among // NARROWING, 1) if among or step in TRANSFER_STEPS else None
         self.failures += 1
-        self.own_failures += among == 1 and not ours
+        self.own_failures += among <= 1 and not ours
         count = self.failures if ours else self.own_failures
         self.retry_at = now + (backoff(delay, count - 1) if count > 1 else min(delay, 1.0))
 

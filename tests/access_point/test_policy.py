@@ -29,6 +29,7 @@ PERIODIC = {
         'JobStatus = 1; PeriodicHold = 1; PeriodicHoldReason = "why"; PeriodicHoldSubCode = 4; PeriodicRemove = true',
         ("hold", "why", 3, 4),
     ),
+    "infinity is true": ('JobStatus = 1; PeriodicHold = real("INF"); PeriodicHoldReason = "x"', ("hold", "x", 3, 0)),
     "a named rule of the system": ("JobStatus = 1; MemoryUsage = 200", ("hold", "used 200", 26, 9)),
     "this schedd's own rule": (
         "JobStatus = 1; Doomed = true",

@@ -122,6 +122,8 @@ def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, local, step):
         pytest.param({}, copy(IDLE), {"ruled_on": True}, Step.ENFORCE, id="policy fires"),
         pytest.param({}, copy(RUNNING), {"ruled_on": True}, Step.MIRROR, id="news comes before policy"),
         pytest.param({}, copy(RUNNING), {"ruled_on": True, "failing": Step.MIRROR}, Step.ENFORCE, id="unless it fails"),
+        pytest.param({}, copy(COMPLETED), {"ruled_on": True}, Step.LOOK, id="so does its end"),
+        pytest.param({"lease": 90}, copy(COMPLETED), {"ruled_on": True}, Step.RENEW_LEASE, id="whatever is next"),
         pytest.param({"lease": 90}, copy(RUNNING), {}, Step.MIRROR, id="news comes before a lease"),
         pytest.param(
             {"lease": 90}, copy(RUNNING), {"failing": Step.MIRROR}, Step.RENEW_LEASE, id="but can't starve it"

@@ -83,7 +83,13 @@ def test_no_state_leads_to_a_harmful_step():
     chance, taken = random.Random(1), set()
     for _ in range(STATES):
         job, around = any_state(chance)
-        if step := next_step(job, around, failing=chance.choice([None, *Step]), ruled_on=chance.random() < 0.1):
+        if step := next_step(
+            job,
+            around,
+            failing=chance.choice([None, *Step]),
+            ruled_on=chance.random() < 0.1,
+            logged=chance.random() < 0.5,
+        ):
             assert harm(job, around, step) is None, (step, job, around)
             taken.add(step)
-    assert taken == set(Step) - {Step.REQUEST_MOVE}  # That one is failover's to choose.
+    assert taken == set(Step) - {Step.REQUEST_MOVE, Step.COPY_USAGE}  # Those are the planner's to choose.

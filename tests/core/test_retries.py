@@ -45,6 +45,10 @@ def test_when_a_job_is_held(attempts, hopeless):
     assert attempts.is_hopeless(attempts.failed_step) is hopeless
 
 
+def test_jobs_that_fail_each_for_itself_recover_together():
+    assert failing(3, Step.CONCLUDE).largest_batch(Step.CONCLUDE) is None
+
+
 def test_a_batch_that_fails_is_narrowed_down_to_one_job():
     attempts, sizes = Attempts(), [100]
     while sizes[-1] > 1:

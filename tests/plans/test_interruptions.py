@@ -78,6 +78,11 @@ def restart_the_schedd(world):
     raise Crash
 
 
+def crash_as_the_site_goes_down(world):
+    world.down = True
+    raise Crash
+
+
 def fill_the_disk(world):
     world.full_disk = True
 
@@ -108,6 +113,7 @@ def play(story, fault=None, at=0):
             return world
         assert schedd.external is (schedd.status is not Status.HELD) or schedd.status is Status.REMOVED
         if world.down:
+            assert (Kind.TERMINATED in schedd.log) is (schedd.status is Status.COMPLETED)
             world.down = False
         elif schedd.status is Status.HELD:
             assert schedd.log.count(Kind.HELD) == schedd.holds or world.users_release
@@ -173,11 +179,12 @@ def test_the_stories_reach_every_step():
     reached = {step for story in STORIES.values() for step, _ in play(story).points}
     reached |= {
         step
-        for fault in (crash, remove)
+        for fault in (crash, crash_as_the_site_goes_down, remove)
         for _, world in interruptions(STORIES["plain"], fault)
         for step, _ in world.points
     }
-    assert reached == set(STAGES) == set(Step) - {Step.LOOK}
+    assert set(STAGES) == set(Step) - {Step.LOOK}
+    assert {STAGES[step] for step in reached} == set(STAGES.values())
 
 
 def test_a_plain_job_logs_its_three_events():

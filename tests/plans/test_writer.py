@@ -51,7 +51,9 @@ def mixed(queue):
         local = local_job(ad)
         starts = [Set({"JobStartDate": number}), Enter(Status.RUNNING)]
         plans.append(
-            JobPlan(local, holding.held(local, Hold(f"why {number}", number, number)).changes if number % 3 else starts)
+            JobPlan(
+                local, holding.held(local, Hold(f"why {number}", number % 2, number)).changes if number % 3 else starts
+            )
         )
     return Round(queue, Write(plans)).write()
 
@@ -60,7 +62,7 @@ def mixed(queue):
 def test_the_walks_of_a_round_do_not_grow_with_its_jobs(count):
     queue = Queue(count)
     assert mixed(queue).made == queue.ads.keys()
-    assert queue.walks == 7  # A read at each end, three for the reasons, and one for each status.
+    assert queue.walks == 9  # Three reads, and a write for the subcodes, each code, the reasons and each status.
     assert [queue.ads["1.4"][name] for name in ("JobStatus", "HoldReason", "HoldReasonSubCode")] == [5, "why 4", 4]
     assert queue.ads["1.3"]["JobStatus"] == Status.RUNNING
 

@@ -184,14 +184,15 @@ class World:
             job.presence, job.fate = Presence.MISSING, "it was removed"
         around = Circumstances(self.now, not self.down, self.down, self.down, proxy_expiry=self.proxy_expiry)
         ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
-        step = next_step(job, around, ruled_on=ruling is not None)
+        logged = self._logged == (job.local.status, self.schedd.holds)
+        step = next_step(job, around, ruled_on=ruling is not None, logged=logged)
         if step is None and self.move and job.local.status in ACTIVE and job.local.grid_resource == HERE:
             step = None if job.local.intent else Step.REQUEST_MOVE
         if step is None or (step is Step.SUBMIT and self.down):
             return False
         case = Case(job.local, job.remote_id, reason="the reason", ruling=ruling, proxy_expiry=self.proxy_expiry)
         case.intent, case.marks = Intent("move", to=THERE, force=self.move == "forced"), wanted_marks(job, around)
-        case.logged = self._logged == (job.local.status, self.schedd.holds)
+        case.logged = logged
         self._step = step
         try:
             self._take(step, case)

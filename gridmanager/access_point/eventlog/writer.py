@@ -141,7 +141,9 @@ class EventLog:
             if stat.S_ISREG(status.st_mode):
                 with locked(descriptor, path, self._lock_folder) if self._lock else nullcontext():
                     _append(descriptor, kind, batch, once)
-            elif not os.path.samestat(status, os.stat(os.devnull)):
+            elif stat.S_ISCHR(status.st_mode):
+                _append(descriptor, kind, _Batch(batch.entries), once=False)
+            else:
                 raise ValueError("it is not a regular file")
         finally:
             os.close(descriptor)
@@ -163,16 +165,15 @@ def _inode(path: str) -> int | None:
 
 
 def _is_hopeless(path: str, error: Exception) -> bool:
-    """There is no log, and its folder is gone or closed to the job's owner."""
+    """What is there is no log, or nothing is and nothing can be made."""
     if not os.path.isabs(path) or "\0" in path:
         return True
     try:
-        os.lstat(path)
+        return stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFCHR)
     except (FileNotFoundError, NotADirectoryError):
         return isinstance(error, FileNotFoundError | NotADirectoryError | PermissionError)
     except OSError:
-        pass
-    return False
+        return False
 
 
 def _setting(name: str) -> str:

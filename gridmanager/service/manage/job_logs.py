@@ -2,7 +2,6 @@
 
 from collections import defaultdict
 
-from gridmanager.core.failures import Failure
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.workers.children import Lane
@@ -23,6 +22,7 @@ class JobLogs:
         found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout, "logs")
         if found is None:  # Only a new child can open the global log, which has been rotated.
             found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout)
-        if isinstance(found, Failure):
-            return {entry.job: LogFailure(found.reason) for entry in entries}
-        return found or {}
+        if isinstance(found, dict):
+            return found
+        reason = found.reason if found else "the global event log keeps being rotated"
+        return {entry.job: LogFailure(reason) for entry in entries}

@@ -4,7 +4,8 @@ import asyncio
 import contextlib
 import time
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import AsyncIterator, Callable, Collection
+from typing import NamedTuple
 
 from gridmanager.core.batches import share
 from gridmanager.core.failures import Cause, Failure
@@ -28,18 +29,41 @@ BATCH = 1000  # Jobs, for a step that no site has to bear.
 SMALLEST_FETCH = 10  # Jobs. Fewer aren't worth a connection of their own.
 GATHER_FOR = 0.05  # Seconds for which a new worker lets a batch fill.
 SWEEP_INTERVAL = 10.0  # Seconds between looks at the jobs of a resource that no poll prompts us to look at.
-# Batches under way in one line. A site has room for more, so that one owner can't take it all.
+# Batches under way in one line.
 WORKERS = {Line(Step.SUBMIT): 4, Line(Step.FINISH): 6, Line(Step.SUBMIT, "suspect"): 4, Line(Step.FINISH, "suspect"): 4}
-AT_A_SITE = {Step.SUBMIT: 6, Step.FINISH: 8}
-IN_ALL = {Step.SUBMIT: 64, Step.FINISH: 32}
+
+
+class Room(NamedTuple):
+    """How many transfers may be under way. One owner can't take them all, even with files that hang."""
+
+    for_an_owner: int
+    for_all: int
+
+
+AT_A_SITE = {Step.SUBMIT: Room(4, 6), Step.FINISH: Room(6, 8)}
+IN_ALL = {Step.SUBMIT: Room(64, 80), Step.FINISH: Room(32, 40)}
+FOR_TROUBLE = {step: Room(8, 12) for step in IN_ALL}  # Jobs that may hang take nobody else's room.
+
+
+class _Places:
+    def __init__(self, rooms: dict[Step, Room]) -> None:
+        self._rooms = rooms
+        self._places: dict[tuple[Step, str | None], asyncio.Semaphore] = {}
+
+    @contextlib.asynccontextmanager
+    async def place(self, step: Step, owner: str) -> AsyncIterator[None]:
+        room = self._rooms[step]
+        own = self._places.setdefault((step, owner), asyncio.Semaphore(room.for_an_owner))
+        async with own, self._places.setdefault((step, None), asyncio.Semaphore(room.for_all)):
+            yield
 
 
 class _SiteRoom:
     """One submission is with the site and the next is ready for it. More would only go stale while they wait."""
 
     def __init__(self) -> None:
-        self.transfers = {step: asyncio.Semaphore(most) for step, most in AT_A_SITE.items()}
-        self.uncreated = Lane(working=2, most=AT_A_SITE[Step.SUBMIT], patience=10)
+        self.transfers = _Places(AT_A_SITE)
+        self.uncreated = Lane(working=2, most=AT_A_SITE[Step.SUBMIT].for_all, patience=10)
 
 
 class Manager(Listener):
@@ -60,7 +84,7 @@ class Manager(Listener):
         self._workers: Counter[tuple[Resource, Line]] = Counter()
         self._fetching: Counter[Resource] = Counter()
         self._rooms: dict[SiteState, _SiteRoom] = defaultdict(_SiteRoom)
-        self._transfers = {step: asyncio.Semaphore(most) for step, most in IN_ALL.items()}
+        self._transfers, self._troubled = _Places(IN_ALL), _Places(FOR_TROUBLE)
         self._swept_at = 0.0
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
@@ -125,15 +149,16 @@ class Manager(Listener):
 
     async def _serve(self, resource: Resource, line: Line) -> None:
         """Waits for room, and only then picks the batch."""
-        step, room = line.step, self._rooms[resource.site]
+        step, owner, room = line.step, resource.identity.owner, self._rooms[resource.site]
         async with contextlib.AsyncExitStack() as held:
             created: Callable[[], None] = lambda: None  # noqa: E731
-            if step in AT_A_SITE and line.trouble is None:  # Jobs that may hang take nobody's room.
-                await held.enter_async_context(room.transfers[step])
+            if line.trouble:
+                await held.enter_async_context(self._troubled.place(step, owner))
+            elif step in IN_ALL:
+                await held.enter_async_context(room.transfers.place(step, owner))
                 if step is Step.SUBMIT:
                     created = await held.enter_async_context(room.uncreated.place())
-            if step in IN_ALL:
-                await held.enter_async_context(self._transfers[step])
+                await held.enter_async_context(self._transfers.place(step, owner))
             if step is Step.SUBMIT:
                 await self._store.flush()  # So that after a crash we still know to look at this site.
             if self._has_work(resource, line) and (

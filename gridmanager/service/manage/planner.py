@@ -5,6 +5,7 @@ import math
 import os
 import pwd
 import time
+import zlib
 from collections.abc import Callable, Iterable
 from itertools import islice
 
@@ -85,7 +86,7 @@ class Planner:
         local, attempts, now = job.local, job.attempts, time.monotonic()
         started_for = START_SETTLES if job.started_at is None else now - job.started_at
         ruled_on = job.ruling is not None and job.ruling.entered == local.entered
-        step = next_step(job, around, started_for, attempts.failed_step, ruled_on)
+        step = next_step(job, around, started_for, attempts.failed_step, ruled_on, _is_logged(job))
         if local.alternatives and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
             if isinstance(found, float):
@@ -113,9 +114,11 @@ class Planner:
             if 0 < renew_in < 2 * job.resource.site.settings.poll.interval:
                 self._wake(job, now + renew_in)
         if local.status is Status.RUNNING and job.ad.status in STARTED:
-            job.usage_at = job.usage_at or now
-            if now - job.usage_at > job.resource.site.settings.poll.usage_interval:
-                return Step.MIRROR
+            interval = job.resource.site.settings.poll.usage_interval
+            # After a restart they must not all fall due together.
+            job.usage_at = job.usage_at or now - zlib.crc32(local.id.encode()) / 2**32 * interval
+            if now - job.usage_at > interval:
+                return Step.COPY_USAGE
         return None
 
     def _ready_at(self, job: TrackedJob, step: Step) -> float:
@@ -175,9 +178,14 @@ class Planner:
         for job in outcome.jobs:
             if step in (Step.MIRROR, Step.ENFORCE) and not outcome.failure:
                 job.ruling = None  # It was about the job as it was before.
-                job.usage_at = now if step is Step.MIRROR else job.usage_at
+            if step in (Step.MIRROR, Step.COPY_USAGE) and not outcome.failure:
+                job.usage_at = now
             if "job_submitted" in outcome.announced.get(job, ()):
                 job.started_at = now
+
+
+def _is_logged(job: TrackedJob) -> bool:
+    return job.logged is not None and job.logged.surely and job.logged.is_about(job.local)
 
 
 def case_of(job: TrackedJob) -> Case:
@@ -185,7 +193,7 @@ def case_of(job: TrackedJob) -> Case:
     return Case(
         job.local,
         job.remote_id,
-        logged=bool(job.logged and job.logged.surely and job.logged.is_about(job.local)),
+        logged=_is_logged(job),
         ruling=job.ruling,
         retry_delay=resource.site.settings.submit.retry_delay,
         proxy_expiry=resource.proxy_expiry,

@@ -12,6 +12,7 @@ from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import ApplyPolicy, ReadPolicy, SystemPolicy
 
 REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
+SMALL_QUEUE = 2000  # Jobs. A child that has passed over more may have grown.
 LONGEST_REST = 60.0
 LARGEST_SHARE = 0.05  # Of the time, that passes may take.
 
@@ -60,7 +61,8 @@ class PolicyPass:
 
     async def _pass(self) -> None:
         request = ApplyPolicy(self._settings().local.constraint, self.policy(), next(self._passes))
-        rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, "policy")
+        reuse = "policy" if len(self._fleet.jobs) < SMALL_QUEUE else None
+        rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse)
         if isinstance(rulings, Failure):
             return  # The local queue's own loop reports an outage, and a bug reports itself.
         for job in self._ruled:

@@ -38,7 +38,7 @@ _KINDS = {
     Action.CREATE: _Kind(Limits(target=2.6, first=4, most=250), "create"),
     Action.FETCH_OUTPUT: _Kind(Limits(target=10, first=20, most=100)),
     Action.REFRESH_CREDENTIAL: _Kind(Limits(target=10, first=5, most=250), "refresh"),
-    Action.INSPECT: _Kind(Limits(target=3, first=50, most=500, least=50)),
+    Action.INSPECT: _Kind(Limits(target=3, first=50, most=250, least=50)),
     **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.RENEW_LEASE, Action.PURGE), _BULK),
     **dict.fromkeys((Action.CANCEL, Action.CANCEL_UNSTARTED, Action.WITHDRAW), _BULK),
 }
@@ -73,7 +73,7 @@ class SiteCalls:
     def session(self, resource: Resource, step: Step) -> Session:
         """A child keeps its security sessions, so one that writes serves a single credential at a single site."""
         fingerprint = resource.inspection.fingerprint if resource.inspection else ""
-        reuse = "reads" if step is Step.MIRROR else f"{resource.key} {fingerprint}"
+        reuse = "reads" if step in (Step.MIRROR, Step.COPY_USAGE) else f"{resource.key} {fingerprint}"
         return self._calls.children.session(resource.identity.owner, reuse)
 
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:

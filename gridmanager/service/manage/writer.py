@@ -5,19 +5,29 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.plans.changes import Set
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import JobPlan, Write, Written
 
-ROUND = 4000  # Jobs. Batches of up to SMALL may join a full round, so that news never waits behind a mass change.
-SMALL = 50
+ROUND = 4000  # Plain jobs. Batches of up to SMALL may join a full round, so that news never waits behind a mass change.
+SMALL = 150
+FEW_VALUES = 5
 LARGEST_ROUND = 5000
 WHOLE_AD = 3  # How many jobs one counts as if its whole ad is read.
 WALK_PER_JOB = 1.3e-6  # Seconds that the schedd takes to pass over one job.
 REST_PER_WALK = 3  # The schedd walks for a quarter of the time at most, unless changes pile up.
 LONGEST_REST = 1.0
 PAUSED = Failure(Cause.CUT_SHORT, "no job may be acted on now", local=True)
+
+
+def _weight(plan: JobPlan) -> int:
+    """A job's usage has values of its own, each of which takes a transaction."""
+    usage = sum(
+        len(change.values) for change in plan.changes if isinstance(change, Set) and len(change.values) > FEW_VALUES
+    )
+    return (WHOLE_AD if plan.whole_ad else 1) + usage // 2
 
 
 @dataclass(eq=False)
@@ -28,7 +38,7 @@ class _Waiting:
 
     @property
     def weight(self) -> int:
-        return sum(WHOLE_AD if plan.whole_ad else 1 for plan in self.plans)
+        return sum(map(_weight, self.plans))
 
 
 class Writer:

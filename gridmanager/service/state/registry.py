@@ -9,7 +9,7 @@ import msgspec
 from gridmanager.core.credentials import Identity
 from gridmanager.core.health import SiteHealth
 from gridmanager.core.ids import MalformedError, Site, submitter_of
-from gridmanager.core.jobs import DISAPPEARED, ENDED, EXTERNAL, LocalJob, name_of
+from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob, name_of
 from gridmanager.core.plans.changes import OWED
 from gridmanager.core.retries import Attempts
 from gridmanager.core.text import plural
@@ -22,6 +22,7 @@ from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, Si
 from gridmanager.settings.schema import SiteSettings
 from gridmanager.workers.messages import LocalRead
 
+MOST_STRAYED = 20_000
 FACTS_OF_JOBS = ("missing", "invalid", "stranded")  # Their keys are global ids.
 
 
@@ -54,6 +55,7 @@ class Registry:
         self._fleet, self._settings, self._store, self._announcer = fleet, settings, store, announcer
         self._follower = follower
         self._over_limit: set[str] = set()
+        self._strayed: dict[str, None] = {}  # Our jobs that went out of sight. An edit may bring one back.
 
     def resource(self, name: Site, identity: Identity, submitter: str) -> Resource | None:
         """The resource, made if need be. None if that would be one site too many."""
@@ -149,7 +151,8 @@ class Registry:
         if local.status in OWED:
             job.logged = Logged(local.status, local.entered, surely=False)
         if self._fleet.known:
-            job.foreign = local.managed == EXTERNAL and "jobs" not in self._over_limit
+            was_ours = local.global_id in self._strayed or "jobs" in self._over_limit
+            job.foreign = local.managed == EXTERNAL and not was_ours
             self._announcer.say_of(
                 job, "job_seen", "A new job is in the local queue.", local_status=name_of(local.status)
             )
@@ -218,6 +221,10 @@ class Registry:
         del self._fleet.jobs[local.id]
         self._leave(job)
         job.departed = True
+        if local.managed == EXTERNAL and local.status in ACTIVE and not job.foreign:
+            self._strayed[local.global_id] = None
+            if len(self._strayed) > MOST_STRAYED:
+                del self._strayed[next(iter(self._strayed))]
         if job.remote_id and job.presence is not Presence.GONE:
             self._follower.copy_left(job.resource, job.remote_id)
         for kind in FACTS_OF_JOBS:
