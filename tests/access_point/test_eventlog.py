@@ -238,7 +238,7 @@ def test_once_writes_again_what_a_crash_cut_short(folder):
 
 def test_a_bad_log_fails_only_its_own_jobs(folder):
     os.mkfifo(folder / "fifo")
-    paths = ["log", "/dev/null", classad2.ExprTree(r'"caf\351"'), "fifo", "absent/log", ".", "/dev/zero"]
+    paths = ["log", "/dev/null", classad2.ExprTree(r'"caf\351"'), "fifo", "absent/log", ".", "/dev/full"]
     ads = [job(folder, proc, UserLog=path) for proc, path in enumerate(paths)]
     for once in (False, True):
         failures = write(Kind.EXECUTE, *ads, job(folder, 7, DAGManNodesLog="absent/nodes"), once=once)
