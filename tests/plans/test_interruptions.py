@@ -11,6 +11,7 @@ from gridmanager.core.jobs import Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans import following
 from gridmanager.core.plans.changes import Kind, Set
+from gridmanager.core.plans.facts import Action
 from gridmanager.core.plans.steps import STAGES
 from tests.plans.world import THERE, USERS_REASON, Crash, World
 
@@ -189,6 +190,11 @@ def test_the_stories_reach_every_step():
 
 def test_a_plain_job_logs_its_three_events():
     assert play(STORIES["plain"]).schedd.log == [Kind.GRID_SUBMIT, Kind.EXECUTE, Kind.TERMINATED]
+
+
+def test_a_job_that_is_removed_as_its_copy_is_made_is_never_started():
+    at = play(STORIES["plain"]).points.index((Step.SUBMIT, Action.CREATE)) + 1
+    assert (Step.SUBMIT, Action.START) not in play(STORIES["plain"], remove, at).points
 
 
 def test_a_status_written_with_no_guard_is_caught(monkeypatch):

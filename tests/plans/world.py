@@ -202,6 +202,8 @@ class World:
 
     def _take(self, step, case):
         for stage in STAGES[step]:
+            if not stage.is_for(case):
+                return
             result = self._call(stage.action, case) if stage.action else Result()
             plan = stage.plan(case, result, self.now)
             if plan.needs_writer:

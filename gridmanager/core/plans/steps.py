@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
+from gridmanager.core.jobs import ENDED
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans import ending, following, holding, parting, submitting
 from gridmanager.core.plans.changes import Plan
@@ -21,6 +22,10 @@ def _look_again(case: Case, result: Result, now: float) -> Plan:
 class Stage(NamedTuple):
     action: Action | None
     rule: Callable[[Case, Result, float], Plan] = _go_on
+
+    def is_for(self, case: Case) -> bool:
+        """The copy of a job that was removed while it was being made never starts."""
+        return self.action is not Action.START or case.local.status not in ENDED
 
     def plan(self, case: Case, result: Result, now: float) -> Plan:
         if result.trouble:

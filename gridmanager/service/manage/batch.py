@@ -71,6 +71,7 @@ class _Batch:
 
     async def run(self, stages: Sequence[Stage], jobs: list[TrackedJob]) -> None:
         stage, later = stages[0], stages[1:]
+        jobs = [job for job in jobs if stage.is_for(self._cases[job])]
         while jobs and not self.outcome.failure:
             results = await self._call(stage.action, jobs) if stage.action else dict.fromkeys(jobs, Result())
             now = time.time()
