@@ -6,7 +6,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: test test-quick demo lint bench chaos lock
+.PHONY: test test-quick demo lint bench chaos packages test-packages lock
 
 test: $(READY)
 	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
@@ -30,6 +30,13 @@ bench: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+packages: $(READY)
+	$(BIN)/python packaging/build.py
+
+# It needs root: it boots a throwaway Debian.
+test-packages: packages
+	$(BIN)/pytest packaging/tests --import-mode prepend $(ARGS)
 
 # Run this after changing a dependency in pyproject.toml.
 lock: $(READY)

@@ -1,5 +1,7 @@
 """`demo`: the product at work on throwaway real pools."""
 
+from importlib.util import find_spec
+
 import click
 
 from gridmanager.cli.common import config_option
@@ -11,6 +13,8 @@ from gridmanager.service.api.protocol import Exit, RefusalError
 @config_option
 def demo(keep: bool, config: object) -> None:
     """Show the product on throwaway real pools, then clean up. It uses settings of its own."""
+    if find_spec("gridmanager.sandbox") is None:
+        raise RefusalError(Exit.USAGE, "the system packages leave the demo out; install the wheel with pip to run it")
     from gridmanager.cli.story import Story
     from gridmanager.sandbox import STABLE, Sandbox, SandboxError
 

@@ -1,0 +1,48 @@
+"""Completion in the shell, with the names of the sites that the daemon knows."""
+
+import re
+from pathlib import Path
+
+import click
+from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete
+
+from gridmanager.cli import client
+from gridmanager.service.api import protocol
+from gridmanager.settings import loader
+
+PATIENCE = 2.0  # Seconds. The user is waiting at the prompt.
+_PLAIN = re.compile(r"\w[\w.@+-]*", re.ASCII)  # Names come from jobs, and the shell puts them on the line unquoted.
+_SCRIPTS = {
+    "bash-completion/completions/gridmanager": BashComplete,
+    "zsh/site-functions/_gridmanager": ZshComplete,
+    "fish/vendor_completions.d/gridmanager.fish": FishComplete,
+}
+
+
+def scripts(group: click.Group) -> dict[str, str]:
+    """Each shell's script, by its place under a `share` folder."""
+    return {
+        place: shell(group, {}, "gridmanager", "_GRIDMANAGER_COMPLETE").source() for place, shell in _SCRIPTS.items()
+    }
+
+
+def offer_sites(command: click.Command) -> None:
+    """Makes every RESOURCE of the command complete to a site's name."""
+    for parameter in command.params:
+        if "RESOURCE" in (parameter.metavar, parameter.human_readable_name):
+            parameter.type = _Resource()
+
+
+class _Resource(click.types.StringParamType):
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        names = _sites(loader.locate(ctx.params.get("config") or ctx.find_root().params.get("config")))
+        wanted = (name for name in names if _PLAIN.fullmatch(name) and name.lower().startswith(incomplete.lower()))
+        return [CompletionItem(name) for name in sorted(wanted)]
+
+
+def _sites(config: Path | None) -> set[str]:
+    try:
+        status = client.ask(loader.load(config), protocol.Status(), PATIENCE)
+    except (loader.SettingsError, protocol.RefusalError):
+        return set()
+    return {row["schedd"] for row in status["resources"]} | {each.split()[1] for each in status["drained"]}

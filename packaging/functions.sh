@@ -1,0 +1,116 @@
+home=/opt/gridmanager
+# The scripts own this path, not the package manager, so that there is no moment at which a schedd finds nothing there.
+wrapper=$home/bin/gridmanager-stock
+
+set_wrapper() {
+    mv -f -T "$wrapper.new" "$wrapper"
+}
+
+has_stand_in() {
+    grep -qs '^# gridmanager was removed' "$wrapper"
+}
+
+systemd_runs() {
+    [ -d /run/systemd/system ]
+}
+
+# The processes that pgrep finds, without those of containers and chroots.
+processes() {
+    for pid in $(pgrep "$@"); do
+        if stat -L "/proc/$pid/root" >/dev/null 2>&1 && ! [ "/proc/$pid/root" -ef / ]; then continue; fi
+        echo "$pid"
+    done
+}
+
+end_processes() {
+    [ $# -gt 0 ] || return 0
+    kill "$@" 2>/dev/null || true
+    for pid do
+        timeout 60 tail --pid="$pid" --sleep-interval=0.1 --follow /dev/null || kill -KILL "$pid" || true
+    done
+}
+
+# The GRIDMANAGER that a running schedd has in force. A configuration can run commands, so ask as the schedd's account.
+gridmanager_of() {
+    config=$(tr '\0' '\n' <"/proc/$1/environ" | sed -n '/^CONDOR_CONFIG=/{p;q}')
+    name=$(tr '\0' '\n' <"/proc/$1/cmdline" | sed -n '/^-local-name$/{n;p;q}')
+    set -- setpriv --reuid="$(ps -o ruid= -p "$1" | tr -d ' ')" --regid="$(ps -o rgid= -p "$1" | tr -d ' ')" \
+        --clear-groups env -i PATH="$PATH" ${config:+"$config"} timeout 20
+    file=$("$@" condor_config_val -subsystem SCHEDD ${name:+-local-name "$name"} SCHEDD_ADDRESS_FILE) &&
+        address=$("$@" head -n 1 -- "$file") &&
+        "$@" condor_config_val -address "$address" -schedd GRIDMANAGER
+}
+
+# True if a schedd has the wrapper in force, won't say, or would have it after its next start.
+wrapper_is_named() {
+    for schedd in $(processes -x condor_schedd); do
+        program=$(gridmanager_of "$schedd" 2>/dev/null) && [ "${program##*/}" != gridmanager-stock ] || return 0
+    done
+    # The files, not the values: the lines may hold for one schedd only.
+    {
+        set +e
+        condor_config_val -config
+        sed -n 's/^CONDOR_CONFIG=//p' /etc/gridmanager/*.env | tr -d "\"'" | while read -r config; do
+            CONDOR_CONFIG=$config condor_config_val -config
+        done
+    } 2>/dev/null | sed -n 's|^[[:space:]]*/|/|p' | tr '\n' '\0' | xargs -0 cat 2>/dev/null |
+        grep -q '^[^#]*/gridmanager-stock'
+}
+
+forget_compiled() {
+    find "$home/runtime" -name __pycache__ -prune -exec rm -rf {} +
+}
+
+after_install() {
+    if has_stand_in && wrapper_is_named; then
+        echo "gridmanager: HTCondor still has the lines from 'gridmanager condor-config', and they count again." >&2
+        echo "gridmanager: Start the service in manage mode, or delete them and run condor_reconfig." >&2
+    fi
+    ln -sfn ../libexec/gridmanager-stock "$wrapper.new"
+    set_wrapper
+    forget_compiled
+    find "$home/runtime" -depth -type d -empty -delete
+    "$home/runtime/bin/python" -I -m compileall -qq "$home/runtime/lib" || true
+    if systemd_runs; then
+        systemctl daemon-reload || true
+        systemctl try-restart gridmanager.service 'gridmanager@*.service' ||
+            echo "gridmanager: an instance did not start again. See: systemctl status 'gridmanager*'" >&2
+    fi
+}
+
+before_removal() {
+    if systemd_runs; then
+        systemctl stop gridmanager.service 'gridmanager@*.service' || true
+    fi
+    systemctl --quiet --no-reload disable gridmanager.service gridmanager@.service 2>/dev/null || true
+    # Those started by hand, too: a job must never have two managers.
+    end_processes $(processes -f "^$home/runtime/bin/python -I [^ ]*/gridmanager( --config[= ][^ ]+)? run( |\$)")
+    if wrapper_is_named; then
+        hand_back
+    else
+        rm -f "$wrapper"
+    fi
+    forget_compiled
+}
+
+hand_back() {
+    rm -f "$wrapper.new"
+    cp "$home/libexec/stand-in" "$wrapper.new"
+    chmod 755 "$wrapper.new"
+    set_wrapper
+    for schedd in $(processes -x condor_schedd); do
+        if [ "$(gridmanager_of "$schedd" 2>/dev/null)" -ef "$wrapper" ]; then
+            # These still leave our jobs alone. A reconfiguration makes the schedd start new ones at once.
+            end_processes $(processes -P "$schedd" -f '^condor_gridmanager |/gridmanager-stock ')
+            kill -HUP "$schedd" || true
+        fi
+    done
+    echo "gridmanager: HTCondor may still run $wrapper, which now gives every job to condor_gridmanager." >&2
+    echo "gridmanager: Delete the lines from 'gridmanager condor-config', run condor_reconfig, then delete $home." >&2
+}
+
+after_removal() {
+    if systemd_runs; then
+        systemctl daemon-reload || true
+    fi
+}
