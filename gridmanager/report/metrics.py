@@ -18,9 +18,6 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gridmanager.core.events import LEVELS, Event
 from gridmanager.core.text import printable
-from gridmanager.report.metrics_server import MetricsServer
-
-__all__ = ["Metrics", "MetricsServer", "ResourceSample", "SiteSample", "Snapshot"]
 
 SITE = ("schedd", "pool")
 OWNER = (*SITE, "owner")

@@ -1,14 +1,20 @@
-"""Serves /metrics, /healthz and /readyz from the loop, at a cost that clients can't raise."""
+"""Serves /metrics, /healthz and /readyz with `prometheus_client`'s server, at a cost that clients can't raise."""
 
 import asyncio
+import io
 import socket
+import threading
+import time
 from collections.abc import Callable
 from contextlib import suppress
 from http import HTTPStatus
-from typing import TYPE_CHECKING
+from typing import Any
+from wsgiref.simple_server import WSGIRequestHandler
+from wsgiref.types import StartResponse, WSGIEnvironment
 
-if TYPE_CHECKING:
-    from gridmanager.report.metrics import Metrics, Snapshot
+from prometheus_client.exposition import ThreadingWSGIServer
+
+from gridmanager.report.metrics import Metrics, Snapshot
 
 MAX_CLIENTS = 64  # Far below the usual limit of 1,024 descriptors.
 MAX_REQUEST = 8192  # Bytes.
@@ -18,91 +24,46 @@ CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 
 
 class MetricsServer:
-    """Construct it on the running loop. Raises OSError if it can't listen."""
+    """Construct it on the running loop, which gives every answer. Raises OSError if it can't listen."""
 
     def __init__(
-        self,
-        metrics: "Metrics",
-        address: tuple[str, int],
-        snapshot: Callable[[], "Snapshot"],
-        ready: Callable[[], bool],
+        self, metrics: Metrics, address: tuple[str, int], snapshot: Callable[[], Snapshot], ready: Callable[[], bool]
     ) -> None:
-        self._metrics = metrics
-        self._snapshot = snapshot
-        self._ready = ready
+        self._metrics, self._snapshot, self._ready = metrics, snapshot, ready
         self._loop = asyncio.get_running_loop()
-        self._clients: list[asyncio.Task[None]] = []
         self._page: asyncio.Task[bytes | None] | None = None
-        self._socket = socket.create_server(address, family=socket.AF_INET6 if ":" in address[0] else socket.AF_INET)
-        self._socket.setblocking(False)
-        self.port: int = self._socket.getsockname()[1]
-        self._listen()
+        self._server = _LimitedServer(address)
+        self._server.set_app(self._application)
+        self.port = self._server.server_port
+        threading.Thread(target=self._server.serve_forever, name="metrics", daemon=True).start()
 
     def close(self) -> None:
         """The address is free again when this returns."""
-        if self._socket.fileno() >= 0:
-            self._loop.remove_reader(self._socket)
-            self._socket.close()
-        for client in self._clients:
-            client.cancel()
+        self._server.shutdown()
+        self._server.server_close()
 
-    def _listen(self) -> None:
-        if self._socket.fileno() >= 0:
-            self._loop.add_reader(self._socket, self._accept)
-
-    def _accept(self) -> None:
+    def _application(self, request: WSGIEnvironment, start_response: StartResponse) -> list[bytes]:
+        method = request["REQUEST_METHOD"]
+        answer = asyncio.run_coroutine_threadsafe(self._answer(method, request["PATH_INFO"]), self._loop)
         try:
-            connection, _ = self._socket.accept()
-        except (BlockingIOError, ConnectionError):
-            return
-        except OSError:
-            # Out of descriptors: the socket stays readable, and would spin the loop.
-            self._loop.remove_reader(self._socket)
-            self._loop.call_later(1, self._listen)
-            return
-        connection.setblocking(False)
-        self._clients = [client for client in self._clients if not client.done()]
-        if len(self._clients) >= MAX_CLIENTS:
-            self._clients.pop(0).cancel()  # The oldest goes, so that idle clients can't lock a probe out.
-        client = self._loop.create_task(self._serve(connection))
-        client.add_done_callback(lambda _: connection.close())
-        self._clients.append(client)
+            status, body = answer.result(CLIENT_DEADLINE)
+        except TimeoutError:
+            answer.cancel()
+            status, body = HTTPStatus.SERVICE_UNAVAILABLE, None
+        body = body or f"{status.phrase}\n".encode()
+        headers = [("Content-Type", CONTENT_TYPE), ("Content-Length", str(len(body))), ("Allow", "GET, HEAD")]
+        start_response(f"{status.value} {status.phrase}", headers)
+        return [] if method == "HEAD" else [body]
 
-    async def _serve(self, connection: socket.socket) -> None:
-        with suppress(OSError):
-            async with asyncio.timeout(CLIENT_DEADLINE):
-                words = await self._read_request(connection)
-                status, body = await self._answer(words)
-                body = body or f"{status.phrase}\n".encode()
-                head = (
-                    f"HTTP/1.1 {status.value} {status.phrase}\r\nContent-Type: {CONTENT_TYPE}\r\n"
-                    f"Content-Length: {len(body)}\r\nAllow: GET, HEAD\r\nConnection: close\r\n\r\n"
-                )
-                await self._loop.sock_sendall(connection, head.encode())
-                if words[:1] != [b"HEAD"]:
-                    await self._loop.sock_sendall(connection, body)
-
-    async def _read_request(self, connection: socket.socket) -> list[bytes]:
-        """The words of the request line, or none if the request is cut short or too long."""
-        request = b""
-        while b"\r\n\r\n" not in request and b"\n\n" not in request:
-            chunk = await self._loop.sock_recv(connection, MAX_REQUEST)
-            request += chunk
-            if not chunk or len(request) > MAX_REQUEST:
-                return []
-        return request.partition(b"\n")[0].split()
-
-    async def _answer(self, words: list[bytes]) -> tuple[HTTPStatus, bytes | None]:
-        if len(words) != 3 or not words[2].startswith(b"HTTP/"):
-            return HTTPStatus.BAD_REQUEST, None
-        if words[0] not in (b"GET", b"HEAD"):
+    async def _answer(self, method: str, path: str) -> tuple[HTTPStatus, bytes | None]:
+        if method not in ("GET", "HEAD"):
             return HTTPStatus.METHOD_NOT_ALLOWED, None
-        match words[1].partition(b"?")[0]:
-            case b"/healthz":
+        match path:
+            case "/healthz":
                 return HTTPStatus.OK, None
-            case b"/readyz":
+            case "/readyz":
                 return HTTPStatus.OK if self._ready() else HTTPStatus.SERVICE_UNAVAILABLE, None
-            case b"/metrics":
+            case "/metrics":
                 self._page = self._page or self._loop.create_task(self._render())
                 page = await asyncio.shield(self._page)
                 return HTTPStatus.OK if page else HTTPStatus.INTERNAL_SERVER_ERROR, page
@@ -119,3 +80,50 @@ class MetricsServer:
 
     def _forget_page(self) -> None:
         self._page = None
+
+
+class _LimitedServer(ThreadingWSGIServer):
+    request_queue_size = 2 * MAX_CLIENTS
+
+    def __init__(self, address: tuple[str, int]) -> None:
+        self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
+        self._deadlines: dict[socket.socket, float] = {}  # The oldest first.
+        super().__init__(address, _LimitedHandler)
+
+    def get_request(self) -> tuple[socket.socket, Any]:
+        try:
+            connection, peer = super().get_request()
+        except OSError:
+            time.sleep(0.1)  # Out of descriptors, the socket stays readable.
+            raise
+        self._deadlines[connection] = time.monotonic() + CLIENT_DEADLINE
+        return connection, peer
+
+    def service_actions(self) -> None:
+        """The oldest clients go, so that idle ones can't lock a probe out."""
+        clients = [(each, deadline) for each, deadline in self._deadlines.items() if each.fileno() >= 0]
+        self._deadlines = {each: deadline for each, deadline in clients[-MAX_CLIENTS:] if deadline > time.monotonic()}
+        for connection in dict(clients).keys() - self._deadlines.keys():
+            with suppress(OSError):
+                connection.shutdown(socket.SHUT_RDWR)
+
+    def handle_error(self, request: Any, client_address: Any) -> None:
+        """A client that has gone is no news."""
+
+
+class _LimitedHandler(WSGIRequestHandler):
+    default_request_version = "HTTP/1.0"  # Or a malformed request would be refused with no status line.
+
+    def handle(self) -> None:
+        head = b""
+        while (line := self.rfile.readline(MAX_REQUEST - len(head))).strip():
+            head += line
+        self.rfile.close()
+        self.rfile = io.BytesIO(head if line else b"incomplete")
+        super().handle()
+
+    def get_stderr(self) -> io.StringIO:
+        return io.StringIO()
+
+    def log_message(self, format: str, *args: Any) -> None:
+        """Standard error is the service's log."""

@@ -21,7 +21,8 @@ from gridmanager.core.health import Health
 from gridmanager.report.history import History, NewerDatabase
 from gridmanager.report.hooks import Hooks
 from gridmanager.report.log import Log
-from gridmanager.report.metrics import Metrics, MetricsServer
+from gridmanager.report.metrics import Metrics
+from gridmanager.report.metrics_server import MetricsServer
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket

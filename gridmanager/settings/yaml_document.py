@@ -1,6 +1,5 @@
 """From the bytes of a YAML file to a tree of nodes that know their lines, within limits. No objects are built."""
 
-import codecs
 import re
 
 import yaml
@@ -50,20 +49,17 @@ def compose(data: bytes) -> yaml.Node | None:
         raise _syntax_error(error, text) from None
 
 
+class _Decoder(yaml.reader.Reader):
+    def check_printable(self, data: str) -> None:
+        """`compose` does, and can tell the line."""
+
+
 def _decode(data: bytes) -> str:
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        encoding = "utf-32"
-    elif data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        encoding = "utf-16"
-    elif data[:2].count(0) == 1:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    else:
-        encoding = "utf-8"
     try:
-        return data.decode(encoding).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise DocumentError(line, f"this is not {encoding.upper()} text; save the file as UTF-8") from None
+        return str(_Decoder(data).prefix(len(data) + 1)).removesuffix("\0").lstrip("\ufeff")
+    except yaml.reader.ReaderError as error:
+        line = data.count(b"\n", 0, error.position) + 1
+        raise DocumentError(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
 
 def _compose(text: str) -> yaml.Node | None:

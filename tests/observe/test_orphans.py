@@ -50,3 +50,20 @@ def test_a_site_is_watched_after_its_last_job_has_gone_and_then_forgotten(box, a
     local_jobs(box, access, site.resource)
     polls(service, site, 1)
     assert alarms(service) == [("orphan", site.name)]
+
+
+def test_a_copy_that_the_site_is_slow_to_drop_is_removed_and_announced_once(box):
+    access, site = box.pool("access", stock=False), box.pool("site", stock=False)
+    seed(box, access, site)
+    # A removed grid job stays until its manager lets it go, and this site has none.
+    lingering = 'universe = grid\ngrid_resource = batch slurm\nhold = true\n+Managed = "External"\n+GridJobId = "x"'
+    [copy] = copies(box, site, [f"{access.name}#77.0#1"], extra=lingering)
+    site.run("condor_qedit", copy, *SPOOLING)
+    service = watch(box, access, mode="manage")
+    service.take_over()
+
+    service.start().wait_event("copy_removed", remote_id=copy)
+    polls(service, site, 6)
+
+    assert site.job(copy)["JobStatus"] == 3
+    assert len(service.events("copy_removed")) == 1

@@ -2,6 +2,7 @@ import asyncio
 import os
 import re
 import shutil
+import socket
 import subprocess
 import sys
 import threading
@@ -13,7 +14,8 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gridmanager.core.events import Event
 from gridmanager.report import metrics_server
-from gridmanager.report.metrics import Metrics, MetricsServer, ResourceSample, SiteSample, Snapshot
+from gridmanager.report.metrics import Metrics, ResourceSample, SiteSample, Snapshot
+from gridmanager.report.metrics_server import MetricsServer
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "config" / "alerts.yml"
@@ -182,6 +184,17 @@ def test_idle_clients_are_dropped_and_lock_nobody_out(monkeypatch, clients, dead
             writer.close()
 
     serve(test)
+
+
+def test_a_loop_that_is_stuck_is_not_healthy(monkeypatch):
+    monkeypatch.setattr(metrics_server, "CLIENT_DEADLINE", 0.2)
+
+    async def test(server):
+        with socket.create_connection(("127.0.0.1", server.port), timeout=30) as client:  # This blocks the loop.
+            client.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
+            return client.recv(100)
+
+    assert b" 200 " not in serve(test)
 
 
 def test_an_address_is_refused_until_its_server_closes():

@@ -96,8 +96,7 @@ PLAIN = "poll:\n  interval: 5m\nlog:\n  level: debug\n"
     [
         PLAIN.encode("utf-8-sig"),
         PLAIN.encode("utf-16"),
-        PLAIN.encode("utf-16-be"),
-        PLAIN.encode("utf-32"),
+        f"\ufeff{PLAIN}".encode("utf-16-be"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("  ", "\t"),
         PLAIN.replace(": ", ":\t"),
@@ -163,6 +162,7 @@ BAD_FILES = [
     ("log:\n# \x1b[2J", "2: there is a control character"),
     ('"a\\e\\nb": 1', "1: a\\x1b\\nb: unknown setting"),
     (b"log:\n# caf\xe9\n", "2: this is not UTF-8 text"),
+    ("log:".encode("utf-16-be"), "1: there is a control character"),
     ("poll: &a {<<: *a}", "1: this alias refers to itself"),
     (BOMB, "15: with aliases written out, the file has over 100,000 values"),
     ("[" * 30 + "]" * 30, "1: this is nested more than 20 deep"),

@@ -23,6 +23,7 @@ REPLY_TIMEOUT = 120.0  # Seconds for it to take the reply, which is held in memo
 CONNECTIONS_PER_USER = 256  # For users other than root and the service's own.
 REPLIES_PER_USER = 4  # Being built or sent at once, since one can be tens of megabytes.
 EVENTS_PER_WRITE = 500
+BYTES_PER_WRITE = 2**18  # The transport copies what it can't send at once.
 _PEER = struct.Struct("3i")
 _decode = msgspec.json.Decoder(protocol.AnyCommand).decode
 
@@ -80,7 +81,7 @@ class ControlSocket:
             await asyncio.wait([stream, hang_up] if request.follow else [stream], return_when=asyncio.FIRST_COMPLETED)
             stream.cancel()
             hang_up.cancel()
-        elif caller.privileged:
+        elif caller.privileged and not isinstance(request, protocol.Jobs):  # The rest may wait long, and hold little.
             await _send(writer, {"result": await self._answer(request, caller)})
         else:
             async with self._turns.setdefault(caller.uid, asyncio.Semaphore(REPLIES_PER_USER)):
@@ -143,9 +144,13 @@ async def _receive(reader: asyncio.StreamReader) -> protocol.Command:
 
 async def _send(writer: asyncio.StreamWriter, reply: dict[str, Any]) -> None:
     writer.transport.set_write_buffer_limits(0)
-    writer.write(msgspec.json.encode(reply) + b"\n")
-    del reply
+    text = memoryview(msgspec.json.encode(reply))
+    reply.clear()
     async with asyncio.timeout(REPLY_TIMEOUT):
+        for start in range(0, len(text), BYTES_PER_WRITE):
+            writer.write(text[start : start + BYTES_PER_WRITE])
+            await writer.drain()
+        writer.write(b"\n")
         await writer.drain()
 
 

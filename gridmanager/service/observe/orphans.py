@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, job_of
-from gridmanager.core.jobs import LocalJob, RemoteAd, name_of
+from gridmanager.core.jobs import LocalJob, RemoteAd, Status, name_of
 from gridmanager.core.tracking import is_orphan
 from gridmanager.drivers import parse_job_id
 from gridmanager.service.announcer import Announcer
@@ -37,6 +37,7 @@ class OrphanWatch:
         self._former_owners: dict[str, Resource] = {}  # By remote id, of jobs that left a copy here.
         self._candidates: list[RemoteAd] = []
         self._cleared: dict[str, tuple[object, float]] = {}  # By remote id: how it looked, and until when.
+        self._removed: dict[str, str | None] = {}  # Global ids by remote id. A site may be slow to drop them.
         self._sweep_due = False
 
     @property
@@ -73,6 +74,7 @@ class OrphanWatch:
         for key in announced - {self._fact(ad) for ad in unowned.values()}:
             store.drop_fact("orphan", key)
         self._former_owners = {each: owner for each, owner in self._former_owners.items() if each in unowned}
+        self._removed = {each: global_id for each, global_id in self._removed.items() if each in unowned}
         self._cleared = {each: how for each, how in self._cleared.items() if each in unowned and how[1] > now}
 
     def _clear(self, ad: RemoteAd) -> None:
@@ -96,6 +98,9 @@ class OrphanWatch:
             if not self._is_harmless(ad):
                 self._announce(ad)
         for ad, resource in await self._remove(filter(self._is_harmless, found), "its submission was interrupted"):
+            if (ad.id, ad.global_id) in self._removed.items():
+                continue
+            self._removed[ad.id] = ad.global_id
             fields = {"remote_id": ad.id, "global_id": ad.global_id, "reason": "its submission was interrupted"}
             self._announcer.say_of_resource(resource, "copy_removed", "Removed a copy that never ran.", **fields)
 
@@ -131,7 +136,9 @@ class OrphanWatch:
             return sources
         confirmed = []
         for ad in fresh:
-            if is_orphan(ad, sources) or (self._is_harmless(ad) and not ad.routed_from):
+            if ad.status is Status.REMOVED and not ad.kept:
+                self._clear(ad)  # It is on its way out.
+            elif is_orphan(ad, sources) or (self._is_harmless(ad) and not ad.routed_from):
                 confirmed.append(ad)
             elif ad.routed_from:
                 self._clear(ad)
