@@ -14,7 +14,7 @@ local:
 
 poll:
   interval: 60s           # one status query for each remote schedd
-  probe_interval: 5s      # a counts-only query that brings the poll forward; null turns probes off
+  probe_interval: 5s      # a small query for news between polls; null turns probes off
   timeout: 30s            # a hard deadline for any one query
   stale_after: 15m        # manage: set CurrentStatusUnknown after this long without news of a job
   usage_interval: 15m     # manage: how often a running job's usage is copied back

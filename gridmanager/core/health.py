@@ -10,6 +10,8 @@ from gridmanager.core.credentials import Inspection
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.pacing import NEVER, backoff
 
+SIGN_OF_LIFE_GAP = 30.0  # Seconds for which a site that stirred, and then failed its ping, gets no second such chance.
+
 
 class Health(StrEnum):
     UNKNOWN = "unknown"
@@ -29,6 +31,7 @@ class SiteHealth:
     last_poll: float | None = None
     polled_at: float | None = None
     progress_at: float = -NEVER
+    returned_at: float = -NEVER
     ping_at: float = NEVER
     failed_pings: int = 0
 
@@ -52,19 +55,32 @@ class SiteHealth:
         if not self.outage:
             self.ping_at = 0.0
 
+    def showed_life(self, now: float) -> bool:
+        """After a silence or a refusal, a ping need not sit out the back-off. Returns whether that applies."""
+        if now - self.returned_at < SIGN_OF_LIFE_GAP:
+            return False
+        self.returned_at = now
+        if self.awaits_ping:
+            self.ping_at = now
+        return True
+
     def moved(self, address: str) -> None:
         self.address = address
 
-    def ping_failed(self, failure: Failure, now: float, first: float, longest: float, jitter: float = 0.0) -> None:
+    def ping_failed(
+        self, failure: Failure, asked_at: float, now: float, first: float, longest: float, jitter: float = 0.0
+    ) -> None:
         """Our own host's failure is no outage, and one crash of a child may be ours too."""
         self.failed_pings += 1
-        self.ping_at = now + backoff(first, self.failed_pings, max(longest, first), jitter)
+        delay = backoff(first, self.failed_pings, max(longest, first), jitter)
+        self.ping_at = now if self.returned_at > asked_at else now + delay
         if not failure.local and (failure.cause is not Cause.CRASHED or self.failed_pings > 1):
             self.outage = failure
 
     def ping_answered(self) -> None:
         self.poll_failure = self.poll_failure or self.outage  # What we knew stays unconfirmed until the next poll.
         self.outage, self.reached, self.failed_pings, self.ping_at = None, True, 0, NEVER
+        self.returned_at = -NEVER
 
     def poll_failed(self, failure: Failure) -> None:
         self.poll_failure = failure

@@ -1,7 +1,7 @@
 """What each kind of site provides. A driver knows sites and nothing else: it never touches the local queue."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -17,7 +17,8 @@ from gridmanager.core.plans.facts import Result
 class GridType:
     """The part of a driver that the service's own process uses, so it must load no client library.
 
-    Both parsers raise MalformedError.
+    Both parsers raise MalformedError. `knock` waits, for as long as it takes, for any sign of life from an address. It
+    returns False if the address refuses or can't be tried that way.
     """
 
     resource_form: str  # These three are for error messages.
@@ -25,6 +26,7 @@ class GridType:
     directory: str  # What `Driver.locate` asks.
     parse_resource: Callable[[str], Site]
     parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
+    knock: Callable[[str], Awaitable[bool]]
     driver: str  # The `Driver`, as `module:class`. Only children load it.
 
 

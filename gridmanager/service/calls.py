@@ -23,7 +23,9 @@ class Calls:
     def local_timeout(self) -> float:
         return max(self._settings().poll.timeout, LOCAL_TIMEOUT)
 
-    async def ask(self, resource: Resource, request: Request[T], lane: Lane, reuse: str | None = None) -> T | Failure:
+    async def ask(
+        self, resource: Resource, request: Request[T], lane: Lane | None, reuse: str | None = None
+    ) -> T | Failure:
         """One question to a site, as the resource's owner."""
         timeout = resource.site.settings.poll.timeout
         return await self.children.call(request, resource.identity.owner, lane, timeout, reuse)

@@ -3,16 +3,11 @@
 import asyncio
 import fcntl
 import gc
-import logging
 import os
 import resource
 import signal
 import time
-from collections.abc import Callable
-from datetime import UTC
 from pathlib import Path
-
-from apscheduler.schedulers.asyncio import AsyncIOScheduler
 
 from gridmanager import __version__
 from gridmanager.core.events import Event
@@ -41,6 +36,7 @@ from gridmanager.service.state.current import Mode
 from gridmanager.service.state.fleet import SiteState
 from gridmanager.service.systemd import Notifier
 from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.timetable import Timetable
 from gridmanager.settings import loader
 from gridmanager.settings.loader import SettingsError
 from gridmanager.settings.schema import Settings, keep_fixed, needs_restart
@@ -111,7 +107,6 @@ class Daemon:
         except (SettingsError, NewerDatabase) as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
         self._assemble(Children([lock]))
-        self._clock = AsyncIOScheduler(timezone=UTC, job_defaults={"misfire_grace_time": None, "coalesce": True})
         self._metrics_server: MetricsServer | None = None
         self._stopping = asyncio.Event()
         self._reload_ok = True
@@ -122,6 +117,7 @@ class Daemon:
         announcer = self._announcer = Announcer(self._emit)
         tasks = self._tasks = Tasks(announcer.report_bug)
         children.on_bug = announcer.report_bug_at
+        self._timetable = Timetable(tasks)
         calls = self._calls = Calls(children, settings)
         mode = self._mode = Mode(managing=settings().mode == "manage")
         tracker = self._tracker = Tracker(settings, mode, calls, store, announcer, tasks, listeners)
@@ -190,13 +186,12 @@ class Daemon:
         message = f"gridmanager {__version__} has started in {settings.mode} mode."
         config = str(self._path) if self._path else None
         self._announcer.say("started", message, version=__version__, mode=settings.mode, config=config, pid=os.getpid())
-        self._tracker.start()
+        self._timetable.start()
+        self._tracker.start(self._timetable)
         for rounds in (*self._manage_rounds, Rounds(self._tasks, self._tick)):
             rounds.start()
-        logging.getLogger("apscheduler").setLevel(logging.WARNING)
-        self._every(SUMMARY_INTERVAL, self._summarize)
-        self._every(PRUNE_INTERVAL, self._prune)
-        self._clock.start()
+        self._timetable.every(SUMMARY_INTERVAL, "summary", self._summarize)
+        self._timetable.every(PRUNE_INTERVAL, "pruning", self._prune)
         self._prune()
         self._notifier.ready()
 
@@ -212,15 +207,6 @@ class Daemon:
             except OSError as error:
                 listen = self._settings().metrics.listen
                 raise RefusalError(Exit.USAGE, f"metrics.listen: can't listen on {listen}: {error.strerror}") from None
-
-    def _every(self, seconds: float, chore: Callable[[], None]) -> None:
-        async def on_the_loop() -> None:
-            try:
-                chore()
-            except Exception as error:  # The scheduler would swallow it.
-                self._announcer.report_bug(error)
-
-        self._clock.add_job(on_the_loop, "interval", seconds=seconds)
 
     def _summarize(self) -> None:
         message, fields = self._views.summary()
@@ -267,8 +253,7 @@ class Daemon:
         self._control.close()
         if self._metrics_server:
             self._metrics_server.close()
-        if self._clock.running:
-            self._clock.shutdown(wait=False)
+        self._timetable.stop()
         await self._tasks.stop()
         self._calls.children.close()
         await self._hooks.close()

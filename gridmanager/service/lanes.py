@@ -3,14 +3,13 @@
 from collections import defaultdict
 from typing import NamedTuple
 
-from gridmanager.service.state.fleet import Resource
+from gridmanager.core.probe_groups import ProbeGroups
+from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.workers.children import Lane
 
-SITES_PER_PROBER = 20  # As many as one child can ask in 5 s when they are far away.
 
-
-class Prober(NamedTuple):
-    """A child that a few sites share for good. A handshake costs as much as ten probes."""
+class SharedChild(NamedTuple):
+    """A child that a few sites share. A handshake costs as much as ten probes."""
 
     name: str
     lane: Lane
@@ -22,19 +21,28 @@ class Lanes:
     def __init__(self) -> None:
         self.polls = Lane(working=4, most=256, patience=0.25)
         self.pings = Lane(working=4, most=64, patience=0.25)
+        self.lookups = Lane(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
         self.checks = Lane(working=2, most=64, patience=0.25, behind=self.polls)
         self.actions = Lane(working=4, most=64, patience=2)
         self.transfers = Lane(working=4, most=48, patience=5)
         self.scans = Lane(working=1, most=8, patience=2)
         self.chores = Lane(working=2, most=16, patience=1)
         self.requests = Lane(working=2, most=8, patience=1)
-        self._places: dict[str, dict[str, int]] = defaultdict(dict)  # By owner, then by site.
-        self._probers: dict[str, Prober] = {}
+        self._groups: dict[str, ProbeGroups] = defaultdict(ProbeGroups)  # By owner.
+        self._probers: dict[str, SharedChild] = {}
 
-    def prober(self, resource: Resource) -> Prober:
+    def prober(self, resource: Resource) -> SharedChild:
         owner = resource.identity.owner
-        places = self._places[owner]
-        name = f"{owner} {places.setdefault(resource.site.key, len(places)) // SITES_PER_PROBER}"
+        name = f"{owner} {self._groups[owner].group_of(resource.site.key)}"
         if name not in self._probers:
-            self._probers[name] = Prober(name, Lane(working=1, most=SITES_PER_PROBER, patience=1, behind=self.polls))
+            # A second child lets the others past a site that hangs.
+            self._probers[name] = SharedChild(name, Lane(working=1, most=2, patience=1.5, behind=self.polls))
         return self._probers[name]
+
+    def probe_took(self, resource: Resource, seconds: float) -> None:
+        if interval := resource.site.settings.poll.probe_interval:
+            self._groups[resource.identity.owner].measured(resource.site.key, seconds / interval)
+
+    def forget(self, site: SiteState) -> None:
+        for groups in self._groups.values():
+            groups.forget(site.key)

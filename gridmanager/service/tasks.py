@@ -6,6 +6,8 @@ import time
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
+from gridmanager.core.pacing import NEVER
+
 T = TypeVar("T")
 
 REST_AFTER_BUG = 5.0  # Seconds.
@@ -46,6 +48,7 @@ class Rounds:
         return self._tasks.spawn(self._run())
 
     def hurry(self) -> None:
+        self.due_at = min(self.due_at, time.monotonic())
         self._hurried.set()
 
     async def _run(self) -> None:
@@ -58,5 +61,5 @@ class Rounds:
                 self._tasks.report_bug(error)
                 await asyncio.sleep(rest := REST_AFTER_BUG)
             with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(max(rest, 0.001)):
+                async with asyncio.timeout(None if rest == NEVER else max(rest, 0.001)):
                     await self._hurried.wait()

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from gridmanager.core.pacing import EarlyPolls, backoff, next_slot
+from gridmanager.core.pacing import backoff, next_slot
 
 
 @given(st.text("abc", max_size=9), st.floats(1, 3600), st.floats(0, 1e6), st.lists(st.floats(0, 0.4), min_size=2))
@@ -26,12 +26,3 @@ def test_sites_are_spread_over_the_interval():
 )
 def test_backoff(failures, jitter, delay):
     assert backoff(5, failures, 120, jitter) == delay
-
-
-def test_early_polls_back_off_until_the_site_is_quiet():
-    early, gaps = EarlyPolls(), []
-    for _ in range(7):
-        gaps.append(early.allowed_at(0, 5, 60))
-        early.taken()
-    early.quiet()
-    assert [*gaps, early.allowed_at(0, 5, 60)] == [0, 5, 10, 20, 40, 60, 60, 0]

@@ -57,7 +57,7 @@ def test_a_copy_that_the_site_is_slow_to_drop_is_removed_and_announced_once(box)
     seed(box, access, site)
     # A removed grid job stays until its manager lets it go, and this site has none.
     lingering = 'universe = grid\ngrid_resource = batch slurm\nhold = true\n+Managed = "External"\n+GridJobId = "x"'
-    [copy] = copies(box, site, [f"{access.name}#77.0#1"], extra=lingering)
+    [copy] = plant_copies(box, site, [f"{access.name}#77.0#1"], extra=lingering)
     site.run("condor_qedit", copy, *SPOOLING)
     service = watch(box, access, mode="manage")
     service.take_over()

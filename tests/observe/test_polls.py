@@ -1,8 +1,10 @@
 """What a poll costs and covers, and when it comes."""
 
 import os
+from itertools import pairwise
 
 from gridmanager.sandbox import wait_for
+from tests.harness.queues import drop
 from tests.harness.seeding import link, local_jobs, plant_copies, seed
 from tests.harness.services import alarms, mark, polls, states, watch
 
@@ -45,8 +47,8 @@ def test_a_poll_covers_the_submitter_ids_from_before_and_after_a_rename(box, acc
     assert alarms(service) == []
 
 
-def test_probes_bring_the_poll_forward_only_when_something_moved(box, access, site):
-    first, _ = seed(box, access, site, 2)
+def test_probes_bring_the_news_and_a_poll_only_for_what_changes_cannot_show(box, access, site):
+    first, unstamped, lost = seed(box, access, site, 3)
     [(late, global_id)] = local_jobs(box, access, site.resource).items()
     [late_copy] = plant_copies(box, site, [global_id])
     service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
@@ -59,10 +61,31 @@ def test_probes_bring_the_poll_forward_only_when_something_moved(box, access, si
     site.run("condor_hold", "-reason", "the disk is full", first.remote_id)
     service.wait_event("job_status", job=first.id, previous="IDLE", remote_status="HELD")
     wait_for(lambda: "the disk is full" in (service.job(first.id)["reason"] or ""), "the hold reason")
-    assert len(service.events("poll")) == 2
 
     link(access, late, site.resource, late_copy)  # The site's counts stay as they are.
     service.wait_event("job_status", job=late, remote_status="IDLE")
+    assert len(service.events("poll")) == 1
+
+    site.run("condor_qedit", unstamped.remote_id, "EnteredCurrentStatus", "1", "JobStatus", "5")
+    service.wait_event("job_status", job=unstamped.id, remote_status="HELD")
+    drop(site, lost.remote_id)
+    service.wait_event("job_missing", job=lost.id)
+
+
+def test_news_needs_no_poll_at_a_site_that_never_stops_changing(box, access, site):
+    pairs = seed(box, access, site, 12)
+    service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
+    service.wait_event("poll")
+    site.run("condor_hold", pairs[0].remote_id)
+
+    for released, held in pairwise(pairs):  # The counts are the same after each step.
+        service.wait_event("job_status", job=released.id, remote_status="HELD")
+        site.run("condor_hold", held.remote_id)
+        site.run("condor_release", released.remote_id)
+        service.wait_event("job_status", job=released.id, previous="HELD", remote_status="IDLE")
+
+    assert len(service.events("poll")) < len(pairs) / 3  # A change between a probe's two questions may cost one.
+    assert alarms(service) == []
 
 
 def test_a_new_hold_reason_is_fetched_although_the_status_stays(box, access, site):

@@ -4,6 +4,7 @@ import re
 from functools import lru_cache
 
 from gridmanager.core.ids import MalformedError, Site
+from gridmanager.drivers.condor.knock import knock
 from gridmanager.drivers.interface import GridType
 
 NAME = "condor"
@@ -31,5 +32,11 @@ def parse_job_id(text: str) -> tuple[Site, str]:
 
 
 GRID_TYPE = GridType(
-    _FORM, _JOB_ID_FORM, "collector", parse_resource, parse_job_id, "gridmanager.drivers.condor.driver:CondorDriver"
+    _FORM,
+    _JOB_ID_FORM,
+    "collector",
+    parse_resource,
+    parse_job_id,
+    knock,
+    "gridmanager.drivers.condor.driver:CondorDriver",
 )

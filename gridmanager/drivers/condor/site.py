@@ -8,13 +8,14 @@ from typing import Any
 import htcondor2
 
 from gridmanager.bindings import attributes, credentials
-from gridmanager.bindings.ads import Ad, ending, number, remote_ad, text
+from gridmanager.bindings.ads import Ad, ending, remote_ad, text
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand, submitted_by
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
+from gridmanager.drivers.condor import news
 from gridmanager.drivers.condor.names import REMOTE_ID
 from gridmanager.drivers.interface import Answer, Driver, Target
 
@@ -63,17 +64,17 @@ class RemoteSchedd(Driver):
                 raise CallError(Failure(Cause.DENIED, f"not authorized to submit ({error})")) from None
 
     def probe(self, submitters: Collection[str]) -> list[int]:
-        counts = self.queue.summary(submitted_by(submitters))
-        return [number(counts, name) or 0 for name in ("Idle", "Running", "Removed", "Completed", "Held", "Suspended")]
+        return news.counts(self.queue, submitters)
+
+    def changes_since(self, submitters: Collection[str], cursor: int, limit: int) -> Answer:
+        return news.listing(self.queue, f"{news.changed_since(cursor)} && {submitted_by(submitters)}", limit)
 
     def poll(self, submitters: Collection[str], limit: int) -> Answer:
-        asked_at = time.monotonic()
-        ads = self.queue.query(submitted_by(submitters), attributes.POLLED, limit + 1)
-        if len(ads) > limit:
-            raise CallError(Failure(Cause.TOO_LARGE, f"it returns more than {limit:,} jobs (limits.reply)"))
-        if not ads:
+        answer = news.listing(self.queue, submitted_by(submitters), limit)
+        if not answer.ads:
             self._rule_out_stranger()
-        return Answer(asked_at, [remote_ad(ad, attributes.POLLED) for ad in ads])
+            answer.cursor = 0  # Whatever it has later is news.
+        return answer
 
     def look(self, remote_ids: Collection[str]) -> Answer:
         answer = self._select(remote_ids)

@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.pacing import NEVER
 from gridmanager.core.text import iso, plural, span
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
@@ -33,20 +34,27 @@ class CredentialWatch:
         self._fleet, self._settings, self._calls, self._store = fleet, settings, calls, store
         self._announcer, self._tasks, self._on_change = announcer, tasks, on_change
         self._busy: set[str] = set()
-        self._due_at = 0.0
+        self._all_due = True
         self.rounds = Rounds(tasks, self._round)
 
+    @property
+    def interval(self) -> float:
+        return min(self._settings().poll.interval, LONGEST_INTERVAL)
+
+    def inspect_soon(self) -> None:
+        """The regular look at all files. Other rounds look only at those of new resources."""
+        self._all_due = True
+        self.rounds.hurry()
+
     async def _round(self) -> float:
-        now = time.monotonic()
-        everything = now >= self._due_at
+        everything, self._all_due = self._all_due, False
         if everything:
-            self._due_at = now + min(self._settings().poll.interval, LONGEST_INTERVAL)
             self._warn()
         for owner, resources in self._by_owner(everything).items():
             if owner not in self._busy:  # One owner's hung file system delays nobody else.
                 self._busy.add(owner)
                 self._tasks.spawn(self._inspect(owner, resources))
-        return self._due_at - now
+        return NEVER
 
     def _by_owner(self, everything: bool) -> dict[str, list[Resource]]:
         groups = defaultdict(list)

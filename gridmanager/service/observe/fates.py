@@ -7,8 +7,8 @@ from collections.abc import Collection
 from gridmanager.core.failures import Failure
 from gridmanager.core.tracking import State
 from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
@@ -20,9 +20,9 @@ MOST_FATES = 10_000  # Jobs asked about in one scan, which is as far back as a s
 
 class Fates:
     def __init__(
-        self, site: SiteState, calls: Calls, store: Facts, announcer: Announcer, tasks: Tasks, listener: Listener
+        self, site: SiteState, client: SiteClient, store: Facts, announcer: Announcer, tasks: Tasks, listener: Listener
     ) -> None:
-        self._site, self._calls, self._store = site, calls, store
+        self._site, self._client, self._store = site, client, store
         self._announcer, self._tasks, self._listener = announcer, tasks, listener
         self._lost: set[TrackedJob] = set()
         self._scanning: asyncio.Task[None] | None = None
@@ -53,7 +53,7 @@ class Fates:
         fates, default = {}, "its history could not be read"
         if resource and asked:
             request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
-            endings = await self._calls.ask(resource, request, self._calls.lanes.chores)
+            endings = await self._client.ask(resource, request, self._client.lanes.chores)
             if not isinstance(endings, Failure):
                 fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
                 default = "its history has no record of it"

@@ -37,13 +37,19 @@ class LocalQueue:
         self._cursor: Cursor | None = None
         self._full_at = 0.0
         self._full_limits = self._settings().limits  # Those of the last full read. New ones call for another.
+        self._rest_until = 0.0
         self.rounds = Rounds(tasks, self._round)
+
+    def read_soon(self) -> None:
+        """The regular read."""
+        if time.monotonic() >= self._rest_until:
+            self.rounds.hurry()
 
     async def _round(self) -> float:
         began = time.monotonic()
-        worked = await self.read()
-        interval = self._settings().local.interval
-        return max(interval, (time.monotonic() - began) / FULL_READ_SHARE) if worked and not self._cursor else interval
+        in_full = await self.read() and not self._cursor
+        self._rest_until = began + (time.monotonic() - began) / FULL_READ_SHARE if in_full else 0.0
+        return self._settings().local.full_interval
 
     async def read(self, also: Collection[str] = ()) -> bool:
         """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked."""

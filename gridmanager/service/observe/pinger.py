@@ -5,32 +5,37 @@ import time
 
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.ids import Site
+from gridmanager.core.polling import PollSchedule
 from gridmanager.drivers import GRID_TYPES
-from gridmanager.service.calls import Calls
+from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.service.state.health import HealthReporter
-from gridmanager.workers.messages import Locate, Ping
+from gridmanager.workers.messages import Ping
 
 
 class Pinger:
-    def __init__(self, site: SiteState, calls: Calls, store: Facts, reporter: HealthReporter) -> None:
-        self._site, self._calls, self._store, self._reporter = site, calls, store, reporter
+    def __init__(
+        self, site: SiteState, schedule: PollSchedule, client: SiteClient, store: Facts, reporter: HealthReporter
+    ) -> None:
+        self._site, self._client, self._store, self._reporter = site, client, store, reporter
+        self._schedule = schedule
 
-    async def ping(self) -> bool:
-        """Returns whether the site has come back or moved, which calls for a poll."""
+    async def ping(self) -> None:
         site, health = self._site, self._site.health
         usable = (each for each in site.resources.values() if each.has_credential)
         if (resource := site.polling_resource() or next(usable, None)) is None:
-            return False
-        was_down, old_address = health.outage is not None, health.address
+            return
+        was_down, old_address, asked_at = health.outage is not None, health.address, time.monotonic()
         if failure := await self._reach(resource):
-            settings = site.settings.ping
-            health.ping_failed(failure, time.monotonic(), settings.interval, settings.max_interval, random.random())
+            ping = site.settings.ping
+            health.ping_failed(failure, asked_at, time.monotonic(), ping.interval, ping.max_interval, random.random())
+            self._client.knocker.await_return()
         else:
             health.ping_answered()
+            if was_down or health.address != old_address:
+                self._schedule.poll_by(0.0)
         self._reporter.review_site(site)
-        return failure is None and (was_down or health.address != old_address)
 
     async def _reach(self, resource: Resource) -> Failure | None:
         """Tries the address that worked before the directory, which may be down while the site is up."""
@@ -38,23 +43,22 @@ class Pinger:
         failure = None
         if health.address and not (failure := await self._ping_once(resource)):
             return None
-        found = await self._locate(resource)
+        lanes = self._client.lanes
+        found = await self._client.locate(resource, lanes.lookups if failure else lanes.pings)
         if not isinstance(found, Failure) and found != health.address:
             health.moved(found)
+            self._client.knocker.reset()
             self._store.set_fact("address", self._site.key, found)
             failure = await self._ping_once(resource)
         if failure and health.is_only_busy(failure, asked_at):
             return None
         return _likeliest(self._site.name, failure, found) if isinstance(found, Failure) else failure
 
-    async def _locate(self, resource: Resource) -> str | Failure:
-        return await self._calls.ask(resource, Locate(resource.target), self._calls.lanes.pings)
-
     async def _ping_once(self, resource: Resource) -> Failure | None:
-        failure = await self._calls.ask(resource, Ping(resource.target), self._calls.lanes.pings)
+        failure = await self._client.ask(resource, Ping(resource.target), self._client.lanes.pings)
         if failure and failure.cause is Cause.DENIED and not failure.local:
             # It is alive, unless this is another site at a stale address, which the directory will tell.
-            found = await self._locate(resource)
+            found = await self._client.locate(resource, self._client.lanes.pings)
             if isinstance(found, Failure) or found == self._site.health.address:
                 return None
         return failure

@@ -5,20 +5,21 @@ import time
 from collections.abc import Callable, Collection
 from typing import cast
 
+from gridmanager.core.copies import KnownCopies
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import EXTERNAL, STARTED, Status, name_of
 from gridmanager.core.tracking import Matching, Presence, match
 from gridmanager.drivers.interface import Answer
 from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.fates import Fates
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.observe.orphans import OrphanWatch
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import Facts, is_news
-from gridmanager.service.state.fleet import SiteState, TrackedJob
+from gridmanager.service.state.fleet import Fleet, SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import Look
 
@@ -27,29 +28,53 @@ class Reconciler:
     def __init__(
         self,
         site: SiteState,
+        fleet: Fleet,
         local: LocalQueue,
         mode: Mode,
         orphans: OrphanWatch,
         fates: Fates,
-        calls: Calls,
+        client: SiteClient,
         store: Facts,
         announcer: Announcer,
         tasks: Tasks,
         listener: Listener,
         on_failure: Callable[[SiteState], None],
     ) -> None:
-        self._site, self._local, self._mode, self._calls, self._store = site, local, mode, calls, store
+        self._site, self._local, self._mode, self._client, self._store = site, local, mode, client, store
         self._announcer, self._tasks, self._listener, self._on_failure = announcer, tasks, listener, on_failure
-        self.orphans, self.fates = orphans, fates
+        self._fleet, self.orphans, self.fates = fleet, orphans, fates
+        self.copies = KnownCopies()
+        self._newcomers: set[TrackedJob] = set()
         self._suspects: set[TrackedJob] = set()
         self._unexplained: set[TrackedJob] = set()
         self._following_up: asyncio.Task[None] | None = None
 
+    def expect(self, job: TrackedJob) -> None:
+        """Another manager has submitted the job. The site may have told of its copy before we knew whose it was."""
+        self._newcomers.add(job)
+
+    @property
+    def has_newcomers(self) -> bool:
+        self._newcomers = {job for job in self._newcomers if _is_unasked(job) and job.resource.site is self._site}
+        return bool(self._newcomers)
+
+    def take_changes(self, answer: Answer) -> None:
+        """Applies it to the jobs whose copies it has. Its cost doesn't grow with the site's other jobs."""
+        self.copies.take_changes(answer.ads, answer.cursor)
+        ads = [*answer.ads, *filter(None, (self.copies.ads.get(job.remote_id or "") for job in self._newcomers))]
+        jobs = {job: ad for ad in ads if (job := self._fleet.job_behind(ad.global_id)) and job.remote_id == ad.id}
+        if jobs:
+            self.take(jobs, Answer(answer.asked_at, list(jobs.values())))
+            self._unexplained.update(job for job in jobs if _lacks_hold_reason(job))
+            self._follow_up()
+
     def take_poll(self, answer: Answer) -> Matching:
+        self.copies.take_poll(answer.ads, answer.cursor)
         jobs = list(self._site.jobs())
         matching = self.take(jobs, answer)
         if any(ad.hold for ad in answer.ads):
             self._unexplained.update(filter(_lacks_hold_reason, jobs))
+        self._newcomers = set(filter(_is_unasked, self._newcomers))
         self.orphans.take(matching.unowned)
         self._follow_up()
         return matching
@@ -97,7 +122,7 @@ class Reconciler:
         if resource is None or not asked or not self._site.health.address:
             return None
         request = Look(resource.target, sorted({job.remote_id for job in asked if job.remote_id}))
-        answer = await self._calls.ask(resource, request, self._calls.lanes.polls)
+        answer = await self._client.ask(resource, request, self._client.lanes.polls)
         if isinstance(answer, Failure):
             self._on_failure(self._site)
             return answer
@@ -154,6 +179,10 @@ class Reconciler:
             self._site.record.add(time.monotonic(), failures=1)
             self._listener.jobs_changed(missing)
             self.fates.explain([job for job in missing if job.fate is None])
+
+
+def _is_unasked(job: TrackedJob) -> bool:
+    return job.presence is Presence.UNASKED and job.remote_id is not None and not job.departed
 
 
 def _lacks_hold_reason(job: TrackedJob) -> bool:

@@ -5,16 +5,20 @@ import time
 from collections.abc import Collection
 
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.polling import PollSchedule
 from gridmanager.core.tracking import Presence
 from gridmanager.drivers.interface import Answer
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.credential_watch import CredentialWatch
 from gridmanager.service.observe.fates import Fates
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.observe.orphans import OrphanWatch
 from gridmanager.service.observe.pinger import Pinger
+from gridmanager.service.observe.poller import Poller
+from gridmanager.service.observe.prober import Prober
 from gridmanager.service.observe.reconciler import Reconciler
 from gridmanager.service.observe.stale_copies import StaleCopies
 from gridmanager.service.observe.verifier import Verifier
@@ -25,6 +29,7 @@ from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState,
 from gridmanager.service.state.health import HealthReporter
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Tasks
+from gridmanager.service.timetable import Timetable
 
 
 class Tracker:
@@ -49,43 +54,29 @@ class Tracker:
         )
         self.stale_copies = StaleCopies(fleet, self.local, mode, calls, store, announcer)
         self.watchers: dict[SiteState, Watcher] = {}
-        self._running = False
+        self._timetable: Timetable | None = None  # Once it runs.
 
     def _watcher(self, site: SiteState) -> Watcher:
-        calls, store, announcer, tasks, listener = (
-            self._calls,
-            self._store,
-            self._announcer,
-            self._tasks,
-            self._listener,
-        )
-        orphans = OrphanWatch(site, self.fleet, self.local.state, self.stale_copies, calls, store, announcer)
-        fates = Fates(site, calls, store, announcer, tasks, listener)
+        settings, mode, store, reporter = self._settings, self._mode, self._store, self._reporter
+        announcer, tasks, listener, fleet = self._announcer, self._tasks, self._listener, self.fleet
+        schedule = PollSchedule(site.key, site.settings.poll.interval, site.settings.poll.probe_interval)
+        client = SiteClient(site, self._calls, tasks, on_return=lambda: self._hurry(site))
+        orphans = OrphanWatch(site, fleet, self.local.state, self.stale_copies, self._calls, store, announcer)
+        fates = Fates(site, client, store, announcer, tasks, listener)
         reconciler = Reconciler(
-            site, self.local, self._mode, orphans, fates, calls, store, announcer, tasks, listener, self._ping_soon
+            site, fleet, self.local, mode, orphans, fates, client, store, announcer, tasks, listener, self._ping_soon
         )
-        pinger = Pinger(site, calls, store, self._reporter)
-        verifier = Verifier(site, calls, self._mode, self.credentials, self._reporter)
-        return Watcher(
-            site,
-            self._settings,
-            self._mode,
-            pinger,
-            verifier,
-            reconciler,
-            self._reporter,
-            calls,
-            announcer,
-            tasks,
-            listener,
-        )
+        pinger = Pinger(site, schedule, client, store, reporter)
+        verifier = Verifier(site, client, mode, self.credentials, reporter)
+        poller = Poller(site, schedule, client, pinger, verifier, reconciler, settings, reporter, announcer, listener)
+        prober = Prober(site, schedule, client, reconciler, settings)
+        return Watcher(site, schedule, client, pinger, verifier, poller, prober, reconciler, tasks)
 
-    def start(self) -> None:
-        self._running = True
+    def start(self, timetable: Timetable) -> None:
+        self._timetable = timetable
         self.local.rounds.start()
         self.credentials.rounds.start()
-        for watcher in self.watchers.values():
-            watcher.start()
+        self.settings_changed()
 
     async def one_round(self) -> bool:
         """Without the loops, for `audit`. False if the local queue can't be read."""
@@ -98,10 +89,12 @@ class Tracker:
 
     def settings_changed(self) -> None:
         self.registry.settings_changed()
-        for watcher in self.watchers.values():
-            watcher.reschedule()
+        if timetable := self._timetable:
+            timetable.every(self._settings().local.interval, "local", self.local.read_soon)
+            timetable.every(self.credentials.interval, "credentials", self.credentials.inspect_soon)
+            for watcher in self.watchers.values():
+                watcher.run_on(timetable)
         self.local.rounds.hurry()
-        self.credentials.rounds.hurry()
 
     # What manage mode asks and reports.
 
@@ -131,18 +124,18 @@ class Tracker:
         self.credentials.rounds.hurry()
         if site.name is not NOWHERE and site not in self.watchers:
             watcher = self.watchers[site] = self._watcher(site)
-            if self._running:
-                watcher.start()
+            if self._timetable:
+                watcher.run_on(self._timetable)
 
     def site_forgotten(self, site: SiteState) -> None:
-        if watcher := self.watchers.pop(site, None):
-            watcher.stop()
+        if (watcher := self.watchers.pop(site, None)) and self._timetable:
+            watcher.stop(self._timetable)
         self._listener.site_forgotten(site)
 
     def jobs_read(self, jobs: Collection[TrackedJob]) -> None:
-        for site in {job.resource.site for job in jobs if job.presence is Presence.UNASKED and job.remote_id}:
-            if watcher := self.watchers.get(site):
-                watcher.jobs_arrived()
+        for job in () if self._mode.managing else jobs:
+            if job.presence is Presence.UNASKED and job.remote_id and (watcher := self.watchers.get(job.resource.site)):
+                watcher.reconciler.expect(job)
         self._listener.jobs_changed(jobs)
 
     def copy_left(self, resource: Resource, remote_id: str) -> None:
@@ -153,13 +146,15 @@ class Tracker:
         if not self._mode.managing and (watcher := self.watchers.get(job.resource.site)):
             watcher.reconciler.fates.explain([job])
 
-    def _ping_soon(self, site: SiteState) -> None:
-        site.health.call_failed()
+    def _hurry(self, site: SiteState) -> None:
         if watcher := self.watchers.get(site):
             watcher.hurry()
+
+    def _ping_soon(self, site: SiteState) -> None:
+        site.health.call_failed()
+        self._hurry(site)
 
     def _credential_changed(self, resource: Resource) -> None:
         resource.verification.credential_changed(time.monotonic())
         self._reporter.review(resource)
-        if watcher := self.watchers.get(resource.site):
-            watcher.hurry()
+        self._hurry(resource.site)

@@ -8,7 +8,7 @@ import time
 
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.pacing import NEVER
-from gridmanager.service.calls import Calls
+from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.credential_watch import CredentialWatch
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.fleet import Resource, SiteState
@@ -21,15 +21,11 @@ MOST_VERIFYING = 4  # At one site, so that a frozen one with many credentials le
 
 class Verifier:
     def __init__(
-        self, site: SiteState, calls: Calls, mode: Mode, credentials: CredentialWatch, reporter: HealthReporter
+        self, site: SiteState, client: SiteClient, mode: Mode, credentials: CredentialWatch, reporter: HealthReporter
     ) -> None:
-        self._site, self._calls, self._mode = site, calls, mode
+        self._site, self._client, self._mode = site, client, mode
         self._credentials, self._reporter = credentials, reporter
         self._verifying: set[Resource] = set()
-
-    @property
-    def busy(self) -> bool:
-        return bool(self._verifying)
 
     def _due_at(self) -> dict[Resource, float]:
         waiting = (each for each in self._site.resources.values() if each not in self._verifying)
@@ -58,13 +54,13 @@ class Verifier:
 
     async def _ask(self, resource: Resource, lane: Lane) -> Failure | None:
         write = self._mode.managing or resource.identity.credential is not None
-        return await self._calls.ask(resource, Ping(resource.target, write), lane)
+        return await self._client.ask(resource, Ping(resource.target, write), lane)
 
     async def verify(self, resource: Resource) -> None:
         self._verifying.add(resource)
         try:
             fingerprint = resource.inspection.fingerprint if resource.inspection else ""
-            if not (failure := await self._ask(resource, self._calls.lanes.checks)):
+            if not (failure := await self._ask(resource, self._client.lanes.checks)):
                 resource.verification.accept(fingerprint)
                 self._reporter.review(resource)
             elif failure.cause is not Cause.DENIED or not await self._refused(resource, failure):
@@ -80,7 +76,7 @@ class Verifier:
             await self._credentials.inspect(resource.identity.owner, [resource])
             if not resource.has_credential:
                 return True
-            again = await self._ask(resource, self._calls.lanes.pings)
+            again = await self._ask(resource, self._client.lanes.pings)
             if not again or again.cause is not Cause.DENIED or again.local:
                 return False
             failure = again

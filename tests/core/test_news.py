@@ -1,0 +1,92 @@
+"""What is made of a site's counts and changes, and which sites share a child for them."""
+
+from collections import Counter
+
+import pytest
+
+from gridmanager.core.copies import KnownCopies
+from gridmanager.core.jobs import RemoteAd, Status
+from gridmanager.core.probe_groups import MOST_GROUPS, ProbeGroups
+
+IDLE, RUNNING, DONE = RemoteAd("a", Status.IDLE), RemoteAd("b", Status.RUNNING), RemoteAd("c", Status.COMPLETED)
+
+
+def counts(idle=1, running=1, completed=1):
+    return [idle, running, 0, completed, 0, 0]
+
+
+NEWS = {
+    "nothing happened": (counts(), [], (False, False, True)),
+    "an ad that comes again is no news": (counts(), [RUNNING], (False, False, True)),
+    "a job started": (counts(0, 2), [RemoteAd("a", Status.RUNNING)], (True, True, True)),
+    "a job arrived": (counts(2), [RemoteAd("d", Status.IDLE)], (True, True, True)),
+    "output became ready": (counts(), [RemoteAd("c", Status.COMPLETED, output_ready=True)], (False, True, True)),
+    "a transfer counts as running": (counts(), [RemoteAd("b", Status.TRANSFERRING_OUTPUT)], (False, True, True)),
+    "a finished job left": (counts(completed=0), [], (True, False, True)),
+    "a live job vanished": (counts(running=0), [], (True, False, False)),
+    "one vanished as another started": (counts(0, 1), [RemoteAd("a", Status.RUNNING)], (True, True, False)),
+    "a job ended with no time stamp": (counts(1, 0, 2), [], (True, False, False)),
+}
+
+
+@pytest.mark.parametrize(("probed", "changes", "expected"), NEWS.values(), ids=NEWS)
+def test_whether_the_counts_moved_there_was_news_and_it_adds_up(probed, changes, expected):
+    copies = KnownCopies()
+    copies.take_poll([IDLE, RUNNING, DONE], cursor=100)
+    moved = copies.take_counts(probed)
+    copies.take_changes(changes, cursor=None)
+    assert (moved, copies.changing, copies.adds_up()) == expected
+
+
+def test_the_cursor_stays_until_an_answer_has_one_and_a_poll_may_set_it_back():
+    copies, cursors = KnownCopies(), []
+    for take, cursor in (
+        (copies.take_poll, 100),
+        (copies.take_changes, None),
+        (copies.take_changes, 130),
+        (copies.take_poll, 20),
+    ):
+        take([], cursor)
+        cursors.append(copies.cursor)
+    assert cursors == [100, 100, 130, 20]
+
+
+def settle(groups, seconds, rounds=6):
+    """Returns each of 200 sites' group."""
+    sites = [f"site{number}" for number in range(200)]
+    for site in sites:
+        groups.group_of(site)
+    for _ in range(rounds):
+        for site in sites:
+            groups.measured(site, seconds / 5)
+    return [groups.group_of(site) for site in sites]
+
+
+SIZES = {
+    "next door": (0.005, 10, 20),
+    "across an ocean": (0.45, 19, 11),
+    "too far to keep up with": (0.9, MOST_GROUPS, 7),
+}
+
+
+@pytest.mark.parametrize(("seconds", "children", "largest"), SIZES.values(), ids=SIZES)
+def test_groups_are_sized_by_measured_time_and_then_stay_as_they_are(seconds, children, largest):
+    groups = ProbeGroups()
+    settled = settle(groups, seconds)
+    assert (len(set(settled)), max(Counter(settled).values())) == (children, largest)
+    assert settle(groups, seconds, rounds=1) == settled
+
+
+def test_a_slow_moment_moves_no_site_and_a_slow_spell_is_undone():
+    groups = ProbeGroups()
+    near = settle(groups, 0.005)
+    assert settle(groups, 2, rounds=3) == near
+    assert len(set(settle(groups, 2))) == MOST_GROUPS
+    assert len(set(settle(groups, 0.005))) <= 15
+
+
+def test_a_forgotten_site_leaves_its_room():
+    groups = ProbeGroups()
+    settle(groups, 0.005)
+    groups.forget("site0")
+    assert groups.group_of("new") == 0
