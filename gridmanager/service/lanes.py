@@ -16,7 +16,7 @@ class SharedChild(NamedTuple):
 
 
 class Lanes:
-    """Each kind of call has its own, so that hung sites and long transfers can't take the places that polls need."""
+    """Each kind of call has its own, so that hung sites can't take the places that polls need."""
 
     def __init__(self) -> None:
         self.polls = Lane(working=4, most=256, patience=0.25)
@@ -24,8 +24,6 @@ class Lanes:
         self.lookups = Lane(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
         self.checks = Lane(working=2, most=64, patience=0.25, behind=self.polls)
         self.actions = Lane(working=4, most=64, patience=2)
-        self.transfers = Lane(working=4, most=48, patience=5)
-        self.scans = Lane(working=1, most=8, patience=2)
         self.chores = Lane(working=2, most=16, patience=1)
         self.requests = Lane(working=2, most=8, patience=1)
         self._groups: dict[str, ProbeGroups] = defaultdict(ProbeGroups)  # By owner.

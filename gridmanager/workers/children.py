@@ -37,9 +37,7 @@ Reply = TypeVar("Reply")
 LARGEST_REPLY = 2**29  # Bytes: room for a million local jobs.
 START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
-KEEP_IDLE_FOR = 60.0  # Seconds.
 REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
-MOST_KEPT = 48
 WATCH_EVERY = 1.0  # Seconds.
 
 Watch: TypeAlias = Callable[[float], Failure | None]
@@ -155,11 +153,46 @@ class _Child:
             self.connection.close()
 
 
+class _Kept:
+    """Idle children: the `most` recently used, each for `idle_for` seconds."""
+
+    def __init__(self, most: int, idle_for: float) -> None:
+        self._most, self._idle_for = most, idle_for
+        self._children: list[_Child] = []
+
+    def take(self, owner: str | None, reuse: str) -> _Child | None:
+        idle = [child for child in self._children if (child.owner, child.kept_for) == (owner, reuse)]
+        for child in sorted(idle, key=lambda each: each.born_at):  # The oldest has the most sessions.
+            self._children.remove(child)
+            if child.alive():
+                return child
+            child.connection.close()
+        return None
+
+    def add(self, child: _Child, reuse: str) -> None:
+        child.used_at, child.kept_for = time.monotonic(), reuse
+        self._children.append(child)
+
+    def trim(self) -> None:
+        now, recent = time.monotonic(), self._children[-self._most :]
+        self._keep_only(
+            [each for each in recent if now - each.born_at < REUSE_FOR and now - each.used_at < self._idle_for]
+        )
+
+    def clear(self) -> None:
+        self._keep_only([])
+
+    def _keep_only(self, wanted: list[_Child]) -> None:
+        for child in {*self._children} - {*wanted}:
+            child.connection.close()  # It is idle, and exits when it sees this.
+        self._children = wanted
+
+
 class Session:
     """A run of calls in one child, which is started or taken from the kept ones when it is first needed."""
 
-    def __init__(self, children: "Children", owner: str | None, reuse: str | None) -> None:
-        self._children, self._owner, self._reuse = children, owner, reuse
+    def __init__(self, children: "Children", kept: _Kept, owner: str | None, reuse: str | None) -> None:
+        self._children, self._kept, self._owner, self._reuse = children, kept, owner, reuse
         self._child: _Child | None = None
         self._calls = 0
         self._secondhand = self._fit = False
@@ -173,7 +206,7 @@ class Session:
     async def call(self, request: Request[Reply], timeout: float, watch: Watch | None = None) -> Reply | Failure:
         children, owner, reuse = self._children, self._owner, self._reuse
         if self._child is None:
-            kept = children.take(owner, reuse) if reuse else None
+            kept = self._kept.take(owner, reuse) if reuse else None
             self._calls, self._secondhand = 0, kept is not None
             try:
                 self._child = kept or await children.start(owner)
@@ -203,7 +236,7 @@ class Session:
         """Keeps the child for others if its last call went well, and otherwise ends it."""
         child, self._child = self._child, None
         if child and self._fit and self._reuse:
-            self._children.keep(child, self._reuse)
+            self._children.keep(child, self._reuse, self._kept)
         elif child:
             await child.end()
 
@@ -212,7 +245,7 @@ class Session:
         suspect = self._secondhand and self._calls == 1
         self._fit = self._secondhand = False
         await self.release()
-        while suspect and self._reuse and (sibling := self._children.take(self._owner, self._reuse)):
+        while suspect and self._reuse and (sibling := self._kept.take(self._owner, self._reuse)):
             sibling.connection.close()
         return suspect
 
@@ -226,7 +259,8 @@ class Children:
         self._renewals = 0
         self._server: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
-        self._kept: list[_Child] = []
+        # Apart, so that a burst of batches can't push out the children that probe, nor hold its memory for long.
+        self._for_calls, self._for_sessions = _Kept(most=48, idle_for=60), _Kept(most=24, idle_for=20)
 
     async def call(
         self,
@@ -240,32 +274,22 @@ class Children:
 
         That is for frequent small calls from whose failure alone nothing is concluded.
         """
-        async with lane.place() if lane else contextlib.nullcontext(), self.session(owner, reuse) as session:
+        async with (
+            lane.place() if lane else contextlib.nullcontext(),
+            Session(self, self._for_calls, owner, reuse) as session,
+        ):
             return await session.call(request, timeout)
 
     def session(self, owner: str | None, reuse: str | None) -> Session:
-        return Session(self, owner, reuse)
+        return Session(self, self._for_sessions, owner, reuse)
 
-    def take(self, owner: str | None, reuse: str) -> _Child | None:
-        idle = [child for child in self._kept if (child.owner, child.kept_for) == (owner, reuse)]
-        for child in sorted(idle, key=lambda each: each.born_at):  # The oldest has the most sessions.
-            self._kept.remove(child)
-            if child.alive():
-                return child
-            child.connection.close()
-        return None
-
-    def keep(self, child: _Child, reuse: str) -> None:
+    def keep(self, child: _Child, reuse: str, kept: _Kept) -> None:
         if child.renewals < self._renewals:
             child.connection.close()
-            return
-        now = child.used_at = time.monotonic()
-        child.kept_for = reuse
-        self._kept.append(child)
-        spent = [each for each in self._kept if now - each.born_at > REUSE_FOR or now - each.used_at > KEEP_IDLE_FOR]
-        for each in {*spent, *self._kept[:-MOST_KEPT]}:
-            self._kept.remove(each)
-            each.connection.close()  # It is idle, and exits when it sees this.
+        else:
+            kept.add(child, reuse)
+        self._for_calls.trim()
+        self._for_sessions.trim()
 
     async def start(self, owner: str | None) -> _Child:
         try:
@@ -317,9 +341,8 @@ class Children:
                 self._control.send(RELOAD)
 
     def _release_kept(self) -> None:
-        for child in self._kept:
-            child.connection.close()
-        self._kept.clear()
+        self._for_calls.clear()
+        self._for_sessions.clear()
 
     def close(self) -> None:
         """Ends the fork server, and with it every child. The next call starts a new one."""
