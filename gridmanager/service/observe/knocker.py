@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Callable
 
+from gridmanager.core.failures import Cause
 from gridmanager.drivers import GRID_TYPES
 from gridmanager.service.state.fleet import SiteState
 from gridmanager.service.tasks import Tasks
@@ -18,7 +19,7 @@ class Knocker:
         self._knock: asyncio.Task[bool] | None = None
         self._repeating: asyncio.Task[None] | None = None
         self._knocked_at = 0.0
-        self._answers = self._refused = False
+        self._answers = self._away = False
 
     @property
     def is_silent(self) -> bool:
@@ -35,7 +36,7 @@ class Knocker:
 
     def site_answered(self) -> None:
         """The first time, finds out whether it answers knocks too."""
-        self._refused = False
+        self._away = False
         if self._knock is None:
             self._begin()
         elif self._unanswered_for() > DEAF_AFTER:
@@ -43,7 +44,10 @@ class Knocker:
 
     def await_return(self) -> None:
         """Knocks every `ping.interval` for as long as the site is down and refuses."""
-        if self._site.health.address and (self._repeating is None or self._repeating.done()):
+        health = self._site.health
+        if health.outage and health.outage.cause in (Cause.TIMED_OUT, Cause.REFUSED) and health.failed_pings == 1:
+            self._away = True  # It may be back before the first knock has had time to go unanswered.
+        if health.address and (self._repeating is None or self._repeating.done()):
             self._repeating = self._tasks.spawn(self._repeat())
 
     def reset(self) -> None:
@@ -51,7 +55,7 @@ class Knocker:
         for task in filter(None, (self._repeating, self._knock)):
             task.cancel()
         self._knock = self._repeating = None
-        self._answers = self._refused = False
+        self._answers = self._away = False
 
     async def _repeat(self) -> None:
         while self._site.health.outage and not await asyncio.shield(self._begin()):
@@ -67,8 +71,8 @@ class Knocker:
 
     async def _knock_once(self) -> bool:
         answered = await GRID_TYPES[self._site.name.grid_type].knock(self._site.health.address or "")
-        was_away = self._refused or self._unanswered_for() >= SILENT_AFTER
-        self._answers, self._refused = self._answers or answered, not answered
+        was_away = self._away or self._unanswered_for() >= SILENT_AFTER
+        self._answers, self._away = self._answers or answered, not answered
         if answered and was_away:
             self._on_return()
         return answered
