@@ -11,7 +11,7 @@ import msgspec
 from gridmanager.bindings import attributes
 from gridmanager.core import attributes as ours
 from gridmanager.core.failures import clipped
-from gridmanager.core.jobs import EXTERNAL, Ending, Intent, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import AWAITS_INPUT, EXTERNAL, Ending, Intent, LocalJob, RemoteAd, Status
 
 Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
@@ -181,12 +181,13 @@ def remote_ad(ad: Ad, names: tuple[str, ...] = attributes.DETAILED) -> RemoteAd:
         status,
         (_words(get("SubmitterGlobalJobId")) or "")[:LONGEST_GLOBAL_ID] or None,
         _whole(get("EnteredCurrentStatus")) or 0,
-        (_whole(get("StageInFinish")) or 0) > 0,
+        status is Status.REMOVED and (_whole(get("StageInFinish")) or 0) <= 0,
         get("JobFinishedHookDone") is not None,
     )
     found.lease_expiry = _whole(get("TimerRemove"))
     if status is Status.HELD:
         found.hold = (_whole(get("HoldReasonCode")) or 0, _whole(get("HoldReasonSubCode")) or 0)
+        found.never_started = found.hold[0] == AWAITS_INPUT
     if names is not attributes.POLLED:
         if found.hold:
             found.hold_reason = clipped(_words(get("HoldReason")) or "held at the site with no reason given")

@@ -6,7 +6,7 @@ from typing import Literal
 import msgspec
 
 DISAPPEARED = "Job disappeared from remote schedd"  # Frameworks match on these words.
-SPOOLING = 16  # The hold code of a job that waits for its input.
+AWAITS_INPUT = 16  # The hold code of a job whose input is still on its way to its schedd.
 OUR_HOLD = (1, 9618)  # Code and subcode of a hold that we carried to a site.
 EXTERNAL = "External"  # Values of the `Managed` attribute.
 SCHEDD = "Schedd"
@@ -125,7 +125,7 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     status: Status | None
     global_id: str | None = None
     entered: int = 0
-    staged: bool = True
+    never_started: bool = False  # It can't have run: it waits to be started, or was removed before it was.
     output_ready: bool = False
     hold: tuple[int, int] | None = None
     lease_expiry: int | None = None
@@ -137,13 +137,6 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     def is_copy_of(self, global_id: str) -> bool:
         """A schedd that loses its spool hands ids out again, so the id alone proves nothing."""
         return self.global_id is None or self.global_id == global_id
-
-    @property
-    def never_started(self) -> bool:
-        """It can't have run: it waits for its input, or was removed without getting it."""
-        if self.status is Status.HELD:
-            return self.hold is not None and self.hold[0] == SPOOLING
-        return self.status is Status.REMOVED and not self.staged
 
 
 class Ending(msgspec.Struct, array_like=True):

@@ -54,8 +54,8 @@ def copy(status, **fields):
         (HANDED_BACK, copy(COMPLETED, output_ready=True), UP, None),
         ({}, copy(COMPLETED, output_ready=True), DENIED, None),
         ({}, copy(RUNNING), {**DENIED, "refused_for_long": True}, None),
-        ({}, copy(HELD, hold=(16, 0)), UP, Step.RESTAGE),
-        ({}, copy(REMOVED, staged=False), UP, Step.RESTAGE),
+        ({}, copy(HELD, never_started=True), UP, Step.RESTAGE),
+        ({}, copy(REMOVED, never_started=True), UP, Step.RESTAGE),
         ({}, copy(REMOVED), UP, Step.MIRROR),
         ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 59), UP, Step.RENEW_LEASE),
         ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 61), UP, None),
@@ -151,7 +151,7 @@ def test_no_step_starves_another(local, ad, options, step):
 
 def test_a_site_gets_time_to_release_a_job_that_was_just_spooled():
     job = Job(replace(LOCAL), place_of)
-    job.see(copy(HELD, hold=(16, 0)), 1, NOW)
+    job.see(copy(HELD, never_started=True), 1, NOW)
     assert next_step(job, Circumstances(NOW), started_for=2) is Step.LOOK
 
 

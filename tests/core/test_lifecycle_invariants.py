@@ -33,9 +33,9 @@ def any_state(chance):
     job = Job(local, place_of, fate=pick([None, "removed"]))
     if job.remote_id:
         job.presence = often(Presence.FOUND, *Presence)
-        hold = pick([(16, 0), (12, 2), OUR_HOLD])
+        hold = pick([(12, 2), OUR_HOLD])
         status = pick([*Status, None])
-        job.ad = RemoteAd("5.0", status, None, 0, pick([True, False]), pick([True, False]), hold)
+        job.ad = RemoteAd("5.0", status, None, 0, often(False, True), pick([True, False]), hold)
     health = often("up", "down", "denied", "unknown")
     around = Circumstances(
         1000,

@@ -114,8 +114,8 @@ def test_a_missing_job_is_found_again():
     [
         (ad(Status.IDLE), True),
         (ad(Status.HELD, hold=(1, 0)), True),
-        (ad(Status.HELD, hold=(16, 0), age=5), False),
-        (ad(Status.HELD, hold=(16, 0), age=5000), True),
+        (ad(Status.HELD, never_started=True, age=5), False),
+        (ad(Status.HELD, never_started=True, age=5000), True),
         (ad(Status.REMOVED), False),
         (ad(Status.COMPLETED), False),
         (ad(Status.COMPLETED, kept=True), True),

@@ -9,7 +9,7 @@ from gridmanager.access_point import policy
 from gridmanager.access_point.writer import Round
 from gridmanager.bindings.ads import local_job, value
 from gridmanager.bindings.expressions import literal
-from gridmanager.core.jobs import ACTIVE, ENDED, OUR_HOLD, SPOOLING, STARTED, Intent, RemoteAd, Status
+from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, Intent, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_marks
 from gridmanager.core.plans.changes import OWED, Kind
 from gridmanager.core.plans.facts import Action, Case, Delegation, Result
@@ -127,7 +127,7 @@ class Schedd:
 @dataclass
 class Copy:
     status: Status = Status.HELD
-    hold: tuple[int, int] | None = (SPOOLING, 0)
+    hold: tuple[int, int] | None = (AWAITS_INPUT, 0)
     staged: bool = False
     lease: int | None = None
     run: int = 0  # Its number among the copies that have run.
@@ -167,7 +167,7 @@ class World:
         if copy := self.copies.get(remote_id):
             over = copy.status in ENDED
             return RemoteAd(
-                remote_id, copy.status, GLOBAL_ID, 0, copy.staged, over, copy.hold, copy.lease, "the site's"
+                remote_id, copy.status, GLOBAL_ID, 0, not copy.staged, over, copy.hold, copy.lease, "the site's"
             )
         return None
 

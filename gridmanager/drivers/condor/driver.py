@@ -6,7 +6,7 @@ import htcondor2
 
 from gridmanager.bindings.ads import Ad, remote_ad
 from gridmanager.bindings.expressions import status_in
-from gridmanager.core.jobs import ACTIVE, ENDED, OUR_HOLD, SPOOLING, RemoteAd, Status
+from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
 from gridmanager.drivers.condor import delegation, output
 from gridmanager.drivers.condor.site import RemoteSchedd
@@ -18,7 +18,7 @@ from gridmanager.drivers.interface import Effort, Results, Task
 _ACTIVE = status_in(*sorted(ACTIVE))
 _NOT_OVER = f"!{status_in(*sorted(ENDED))}"
 _WAITING = status_in(Status.IDLE, Status.HELD)
-_UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {SPOOLING}"
+_UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {AWAITS_INPUT}"
 
 
 class CondorDriver(RemoteSchedd):

@@ -13,7 +13,7 @@ from gridmanager.core.events import Event
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, parse_selector, split_id
-from gridmanager.core.jobs import ENDED, SPOOLING, Ending, Status
+from gridmanager.core.jobs import AWAITS_INPUT, ENDED, Ending, Status
 from gridmanager.core.text import iso
 from gridmanager.core.tracking import State
 from gridmanager.report.history import History
@@ -199,7 +199,7 @@ class Queries:
             return {**_over(ending), "resource": local.grid_resource}
         if state is State.MISSING and not (local.intent and local.intent.kind != "lost"):
             outcome, detail = "missing", self._views.reason(job, state)
-        elif local.status is Status.HELD and local.hold_code != SPOOLING:
+        elif local.status is Status.HELD and local.hold_code != AWAITS_INPUT:
             outcome, detail = "held", local.hold_reason
         where = {"resource": local.grid_resource, "moving": local.intent is not None}
         return {"id": local.id, "outcome": outcome, "exit_code": None, "reason": detail, **where}
