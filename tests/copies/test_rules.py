@@ -1,0 +1,127 @@
+"""What goes into a copy, what comes back from one, and which copies share a cluster. No daemon is needed."""
+
+import errno
+import os
+
+import classad2
+import htcondor2
+import pytest
+
+from gridmanager.bindings.ads import local_job
+from gridmanager.drivers import files
+from gridmanager.drivers.condor import copy, usage
+
+
+def job(attributes="", number=1):
+    return classad2.ClassAd(
+        f'[ClusterId = {number}; ProcId = 0; GlobalJobId = "ap#{number}.0#1"; Iwd = "/"; Cmd = "/bin/true";'
+        f" ExecutableSize = 30; ImageSize = 30; DiskUsage = 30; {attributes}]"
+    )
+
+
+def built(ad, spool=None):
+    return copy.build(local_job(ad), ad, None, spool)
+
+
+@pytest.fixture
+def prefixes():
+    htcondor2.param["CHIRP_DELAYED_UPDATE_PREFIX"] = "Chirp*, Pilot*, *Out*"
+    yield
+    htcondor2.param["CHIRP_DELAYED_UPDATE_PREFIX"] = "Chirp*"
+
+
+@pytest.mark.parametrize(
+    ("one", "other", "shared"),
+    [
+        pytest.param('Args = "1"', 'Args = "2"', True, id="other arguments"),
+        pytest.param("remote_JobUniverse = 9", None, True, id="passed on to a third site"),
+        pytest.param('JobAdInformationAttrs = "ClusterId"', None, True, id="an id in mere text"),
+        pytest.param('ProjectName = "a"', 'ProjectName = "b"', False, id="two projects"),
+        pytest.param('remote_projectname = "a"', 'remote_projectname = "b"', False, id="two projects at the site"),
+        pytest.param("Extra = 1", "", False, id="an attribute that one lacks"),
+        pytest.param("remote_JobUniverse = 11", None, False, id="parallel universe"),
+        pytest.param("remote_JobUniverse = 7", None, False, id="a DAG is known by its cluster"),
+        pytest.param("WantParallelScheduling = true", None, False, id="parallel scheduling"),
+        pytest.param('CommonInputFiles = "data"', None, False, id="input that a cluster shares"),
+        pytest.param('Args = "$$([ClusterId])"', None, False, id="filled in with its own id"),
+        pytest.param("Requirements = ProcId == 0", None, False, id="reads its own id"),
+    ],
+)
+def test_which_copies_share_a_cluster(one, other, shared):
+    first, second = built(job(one)), built(job(one if other is None else other, 2))
+    assert (copy.cluster_key(first) == copy.cluster_key(second)) is shared
+
+
+@pytest.mark.parametrize(
+    ("attributes", "option"),
+    [
+        ('Out = "$$(OpSys).out"', "output"),
+        ('Err = "logs/$$(OpSys)"', "error"),
+        ('In = "$$(OpSys)"', "input"),
+        ('Cmd = "run.$$(Arch)"', "executable"),
+        ('remote_TransferInput = "a, $$(Arch)"', "transfer_input_files"),
+        ('TransferOutputRemaps = "a=$$(Name)"', "transfer_output_remaps"),
+        ('Cmd = "/opt/$$(Arch)/run"; TransferExecutable = false', None),
+        ('TransferInput = "a, https://localhost/$$(Arch)"', None),
+        ('Args = "$$(Arch)"', None),
+    ],
+)
+def test_a_name_that_only_the_site_can_fill_in(attributes, option):
+    reason = copy.unsupported(job(attributes))
+    assert f" in {option} " in reason if option else reason is None
+
+
+def test_what_a_job_chirps_comes_back_but_never_its_files(prefixes):
+    found = usage.usage(classad2.ClassAd('[PilotLoad = 2; chirpx = "a"; Other = 1; Out = "/x"; Timeout = 1 + 2]'))
+    assert found == {"PilotLoad": 2, "chirpx": "a", "Timeout": 3}
+
+
+@pytest.mark.parametrize("written", ["", 'PilotKind = "long"; ChirpSum = 1 + Two; ImageSize = 900'])
+def test_a_later_copy_is_the_same_as_the_first(prefixes, written):
+    ad = job(written)
+    first = built(ad)
+    ad.update(usage.to_keep(ad))
+    ended = classad2.ClassAd(
+        '[NumJobStarts = 1; JobStartDate = 5; ExitCode = 1; ImageSize = 70000; DiskUsage = 9000; PilotKind = "x";'
+        ' MemoryUsage = 80; ChirpSum = 4; ChirpNew = 1; BytesSent = 3.0; SpooledOutputFiles = "a"]'
+    )
+    ad.update({**usage.usage(ended), "ImageSize_RAW": 69000, "NumJobCompletions": 1, "GridManagerMoves": 1})
+    ad["GridJobStatus"] = classad2.Value.Undefined
+    assert built(ad) == first
+
+
+def test_the_spooled_executable_is_that_of_the_jobs_own_schedd(tmp_path):
+    (spooled := tmp_path / "1" / "cluster1.ickpt.subproc0").parent.mkdir()
+    spooled.touch()
+    assert built(job(), str(tmp_path))["Cmd"] == f'"{spooled}"'
+    assert built(job(), str(tmp_path / "other"))["Cmd"] == '"/bin/true"'
+
+
+@pytest.mark.parametrize(("names", "words"), [("absent/", "No such file"), ("odd/", "can't name 'odd/a,b'")])
+def test_a_folder_whose_contents_cant_be_sent(tmp_path, names, words):
+    (tmp_path / "odd").mkdir()
+    (tmp_path / "odd" / "a,b").touch()
+    assert words in files.input_problem(job(f'Iwd = "{tmp_path}"; remote_TransferInput = "{names}"'), None)
+
+
+def test_a_relative_folder_that_does_not_exist_is_judged():
+    problem = files.output_problem(job('Iwd = "no/such"; Out = "out"'), classad2.ClassAd())
+    assert (problem is None) is os.access("/", os.W_OK)
+
+
+@pytest.mark.parametrize("broken", ["out", "results/deep/file", "results", "made", "made/for", ""])
+def test_output_that_cant_be_flushed_is_reported_for_its_job(tmp_path, monkeypatch, broken):
+    pairs = []
+    for folder in (tmp_path / "good", tmp_path / "bad"):
+        for path in (folder / "out", folder / "results/deep/file", folder / "made/for/it"):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            path.touch()
+        ad = job(f'Iwd = "{folder}"; Out = "out"; Err = "never made"; TransferOutputRemaps = "it=made/for/it"')
+        pairs.append((ad, classad2.ClassAd({"SpooledOutputFiles": "results,it"})))
+
+    def fsync(descriptor):
+        if os.path.samefile(f"/proc/self/fd/{descriptor}", tmp_path / "bad" / broken):
+            raise OSError(errno.EIO, os.strerror(errno.EIO))
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    assert files.make_durable(pairs) == [None, f"can't flush {tmp_path / 'bad' / broken} to disk: Input/output error"]
