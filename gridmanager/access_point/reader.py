@@ -49,7 +49,7 @@ def describe(name: str | None) -> LocalSchedd:
     where = location(name)
     settings = running_settings(where)
     log = settings.get("JOB_QUEUE_LOG")
-    here = name is None or _runs_here(settings.get("PID"))
+    here = name is None or runs_here(settings.get("PID"))
     delay = str(settings.get("GRIDMANAGER_CONTACT_SCHEDD_DELAY") or "")
     return LocalSchedd(
         name=text(where, "Name") or name or "",
@@ -61,7 +61,7 @@ def describe(name: str | None) -> LocalSchedd:
     )
 
 
-def _runs_here(pid: str | None) -> bool:
+def runs_here(pid: str | None) -> bool:
     try:
         return psutil.Process(int(pid or 0)).name() == "condor_schedd"
     except (psutil.Error, ValueError):

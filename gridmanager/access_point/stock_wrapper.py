@@ -5,10 +5,12 @@ import sys
 from urllib.parse import quote, unquote
 
 from gridmanager.bindings.expressions import our_jobs
+from gridmanager.core.text import printable
 
 NAME = "gridmanager-stock"
 STOCK = "--stock="
 LEAVE = "--leave="
+UNNAMED = "SCHEDD"  # The LOCALNAME of a schedd that was started without `-local-name`.
 
 
 def leave_option(constraint: str) -> str:
@@ -18,6 +20,21 @@ def leave_option(constraint: str) -> str:
 
 def exclusion(constraint: str) -> str:
     return f" && !{our_jobs(constraint)}"
+
+
+def configuration(wrapper: str, constraint: str, local_name: str) -> str:
+    """The lines for one schedd. The others of its host read them too, so they must mean nothing to those."""
+    stock = f"{STOCK}$(GRIDMANAGER_STOCK:$(SBIN)/condor_gridmanager)"
+    return (
+        "# condor_gridmanager leaves these HTCondor-C jobs to gridmanager, and keeps all other grid jobs:\n"
+        f"#   ({printable(constraint)})\n"
+        "# Schedds with another -local-name are left as they are.\n"
+        f'GRIDMANAGER_TAKEN_OVER = "$(LOCALNAME)" == "{"$(SUBSYSTEM)" if local_name == UNNAMED else local_name}"\n'
+        "if $INT(GRIDMANAGER_TAKEN_OVER)\n"
+        f"GRIDMANAGER = {wrapper}\n"
+        f"GRIDMANAGER_ARGS = $(GRIDMANAGER_ARGS) {stock} {leave_option(constraint)}\n"
+        "endif\n"
+    )
 
 
 def main() -> None:

@@ -1,42 +1,61 @@
-"""Makes sure that the stock gridmanager won't claim the jobs that we manage."""
+"""Makes sure that the stock gridmanager won't claim the jobs that we manage, and that the schedd lets us."""
 
 import os
+import pwd
+import re
+from collections.abc import Iterator
+from typing import Any
 
 import htcondor2
 import psutil
 
 from gridmanager.access_point import stock_wrapper
-from gridmanager.access_point.reader import location, running_settings
+from gridmanager.access_point.reader import location, running_settings, runs_here
 from gridmanager.bindings.ads import Ad, text
-from gridmanager.bindings.errors import classify
+from gridmanager.bindings.configuration import configured, override
+from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
-from gridmanager.workers.messages import Conflict, FindConflict
+from gridmanager.core.failures import CallError
+from gridmanager.workers.messages import Conflict, FindConflicts, Neighbour
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."
+_BINDING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
+_BINDS_FROM = ((24, 0, 22), (24, 12, 22), (25, 0, 12))  # In the series before 25.11.1 that were given it later.
 
 
-def find_conflict(request: FindConflict) -> Conflict | None:
+def find_conflicts(request: FindConflicts) -> list[Conflict]:
     where = location(request.name)
     try:
         settings = running_settings(where)
-        program, arguments, pid = (settings.get(name) or "" for name in ("GRIDMANAGER", "GRIDMANAGER_ARGS", "PID"))
+        program, arguments, pid = (_setting(settings, name) for name in ("GRIDMANAGER", "GRIDMANAGER_ARGS", "PID"))
     except htcondor2.HTCondorException:
         program = ""
     if not program:
         Queue(text(where, "MyAddress") or "").answers()
-        return Conflict("the schedd does not reveal its GRIDMANAGER setting, so a second manager can't be ruled out.")
-    if os.path.basename(program) not in ("true", "false"):  # With one of these there is no stock gridmanager at all.
-        if os.path.basename(program) != stock_wrapper.NAME:
-            return Conflict(f"the schedd gives these jobs to {program} too. {_MEND}")
+        return [Conflict("the schedd does not reveal its GRIDMANAGER setting, so a second manager can't be ruled out.")]
+    found = []
+    if os.path.basename(program) == stock_wrapper.NAME:
         if stock_wrapper.leave_option(request.constraint) not in arguments.split():
-            return Conflict(f"the schedd's GRIDMANAGER_ARGS was made for another local.constraint. {_MEND}")
+            found.append(Conflict(f"the schedd's GRIDMANAGER_ARGS was made for another local.constraint. {_MEND}"))
+    elif os.path.basename(program) not in ("true", "false"):  # With one of these there is no stock gridmanager at all.
+        found.append(Conflict(f"the schedd gives these jobs to {program} too. {_MEND}"))
+    found += _write_problem(where, settings)
     if rivals := _rivals(pid, request.constraint):
-        return Conflict(
+        stop = "When all else is mended, stop it" if found else "Stop it"
+        reason = (
             "a condor_gridmanager that started before the change still claims these jobs."
-            f" Stop it with `kill {' '.join(rivals)}`: its jobs carry on, and the schedd starts one for the rest.",
-            passing=True,
+            f" {stop} with `kill {' '.join(rivals)}`: its jobs carry on, and the schedd starts one for the rest."
         )
-    return _write_problem(where)
+        found.append(Conflict(reason, passing=True))
+    return found
+
+
+def _setting(settings: Any, name: str) -> str:
+    """The bindings know a setting only by the name that it is defined under."""
+    prefixes = (f"{settings.get('LOCALNAME')}.", "SCHEDD.", "")
+    spellings = {each.lower(): each for each in settings}
+    defined = (spellings.get(f"{prefix}{name}".lower()) for prefix in prefixes)
+    return next((str(settings[each] or "") for each in defined if each), "")
 
 
 def _rivals(schedd: str, constraint: str) -> list[str]:
@@ -46,7 +65,7 @@ def _rivals(schedd: str, constraint: str) -> list[str]:
         try:
             if not process.name().startswith("condor_gridmana") or process.status() == psutil.STATUS_ZOMBIE:
                 continue
-            # The schedd starts one every few seconds. As it starts and as it exits, a process shows no arguments.
+            # As it starts and as it exits, a process shows no arguments.
             command = " ".join(process.cmdline())
             if not command or stock_wrapper.exclusion(constraint) in command:
                 continue
@@ -62,24 +81,79 @@ def _rivals(schedd: str, constraint: str) -> list[str]:
     return found
 
 
-def _write_problem(where: Ad) -> Conflict | None:
-    htcondor2.param["SEC_CLIENT_AUTHENTICATION"] = "REQUIRED"
-    if (problem := _ping_for_write(where)) is None:
-        return None
-    htcondor2.param["SEC_FS_ENFORCE_CHANNEL_BINDING"] = "false"  # For this one question, in this one child.
+def _write_problem(where: Ad, settings: Any) -> Iterator[Conflict]:
+    override("SEC_CLIENT_AUTHENTICATION", "REQUIRED")
+    if (problem := _why_no_writes(where, settings)) is None:
+        return
     Queue(text(where, "MyAddress") or "").answers()
-    if _ping_for_write(where) is None:
-        return Conflict(
+    if configured(_BINDING, True) and _lacks_channel_binding(text(where, "CondorVersion") or ""):
+        yield Conflict(
             "the schedd predates FS channel binding, which these bindings insist on, so no write would be accepted."
-            " Upgrade HTCondor, or accept the weaker check with SEC_FS_ENFORCE_CHANNEL_BINDING = false in its"
-            " configuration."
+            f" Upgrade HTCondor, or accept the weaker check with {_BINDING} = false in its configuration."
         )
-    return Conflict(f"the schedd refuses writes from this host: {problem}. Check ALLOW_WRITE and FS authentication.")
+    else:
+        yield Conflict(f"the schedd refuses writes from this host: {problem}.")
 
 
-def _ping_for_write(where: Ad) -> str | None:
+def _lacks_channel_binding(version: str) -> bool:
+    release = tuple(int(each) for each in re.findall(r"\d+", version)[:3])
+    return release < (25, 11, 1) and not any(release[:2] == each[:2] and release >= each for each in _BINDS_FROM)
+
+
+def _why_no_writes(where: Ad, settings: Any) -> str | None:
+    """Asks as the service's own account, which makes all the changes to the local queue."""
     try:
-        htcondor2.ping(where, "WRITE")
-    except htcondor2.HTCondorException as error:
-        return classify(str(error)).reason
-    return None
+        user = text(htcondor2.ping(where, "WRITE"), "MyRemoteUserName") or ""
+    except htcondor2.HTCondorException:
+        return "it can't authenticate this account, or doesn't authorize it. Check ALLOW_WRITE and FS authentication"
+    if os.geteuid() != 0 or _setting(settings, "QUEUE_ALL_USERS_TRUSTED").lower() == "true":
+        return None
+    listed = _setting(settings, "QUEUE_SUPER_USERS").replace(",", " ").split() or ["root"]
+    if {user, user.partition("@")[0]} & {*listed, _setting(settings, "USERNAME"), *_condor_account(settings)}:
+        return None
+    return f"it takes root for {user}, which can't change other owners' jobs. Add that to QUEUE_SUPER_USERS"
+
+
+def _condor_account(settings: Any) -> list[str]:
+    uid = _setting(settings, "CONDOR_IDS").partition(".")[0]
+    return [each.pw_name for each in pwd.getpwall() if str(each.pw_uid) == uid] if uid else ["condor"]
+
+
+def survey(name: str | None) -> list[Neighbour]:
+    """The schedd that we serve, and after it the others on this host that its collector lists."""
+    own = location(name)
+    try:
+        same_host = f"Machine == {operand(text(own, 'Machine') or str(configured('FULL_HOSTNAME')))}"
+        listed = htcondor2.Collector().query(htcondor2.AdType.Schedd, same_host, ["Name", "MyAddress", "MyType"])
+    except htcondor2.HTCondorException:  # A schedd can do without one.
+        listed = []
+    found = {}
+    for where in (own, *listed):
+        try:
+            settings = running_settings(where)
+            pid, spool = _setting(settings, "PID"), _setting(settings, "SPOOL")
+            wrapped = os.path.basename(_setting(settings, "GRIDMANAGER")) == stock_wrapper.NAME
+        except (CallError, htcondor2.HTCondorException):
+            if where is own:
+                raise
+            continue  # Its ad has outlived it.
+        if pid not in found and (where is own or runs_here(pid)):
+            found[pid] = Neighbour(text(where, "Name") or "", spool, wrapped)
+    return list(found.values())
+
+
+def _local_name_on_disk(name: str | None) -> str:
+    """For a schedd that isn't running: the `-local-name` under which the configuration gives it its name."""
+    wanted = (name or "").partition("@")[0].lower()
+    for setting in htcondor2.param:
+        prefix, _, last = setting.rpartition(".")
+        if prefix and last.upper() == "SCHEDD_NAME" and str(configured(setting)).partition("@")[0].lower() == wanted:
+            return str(prefix.rpartition(".")[2])
+    return stock_wrapper.UNNAMED
+
+
+def local_name(name: str | None) -> str:
+    try:
+        return _setting(running_settings(location(name)), "LOCALNAME") or _local_name_on_disk(name)
+    except (CallError, htcondor2.HTCondorException):
+        return _local_name_on_disk(name)

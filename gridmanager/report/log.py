@@ -60,7 +60,7 @@ def _text_value(value: Field) -> str:
     return '"' + printable(value.replace("\\", "\\\\").replace('"', '\\"')) + '"'
 
 
-def _stderr_is_journal() -> bool:
+def stderr_is_journal() -> bool:
     """The variable alone proves nothing: it is inherited by programs whose stderr goes elsewhere."""
     try:
         status = os.fstat(_STDERR)
@@ -114,7 +114,7 @@ class Log:
         with self._lock:
             self.close()
             self._file, self._priority, self._format = opened, priority, format
-            self._journal = _stderr_is_journal()
+            self._journal = stderr_is_journal()
 
     def write(self, event: Event) -> None:
         """Never raises because of the destination: a line that can't be written is lost."""

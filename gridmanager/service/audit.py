@@ -1,12 +1,10 @@
-"""What `audit` and `check` find out without a daemon."""
+"""One round of observing, without a daemon."""
 
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
 
 from gridmanager.core.events import Event
-from gridmanager.core.failures import Failure
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.views import Json, Views
 from gridmanager.service.calls import Calls
@@ -17,11 +15,10 @@ from gridmanager.service.state.facts import Unsaved
 from gridmanager.service.tasks import Tasks
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children
-from gridmanager.workers.messages import Conflict, FindConflict, LocalSchedd
 
 
 @contextlib.asynccontextmanager
-async def _observing(settings: Settings) -> AsyncIterator[tuple[Tracker, Views, Calls]]:
+async def observing(settings: Settings) -> AsyncIterator[tuple[Tracker, Views, Calls]]:
     """In observe mode, whatever the settings say. Nothing is announced or saved, and a bug raises."""
     bugs: list[Event] = []
     announcer = Announcer(lambda event: bugs.append(event) if event.name == "internal_error" else None)
@@ -39,32 +36,8 @@ async def _observing(settings: Settings) -> AsyncIterator[tuple[Tracker, Views, 
 
 def audit(settings: Settings) -> Json:
     async def one_round() -> Json:
-        async with _observing(settings) as (tracker, views, _):
+        async with observing(settings) as (tracker, views, _):
             await tracker.one_round()
         return {**views.status(), "jobs": views.job_rows(list(tracker.fleet.jobs.values()))}
 
     return asyncio.run(one_round())
-
-
-@dataclass
-class Checkup:
-    """`schedd` is None if the local queue can't be read, and `reason` then says why."""
-
-    schedd: LocalSchedd | None
-    reason: str | None
-    jobs: int = 0
-    conflict: Conflict | Failure | None = None
-
-
-def check(settings: Settings) -> Checkup:
-    async def attempt() -> Checkup:
-        async with _observing(settings) as (tracker, _, calls):
-            if not await tracker.local.read():
-                return Checkup(None, tracker.local.state.reason)
-            result = Checkup(tracker.local.state.schedd, None, len(tracker.fleet.jobs))
-            if settings.mode == "manage":
-                request = FindConflict(settings.local.schedd, settings.local.constraint)
-                result.conflict = await calls.ask_locally(request, calls.lanes.requests)
-            return result
-
-    return asyncio.run(attempt())

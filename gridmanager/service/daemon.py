@@ -41,7 +41,6 @@ from gridmanager.settings import loader
 from gridmanager.settings.loader import SettingsError
 from gridmanager.settings.schema import Settings, keep_fixed, needs_restart
 from gridmanager.workers.children import Children
-from gridmanager.workers.messages import Conflict
 
 SUMMARY_INTERVAL = 300.0
 PRUNE_INTERVAL = 3600.0
@@ -176,9 +175,10 @@ class Daemon:
     async def _start(self) -> None:
         settings = self._settings()
         self._listen_for_metrics()
-        if self._takeover and isinstance(conflict := await self._takeover.check(), Conflict):
-            status = Exit.BAD_NEWS if conflict.passing else Exit.USAGE
-            raise RefusalError(status, f"manage mode is refused: {conflict.reason}")
+        # A schedd that can't be asked yet is waited for.
+        if self._takeover and (conflicts := await self._takeover.check()) and isinstance(conflicts, list):
+            status = Exit.BAD_NEWS if all(each.passing for each in conflicts) else Exit.USAGE
+            raise RefusalError(status, "manage mode is refused: " + " Also, ".join(each.reason for each in conflicts))
         try:
             await self._control.open(self._folder)
         except OSError as error:

@@ -86,8 +86,12 @@ def _answer(call: Call, kept: _Kept) -> Any:
     match request := call.request:
         case messages.Describe():
             return reader.describe(request.name)
-        case messages.FindConflict():
-            return takeover.find_conflict(request)
+        case messages.FindConflicts():
+            return takeover.find_conflicts(request)
+        case messages.Survey():
+            return takeover.survey(request.name)
+        case messages.FindLocalName():
+            return takeover.local_name(request.name)
         case messages.ReadLocal():
             return reader.read(queue, request)
         case messages.ReadJobs():

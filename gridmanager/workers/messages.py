@@ -91,6 +91,14 @@ class Conflict(msgspec.Struct):
     passing: bool = False
 
 
+class Neighbour(msgspec.Struct):
+    """A schedd of this host. If it is `wrapped`, its stock gridmanager leaves some jobs to a service."""
+
+    name: str
+    spool: str
+    wrapped: bool
+
+
 class JobPlan(msgspec.Struct):
     """The writer's part of a plan, with the job as its rule saw it. `logs` and `whole_ad` ask for the ad afterwards."""
 
@@ -149,10 +157,20 @@ class Describe(Request[LocalSchedd]):
     name: str | None
 
 
-class FindConflict(Request[Conflict | None]):
-    reply = Conflict | None
+class FindConflicts(Request[list[Conflict]]):
+    reply = list[Conflict]
     name: str | None
     constraint: str
+
+
+class Survey(Request[list[Neighbour]]):
+    reply = list[Neighbour]
+    name: str | None
+
+
+class FindLocalName(Request[str]):
+    reply = str
+    name: str | None
 
 
 class ReadLocal(Request[LocalRead]):
@@ -284,7 +302,9 @@ class Act(SiteRequest[Report]):
 
 AnyRequest: TypeAlias = (
     Describe
-    | FindConflict
+    | FindConflicts
+    | Survey
+    | FindLocalName
     | ReadLocal
     | ReadJobs
     | Write

@@ -6,7 +6,9 @@ import random
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.manage.support import PATIENCE, Desk, manager
+from tests.harness.desk import Desk
+from tests.harness.queues import PATIENCE
+from tests.harness.services import manager
 
 SEEDS = [int(seed) for seed in os.environ.get("COPY_SEEDS", "1 2").split()]
 CLUSTERS = 10
@@ -23,10 +25,11 @@ SETTINGS = [
     "APPEND_RANK_VANILLA = Memory\nAPPEND_REQ_VANILLA = Memory > 3",
     "SUBMIT_DEFAULT_SHOULD_TRANSFER_FILES = NO",
 ]
+PASSED_ON = "remote_universe = grid\nremote_grid_resource = condor last localhost"
 # A job has at most one line of each group.
 OPTIONS = [
-    ['arguments = "a \'b c\' $(Process)"', "arguments = old style", '+remote_Args = "over ridden"'],
-    ['environment = "A=$(Process) B=\'x y\'"', "environment = A=1;B=2", '+remote_Environment = "C=3"'],
+    ["arguments = \"a 'b c' $(Process)\"", "arguments = old style", '+remote_Args = "over ridden"'],
+    ["environment = \"A=$(Process) B='x y'\"", "environment = A=1;B=2", '+remote_Environment = "C=3"'],
     ["output = logs/$(Process).out", "output = plain.out", '+remote_Out = "logs/far.out"'],
     ["error = logs/$(Process).err", "error = plain.err"],
     ["input = plain.in"],
@@ -40,7 +43,11 @@ OPTIONS = [
     ["max_retries = 2", "on_exit_hold = ExitCode == 1", "periodic_release = NumHolds < 2"],
     ["+remote_PeriodicRemove = NumJobStarts > 9", "leave_in_queue = JobStatus == 4"],
     ["job_lease_duration = 3000", "+remote_JobLeaseDuration = 700"],
-    ["+remote_JobUniverse = 11", "+remote_JobUniverse = 5", 'remote_universe = grid\nremote_grid_resource = condor a b'],
+    [
+        "+remote_JobUniverse = 11",
+        "+remote_JobUniverse = 5",
+        "remote_universe = grid\nremote_grid_resource = condor a b",
+    ],
     ['+ProjectName = "p$(Process)"', "accounting_group = physics", "batch_name = pilots", "nice_user = true"],
     ["priority = $(Process)", "rank = Memory", "concurrency_limits = disk:2"],
     ["+remote_SuccessCheckpointExitCode = 85", "+remote_WantParallelScheduling = true", '+remote_CronMinute = "5"'],
@@ -99,7 +106,7 @@ def test_the_remote_ads_agree(module_box, pools, seed):
     chance, desk = random.Random(seed), Desk(module_box, stock)
     for name in ("plain.in", "logs/x"):
         desk.write(name, "text")
-    common = f"universe = grid\ngrid_resource = {site.resource}\nexecutable = gated.sh\n+Seed = {seed}\n"
+    common = f"universe = grid\ngrid_resource = {site.resource}\nexecutable = payload\n+Seed = {seed}\n"
     common += "should_transfer_files = yes\nlog = events.log\n"
     written = [description(chance, number) for number in range(CLUSTERS)]
     count = sum(len(pool.submit(common + each, desk.owner, desk.folder)) for each in written for pool in (stock, ours))

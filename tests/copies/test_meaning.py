@@ -3,7 +3,9 @@
 import pytest
 
 from gridmanager.sandbox import CURRENT, STABLE, wait_for
-from tests.manage.support import COMPLETED, HELD, PATIENCE, TERMINATE, Desk, copy_id, manager, wait_ad
+from tests.harness.desk import Desk
+from tests.harness.queues import COMPLETED, HELD, PATIENCE, copy_id, wait_ad
+from tests.harness.services import manager
 
 WRITES_AND_EXITS = '#!/bin/sh\necho said\necho complained >&2\n[ "$1" = 0 ] && echo made > result\nexit "$1"\n'
 ON_SUCCESS = "when_to_transfer_output = on_success\ntransfer_output_files = result\n"
@@ -20,7 +22,7 @@ CASES = {
 def ended(request, module_box):
     suite = request.param
     pool, site = module_box.pool(f"ap-{suite}", suite=suite), module_box.pool(f"site-{suite}", slots=4, suite=suite)
-    manager(module_box, pool).start()
+    manager(module_box, pool, submit={"retry_delay": "20ms"}).start()
     jobs = {}
     for case, (lines, _, _) in CASES.items():
         desk = Desk(module_box, pool)
@@ -33,9 +35,9 @@ def ended(request, module_box):
 @pytest.mark.parametrize("case", CASES)
 def test_the_job_ends_and_its_files_come_back(ended, case):
     (desk, job), (_, code, expected) = ended[case], CASES[case]
-    over = f"JobStatus >= {COMPLETED} && strcat(ClusterId, \".\", ProcId) == \"{job}\""
-    [ad] = wait_for(lambda: desk.pool.jobs(over), "the job to end", PATIENCE)
-    assert (ad.get("HoldReason"), ad["ExitCode"]) == (None, code)
+    ad = wait_for(lambda: (ad := desk.pool.job(job))["JobStatus"] >= COMPLETED and ad, "the job to end", PATIENCE)
+    assert ad.get("HoldReason") is None, DBG(desk)
+    assert ad["ExitCode"] == code
     assert {name: (desk.folder / name).read_text() for name in expected} == expected
 
 
@@ -68,15 +70,19 @@ def test_a_job_that_is_passed_on_gets_no_lease_that_it_did_not_ask_for(module_bo
     assert not site.job(copy_id(pool, job)).keys() & {"JobLeaseDuration", "TimerRemove"}
 
 
-def test_a_retry_starts_from_nothing_at_a_ce_and_brings_back_what_the_job_chirps(box):
+def test_a_retry_starts_from_nothing_at_a_ce_and_chirps_come_back(box):
     prefixes = {"CHIRP_DELAYED_UPDATE_PREFIX": "Chirp*, Pilot*"}
     pool, ce = box.pool("ap", extra=prefixes), box.ce("ce", slots=1)
     manager(box, pool).start()
     desk = Desk(box, pool)
-    desk.write("twice.sh", '#!/bin/sh\necho "$2" >> "$1/starts"\n[ "$(wc -l < "$1/starts")" = 2 ]\n', 0o755)
+    desk.open_gate()
     token = box.token(desk.folder / "token", desk.owner)
-    [job] = desk.submit(ce, f"executable = twice.sh\nmax_retries = 1\nscitokens_file = {token}\n+remote_PilotLoad = 7")
-    desk.wait_logged([job], TERMINATE)
-    assert desk.starts() == [job, job]
+    [job] = desk.submit(ce, f"max_retries = 1\nscitokens_file = {token}\n+remote_PilotLoad = 7", codes="1 0")
+    desk.assert_done([job], runs=2)
     [ad] = wait_for(pool.history, "the job to leave", PATIENCE)
     assert (ad["ExitCode"], ad["PilotLoad"]) == (0, 7)
+
+
+def DBG(desk):
+    site = [p for p in desk.box.pools if p.name.startswith("site-trixie")][0]
+    open("/tmp/faults-dbg.txt", "w").write(str([site.jobs(), list((site.folder / "spool").rglob("*"))]))

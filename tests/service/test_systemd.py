@@ -86,4 +86,5 @@ def test_the_template_differs_only_in_what_names_the_instance():
         set((UNITS / file).read_text().splitlines()) for file in ("gridmanager.service", "gridmanager@.service")
     )
     differing = {line.partition("=")[0] for line in plain ^ template if not line.startswith("#")}
-    assert differing == {"Description", "EnvironmentFile", "ExecStart", "StateDirectory", "SyslogIdentifier"}
+    commands = {"ExecStart", "ExecReload"}
+    assert differing == {"Description", "EnvironmentFile", "StateDirectory", "SyslogIdentifier", *commands}

@@ -76,7 +76,7 @@ class ControlSocket:
             raise RefusalError(Exit.BAD_NEWS, f"{caller.name} has {CONNECTIONS_PER_USER} connections open already")
         request = await _receive(reader)
         if isinstance(request, protocol.Events):
-            stream = self._tasks.spawn(self._stream(request, writer))
+            stream = self._tasks.spawn(self._stream(request, caller, writer))
             hang_up = self._tasks.spawn(_until_closed(reader))
             await asyncio.wait([stream, hang_up] if request.follow else [stream], return_when=asyncio.FIRST_COMPLETED)
             stream.cancel()
@@ -110,7 +110,7 @@ class ControlSocket:
             case protocol.Orphans():
                 return await self._commands.orphans(request, caller)
 
-    async def _stream(self, request: protocol.Events, writer: asyncio.StreamWriter) -> None:
+    async def _stream(self, request: protocol.Events, caller: Caller, writer: asyncio.StreamWriter) -> None:
         """Each subscriber reads the database at its own pace, so a slow one holds up nothing but itself."""
         seq = request.after
         with contextlib.suppress(OSError):
@@ -120,13 +120,20 @@ class ControlSocket:
                 rows = await self._history.after(seq, EVENTS_PER_WRITE)
                 if rows:
                     seq = rows[-1][0]
-                    writer.write(b"".join(line + b"\n" for _, line in rows))
+                    writer.write(b"".join((line if caller.privileged else _public(line)) + b"\n" for _, line in rows))
                     await writer.drain()
                 elif request.follow:
                     await self._history.wait_after(seq)
                 else:
                     break
             await _send(writer, {"result": None})
+
+
+def _public(line: bytes) -> bytes:
+    """What a hook writes as it fails may hold its secrets."""
+    if b'"hook_failed"' not in line or (event := msgspec.json.decode(line))["event"] != "hook_failed":
+        return line
+    return msgspec.json.encode({**event, "stderr": ""})
 
 
 async def _receive(reader: asyncio.StreamReader) -> protocol.Command:

@@ -1,10 +1,10 @@
 """Keeps manage mode still for as long as another manager could claim the same jobs."""
 
-import fcntl
 import os
 import time
 from collections.abc import Callable
 
+from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.service.announcer import Announcer
@@ -12,10 +12,14 @@ from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
 from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import Conflict, Describe, FindConflict, LocalSchedd
+from gridmanager.workers.messages import Conflict, Describe, FindConflicts, LocalSchedd
 
 LONGEST_INTERVAL = 30.0  # Seconds between checks.
 UNCHECKED = "it has not yet been checked that these jobs have no other manager"
+
+
+def second_manager(pid: int, schedd: LocalSchedd) -> Conflict:
+    return Conflict(f"another gridmanager is managing this schedd: process {pid} holds a lock on {schedd.spool}.", True)
 
 
 class Takeover(Listener):
@@ -31,7 +35,7 @@ class Takeover(Listener):
     ) -> None:
         self._mode, self._local_state, self._settings, self._calls = mode, local_state, settings, calls
         self._announcer, self._on_resume = announcer, on_resume
-        self._spool_lock: int | None = None
+        self._spool_lock: SpoolLock | None = None
         self._announced = False
         self.rounds = Rounds(tasks, self._round)
         self._mode.conflict = UNCHECKED
@@ -42,31 +46,28 @@ class Takeover(Listener):
         elif self._mode.conflict:
             self.rounds.hurry()
 
-    async def check(self) -> Conflict | Failure | None:
+    async def check(self) -> list[Conflict] | Failure:
         local = self._settings().local
         call, timeout = self._calls.children.call, self._settings().poll.timeout
-        if found := await call(FindConflict(local.schedd, local.constraint), None, None, timeout):
-            return found
+        found = await call(FindConflicts(local.schedd, local.constraint), None, None, timeout)
         schedd = self._local_state.schedd or await call(Describe(local.schedd), None, None, timeout)
-        return schedd if isinstance(schedd, Failure) else self._claim(schedd)
+        if isinstance(found, Failure):
+            return found
+        return schedd if isinstance(schedd, Failure) else found + self._claim(schedd)
 
-    def _claim(self, schedd: LocalSchedd) -> Conflict | None:
-        """Two services with different state folders would both submit every job. The spool is what they share."""
-        if self._spool_lock is not None or schedd.spool is None:
-            return None
+    def _claim(self, schedd: LocalSchedd) -> list[Conflict]:
+        # The first keeps its place. But root takes no notice of an ordinary account's claim, so that one must yield.
+        if self._spool_lock and os.geteuid() == 0:
+            return []
         try:
-            folder = os.open(schedd.spool, os.O_RDONLY | os.O_DIRECTORY)
-        except OSError:
-            return None
-        try:
-            fcntl.flock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB)
-        except BlockingIOError:
-            os.close(folder)
-            return Conflict(f"another gridmanager is managing this schedd: it holds a lock on {schedd.spool}.", True)
-        except OSError:
-            pass  # This file system has no locks on folders.
-        self._spool_lock = folder
-        return None
+            self._spool_lock = self._spool_lock or SpoolLock(schedd.spool, managing=True)
+        except LockError as error:
+            return [Conflict(str(error))]
+        if not (others := self._spool_lock.managers()):
+            return []
+        self._spool_lock.close()
+        self._spool_lock = None
+        return [second_manager(others[0], schedd)]
 
     async def _round(self) -> float:
         local = self._local_state
@@ -78,9 +79,10 @@ class Takeover(Listener):
         if isinstance(found, Failure) or local.health is not Health.UP or local.since > began:
             return min(self._settings().local.interval, 1.0) if self._mode.conflict else interval
         if found:
+            reason = " Also, ".join(each.reason for each in found)
             if not self._announced:
-                self._announcer.say("manage_paused", "No job is acted on until this is mended.", reason=found.reason)
-            self._mode.conflict, self._announced = found.reason, True
+                self._announcer.say("manage_paused", "No job is acted on until this is mended.", reason=reason)
+            self._mode.conflict, self._announced = reason, True
         elif self._mode.conflict:
             if self._announced:
                 self._announcer.say("manage_resumed", "These jobs have no other manager any more.")

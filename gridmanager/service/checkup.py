@@ -1,0 +1,127 @@
+"""`check`: tries what the service would do as it starts, and lists all that stands in its way."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import psutil
+
+from gridmanager.access_point.spool_lock import LockError, SpoolLock
+from gridmanager.core.failures import Failure
+from gridmanager.core.text import plural
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.service.audit import observing
+from gridmanager.service.calls import Calls
+from gridmanager.service.manage.takeover import second_manager
+from gridmanager.settings.schema import Settings
+from gridmanager.workers.messages import Conflict, FindConflicts, FindLocalName, LocalSchedd, Neighbour, Survey
+
+FIND_THE_SCHEDD = (
+    "Check that it runs (`condor_q`), that CONDOR_CONFIG names its configuration, that local.schedd is its name or"
+    " null, and that its ALLOW_READ admits this account."
+)
+
+
+class Finding(NamedTuple):
+    status: Exit
+    text: str
+
+
+def check(settings: Settings) -> list[Finding]:
+    # Another account may well check the settings of a service that runs as root.
+    own = [*_state_problems(settings), *log_problems(settings)] if os.geteuid() == 0 else []
+    return own + asyncio.run(_check(settings))
+
+
+def _state_problems(settings: Settings) -> list[Finding]:
+    folder = settings.state_folder().absolute()
+    nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
+    if nearest.is_dir() and os.access(nearest, os.W_OK):
+        return []
+    return [Finding(Exit.USAGE, f"state_dir: can't use {folder}: {nearest} is not a folder that can be written to")]
+
+
+def log_problems(settings: Settings) -> list[Finding]:
+    if (file := settings.log.file) is None:
+        return []
+    exists = os.path.exists(file)
+    if os.access(place := file if exists else file.parent, os.W_OK) and place.is_dir() != exists:
+        return []
+    return [Finding(Exit.USAGE, f"log.file: can't open {file} for writing")]
+
+
+async def _check(settings: Settings) -> list[Finding]:
+    async with observing(settings) as (tracker, _, calls):
+        if not await tracker.local.read() or not (schedd := tracker.local.state.schedd):
+            reason = tracker.local.state.reason
+            return [Finding(Exit.UNKNOWN, f"the local schedd can't be read: {reason}. {FIND_THE_SCHEDD}")]
+        jobs = plural(len(tracker.fleet.jobs), "job")
+        findings = [Finding(Exit.FINE, f"The local schedd {schedd.name} answers, and has {jobs} of ours.")]
+        if not schedd.journal:
+            note = "This account can't read its job queue log, so each look at the queue will be a full, slower read."
+            findings.append(Finding(Exit.FINE, note))
+        if settings.mode == "manage":
+            findings += await _check_managing(settings, schedd, calls)
+    return findings
+
+
+async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls) -> list[Finding]:
+    local, lane = settings.local, calls.lanes.requests
+    conflicts = await calls.ask_locally(FindConflicts(local.schedd, local.constraint), lane)
+    if isinstance(conflicts, Failure):
+        return [Finding(Exit.UNKNOWN, f"the schedd's configuration can't be read: {conflicts.reason}")]
+    findings = [
+        Finding(Exit.BAD_NEWS if each.passing else Exit.USAGE, f"manage mode would be refused: {each.reason}")
+        for each in (*conflicts, *_lock_conflicts(schedd, settings.state_folder()))
+    ] or [Finding(Exit.FINE, "The stock gridmanager leaves these jobs alone.")]
+    host = await calls.ask_locally(Survey(local.schedd), lane)
+    if isinstance(host, Failure):
+        return [*findings, Finding(Exit.UNKNOWN, f"this host's other schedds can't be listed: {host.reason}")]
+    return findings + [Finding(Exit.BAD_NEWS, _stranded(each)) for each in host[1:] if _is_stranded(each)]
+
+
+def _lock_conflicts(schedd: LocalSchedd, state_folder: Path) -> Iterator[Conflict]:
+    try:
+        with contextlib.closing(SpoolLock(schedd.spool, managing=False)) as lock:
+            yield from (second_manager(pid, schedd) for pid in lock.managers() if not _may_use(pid, state_folder))
+    except LockError as error:
+        yield Conflict(str(error))
+
+
+def _may_use(pid: int, state_folder: Path) -> bool:
+    """Whether it may be the very service that these settings are for."""
+    try:
+        return os.path.realpath(state_folder / "lock") in (each.path for each in psutil.Process(pid).open_files())
+    except psutil.Error:
+        return True
+
+
+def _is_stranded(schedd: Neighbour) -> bool:
+    try:
+        with contextlib.closing(SpoolLock(schedd.spool, managing=False)) as lock:
+            return schedd.wrapped and not lock.managers(anyone=True)
+    except LockError:
+        return schedd.wrapped
+
+
+def _stranded(schedd: Neighbour) -> str:
+    return (
+        f"the schedd {schedd.name} also leaves jobs to gridmanager, and no service is managing it. Start its own, or"
+        " replace the lines in HTCondor's configuration with what `gridmanager condor-config` prints now, which"
+        " changes one schedd only."
+    )
+
+
+def local_name(settings: Settings) -> str:
+    """The `-local-name` of the schedd that the settings are for."""
+
+    async def ask() -> str | Failure:
+        async with observing(settings) as (_, _, calls):
+            return await calls.ask_locally(FindLocalName(settings.local.schedd), calls.lanes.requests)
+
+    if isinstance(found := asyncio.run(ask()), Failure):
+        raise RefusalError(Exit.UNKNOWN, f"can't tell which schedd these settings are for: {found.reason}")
+    return found

@@ -1,0 +1,103 @@
+"""On a host with several schedds, following the manual never leaves a job with no manager, or with another's files."""
+
+import fcntl
+import os
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from gridmanager.sandbox import CURRENT, STABLE, wait_for
+from tests.harness.desk import Desk
+from tests.harness.queues import PATIENCE, copy_id, wait_ad
+from tests.harness.services import manager
+
+SETTINGS = {"mode": "manage", "poll": {"timeout": "30s"}}
+needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")
+
+
+def stock_gridmanagers(schedd):
+    return [each for each in psutil.Process(schedd.pid()).children() if each.name().startswith("condor_gridmana")]
+
+
+@pytest.mark.parametrize(("suite", "taken"), [(CURRENT, 0), (STABLE, 1)])
+def test_one_schedd_is_taken_over_and_handed_back(box, suite, taken):
+    host, site = box.factory("ap", {"SCHEDD_INTERVAL": 300}, suite), box.pool("site", stock=False, suite=suite)
+    ours, other = host.schedds[taken], host.schedds[1 - taken]
+    service = manager(box, ours).start()
+    assert service.cli("check").returncode == 0
+    desks = {schedd: Desk(box, schedd) for schedd in (other, ours)}
+    for schedd, desk in desks.items():
+        desk.write("own.sh", f"#!/bin/sh\necho {schedd.name}\n", 0o755)
+        assert desk.submit(site, "executable = own.sh\ncopy_to_spool = true") == ["1.0"]
+    wait_ad(other, "1.0", GridJobStatus="IDLE")
+    wait_ad(ours, "1.0", GridJobStatus="IDLE")
+    assert [event["job"] for event in service.events("job_submitted")] == ["1.0"]
+    assert "gridmanager-stock" not in other.run("condor_config_val", "-address", other.sinful(), "GRIDMANAGER")
+    [sent] = (site.folder / "spool" / copy_id(ours, "1.0").partition(".")[0]).rglob("cluster1.ickpt*")
+    assert ours.name in sent.read_text()
+
+    service.stop()
+    service.hand_back()
+    children = psutil.Process(ours.pid()).children
+    wait_for(lambda: not any("gridmanager-sto" in each.name() for each in children()), "the wrapper to end", PATIENCE)
+    host.configure("")
+    desks[ours].run("condor_hold", "1.0")
+    wait_ad(site, copy_id(ours, "1.0"), JobStatus=5)
+
+
+def test_check_says_when_older_lines_strand_another_schedd(box):
+    host = box.factory("ap")
+    first, second = (box.service(schedd, SETTINGS) for schedd in host.schedds)
+    lines = first.cli("condor-config").stdout.splitlines()
+    host.configure("\n".join(line for line in lines if line.startswith(("GRIDMANAGER =", "GRIDMANAGER_ARGS ="))))
+    first.start()
+    checked = first.cli("check")
+    assert checked.returncode == 1
+    assert f"the schedd {host.schedds[1].name} also leaves jobs" in checked.stderr
+    second.start()
+    assert first.cli("check").returncode == 0
+
+    running = second.cli("condor-config").stdout
+    host.schedds[1].kill()
+    assert '== "ap2"' in running
+    assert second.cli("condor-config").stdout == running
+
+
+@needs_root
+def test_check_lists_every_obstacle_and_tries_what_the_service_would(box):
+    """With channel binding left on, root falls back on the pool's key, under a name that may change no job."""
+    host = box.factory("ap", {"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"}, STABLE)
+    site = box.pool("site", stock=False, suite=STABLE)
+    [job] = Desk(box, host).submit(site)
+    wait_ad(host, job, GridJobStatus="IDLE")
+    [rival] = stock_gridmanagers(host)
+    service = box.service(host, {**SETTINGS, "log": {"file": "/no/such/folder/log"}})
+    checked = service.cli("check")
+    assert checked.returncode == 2
+    obstacles = ["log.file", "gridmanager condor-config", "SEC_FS_ENFORCE_CHANNEL_BINDING", f"kill {rival.pid}"]
+    assert [words for words in obstacles if words not in checked.stderr] == []
+
+
+@needs_root
+def test_only_a_manager_keeps_another_from_starting(box):
+    pool = box.pool("ap", stock=False)
+    hold = "import fcntl,os; f=os.open('.',0); os.setuid(65533); fcntl.flock(f,2); fcntl.lockf(f,1); print(); input()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-uc", hold], cwd=pool.folder / "spool", **pipes) as user:
+        user.stdout.readline()
+        first, second = box.service(pool, SETTINGS).start(), box.service(pool, SETTINGS)
+        for command in ("check", "run"):
+            refused = second.cli(command)
+            assert (refused.returncode, f"process {first.pid} holds a lock" in refused.stderr) == (1, True)
+        user.send_signal(signal.SIGTERM)
+    first.stop()
+
+    (pool.folder / "spool").chmod(0o711)
+    assert "spool can't be locked" in second.cli("check", user=box.owners[0]).stderr
+    earlier_release = os.open(pool.folder / "spool", os.O_RDONLY)
+    fcntl.flock(earlier_release, fcntl.LOCK_EX)
+    assert f"process {os.getpid()} holds a lock" in second.cli("run").stderr
+    os.close(earlier_release)
