@@ -11,7 +11,7 @@ import htcondor2
 import psutil
 
 from gridmanager.access_point import policy, queue_log
-from gridmanager.bindings import attributes
+from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, our_jobs
@@ -122,13 +122,12 @@ def endings(queue: Queue, selectors: list[str]) -> list[Ending]:
         middle = len(selectors) // 2
         return endings(queue, selectors[:middle]) + endings(queue, selectors[middle:])
     most = len(selectors) if all("." in each for each in selectors) else -1
-    return [ending(ad, "GlobalJobId") for ad in queue.history(constraint, (*attributes.ENDING, "GlobalJobId"), most)]
+    names = (*attributes.ENDING, "GlobalJobId", "GridResource", "Iwd", "Err")
+    return [ending(ad, "GlobalJobId") for ad in queue.history(constraint, names, most)]
 
 
 def advertise(ads: list[dict[str, Field]]) -> bool:
-    try:
-        complete = [classad2.ClassAd({name: each for name, each in ad.items() if each is not None}) for ad in ads]
+    complete = [classad2.ClassAd({name: each for name, each in ad.items() if each is not None}) for ad in ads]
+    with handshake.explained(over_tls=False, local=True):
         htcondor2.Collector().advertise(complete, "UPDATE_GRID_AD")
-    except htcondor2.HTCondorException as error:
-        raise CallError(classify(str(error), local=True)) from None
     return True

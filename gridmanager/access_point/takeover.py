@@ -11,11 +11,12 @@ import psutil
 
 from gridmanager.access_point import stock_wrapper
 from gridmanager.access_point.reader import location, running_settings, runs_here
+from gridmanager.bindings import handshake
 from gridmanager.bindings.ads import Ad, text
 from gridmanager.bindings.configuration import configured, override
 from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
-from gridmanager.core.failures import CallError
+from gridmanager.core.failures import CallError, Cause
 from gridmanager.workers.messages import Conflict, FindConflicts, Neighbour
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."
@@ -85,7 +86,6 @@ def _write_problem(where: Ad, settings: Any) -> Iterator[Conflict]:
     override("SEC_CLIENT_AUTHENTICATION", "REQUIRED")
     if (problem := _why_no_writes(where, settings)) is None:
         return
-    Queue(text(where, "MyAddress") or "").answers()
     if configured(_BINDING, True) and _lacks_channel_binding(text(where, "CondorVersion") or ""):
         yield Conflict(
             "the schedd predates FS channel binding, which these bindings insist on, so no write would be accepted."
@@ -103,9 +103,11 @@ def _lacks_channel_binding(version: str) -> bool:
 def _why_no_writes(where: Ad, settings: Any) -> str | None:
     """Asks as the service's own account, which makes all the changes to the local queue."""
     try:
-        user = text(htcondor2.ping(where, "WRITE"), "MyRemoteUserName") or ""
-    except htcondor2.HTCondorException:
-        return "it can't authenticate this account, or doesn't authorize it. Check ALLOW_WRITE and FS authentication"
+        user = text(handshake.ping(where, "WRITE", local=True), "MyRemoteUserName") or ""
+    except CallError as error:
+        if error.failure.cause is not Cause.DENIED:
+            raise
+        return f"{error}. Check ALLOW_WRITE and FS authentication"
     if os.geteuid() != 0 or _setting(settings, "QUEUE_ALL_USERS_TRUSTED").lower() == "true":
         return None
     listed = _setting(settings, "QUEUE_SUPER_USERS").replace(",", " ").split() or ["root"]

@@ -170,6 +170,7 @@ def local_job(ad: Ad) -> LocalJob:
         release_reason=sys.intern(clipped(released)) if isinstance(released := get("ReleaseReason"), str) else None,
         system_holds=_whole(get("NumSystemHolds")) or 0,
         nonessential=get("Nonessential") is True,
+        stderr=_path(fields, "Err") if get("JobStatus") == Status.COMPLETED else None,
     )
 
 
@@ -201,6 +202,7 @@ def ending(ad: Ad, global_id: str) -> Ending:
     """`global_id` names the attribute that tells whose job it was."""
     signalled = value(ad, "ExitBySignal") is True
     owner, reason = text(ad, global_id), text(ad, "RemoveReason")
+    where = {name: clipped(text(ad, name) or "") for name in ("GridResource", "Iwd", "Err")}
     return Ending(
         job_id(ad),
         owner and clipped(owner),
@@ -208,4 +210,6 @@ def ending(ad: Ad, global_id: str) -> Ending:
         None if signalled else number(ad, "ExitCode"),
         number(ad, "ExitSignal") if signalled else None,
         reason and clipped(reason),
+        _words(where["GridResource"]),
+        _path(where, "Err"),
     )

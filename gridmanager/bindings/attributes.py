@@ -13,7 +13,7 @@ LOCAL = OURS + _names("""
     ClusterId ProcId GlobalJobId Owner JobStatus GridResource GridJobId GridJobStatus Managed EnteredCurrentStatus Iwd
     ScitokensFile x509userproxy HoldReason HoldReasonCode ExitCode ExitSignal ExitBySignal GridResourceUnavailableTime
     CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives OsUser
-    ManagedManager ReleaseReason NumSystemHolds Nonessential
+    ManagedManager ReleaseReason NumSystemHolds Nonessential Err
 """)
 
 POLLED = _names("""

@@ -1,15 +1,18 @@
 """Becomes a job's owner, and reads and presents its credentials as that owner."""
 
+import contextlib
 import hashlib
 import os
 import pwd
+import re
 import stat
 import time
 from functools import cache
+from typing import NamedTuple
 
-import htcondor2
 from cryptography import x509
 
+from gridmanager.bindings.configuration import configured, override
 from gridmanager.core.credentials import Identity, Inspection, token_expiry
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.text import iso
@@ -18,8 +21,10 @@ from gridmanager.workers.messages import Inspect
 LARGEST_FILE = 2**20  # Bytes.
 REWRITE_TAKES = 1.0  # Seconds for which a file that was good may be empty or half written.
 _METHODS = "SEC_CLIENT_AUTHENTICATION_METHODS"
+_BUILT_IN = "FS,IDTOKENS,KERBEROS,SCITOKENS,SSL"
 
 _presented: Identity | None = None
+_known_bad: Identity | None = None  # One of its files was bad at the last call, so no rewrite is waited for.
 
 
 def become(owner: str) -> None:
@@ -67,61 +72,113 @@ def _proxy_expiry(pem: bytes) -> float:
     raise ValueError("does not hold a proxy")
 
 
-def inspect(identity: Identity) -> Inspection:
-    digest = hashlib.sha256()
-    expiries: dict[str, float | None] = {}
-    problem = None
-    for kind, path in (("token", identity.token), ("proxy", identity.proxy)):
-        if path is None:
-            continue
-        try:
-            contents = _read(path)
-            digest.update(contents)
-            expiry = expiries[kind] = token_expiry(_token_in(contents)) if kind == "token" else _proxy_expiry(contents)
-            if expiry is not None and expiry <= time.time():
-                raise ValueError(f"expired at {iso(expiry)}")
-        except ValueError as error:
-            problem = problem or clipped(f"the {kind} file {path} {error}")
-    return Inspection(problem, digest.hexdigest()[:16], expiries.get("token"), expiries.get("proxy"))
+def is_served(identity: Identity) -> bool:
+    """A service that isn't root has its own account's rights, and lends them to nobody else's job."""
+    return _uid(identity.owner) == os.geteuid()
+
+
+@cache
+def _uid(account: str) -> int | None:
+    try:
+        return pwd.getpwnam(account).pw_uid
+    except KeyError:
+        return None
+
+
+class _File(NamedTuple):
+    path: str
+    contents: bytes = b""
+    expiry: float | None = None
+    problem: str | None = None
+
+
+def _examine(kind: str, path: str, served: bool) -> _File:
+    contents, expiry = b"", None
+    try:
+        if not served:
+            raise ValueError("belongs to another account's job, and this service doesn't run as root")
+        contents = _read(path)
+        expiry = token_expiry(_token_in(contents)) if kind == "token" else _proxy_expiry(contents)
+        if expiry is not None and expiry <= time.time():
+            raise ValueError(f"expired at {iso(expiry)}")
+    except ValueError as error:
+        return _File(path, contents, expiry, clipped(f"the {kind} file {path} {error}"))
+    return _File(path, contents, expiry)
+
+
+def _just_changed(path: str) -> bool:
+    for each in (path, os.path.dirname(path)):
+        with contextlib.suppress(OSError, ValueError):
+            return time.time() - os.stat(each).st_ctime < REWRITE_TAKES
+    return False
+
+
+def _files(identity: Identity, deadline: float) -> dict[str, _File]:
+    """Waits out a rewrite: a handshake with an empty file hangs, and the other file may map to another account."""
+    named = {kind: path for kind, path in (("token", identity.token), ("proxy", identity.proxy)) if path}
+    served = bool(named) and is_served(identity)
+    while True:
+        files = {kind: _examine(kind, path, served) for kind, path in named.items()}
+        bad = [each.path for each in files.values() if each.problem]
+        if time.monotonic() >= deadline or not any(map(_just_changed, bad)):
+            return files
+        time.sleep(0.05)
+
+
+def _inspection(files: dict[str, _File]) -> Inspection:
+    problems = clipped(", and ".join(each.problem for each in files.values() if each.problem)) or None
+    usable = {kind: each for kind, each in files.items() if not each.problem}
+    shown = usable or files
+    fingerprint = hashlib.sha256(b"".join(each.contents for each in shown.values())).hexdigest()[:16]
+    token, proxy = (shown[kind].expiry if kind in shown else None for kind in ("token", "proxy"))
+    return Inspection(None if usable else problems, fingerprint, token, proxy, problems if usable else None)
 
 
 def inspect_all(request: Inspect) -> list[Inspection]:
     deadline = time.monotonic() + REWRITE_TAKES
-    results = []
-    for identity, patient in zip(request.identities, request.patient, strict=True):
-        while (found := inspect(identity)).problem and patient and time.monotonic() < deadline:
-            time.sleep(0.05)
-        results.append(found)
-    return results
-
-
-def _require(identity: Identity) -> None:
-    """A handshake with a file that is empty hangs at both ends, so wait out a rewrite before it begins."""
-    if identity.credential and (problem := inspect_all(Inspect([identity], [True]))[0].problem):
-        raise CallError(Failure(Cause.DENIED, problem, local=True))
+    pairs = zip(request.identities, request.patient, strict=True)
+    return [_inspection(_files(identity, deadline if patient else 0)) for identity, patient in pairs]
 
 
 @cache
 def _configured() -> tuple[str, str]:
-    methods = htcondor2.param.get(_METHODS) or htcondor2.param.get("SEC_DEFAULT_AUTHENTICATION_METHODS") or ""
-    return str(methods), str(htcondor2.param.get("SCITOKENS_FILE") or "")
+    methods = configured(_METHODS) or configured("SEC_DEFAULT_AUTHENTICATION_METHODS") or ""
+    return str(methods), str(configured("SCITOKENS_FILE") or "")
 
 
-def present(identity: Identity | None) -> None:
-    """Sets the credentials for the calls that follow. None is for the local schedd, which is shown no job's."""
-    global _presented
+def present(identity: Identity | None, reading: bool = False) -> Identity | None:
+    """Sets the credentials for the calls that follow, and returns those that it found usable.
+
+    None is for the local schedd, which is shown no job's. Only for `reading` will it do without all that a job names.
+    """
+    global _presented, _known_bad
     if identity:
-        _require(identity)
-    if identity == _presented:
-        return
-    _presented = identity
+        if not reading and not is_served(identity):
+            reason = f"this service doesn't run as root, so it can't act for {identity.owner}"
+            raise CallError(Failure(Cause.DENIED, clipped(reason), local=True))
+        files = _files(identity, 0 if identity == _known_bad else time.monotonic() + REWRITE_TAKES)
+        usable = {kind: each.path for kind, each in files.items() if not each.problem}
+        _known_bad = identity if len(usable) < len(files) else None
+        if files and not usable and not reading:
+            raise CallError(Failure(Cause.DENIED, _inspection(files).problem or "", local=True))
+        identity = Identity(identity.owner, **usable)
+    if identity != _presented:
+        _presented = identity
+        _configure(identity)
+    return identity
+
+
+def _configure(identity: Identity | None) -> None:
     methods, configured_token = _configured()
     token, proxy = (identity.token, identity.proxy) if identity else (None, None)
-    htcondor2.param["SCITOKENS_FILE"] = token or configured_token
-    if methods:  # HTCondor's built-in list has both already.
-        needed = [method for method, path in (("SCITOKENS", token), ("SSL", proxy)) if path]
-        htcondor2.param[_METHODS] = ",".join([methods, *(each for each in needed if each not in methods.upper())])
-    htcondor2.param["AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR"] = "true" if proxy else "false"
+    override("SCITOKENS_FILE", token or configured_token)
+    if identity and not is_served(identity):  # Its own token would go to whatever host that job names.
+        methods = ",".join(each for each in re.findall(r"\w+", methods or _BUILT_IN) if "SCITOKEN" not in each.upper())
+        methods = methods or "FS"
+    # HTCondor's built-in list has both already.
+    needed = [method for method, path in (("SCITOKENS", token), ("SSL", proxy)) if path and methods]
+    override(_METHODS, ",".join(filter(None, [methods, *(each for each in needed if each not in methods.upper())])))
+    override("AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR", "true" if proxy else "false")
     os.environ.pop("X509_USER_PROXY", None)
     if proxy:
         os.environ["X509_USER_PROXY"] = proxy

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 import classad2
 import htcondor2
 
-from gridmanager.bindings import credentials
+from gridmanager.bindings import credentials, handshake
 from gridmanager.bindings.ads import Ad, Scalar, job_id, number
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import Reference, acting_among, among, literal
@@ -36,19 +36,22 @@ class Queue:
         self._schedd = htcondor2.Schedd(self.location)
 
     @contextlib.contextmanager
-    def calling(self) -> Iterator[Any]:
+    def calling(self, reading: bool = False) -> Iterator[Any]:
         """Yields the bindings' schedd, and turns what they raise into CallError."""
-        credentials.present(self._identity)
+        presented = self.presents(reading)
         try:
             yield self._schedd
         except (htcondor2.HTCondorException, ValueError) as error:
             said = error.object.decode(errors="replace") if isinstance(error, UnicodeDecodeError) else str(error)
-            raise CallError(classify(said, local=self._identity is None)) from None
+            failure = classify(said, local=self._identity is None)
+            if failure.cause is Cause.DENIED and presented and presented.credential:
+                failure = handshake.distrust(self.address) or failure
+            raise CallError(failure) from None
         except MemoryError:
             raise CallError(Failure(Cause.TOO_LARGE, "the reply does not fit in memory")) from None
 
     def query(self, constraint: str, names: Sequence[str] = (), limit: int = -1) -> list[Ad]:
-        with self.calling() as schedd:
+        with self.calling(reading=True) as schedd:
             return list(schedd.query(constraint, list(names), limit=limit))
 
     def pages(self, constraint: str, names: Sequence[str]) -> Iterator[Ad]:
@@ -62,7 +65,7 @@ class Queue:
             yield from self.query(f"(ClusterId + ProcId) % {count} == {page} && {constraint}", names)
 
     def summary(self, constraint: str) -> Ad:
-        with self.calling() as schedd:
+        with self.calling(reading=True) as schedd:
             return schedd.query(constraint, opts=htcondor2.QueryOpt.SummaryOnly)[0]
 
     def select(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[Ad]:
@@ -77,6 +80,15 @@ class Queue:
     def answers(self) -> None:
         """Raises if the schedd can't be asked. Failed writes all have the same text; a query tells the real cause."""
         self.query("true", ["ClusterId"], limit=1)
+
+    def presents(self, reading: bool = False) -> Identity | None:
+        """The identity, less any credential that is of no use now."""
+        return credentials.present(self._identity, reading)
+
+    def takes_writes(self) -> None:
+        """Like `answers`, for a site that may let anyone read. It changes nothing."""
+        presented = self.presents()
+        handshake.ping(self.address, "WRITE", over_tls=bool(presented and presented.credential))
 
     def set(
         self,
@@ -122,5 +134,5 @@ class Queue:
         return sum(number(counts, name) or 0 for name in ("TotalPermissionDenied", "TotalError"))
 
     def history(self, constraint: str, names: Sequence[str], most: int) -> list[Ad]:
-        with self.calling() as schedd:
+        with self.calling(reading=True) as schedd:
             return list(schedd.history(constraint, list(names), match=most))

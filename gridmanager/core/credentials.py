@@ -21,12 +21,17 @@ class Identity(msgspec.Struct, frozen=True):
 
 
 class Inspection(msgspec.Struct, frozen=True):
-    """What the owner found in the files. `fingerprint` changes when they rotate, and reveals nothing of them."""
+    """What the owner found in the files. `fingerprint` changes when they rotate, and reveals nothing of them.
+
+    It is empty if they could not be looked at. `problem` says why neither can be used. If only one can't, `warning`
+    says why, and that one has no expiry here.
+    """
 
     problem: str | None = None
     fingerprint: str = ""
     token_expiry: float | None = None
     proxy_expiry: float | None = None
+    warning: str | None = None
 
     @property
     def expiry(self) -> float | None:

@@ -48,6 +48,8 @@ LEVELS: dict[str, Level] = {
     "resource_drained": "info",
     "resource_resumed": "info",
     "credential_expiring": "warning",
+    "credential_unusable": "warning",
+    "advertise_failed": "warning",
     "local_down": "warning",
     "local_up": "info",
     "manage_paused": "error",

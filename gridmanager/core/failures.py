@@ -16,6 +16,7 @@ class Cause(StrEnum):
     NOT_LISTED = "not_in_collector"
     NO_DIRECTORY = "collector_down"  # What gives out the site's address does not answer.
     DENIED = "denied"
+    UNTRUSTED = "untrusted"  # The site's certificate can't be verified.
     CUT_SHORT = "cut_short"
     TOO_LARGE = "too_large"
     FULL = "full"

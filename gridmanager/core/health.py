@@ -70,11 +70,13 @@ class SiteHealth:
     def ping_failed(
         self, failure: Failure, asked_at: float, now: float, first: float, longest: float, jitter: float = 0.0
     ) -> None:
-        """Our own host's failure is no outage, and one crash of a child may be ours too."""
+        """Our own host's failure is no outage, nor is a refusal, and one crash of a child may be ours too."""
         self.failed_pings += 1
         delay = backoff(first, self.failed_pings, max(longest, first), jitter)
         self.ping_at = now if self.returned_at > asked_at else now + delay
-        if not failure.local and (failure.cause is not Cause.CRASHED or self.failed_pings > 1):
+        if failure.cause is Cause.DENIED and not failure.local:
+            self.outage = None
+        elif not failure.local and (failure.cause is not Cause.CRASHED or self.failed_pings > 1):
             self.outage = failure
 
     def ping_answered(self) -> None:
@@ -92,12 +94,18 @@ class SiteHealth:
 
 @dataclass(slots=True)
 class Verification:
-    """A site's verdict on one credential. `accepted` is the fingerprint of the last that it took."""
+    """A site's verdict on one credential. `accepted` is the fingerprint of the last that it took.
+
+    A site may let anyone read, so queries go on until they are refused themselves. For the same reason, only a ping
+    that presents the credential shows whether a certificate that it `distrusts` has been mended.
+    """
 
     accepted: str | None = None
     refusal: str | None = None
     refusals: int = 0
     again_at: float | None = None
+    reads_refused: bool = False
+    distrusts: bool = False
 
     def due_at(self, inspection: Inspection | None) -> float:
         if inspection is None or inspection.problem:
@@ -108,9 +116,10 @@ class Verification:
 
     def accept(self, fingerprint: str) -> None:
         self.accepted, self.refusal, self.refusals, self.again_at = fingerprint, None, 0, None
+        self.reads_refused = self.distrusts = False
 
-    def refuse(self, reason: str, now: float, first: float, longest: float) -> None:
-        self.refusal, self.refusals = f"the site refuses it: {reason}", self.refusals + 1
+    def refuse(self, reason: str, now: float, first: float, longest: float, by_site: bool = True) -> None:
+        self.refusal, self.refusals = f"the site refuses it: {reason}" if by_site else reason, self.refusals + 1
         self.again_at = now + backoff(first, self.refusals, longest)
 
     def ask_again(self, at: float) -> None:
@@ -118,6 +127,7 @@ class Verification:
 
     def credential_changed(self, now: float) -> None:
         """A new credential need not sit out the old one's back-off."""
+        self.reads_refused = False
         if self.again_at is not None:
             self.again_at = now
 
@@ -131,5 +141,7 @@ def judge(inspection: Inspection | None, site: SiteHealth, verification: Verific
     if verification.refusal:
         return Health.DENIED, verification.refusal
     if site.reached and verification.accepted is not None:
-        return Health.UP, f"polls fail: {site.poll_failure.reason}" if site.poll_failure else None
+        if site.poll_failure:
+            return Health.UP, f"polls fail: {site.poll_failure.reason}"
+        return Health.UP, inspection.warning if inspection else None
     return Health.UNKNOWN, None

@@ -87,6 +87,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     release_reason: str | None = None
     system_holds: int = 0
     nonessential: bool = False
+    stderr: str | None = None  # Only once it has completed.
 
     @property
     def account(self) -> str:
@@ -148,6 +149,8 @@ class Ending(msgspec.Struct, array_like=True):
     exit_code: int | None = None
     exit_signal: int | None = None
     remove_reason: str | None = None
+    resource: str | None = None  # These two are known of a local job only.
+    stderr: str | None = None
 
     def __str__(self) -> str:
         if self.status is Status.REMOVED:

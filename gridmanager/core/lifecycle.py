@@ -50,6 +50,7 @@ class Circumstances:
     now: float
     usable: bool = True  # It is up and accepts the credential.
     unusable: bool = False  # It is known to be down or denied. Before first contact neither is set.
+    readable: bool = False  # It is denied, but the site lets us read all the same.
     down: bool = False
     silent: bool = False  # No good poll for `poll.stale_after`.
     answering: bool = True
@@ -111,7 +112,9 @@ def _under_way(job: Job, around: Circumstances, started_for: float, failing: Ste
         return Step.LOSE if job.fate is not None and not (local.status is Status.HELD and has_run) else None
     if not around.usable:
         needs_us = job.remote_status is Status.COMPLETED and local.status is not Status.HELD
-        return Step.HOLD if around.refused_for_long and needs_us else None
+        if around.refused_for_long and needs_us:
+            return Step.HOLD
+        return _only_following(job, around) if around.readable else None
     if job.presence is not Presence.FOUND or job.ad is None:
         return Step.LOOK if job.presence is Presence.UNASKED and started_for < START_SETTLES else None
     if job.ad.never_started:
@@ -128,6 +131,14 @@ def _under_way(job: Job, around: Circumstances, started_for: float, failing: Ste
         waits = failing is Step.RENEW_LEASE or (step is Step.MIRROR and failing is not step)
         return step if step and waits else Step.RENEW_LEASE
     return step
+
+
+def _only_following(job: Job, around: Circumstances) -> Step | None:
+    """The steps that change nothing at the site."""
+    if job.presence is not Presence.FOUND or job.ad is None or job.ad.never_started or job.ad.status is None:
+        return None
+    step = _following(job.local, job.ad, around)
+    return step if step in (Step.ARRIVE, Step.MIRROR) else None
 
 
 def wanted_marks(job: Job, around: Circumstances) -> tuple[bool, bool]:

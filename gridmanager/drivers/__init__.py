@@ -36,7 +36,11 @@ def parse_job_id(text: str) -> tuple[Site, str]:
 
 @lru_cache(maxsize=1024)
 def parse_alternatives(text: str) -> tuple[Site, ...]:
-    return tuple(dict.fromkeys(parse_resource(entry.strip()) for entry in text.split(",") if entry.strip()))
+    entries = [entry.strip() for entry in text.split(",") if entry.strip()]
+    for entry in entries:
+        if len(entry.split()) > len(str(parse_resource(entry)).split()):  # Most likely a comma is missing.
+            raise MalformedError(f"{entry!r} is not of the form '{_grid_type(entry, str).resource_form}'")
+    return tuple(dict.fromkeys(map(parse_resource, entries)))
 
 
 def listed_sites(local: LocalJob) -> tuple[Site, ...]:

@@ -36,8 +36,10 @@ def ended(request, module_box):
 def test_the_job_ends_and_its_files_come_back(ended, case):
     (desk, job), (_, code, expected) = ended[case], CASES[case]
     ad = wait_for(lambda: (ad := desk.pool.job(job))["JobStatus"] >= COMPLETED and ad, "the job to end", PATIENCE)
-    assert ad.get("HoldReason") is None, DBG(desk)
+    assert ad.get("HoldReason") is None
     assert ad["ExitCode"] == code
+    if code and desk.pool.installation.version < (24,):  # Such an execute node keeps nothing of a job that fails.
+        expected = {}
     assert {name: (desk.folder / name).read_text() for name in expected} == expected
 
 
@@ -81,8 +83,3 @@ def test_a_retry_starts_from_nothing_at_a_ce_and_chirps_come_back(box):
     desk.assert_done([job], runs=2)
     [ad] = wait_for(pool.history, "the job to leave", PATIENCE)
     assert (ad["ExitCode"], ad["PilotLoad"]) == (0, 7)
-
-
-def DBG(desk):
-    site = [p for p in desk.box.pools if p.name.startswith("site-trixie")][0]
-    open("/tmp/faults-dbg.txt", "w").write(str([site.jobs(), list((site.folder / "spool").rglob("*"))]))

@@ -19,7 +19,7 @@ def test_spellings_of_one_schedd(other, same):
     assert (parse_resource(other) == parse_resource("condor ce.example.org ce.example.org")) is same
 
 
-@pytest.mark.parametrize("text", ["", "condor", "condor a", "condor a b c", "batch slurm x", "condor a b\x1b[2J"])
+@pytest.mark.parametrize("text", ["", "condor", "condor a", "batch slurm x", "condor a b\x1b[2J"])
 def test_a_malformed_resource_says_what_is_expected(text):
     with pytest.raises(MalformedError, match="condor <schedd> <pool>"):
         parse_resource(text)
@@ -57,3 +57,9 @@ def test_remote_ids_of_any_form_are_sorted_by_their_numbers():
 
 def test_alternatives_keep_their_order_and_lose_repeats():
     assert [site.schedd for site in parse_alternatives("condor b p, condor a p,, condor B p:9618,")] == ["b", "a"]
+
+
+def test_a_remark_may_follow_a_resource_but_not_an_alternative():
+    assert str(parse_resource("condor a b # the new one")) == "condor a b"
+    with pytest.raises(MalformedError, match="not of the form"):
+        parse_alternatives("condor a p condor b p")

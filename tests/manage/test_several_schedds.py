@@ -9,10 +9,11 @@ import sys
 import psutil
 import pytest
 
+from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.sandbox import CURRENT, STABLE, wait_for
 from tests.harness.desk import Desk
-from tests.harness.queues import PATIENCE, copy_id, wait_ad
-from tests.harness.services import manager
+from tests.harness.queues import PATIENCE, copy_id, wait_ad, wait_empty
+from tests.harness.services import manager, refused
 
 SETTINGS = {"mode": "manage", "poll": {"timeout": "30s"}}
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")
@@ -36,16 +37,17 @@ def test_one_schedd_is_taken_over_and_handed_back(box, suite, taken):
     wait_ad(ours, "1.0", GridJobStatus="IDLE")
     assert [event["job"] for event in service.events("job_submitted")] == ["1.0"]
     assert "gridmanager-stock" not in other.run("condor_config_val", "-address", other.sinful(), "GRIDMANAGER")
-    [sent] = (site.folder / "spool" / copy_id(ours, "1.0").partition(".")[0]).rglob("cluster1.ickpt*")
-    assert ours.name in sent.read_text()
+    sent = (site.folder / "spool" / copy_id(ours, "1.0").partition(".")[0]).rglob("*")
+    assert f"#!/bin/sh\necho {ours.name}\n" in [each.read_text() for each in sent if each.is_file()]
 
     service.stop()
     service.hand_back()
     children = psutil.Process(ours.pid()).children
     wait_for(lambda: not any("gridmanager-sto" in each.name() for each in children()), "the wrapper to end", PATIENCE)
     host.configure("")
-    desks[ours].run("condor_hold", "1.0")
-    wait_ad(site, copy_id(ours, "1.0"), JobStatus=5)
+    wait_for(lambda: stock_gridmanagers(ours), "the stock gridmanager", 60)
+    desks[ours].run("condor_rm", "1.0")
+    wait_empty(ours)
 
 
 def test_check_says_when_older_lines_strand_another_schedd(box):
@@ -67,18 +69,32 @@ def test_check_says_when_older_lines_strand_another_schedd(box):
 
 
 @needs_root
-def test_check_lists_every_obstacle_and_tries_what_the_service_would(box):
-    """With channel binding left on, root falls back on the pool's key, under a name that may change no job."""
+def test_check_lists_every_obstacle_and_once_it_passes_jobs_flow(box):
+    """With channel binding left on at an old schedd, no owner can write to it, and root only by the pool's key."""
     host = box.factory("ap", {"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"}, STABLE)
-    site = box.pool("site", stock=False, suite=STABLE)
-    [job] = Desk(box, host).submit(site)
-    wait_ad(host, job, GridJobStatus="IDLE")
-    [rival] = stock_gridmanagers(host)
-    service = box.service(host, {**SETTINGS, "log": {"file": "/no/such/folder/log"}})
-    checked = service.cli("check")
-    assert checked.returncode == 2
-    obstacles = ["log.file", "gridmanager condor-config", "SEC_FS_ENFORCE_CHANNEL_BINDING", f"kill {rival.pid}"]
-    assert [words for words in obstacles if words not in checked.stderr] == []
+    site, desk = box.pool("site", stock=False, tokens=True, suite=STABLE), Desk(box, host)
+    token = f"scitokens_file = {box.token(desk.folder / 'token', desk.owner)}"
+    desk.submit(site, token)
+    [rival] = wait_for(lambda: stock_gridmanagers(host), "the stock gridmanager")
+    service = box.service(host, SETTINGS)
+    log = service.log
+    service.configure({"log": {"file": "/no/such/folder/log"}})
+    said = refused(service, "check", status=2)
+    assert [each for each in ("log.file", "gridmanager condor-config", f"kill {rival.pid}") if each not in said] == []
+
+    service.configure({"log": {"file": log}})
+    service.take_over()
+    rival.terminate()
+    rival.wait(PATIENCE)
+    assert service.cli("check").returncode == 0
+    service.start()
+    wait_ad(host, desk.submit(site, token)[0], GridJobStatus="IDLE")
+
+
+@needs_root
+def test_root_must_be_a_queue_super_user(box):
+    pool = box.pool("ap", stock=False, extra={"QUEUE_SUPER_USERS": "somebody"}, suite=STABLE)
+    assert "Add that to QUEUE_SUPER_USERS" in refused(box.service(pool, SETTINGS), "check", status=2)
 
 
 @needs_root
@@ -90,14 +106,16 @@ def test_only_a_manager_keeps_another_from_starting(box):
         user.stdout.readline()
         first, second = box.service(pool, SETTINGS).start(), box.service(pool, SETTINGS)
         for command in ("check", "run"):
-            refused = second.cli(command)
-            assert (refused.returncode, f"process {first.pid} holds a lock" in refused.stderr) == (1, True)
+            assert f"process {first.pid} holds a lock" in refused(second, command)
         user.send_signal(signal.SIGTERM)
     first.stop()
 
-    (pool.folder / "spool").chmod(0o711)
-    assert "spool can't be locked" in second.cli("check", user=box.owners[0]).stderr
     earlier_release = os.open(pool.folder / "spool", os.O_RDONLY)
     fcntl.flock(earlier_release, fcntl.LOCK_EX)
     assert f"process {os.getpid()} holds a lock" in second.cli("run").stderr
     os.close(earlier_release)
+
+
+def test_a_spool_that_cant_be_opened_is_an_obstacle(tmp_path):
+    with pytest.raises(LockError, match="can't be locked against a second manager"):
+        SpoolLock(str(tmp_path / "absent"), managing=True)

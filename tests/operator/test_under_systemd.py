@@ -70,7 +70,7 @@ def test_only_the_operator_reads_a_failed_hooks_words(module_box, pool):
 def test_a_flood_of_questions_is_answered_a_few_at_a_time_whoever_asks(module_box, pool):
     grid_jobs(module_box, pool, "condor far@localhost 127.0.0.1:1", 2000)
     service = module_box.service(pool, PATIENT).start()
-    wait_for(lambda: len(service.jobs()) == 2000, "the queue to be read")
+    wait_for(lambda: service.cli("jobs").returncode < 2, "the queue to be read")
     connections = [connect(service) for _ in range(20)]
     for each in connections:
         each.sendall(b'{"command": "jobs"}\n')

@@ -187,8 +187,11 @@ def before_fetching(ad: Ad, copy: Ad) -> dict[str, str]:
         if (text(copy, used) or "") not in (wanted, wanted or os.devnull):
             changes[f"SUBMIT_{name}"] = wanted
     failed = value(copy, "ExitBySignal") is True or number(copy, "ExitCode") != number(copy, "JobSuccessExitCode")
-    if _only_on_success(ad) and failed and text(copy, "SpooledOutputFiles") is None:
+    if _only_on_success(ad) and failed and not text(copy, "SpooledOutputFiles"):
         changes["SpooledOutputFiles"] = ""
+        # Older execute nodes keep not even the streams of such a job. That shows when a first fetch has failed.
+        if number(copy, "StageOutStart") and "Cedar" not in source(copy).get("TransferOutputStats", ""):
+            changes.update(Out=os.devnull, Err=os.devnull)
     return changes
 
 

@@ -1,11 +1,14 @@
 """Sends renewed proxies to a remote schedd."""
 
-from gridmanager.bindings.ads import Ad, parse_ad, value
+from gridmanager.bindings.ads import LATEST_TIME, Ad, parse_ad, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.bindings.queue import Queue
+from gridmanager.core import attributes
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.plans.facts import Delegation, Result
 from gridmanager.drivers.interface import Task
+
+NEVER_DUE = dict.fromkeys((attributes.PROXY_SOURCE, attributes.PROXY_DUE), LATEST_TIME - 1)
 
 
 def terms(ad: Ad) -> Delegation:
@@ -23,6 +26,6 @@ def refresh(queue: Queue, task: Task) -> Result:
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:
             raise
-        queue.answers()
+        queue.takes_writes()
         return Result(trouble=error.failure.reason)
     return Result(delegation=delegation)

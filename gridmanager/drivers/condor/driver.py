@@ -2,8 +2,6 @@
 
 from collections.abc import Collection, Iterable
 
-import htcondor2
-
 from gridmanager.bindings.ads import Ad, remote_ad
 from gridmanager.bindings.expressions import status_in
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
@@ -40,8 +38,7 @@ class CondorDriver(RemoteSchedd):
     def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
         self._submission = Submission(self.queue)
         yield from self._submission.prepare(tasks, spool)
-        with self.queue.calling():  # So that the handshake takes none of the time for which we have the site's turn.
-            htcondor2.ping(self.target.address, "WRITE")
+        self.queue.takes_writes()  # So that the handshake takes none of the time for which we have the site's turn.
 
     def create(self, budget: int, effort: Effort) -> Results:
         return self._submission.create(budget, effort)

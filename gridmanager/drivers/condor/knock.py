@@ -7,18 +7,13 @@ after the command to do nothing. That needs no credential.
 import asyncio
 import contextlib
 import ipaddress
-import struct
 from urllib.parse import parse_qs, urlsplit
+
+from gridmanager.bindings import cedar
 
 CONNECT_PATIENCE = 5.0  # Seconds. TCP's own retries soon come too seldom.
 REPLY_PATIENCE = 30.0  # Seconds. A host that has rebooted knows nothing of the connection, and never closes it.
 _DO_NOTHING = 60011  # DC_NOP
-_CONNECT_TO = 75  # SHARED_PORT_CONNECT
-
-
-def _message(*values: int | str) -> bytes:
-    body = b"".join(struct.pack("!q", each) if isinstance(each, int) else each.encode() + b"\0" for each in values)
-    return struct.pack("!?I", True, len(body)) + body
 
 
 async def knock(address: str) -> bool:
@@ -29,10 +24,9 @@ async def knock(address: str) -> bool:
         return False
     if not port or "CCBID" in options or "PrivNet" in options:  # It isn't reached at this address.
         return False
-    routing = b"".join(_message(_CONNECT_TO, name, "gridmanager", -1, 0) for name in options.get("sock", ())[:1])
     while True:
         try:
-            await _exchange(host, port, routing + _message(_DO_NOTHING))
+            await _exchange(host, port, cedar.routing(address) + cedar.message(_DO_NOTHING))
         except TimeoutError:
             continue
         except OSError:

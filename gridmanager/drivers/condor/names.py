@@ -16,7 +16,7 @@ _IMPLIED_PORT = re.compile(r":9618(?=$|[?,])")
 
 @lru_cache(maxsize=8192)
 def parse_resource(text: str) -> Site:
-    words = text.split()
+    words = text.split()[:3]  # The stock gridmanager reads no further, so a remark may follow.
     if len(words) != 3 or not "".join(words).isprintable():
         raise MalformedError(f"{text!r} is not of the form '{_FORM}'")
     _, schedd, pool = words

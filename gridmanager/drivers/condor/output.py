@@ -56,7 +56,7 @@ def _retrieve(queue: Queue, tasks: list[Task]) -> Iterator[tuple[str, str]]:
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:
             raise
-        queue.answers()
+        queue.takes_writes()
         if len(tasks) == 1:
             yield tasks[0].local.id, error.failure.reason
         else:

@@ -1,5 +1,6 @@
 """What the driver asks a remote schedd. `driver.py` has what it does to copies there."""
 
+import re
 import socket
 import time
 from collections.abc import Collection, Mapping
@@ -7,8 +8,9 @@ from typing import Any
 
 import htcondor2
 
-from gridmanager.bindings import attributes, credentials
+from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, remote_ad, text
+from gridmanager.bindings.configuration import configured, override
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand, submitted_by
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
@@ -20,6 +22,7 @@ from gridmanager.drivers.condor.names import REMOTE_ID
 from gridmanager.drivers.interface import Answer, Driver, Target
 
 _LOCATION = ["Name", "MyAddress", "CondorVersion", "MyType"]
+_HOST_AND_PORT = re.compile(r"(\[[\w:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 # After a site has lost its spool, one of its own users' jobs may have the id that ours had.
 _SENT_BY_A_SCHEDD = "(SubmitterGlobalJobId =!= undefined || SubmitterId =!= undefined)"
 
@@ -27,9 +30,34 @@ _SENT_BY_A_SCHEDD = "(SubmitterGlobalJobId =!= undefined || SubmitterId =!= unde
 def find_schedd(collector: Any, name: str) -> Ad | None:
     """Like `Collector.locate`, which would put the name into its constraint unquoted."""
     found = collector.query(htcondor2.AdType.Schedd, f"Name == {operand(name)}", _LOCATION)
-    if not found and "@" not in name and "." not in name and (full := socket.getfqdn(name)) != name:
-        return find_schedd(collector, full) if "." in full else None
+    if not found and (full := _full_name(name)) != name:
+        return find_schedd(collector, full)
     return found[0] if found else None
+
+
+def _full_name(name: str) -> str:
+    """HTCondor's tools take a bare word for a host, and look it up."""
+    if "@" in name or "." in name:
+        return name
+    if "." in (full := socket.getfqdn(name)):
+        return full
+    domain = str(configured("DEFAULT_DOMAIN_NAME") or "").strip(".")
+    return f"{name}.{domain}" if domain else name
+
+
+def _own_address(schedd: str) -> str | None:
+    """HTCondor's tools take `<address>` and `host:port` in place of a name, and then ask no collector."""
+    if schedd.startswith("<"):
+        return schedd
+    if not (found := _HOST_AND_PORT.fullmatch(schedd)):
+        return None
+    host = found[1].strip("[]")
+    try:
+        family, *_, place = socket.getaddrinfo(host, None, type=socket.SOCK_STREAM)[0]
+    except (OSError, UnicodeError):
+        raise CallError(Failure(Cause.NOT_LISTED, clipped(f"the host name {host} is unknown"))) from None
+    number = f"[{place[0]}]" if family == socket.AF_INET6 else place[0]
+    return f"<{number}:{found[2]}?alias={host}>"
 
 
 class RemoteSchedd(Driver):
@@ -39,11 +67,16 @@ class RemoteSchedd(Driver):
 
     def locate(self) -> str:
         site = self.target.site
-        credentials.present(self.target.identity)
+        if own := _own_address(site.schedd):
+            return own
+        presented = self.queue.presents(reading=True)
         try:
-            found = find_schedd(htcondor2.Collector(site.pool), site.schedd)
-        except htcondor2.HTCondorException as error:
-            raise CallError(Failure(Cause.NO_DIRECTORY, clipped(f"its collector does not answer ({error})"))) from None
+            with handshake.explained(over_tls=bool(presented and presented.credential)):
+                found = find_schedd(htcondor2.Collector(site.pool), site.schedd)
+        except CallError as error:
+            if error.failure.cause in (Cause.DENIED, Cause.UNTRUSTED):
+                raise CallError(Failure(error.failure.cause, clipped(f"at its collector, {error}"))) from None
+            raise
         address = found and text(found, "MyAddress")
         if not address or not address.isprintable():
             raise CallError(Failure(Cause.NOT_LISTED, clipped(f"not in its collector at {site.pool}")))
@@ -51,17 +84,10 @@ class RemoteSchedd(Driver):
 
     def ping(self, write: bool) -> None:
         if write:
-            # A query needn't authenticate, and its session would then be used for the next call too.
-            htcondor2.param["SEC_CLIENT_AUTHENTICATION"] = "REQUIRED"
+            override("SEC_CLIENT_AUTHENTICATION", "REQUIRED")  # As for any write, though a ping could do without.
+            self.queue.takes_writes()
         self.queue.answers()
         self._rule_out_stranger()
-        if write:
-            try:
-                with self.queue.calling():
-                    htcondor2.ping(self.target.address, "WRITE")
-            except CallError as error:
-                self.queue.answers()
-                raise CallError(Failure(Cause.DENIED, f"not authorized to submit ({error})")) from None
 
     def probe(self, submitters: Collection[str]) -> list[int]:
         return news.counts(self.queue, submitters)
@@ -107,7 +133,7 @@ class RemoteSchedd(Driver):
     def prove_name(self) -> None:
         """Another schedd may have taken over the address, and of course it has none of our jobs."""
         address = self.target.address
-        with self.queue.calling():
+        with self.queue.calling(reading=True):
             try:
                 own = htcondor2.Collector(address).query(htcondor2.AdType.Schedd, None, _LOCATION)
             except htcondor2.HTCondorException as error:
@@ -118,8 +144,14 @@ class RemoteSchedd(Driver):
             name = (text(ad, "Name") or "").lower()
             # One that gives another address for itself stands behind an alias or a relay, and has taken over nothing.
             same_port = (text(ad, "MyAddress") or "").partition("?")[0] == address.partition("?")[0]
-            if same_port and not f"{name}.".startswith(f"{self.target.site.schedd.lower()}."):
+            if same_port and not self._goes_by(name):
                 raise CallError(Failure(Cause.NOT_LISTED, clipped(f"the schedd at its address is now {name}")))
+
+    def _goes_by(self, name: str) -> bool:
+        meant = self.target.site.schedd
+        if meant.startswith("<") or _HOST_AND_PORT.fullmatch(meant):  # Whoever listens there is the one that is meant.
+            return True
+        return f"{name}.".startswith(f"{meant.lower()}.") or name == _full_name(meant).lower()
 
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
         these, most = among(remote_ids), len(remote_ids)

@@ -46,6 +46,7 @@ class Submission:
 
     def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
         alike: dict[Hashable, list[_Draft]] = defaultdict(list)
+        presented = self._queue.presents()
         for task in tasks:
             local, ad = task.local, parse_ad(task.ad)
             if reason := copy.unsupported(ad):
@@ -56,10 +57,12 @@ class Submission:
             else:
                 attributes = copy.build(local, ad, local.lease and local.lease_expiry, spool)
                 units = units_of(sum(map(len, attributes.values())))
-                proxy = delegation.terms(ad) if local.proxy else None
-                draft = _Draft(
-                    local.id, parse_resource(local.grid_resource), attributes, units, usage.to_keep(ad), proxy
-                )
+                to_keep, proxy = usage.to_keep(ad), delegation.terms(ad) if local.proxy else None
+                if proxy and not (presented and presented.proxy):
+                    # It can't be sent, and the site takes the token. Nor will a site renew one that it never had.
+                    attributes = {name: each for name, each in attributes.items() if name.lower() != "x509userproxy"}
+                    to_keep, proxy = {**to_keep, **delegation.NEVER_DUE}, None
+                draft = _Draft(local.id, parse_resource(local.grid_resource), attributes, units, to_keep, proxy)
                 alike[copy.cluster_key(attributes)].append(draft)
         self._clusters.extend(alike.values())
 
@@ -120,7 +123,7 @@ class Submission:
             blamed = re.search(r"target job (\d+\.\d+)", error.failure.reason)
             if not blamed or blamed[1] not in self._made or error.failure.cause is not Cause.REJECTED:
                 raise
-            self._queue.answers()
+            self._queue.takes_writes()
             yield self._made[blamed[1]].job, Result(trouble=error.failure.reason)
             return
         seconds = time.monotonic() - began

@@ -1,8 +1,10 @@
 """`why`: where a job is, what it waits for, and what to do, in a few sentences."""
 
+import os
 import time
 
 from gridmanager.core import failover
+from gridmanager.core.failures import Cause
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
 from gridmanager.core.text import iso, plural, span
@@ -14,6 +16,10 @@ from gridmanager.service.state.fleet import NOWHERE, TrackedJob
 from gridmanager.service.state.registry import alternatives_problem
 
 HELD_BY_A_PERSON = 1  # The hold code of condor_hold.
+_UNTRUSTED = (
+    "Tell the site about its certificate. If that is sound, add its issuer to this host's AUTH_SSL_CLIENT_CADIR."
+    " The job's own credential is not the cause, and the job waits."
+)
 
 
 class Explainer:
@@ -103,6 +109,9 @@ class Explainer:
         if state is State.MISSING:
             once = "" if local.status is Status.HELD else f"Once {manager} has held it, "
             return f"{once}`condor_release {local.id}` submits it afresh; `condor_rm {local.id}` gives it up."
+        ending = Ending(local.id, None, local.status, local.exit_code, local.exit_signal)
+        if advice := _after_failing(ending, local.grid_resource, local.stderr):
+            return advice
         if state is State.FINISHED:
             return "Nothing: it will leave the local queue by itself."
         if resource.health is Health.DENIED:
@@ -111,10 +120,8 @@ class Explainer:
             return self._advice_while_down(job, now)
         if local.status in ENDED:
             return f"Nothing: {manager} is clearing it from the site."
-        if local.status is Status.HELD and local.hold_code == HELD_BY_A_PERSON:
-            return f"Somebody held it. `condor_release {local.id}` lets it go on."
         if local.status is Status.HELD:
-            return f"Mend what the hold reason names, then `condor_release {local.id}`."
+            return _advice_while_held(job)
         if state is State.UNSUBMITTED:
             if self._mode.managing and resource.site.drained:
                 schedd = resource.site.name.schedd
@@ -131,7 +138,9 @@ class Explainer:
         return "Nothing: it is running." if job.remote_status in STARTED else "Wait for the next poll."
 
     def _advice_while_down(self, job: TrackedJob, now: float) -> str:
-        local = job.local
+        local, outage = job.local, job.resource.site.health.outage
+        if outage and outage.cause is Cause.UNTRUSTED:
+            return _UNTRUSTED
         if not self._mode.managing:
             return "Wait, or tell the site. It is pinged, and polled as soon as it is back."
         if local.status in ENDED:
@@ -154,8 +163,37 @@ def explain_departed(ending: Ending) -> Json:
         "reason": str(ending),
         "sentences": [_sentence(f"Job {ending.id} has left the queue: {ending}")],
         "candidates": [],
-        "advice": f"Nothing. `gridmanager history {ending.id}` shows its life.",
+        "advice": _after_failing(ending, ending.resource, ending.stderr)
+        or f"Nothing. `gridmanager history {ending.id}` shows its life.",
     }
+
+
+def _after_failing(ending: Ending, resource: str | None, stderr: str | None) -> str | None:
+    if ending.status is not Status.COMPLETED or not (ending.exit_code or ending.exit_signal):
+        return None
+    where = next(iter((resource or "").split()[1:]), "its site")
+    if stderr and stderr != os.devnull:
+        return f"It failed at {where}. See what it said in {stderr}."
+    return f"It failed at {where}. To see what it says, submit it with `error = FILE`."
+
+
+def _advice_while_held(job: TrackedJob) -> str:
+    local, release = job.local, f"`condor_release {job.local.id}`"
+    by_a_person = local.hold_code == HELD_BY_A_PERSON
+    if _held_by_its_site(job):
+        held = _sentence(f"The site held it: {local.hold_reason}")
+        own = "" if by_a_person else f" If the job is at fault, mend it, then {release}."
+        return f"{held} Take that up with {job.resource.site.name.schedd}, or `condor_rm {local.id}`.{own}"
+    if by_a_person:
+        return f"Somebody held it. {release} lets it go on."
+    return f"Mend what the hold reason names, then {release}."
+
+
+def _held_by_its_site(job: TrackedJob) -> bool:
+    """A hold that was carried from here to the site has another reason there."""
+    if not (ad := job.ad) or ad.hold in (None, OUR_HOLD):
+        return False
+    return _in_hold_reason(job, ad.hold_reason) if ad.hold_reason else job.local.grid_status is Status.HELD
 
 
 def _sentence(text: str) -> str:
@@ -189,6 +227,8 @@ def _credential(job: TrackedJob, now: float) -> str:
     if resource.inspection is None:
         return f"Its credential, {path}, has not been checked yet."
     expires = f"expires in {span(expiry - now)} ({iso(expiry)})" if expiry else "does not expire"
+    if warning := resource.inspection.warning:
+        return f"Of its two credentials, one is good and {expires}, but {warning}."
     return f"Its credential, {path}, is good and {expires}."
 
 

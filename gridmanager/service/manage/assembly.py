@@ -47,6 +47,6 @@ class ManageMode:
         setbacks = Setbacks(tracker, announcer)
         self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
         self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)
-        publisher = Publisher(fleet, local, mode, settings, writer, calls, tasks)
+        publisher = Publisher(fleet, local, mode, settings, writer, calls, announcer, tasks)
         self.listeners = (self.manager, self.takeover, publisher)
         self.rounds = [self.takeover.rounds, publisher.rounds, policy.rounds]

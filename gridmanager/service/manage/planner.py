@@ -71,6 +71,7 @@ class Planner:
             now,
             usable=resource.health is Health.UP,
             unusable=denied or resource.health is Health.DOWN,
+            readable=denied and site.answering and resource.can_read,
             down=resource.health is Health.DOWN,
             silent=not site.answering and silence > site.settings.poll.stale_after,
             answering=site.answering and site.health.polled_at is not None,
@@ -107,7 +108,8 @@ class Planner:
         local = job.local
         if local.not_before > around.now:
             self._wake(job, now + local.not_before - around.now)
-        if job.presence is not Presence.FOUND or job.ad is None or not around.usable or local.intent:
+        reachable = around.usable or around.readable
+        if job.presence is not Presence.FOUND or job.ad is None or not reachable or local.intent:
             return None
         if local.lease and job.ad.lease_expiry:
             renew_in = job.ad.lease_expiry - local.lease * 2 / 3 - around.now

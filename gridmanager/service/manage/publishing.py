@@ -5,10 +5,11 @@ import time
 from collections import Counter
 
 from gridmanager.core.events import Field
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import ENDED, Status
 from gridmanager.core.tracking import Presence
+from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.writer import Writer
@@ -32,13 +33,14 @@ class Publisher(Listener):
         settings: CurrentSettings,
         writer: Writer,
         calls: Calls,
+        announcer: Announcer,
         tasks: Tasks,
     ) -> None:
         self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
         self._writer, self._calls, self._tasks = writer, calls, tasks
         self._freshened_at: dict[SiteState, float] = {}
         self._stale: set[SiteState] = set()
-        self._advertised_at = 0.0
+        self._announcer, self._advertised_at, self._failing = announcer, 0.0, False
         self.rounds = Rounds(tasks, self._advertise)
 
     def site_forgotten(self, site: SiteState) -> None:
@@ -78,10 +80,16 @@ class Publisher(Listener):
         lifetime = max(round(AD_LIFETIME * interval), 10)
         ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in self._fleet.resources()]
         if ads and self._mode.conflict is None:
-            await self._calls.children.call(
-                Advertise(ads), None, self._calls.lanes.chores, self._settings().poll.timeout
-            )
+            timeout = self._settings().poll.timeout
+            self._report(await self._calls.children.call(Advertise(ads), None, self._calls.lanes.chores, timeout))
         return interval
+
+    def _report(self, result: bool | Failure) -> None:
+        if isinstance(result, Failure) and not self._failing:
+            message = "The collector did not take the Grid ads, so condor_status -grid lacks them. No job is affected."
+            cure = ". Its ALLOW_DAEMON must admit this service's account" if result.cause is Cause.DENIED else ""
+            self._announcer.say("advertise_failed", message, reason=result.reason + cure)
+        self._failing = isinstance(result, Failure)
 
     def _ad(self, resource: Resource) -> dict[str, Field]:
         schedd, identity = self._local_state.schedd, resource.identity

@@ -34,6 +34,7 @@ class CredentialWatch:
         self._fleet, self._settings, self._calls, self._store = fleet, settings, calls, store
         self._announcer, self._tasks, self._on_change = announcer, tasks, on_change
         self._busy: set[str] = set()
+        self._warned: set[Identity] = set()
         self._all_due = True
         self.rounds = Rounds(tasks, self._round)
 
@@ -91,7 +92,18 @@ class CredentialWatch:
             if (inspection := by_identity[resource.identity]) != resource.inspection:
                 resource.inspection = inspection
                 self._on_change(resource)
+                self._warn_of_unusable(resource.identity, inspection)
         return True
+
+    def _warn_of_unusable(self, identity: Identity, inspection: Inspection) -> None:
+        """Once for each spell, however many sites the pair of files is for."""
+        if not inspection.warning:
+            self._warned.discard(identity)
+        elif identity not in self._warned:
+            self._warned = {each.identity for each in self._fleet.resources()} & self._warned | {identity}
+            message = f"Jobs of {identity.owner} name a token and a proxy, and go on with the one that is good."
+            fields = {"owner": identity.owner, "credential": identity.credential, "reason": inspection.warning}
+            self._announcer.say("credential_unusable", message, **fields)
 
     def _warn(self) -> None:
         now = time.time()

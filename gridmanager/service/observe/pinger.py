@@ -23,19 +23,31 @@ class Pinger:
 
     async def ping(self) -> None:
         site, health = self._site, self._site.health
-        usable = (each for each in site.resources.values() if each.has_credential)
-        if (resource := site.polling_resource() or next(usable, None)) is None:
+        usable = [each for each in site.resources.values() if each.has_credential]
+        distrustful = next((each for each in usable if each.verification.distrusts), None)
+        if (resource := distrustful or site.polling_resource() or next(iter(usable), None)) is None:
             return
         was_down, old_address, asked_at = health.outage is not None, health.address, time.monotonic()
         if failure := await self._reach(resource):
             ping = site.settings.ping
             health.ping_failed(failure, asked_at, time.monotonic(), ping.interval, ping.max_interval, random.random())
-            self._client.knocker.await_return()
+            if failure.cause is Cause.DENIED and not failure.local:
+                self._directory_refuses(resource, failure)
+            else:
+                self._client.knocker.await_return()
         else:
+            resource.verification.distrusts = False
             health.ping_answered()
             if was_down or health.address != old_address:
                 self._schedule.poll_by(0.0)
         self._reporter.review_site(site)
+
+    def _directory_refuses(self, resource: Resource, failure: Failure) -> None:
+        site, verification = self._site, resource.verification
+        verification.refuse(failure.reason, time.monotonic(), site.settings.ping.interval, site.settings.ping.interval)
+        verification.reads_refused, verification.distrusts = True, False
+        if site.polling_resource():  # It may take another credential.
+            site.health.call_failed()
 
     async def _reach(self, resource: Resource) -> Failure | None:
         """Tries the address that worked before the directory, which may be down while the site is up."""
@@ -55,7 +67,8 @@ class Pinger:
         return _likeliest(self._site.name, failure, found) if isinstance(found, Failure) else failure
 
     async def _ping_once(self, resource: Resource) -> Failure | None:
-        failure = await self._client.ask(resource, Ping(resource.target), self._client.lanes.pings)
+        request = Ping(resource.target, write=resource.verification.distrusts and resource.has_credential)
+        failure = await self._client.ask(resource, request, self._client.lanes.pings)
         if failure and failure.cause is Cause.DENIED and not failure.local:
             # It is alive, unless this is another site at a stale address, which the directory will tell.
             found = await self._client.locate(resource, self._client.lanes.pings)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.health import Health
 from gridmanager.core.polling import PollSchedule
 from gridmanager.core.tracking import Presence
 from gridmanager.drivers.interface import Answer
@@ -112,8 +113,10 @@ class Tracker:
         if failure.local:
             self.local.rounds.hurry()
             return
-        if failure.cause is Cause.DENIED:
+        if failure.cause in (Cause.DENIED, Cause.UNTRUSTED):
             resource.verification.ask_again(time.monotonic())
+            if resource.health is Health.DENIED and failure.cause is Cause.DENIED:  # It was only reading.
+                resource.verification.reads_refused = True
         self._ping_soon(resource.site)
 
     # What the registry reports.

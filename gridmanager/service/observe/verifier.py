@@ -47,9 +47,12 @@ class Verifier:
     async def is_to_blame(self, resource: Resource, failure: Failure) -> bool:
         """Whether a poll failed because of the credential that it used."""
         if failure.cause is Cause.DENIED:
-            return await self._refused(resource, failure)
-        if resource.identity.credential:  # A call may hang on a file that has gone bad since it was inspected.
-            await self._credentials.inspect(resource.identity.owner, [resource])
+            refused = resource.verification.reads_refused = await self._refused(resource, failure)
+            return refused
+        if not (resource.identity.credential and resource.has_credential):
+            return False
+        # A call may hang on a file that has gone bad since it was inspected.
+        await self._credentials.inspect(resource.identity.owner, [resource])
         return not resource.has_credential
 
     async def _ask(self, resource: Resource, lane: Lane) -> Failure | None:
@@ -65,6 +68,7 @@ class Verifier:
                 self._reporter.review(resource)
             elif failure.cause is not Cause.DENIED or not await self._refused(resource, failure):
                 resource.verification.ask_again(time.monotonic() + self._site.settings.ping.interval)
+                resource.verification.distrusts = failure.cause is Cause.UNTRUSTED
                 if not failure.local:
                     self._site.health.call_failed()
         finally:
@@ -77,10 +81,12 @@ class Verifier:
             if not resource.has_credential:
                 return True
             again = await self._ask(resource, self._client.lanes.pings)
-            if not again or again.cause is not Cause.DENIED or again.local:
+            # Here, a file can be bad for a moment. An owner whom we can't serve stays so.
+            if not again or again.cause is not Cause.DENIED or (again.local and resource.identity.credential):
                 return False
             failure = again
         ping = self._site.settings.ping
-        resource.verification.refuse(failure.reason, time.monotonic(), ping.interval, ping.max_interval)
+        now = time.monotonic()
+        resource.verification.refuse(failure.reason, now, ping.interval, ping.max_interval, by_site=not failure.local)
         self._reporter.review(resource)
         return True

@@ -96,7 +96,7 @@ class Watcher:
     async def _next_due(self) -> float:
         """Returns how long to rest."""
         site, schedule, now = self._site, self._schedule, time.monotonic()
-        if not any(resource.has_credential for resource in site.resources.values()):
+        if not any(resource.has_credential or resource.can_read for resource in site.resources.values()):
             return NEVER
         if now >= site.health.ping_at:
             await self._pinger.ping()

@@ -136,6 +136,11 @@ class Resource:
         return self.inspection is not None and self.inspection.problem is None
 
     @property
+    def can_read(self) -> bool:
+        """Whether queries are worth trying. Many sites answer them without any credential."""
+        return bool(self.inspection and self.inspection.fingerprint) and not self.verification.reads_refused
+
+    @property
     def expiry(self) -> float | None:
         return self.inspection.expiry if self.inspection else None
 
@@ -198,8 +203,12 @@ class SiteState:
 
     def polling_resource(self) -> Resource | None:
         """The resource whose credential the shared queries use: one that the site has accepted, if there is one."""
-        usable = [each for each in self.resources.values() if each.has_credential and not each.verification.refusal]
-        return min(usable, key=lambda each: (each.verification.accepted is None, each.identity.owner), default=None)
+
+        def rank(each: Resource) -> tuple[bool, bool, str]:
+            no_good = not each.has_credential or each.verification.refusal is not None
+            return no_good, each.verification.accepted is None, each.identity.owner
+
+        return min((each for each in self.resources.values() if each.can_read), key=rank, default=None)
 
 
 @dataclass
