@@ -49,7 +49,7 @@ LEVELS: dict[str, Level] = {
     "resource_resumed": "info",
     "credential_expiring": "warning",
     "credential_unusable": "warning",
-    "advertise_failed": "warning",
+    "chore_failed": "warning",
     "local_down": "warning",
     "local_up": "info",
     "manage_paused": "error",

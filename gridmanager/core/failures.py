@@ -40,6 +40,11 @@ class CallError(Exception):
         self.failure = failure
 
 
+def is_outage(failure: Failure) -> bool:
+    """The schedd has gone, or is going. Whoever watches it reports that."""
+    return failure.cause in (Cause.REFUSED, Cause.NOT_LISTED, Cause.CUT_SHORT)
+
+
 def clipped(text: str) -> str:
     line = printable(" ".join(text.split("\n")).strip())
     return line if len(line) <= LONGEST_REASON else line[: LONGEST_REASON - 3] + "..."

@@ -11,6 +11,7 @@ from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
 class Announcer:
     def __init__(self, emit: Emit) -> None:
         self._emit = emit
+        self._failing: set[str] = set()
 
     def say(self, event: str, message: str, **fields: Field) -> None:
         self._emit(Event(event, message, fields, time.time()))
@@ -27,6 +28,14 @@ class Announcer:
     def say_of_resource(self, resource: Resource, event: str, message: str, **fields: Field) -> None:
         identity, site = resource.identity, resource.site.name
         self.say_of_site(site, event, message, owner=identity.owner, credential=identity.credential, **fields)
+
+    def chore_done(self, step: str, reason: str | None, consequence: str) -> None:
+        """For routine work that no job's step waits for. A spell of failures is reported once, as it begins."""
+        if reason is None:
+            self._failing.discard(step)
+        elif step not in self._failing:
+            self._failing.add(step)
+            self.say("chore_failed", f"Could not {step}. {consequence}", step=step, reason=reason)
 
     def report_bug(self, error: BaseException) -> None:
         self.report_bug_at(repr(error), where_raised(error))

@@ -132,6 +132,9 @@ class LogEntry(msgspec.Struct):
     once: Kind | None = None
 
 
+GLOBAL_LOG = "EVENT_LOG"  # In place of a job id, for a failure that is no job's.
+
+
 class LogFailure(msgspec.Struct):
     """It is `hopeless` if there is no log and none can be made, so that nobody can be waiting for the event."""
 

@@ -125,3 +125,11 @@ def test_output_that_cant_be_flushed_is_reported_for_its_job(tmp_path, monkeypat
 
     monkeypatch.setattr(os, "fsync", fsync)
     assert files.make_durable(pairs) == [None, f"can't flush {tmp_path / 'bad' / broken} to disk: Input/output error"]
+
+
+def test_a_folder_that_only_the_unit_makes_read_only_names_its_setting(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)
+    ad = job(f'Iwd = "{tmp_path}"; Out = "out"')
+    assert "not writable by the job's owner" in files.output_problem(ad, classad2.ClassAd())
+    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((0,) * 8 + (os.ST_RDONLY, 0)))
+    assert "ReadWritePaths" in files.output_problem(ad, classad2.ClassAd())

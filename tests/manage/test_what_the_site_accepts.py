@@ -181,10 +181,10 @@ def test_refused_grid_ads_draw_one_warning(ap, desk):
     seen, deny = mark(ap.service), f"COLLECTOR.DENY_DAEMON = {pwd.getpwuid(os.geteuid()).pw_name}@* condor@*"
     ap.pool.configure(deny)
     desk.submit(ap.pool, "hold = true")
-    assert "not authorized" in ap.service.wait_event("advertise_failed", after=seen)["reason"]
+    assert "not authorized" in ap.service.wait_event("chore_failed", after=seen, step="publish the Grid ads")["reason"]
     ap.service.wait_event("poll", after=mark(ap.service), count=4, schedd=ap.pool.name)
     ap.pool.unconfigure(deny)
-    assert len(ap.service.events("advertise_failed")) == 1
+    assert len(ap.service.events("chore_failed")) == 1
 
 
 AS_AN_ORDINARY_ACCOUNT = """

@@ -5,7 +5,7 @@ import stat
 import time
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from dataclasses import dataclass, field
 
 from gridmanager.access_point.eventlog.events import Event, describe, information
@@ -16,7 +16,7 @@ from gridmanager.access_point.eventlog.scan import already_logged
 from gridmanager.bindings.ads import Ad, parse_ad, text, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.core.plans.changes import OWED, Kind
-from gridmanager.workers.messages import LogEntry, LogFailure
+from gridmanager.workers.messages import GLOBAL_LOG, LogEntry, LogFailure
 
 LOG_MODE = 0o664
 FINAL_KINDS = (Kind.TERMINATED, Kind.ABORTED)
@@ -51,6 +51,7 @@ class EventLog:
         self._global_lock = _enabled("EVENT_LOG_LOCKING")
         self._global_inode = _inode(self._global_path)
         self._global = _open_global(self._global_path)
+        self._global_trouble = "it can't be opened" if self._global is None and self._global_inode else None
 
     def close(self) -> None:
         if self._global is not None:
@@ -70,6 +71,8 @@ class EventLog:
                     groups[kind, kind is entry.once].append(ads[entry.job])
             for (kind, once), some in groups.items():
                 failures |= self.write(kind, some, once)
+        if self._global_trouble:
+            failures[GLOBAL_LOG] = LogFailure(one_line(f"{self._global_path}: {self._global_trouble}"))
         return failures
 
     def _follow_global(self) -> bool:
@@ -153,8 +156,13 @@ class EventLog:
         if self._global is None or not batch.entries:
             return
         lock = locked(self._global, self._global_path, self._lock_folder) if self._global_lock else nullcontext()
-        with suppress(OSError, ValueError), lock:
-            _append(self._global, kind, batch, once)
+        try:
+            with lock:
+                _append(self._global, kind, batch, once)
+        except (OSError, ValueError) as error:
+            self._global_trouble = getattr(error, "strerror", None) or str(error)
+        else:
+            self._global_trouble = None
 
 
 def _inode(path: str) -> int | None:

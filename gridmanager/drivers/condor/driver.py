@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterable
 
 from gridmanager.bindings.ads import Ad, remote_ad
 from gridmanager.bindings.expressions import status_in
+from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
 from gridmanager.drivers.condor import delegation, output
@@ -92,7 +93,8 @@ class CondorDriver(RemoteSchedd):
     def purge(self, tasks: Collection[Task]) -> None:
         copies = self._copies(tasks)
         active = _ids(task for task, ad in copies if ad.status not in ENDED)
-        self.queue.act("Remove", active, "over at the access point", _NOT_OVER)
+        if self.queue.act("Remove", active, "over at the access point", _NOT_OVER):
+            raise CallError(Failure(Cause.REJECTED, "the site refused to remove a copy that is still active"))
         self.let_leave(_ids(task for task, _ in copies))
 
     def renew_lease(self, tasks: Collection[Task]) -> Results:

@@ -41,9 +41,11 @@ class ManageMode:
             self.manager.wake_all()
 
         writer = Writer(fleet, may_act, calls, tasks)
-        policy = PolicyPass(fleet, local, may_act, settings, calls, tasks, lambda jobs: self.manager.jobs_changed(jobs))
+        policy = PolicyPass(
+            fleet, local, may_act, settings, calls, announcer, tasks, lambda jobs: self.manager.jobs_changed(jobs)
+        )
         sites = SiteCalls(may_act, calls)
-        performer = Performer(tracker, writer, JobLogs(settings, calls), sites, announcer, policy.policy)
+        performer = Performer(tracker, writer, JobLogs(settings, calls, announcer), sites, announcer, policy.policy)
         setbacks = Setbacks(tracker, announcer)
         self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
         self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)

@@ -2,15 +2,16 @@
 
 from collections import defaultdict
 
+from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.workers.children import Lane
-from gridmanager.workers.messages import LogEntry, LogEvents, LogFailure
+from gridmanager.workers.messages import GLOBAL_LOG, LogEntry, LogEvents, LogFailure
 
 
 class JobLogs:
-    def __init__(self, settings: CurrentSettings, calls: Calls) -> None:
-        self._settings, self._calls = settings, calls
+    def __init__(self, settings: CurrentSettings, calls: Calls, announcer: Announcer) -> None:
+        self._settings, self._calls, self._announcer = settings, calls, announcer
         # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
         self._lanes: dict[str, Lane] = defaultdict(lambda: Lane(working=1, most=8, patience=1))
 
@@ -23,6 +24,9 @@ class JobLogs:
         if found is None:  # Only a new child can open the global log, which has been rotated.
             found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout)
         if isinstance(found, dict):
+            shared = found.pop(GLOBAL_LOG, None)
+            trouble = shared.reason if shared else None
+            self._announcer.chore_done("write to EVENT_LOG", trouble, "Jobs' own logs are not affected.")
             return found
         reason = found.reason if found else "the global event log keeps being rotated"
         return {entry.job: LogFailure(reason) for entry in entries}

@@ -4,7 +4,8 @@ import itertools
 import time
 from collections.abc import Callable, Collection
 
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Failure, is_outage
+from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.current import CurrentSettings, LocalState
 from gridmanager.service.state.fleet import Fleet, TrackedJob
@@ -25,11 +26,12 @@ class PolicyPass:
         may_act: Callable[[], bool],
         settings: CurrentSettings,
         calls: Calls,
+        announcer: Announcer,
         tasks: Tasks,
         on_rulings: Callable[[Collection[TrackedJob]], None],
     ) -> None:
         self._fleet, self._local_state, self._may_act = fleet, local_state, may_act
-        self._settings, self._calls, self._on_rulings = settings, calls, on_rulings
+        self._settings, self._calls, self._announcer, self._on_rulings = settings, calls, announcer, on_rulings
         self._policy: SystemPolicy | None = None
         self._read_at = 0.0
         self._due_at: float | None = None
@@ -63,8 +65,10 @@ class PolicyPass:
         request = ApplyPolicy(self._settings().local.constraint, self.policy(), next(self._passes))
         reuse = "policy" if len(self._fleet.jobs) < SMALL_QUEUE else None
         rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse)
+        reason = rulings.reason if isinstance(rulings, Failure) and not is_outage(rulings) else None
+        self._announcer.chore_done("apply periodic policy", reason, "It holds and removes no job until this works.")
         if isinstance(rulings, Failure):
-            return  # The local queue's own loop reports an outage, and a bug reports itself.
+            return
         for job in self._ruled:
             job.ruling = None
         self._ruled = list(filter(None, map(self._fleet.jobs.get, rulings)))

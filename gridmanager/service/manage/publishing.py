@@ -40,7 +40,7 @@ class Publisher(Listener):
         self._writer, self._calls, self._tasks = writer, calls, tasks
         self._freshened_at: dict[SiteState, float] = {}
         self._stale: set[SiteState] = set()
-        self._announcer, self._advertised_at, self._failing = announcer, 0.0, False
+        self._announcer, self._advertised_at = announcer, 0.0
         self.rounds = Rounds(tasks, self._advertise)
 
     def site_forgotten(self, site: SiteState) -> None:
@@ -85,11 +85,10 @@ class Publisher(Listener):
         return interval
 
     def _report(self, result: bool | Failure) -> None:
-        if isinstance(result, Failure) and not self._failing:
-            message = "The collector did not take the Grid ads, so condor_status -grid lacks them. No job is affected."
-            cure = ". Its ALLOW_DAEMON must admit this service's account" if result.cause is Cause.DENIED else ""
-            self._announcer.say("advertise_failed", message, reason=result.reason + cure)
-        self._failing = isinstance(result, Failure)
+        reason = result.reason if isinstance(result, Failure) else None
+        if isinstance(result, Failure) and result.cause is Cause.DENIED:
+            reason = f"{reason}. The collector's ALLOW_DAEMON must admit this service's account"
+        self._announcer.chore_done("publish the Grid ads", reason, "No job is affected.")
 
     def _ad(self, resource: Resource) -> dict[str, Field]:
         schedd, identity = self._local_state.schedd, resource.identity

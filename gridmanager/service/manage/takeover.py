@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable
 
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
@@ -76,6 +76,8 @@ class Takeover(Listener):
             return interval
         began = time.time()
         found = await self.check()
+        reason = found.reason if isinstance(found, Failure) and self._mode.conflict and not is_outage(found) else None
+        self._announcer.chore_done("rule out a second manager", reason, "No job is acted on until this works.")
         if isinstance(found, Failure) or local.health is not Health.UP or local.since > began:
             return min(self._settings().local.interval, 1.0) if self._mode.conflict else interval
         if found:

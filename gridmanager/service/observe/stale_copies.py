@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
 from gridmanager.core.ids import job_of
 from gridmanager.core.jobs import DONE
@@ -50,7 +50,14 @@ class StaleCopies:
             return []
         request = Discard(resource.target, sorted(resource.site.submitters), copies, reason)
         gone = await self._calls.ask(resource, request, self._calls.lanes.actions)
-        return [] if isinstance(gone, Failure) else gone
+        problem = None
+        if isinstance(gone, Failure):
+            problem, gone = None if is_outage(gone) else gone.reason, []
+        elif len(gone) < len(copies):
+            problem = "the site refused; the credential may now map to another account"
+        step = f"remove unwanted copies of {resource.identity.owner} at {resource.site.name.schedd}"
+        self._announcer.chore_done(step, problem, "They may still run there.")
+        return gone
 
     async def sweep(self, resource: Resource) -> None:
         if not self.may_remove:
