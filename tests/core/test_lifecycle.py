@@ -41,6 +41,10 @@ def copy(status, **fields):
         ({"status": HELD, "marked_down": True}, copy(RUNNING), DOWN, Step.HAND_BACK),
         ({"managed": "ScheddDone", "status": COMPLETED}, copy(COMPLETED), UP, None),
         ({"status": None}, copy(RUNNING), UP, None),
+        ({}, copy(RUNNING), DENIED, None),
+        ({}, copy(RUNNING), {**DENIED, "readable": True}, Step.MIRROR),
+        ({}, copy(COMPLETED, output_ready=True), {**DENIED, "readable": True}, None),
+        (HANDED_BACK, copy(RUNNING), {**DENIED, "readable": True}, None),
         # Following the copy.
         ({}, None, UP, None),
         ({}, copy(IDLE), UP, None),
