@@ -111,14 +111,17 @@ def _why_no_writes(where: Ad, settings: Any) -> str | None:
     if os.geteuid() != 0 or _setting(settings, "QUEUE_ALL_USERS_TRUSTED").lower() == "true":
         return None
     listed = _setting(settings, "QUEUE_SUPER_USERS").replace(",", " ").split() or ["root"]
-    if {user, user.partition("@")[0]} & {*listed, _setting(settings, "USERNAME"), *_condor_account(settings)}:
+    if {user, user.partition("@")[0]} & {*listed, "condor", *_condor_account(settings)}:
         return None
     return f"it takes root for {user}, which can't change other owners' jobs. Add that to QUEUE_SUPER_USERS"
 
 
 def _condor_account(settings: Any) -> list[str]:
     uid = _setting(settings, "CONDOR_IDS").partition(".")[0]
-    return [each.pw_name for each in pwd.getpwall() if str(each.pw_uid) == uid] if uid else ["condor"]
+    try:
+        return [pwd.getpwuid(int(uid)).pw_name]
+    except (KeyError, ValueError):  # Unless CONDOR_IDS names another, it is `condor`.
+        return []
 
 
 def survey(name: str | None) -> list[Neighbour]:
