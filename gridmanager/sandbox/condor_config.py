@@ -81,6 +81,7 @@ QUICK = {
     "NEGOTIATOR_MIN_INTERVAL": 1,
     "SCHEDD_MIN_INTERVAL": 1,
     "SCHEDD_INTERVAL": 5,
+    "SCHEDD_INTERVAL_TIMESLICE": 1,  # Else one slow pass on a busy machine puts off the next twenty times as long.
     "PERIODIC_EXPR_INTERVAL": 1,
     "PERIODIC_EXPR_TIMESLICE": 0.1,
     "UPDATE_INTERVAL": 5,
@@ -114,6 +115,7 @@ def pool_settings(
         "SCHEDD_NAME": name,
         "COLLECTOR_HOST": address,
         "QUEUE_SUPER_USERS": SUPER_USERS,
+        "SCHEDD_SEND_RESCHEDULE": slots > 0,
         "NUM_CPUS": slots or 1,
         "MEMORY": 1024 * (slots or 1),
         "NUM_SLOTS_TYPE_1": slots or 1,

@@ -33,7 +33,8 @@ class Pool(Schedd):
         packaged: bool = False,
     ) -> None:
         self._port = reserve_port()
-        address = f"{LOOPBACK}:{self._port.getsockname()[1]}"
+        host = "localhost" if packaged else LOOPBACK  # TLS needs the name that is in the certificate.
+        address = f"{host}:{self._port.getsockname()[1]}"
         super().__init__(installation, folder, name, address, Keeper(sandbox), login, packaged)
         self.slots = slots
         self.schedds: list[Schedd] = [self]

@@ -48,6 +48,7 @@ class Service:
         search_path = [str(Path(gridmanager.__file__).parent.parent), os.environ.get("PYTHONPATH")]
         self.env = {**pool.env, "PYTHONPATH": os.pathsep.join(filter(None, search_path))}
         self.env["GRIDMANAGER_CONFIG"] = str(self.config)
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # Compiling afresh would add half to the cost of each start.
         self.settings: dict[str, Any] = {
             "state_dir": str(folder / "state"),
             "log": {"level": "debug" if quick else "info", "format": "json", "file": str(folder / "log")},

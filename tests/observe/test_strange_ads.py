@@ -2,6 +2,7 @@
 
 import os
 
+from gridmanager.sandbox import OLD_PEERS, STABLE
 from tests.harness.queues import drop
 from tests.harness.seeding import local_jobs, seed
 from tests.harness.services import alarms, polls, states, watch
@@ -9,7 +10,9 @@ from tests.harness.services import alarms, polls, states, watch
 NOT_UTF8 = os.fsdecode(b'"caf\xe9 \x1b[31m"')
 
 
-def test_strange_ads_break_nothing(box, access, site):
+def test_strange_ads_break_nothing(box):
+    # A current schedd would give a status to the job that has none.
+    access, site = box.pool("access", stock=False, extra=OLD_PEERS), box.pool("site", suite=STABLE)
     no_status, bad_text, odd_types, plain = seed(box, access, site, 4)
     short, bad_id, number, bad_bytes = local_jobs(box, access, site.resource, 4)
     access.run("condor_qedit", short, "GridResource", '"condor only-a-schedd"')
