@@ -71,6 +71,8 @@ class SiteHealth:
         self, failure: Failure, asked_at: float, now: float, first: float, longest: float, jitter: float = 0.0
     ) -> None:
         """Our own host's failure is no outage, nor is a refusal, and one crash of a child may be ours too."""
+        if not self.failed_pings and self.returned_at <= asked_at:
+            self.returned_at = -NEVER  # That sign of life belongs to an earlier silence.
         self.failed_pings += 1
         delay = backoff(first, self.failed_pings, max(longest, first), jitter)
         self.ping_at = now if self.returned_at > asked_at else now + delay
@@ -82,7 +84,6 @@ class SiteHealth:
     def ping_answered(self) -> None:
         self.poll_failure = self.poll_failure or self.outage  # What we knew stays unconfirmed until the next poll.
         self.outage, self.reached, self.failed_pings, self.ping_at = None, True, 0, NEVER
-        self.returned_at = -NEVER
 
     def poll_failed(self, failure: Failure) -> None:
         self.poll_failure = failure

@@ -41,7 +41,12 @@ PINGS = {
     "even if it came during a ping": ([*down(20), stirs(90), fails(TIMED_OUT, 100, asked_at=70)], TIMED_OUT, 100),
     "a false one isn't believed again soon": ([*down(20), stirs(7), fails(REFUSED, 8), stirs(11)], REFUSED, 128),
     "but later it is": ([*down(20), stirs(7), fails(REFUSED, 8), stirs(40)], REFUSED, 40),
-    "a true one doesn't count against the next": ([*down(1), stirs(1), ANSWERS, *down(9), stirs(3)], REFUSED, 3),
+    "a true one doesn't count against the next": (
+        [*down(1), stirs(1), ANSWERS, fails(REFUSED, 2), stirs(3)],
+        REFUSED,
+        3,
+    ),
+    "nor does one from a silence too short to be an outage": ([stirs(1), fails(REFUSED, 5), stirs(6)], REFUSED, 6),
     "a site that is up needs none": ([stirs(7)], None, NEVER),
 }
 
