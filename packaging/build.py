@@ -31,6 +31,7 @@ EL9_PYTHON = 11
 # pip installs these so that the demo runs. A production host has no use for them.
 DEMO_LIBRARIES = ("patchelf", "pyjwt")
 DEMO_MODULES = ("sandbox", "cli/story*")
+RPM_PACKAGES = ("rpm", "rpm-common")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
 
@@ -38,21 +39,25 @@ class Filled(Template):
     delimiter = "@@"  # The templates have shell variables of their own.
 
 
-def run(*command: str | Path, **variables: str) -> str:
-    done = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True, check=False)
+def run(*command: str | Path) -> None:
+    if not shutil.which(command[0]):
+        raise click.ClickException(f"{command[0]} is needed, and is not installed.")
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
     if done.returncode:
         raise click.ClickException(f"{' '.join(map(str, command))} failed:\n{done.stdout}{done.stderr}")
-    return done.stdout
 
 
-def tool(name: str, package: str) -> Path:
-    """The installed program, or else an unpacked copy of Debian's."""
-    if found := shutil.which(name):
-        return Path(found)
+def rpmbuild(work: Path) -> list[str | Path]:
+    """The installed program, or else an unpacked copy of Debian's, whose settings are split over two packages."""
+    if shutil.which("rpmbuild"):
+        return ["rpmbuild"]
     try:
-        return unpacked(package, STABLE, package, [f"bin/{package}*"], f"Install {name}.") / "bin" / name
+        programs, common = (unpacked(each, STABLE, each, ["bin/rpm*"], "Install rpmbuild.") for each in RPM_PACKAGES)
     except SandboxError as error:
         raise click.ClickException(str(error)) from None
+    for usr in (programs, common):
+        shutil.copytree(usr / "lib" / "rpm", work / "settings", symlinks=True, dirs_exist_ok=True)
+    return ["env", f"RPM_CONFIGDIR={work / 'settings'}", programs / "bin" / "rpmbuild"]
 
 
 def inside(tree: Path, place: Path | str) -> Path:
@@ -141,7 +146,7 @@ def build_deb(tree: Path, wheel: Path, release: int, out: Path) -> None:
     put(tree, "/DEBIAN/conffiles", f"{DEFAULT_FILE}\n")
     for script in ("postinst", "prerm", "postrm"):
         put(tree, f"/DEBIAN/{script}", fill(f"deb/{script}"), 0o755)
-    run(tool("dpkg-deb", "dpkg"), "--root-owner-group", "-Zgzip", "-z6", "--build", tree, out)
+    run("dpkg-deb", "--root-owner-group", "-Zgzip", "-z6", "--build", tree, out)
 
 
 def build_rpm(tree: Path, wheel: Path, release: int, out: Path) -> None:
@@ -151,9 +156,8 @@ def build_rpm(tree: Path, wheel: Path, release: int, out: Path) -> None:
     spec.write_text(fill("rpm.spec", release=release, tree=tree, python=f"python3.{EL9_PYTHON}", functions=functions))
     work = tree.with_suffix(".work")
     macros = {"_topdir": work, "_tmppath": work, "_dbpath": work / "database", "_rpmdir": out}
-    rpmbuild = tool("rpmbuild", "rpm")
     defined = [f"--define={name} {value}" for name, value in macros.items()]
-    run(rpmbuild, "-bb", *defined, spec, RPM_CONFIGDIR=str(rpmbuild.resolve().parents[1] / "lib" / "rpm"))
+    run(*rpmbuild(work), "-bb", *defined, spec)
 
 
 @click.command(help=__doc__)
