@@ -8,12 +8,17 @@ from benchmarks.chaos.evidence import (
     ABORTED_EVENT,
     COMPLETED,
     DISAPPEARED,
+    EXECUTE_EVENT,
+    HELD,
+    IDLE,
     REMOVED,
+    RUNNING,
     TERMINATED_EVENT,
     Evidence,
     Record,
     Sample,
 )
+from benchmarks.chaos.plan import MAX_MOVES, PARTNERS
 
 # The history database's page cache fills up to 2 MB, and each call in flight holds a descriptor.
 ALLOWED_GROWTH = Sample(megabytes=6, descriptors=8)
@@ -31,7 +36,7 @@ def check(evidence: Evidence) -> list[Violation]:
     found = [
         Violation(rule, detail, record.id)
         for record in evidence.jobs.values()
-        for rules in (_ending, _runs, _output, _final_event, _holds)
+        for rules in (_ending, _runs, _places, _killings, _output, _final_event, _holds, _proxy)
         for rule, detail in rules(record)
     ]
     by_id = {record.id: record for record in evidence.jobs.values()}
@@ -49,7 +54,7 @@ def _ending(record: Record) -> Iterator[Finding]:
         yield "removal undone", f"its status is {record.status}"
     elif record.queued:
         yield "job stuck", f"it is still in the queue, with status {record.status}"
-    elif not record.removed and record.status != COMPLETED:
+    elif not record.removed and not record.expired and record.status != COMPLETED:
         yield "job lost", f"nobody removed it, yet it left with status {record.status}"
     elif record.status == COMPLETED and record.exit_code not in _exit_codes(record):
         yield "wrong result", f"its exit code is {record.exit_code}"
@@ -61,12 +66,45 @@ def _exit_codes(record: Record) -> set[int]:
 
 
 def _runs(record: Record) -> Iterator[Finding]:
-    """A site may start one copy again, after a hold or its schedd's death. Making a further copy is our doing."""
-    entitled = record.job.attempts + min(len(record.destroyed), record.releases)
+    """A site may start one copy again, after a hold or its schedd's death. Making a further copy is our doing.
+
+    A move may replace a copy that was destroyed, or whose run was cut short so that it waited again.
+    """
+    withdrawn = sum(copy.name in record.ran and copy.removed_while in (IDLE, HELD) for copy in record.copies)
+    moves = _moves(record)
+    entitled = record.job.attempts + min(len(record.destroyed) + min(withdrawn, moves), record.releases + moves)
     if len(record.ran) > entitled:
         yield "ran twice", f"it was entitled to {entitled} and ran as {', '.join(record.ran)}"
     if record.status == COMPLETED and len(record.ran) < record.job.attempts:
         yield "attempt skipped", f"it completed after {len(record.ran)} of {record.job.attempts} attempts"
+
+
+def _moves(record: Record) -> int:
+    """The most that can have been made of a job that had a copy."""
+    return record.moves + MAX_MOVES * record.job.fails_over
+
+
+def _places(record: Record) -> Iterator[Finding]:
+    allowed = {record.job.site, PARTNERS[record.job.site]} if _moves(record) else {record.job.site}
+    for copy in record.ran:
+        if copy.partition("@")[0] not in allowed:
+            yield "wrong site", f"it was for {record.job.site} and ran as {copy}"
+
+
+def _killings(record: Record) -> Iterator[Finding]:
+    """A removal may stop one running copy. A move, which is never forced here, may stop none."""
+    killed = [copy for copy in record.copies if copy.removed_while == RUNNING]
+    if len(killed) > (record.removed or record.expired):
+        yield "killed while running", f"{killed[0].name} was removed, and nobody had removed the job"
+    # The policy may rightly meet a job that has only just started, for the first time or again.
+    known_to_run = EXECUTE_EVENT in record.log and not record.destroyed
+    if record.expired and known_to_run and len(killed) == 1 and not killed[0].restarted:
+        yield "reset to idle", f"its policy took it for idle, though {killed[0].name} had run all along"
+
+
+def _proxy(record: Record) -> Iterator[Finding]:
+    if record.stale_proxy:
+        yield "stale proxy", "its site never got the renewed proxy"
 
 
 def _output(record: Record) -> Iterator[Finding]:
@@ -102,7 +140,7 @@ def _announcement(event: dict[str, Any], by_id: dict[str, Record]) -> Iterator[F
         record, copy = by_id[event["job"]], event.get("remote_id")
         if not record.destroyed or (copy and copy not in record.destroyed):
             yield "falsely missing", f"no wipe destroyed its copy {copy}"
-        elif record.status == COMPLETED and not record.releases:
+        elif record.status == COMPLETED and not record.releases and not _moves(record):
             yield "resubmitted unasked", f"its copy {copy} was lost and might have run, and its user never released it"
     elif event["event"] == "orphan":
         yield "false orphan", f"{event.get('remote_id')} at {event.get('schedd')}, a copy of {event.get('global_id')}"

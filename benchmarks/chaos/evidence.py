@@ -7,9 +7,17 @@ from typing import Any, NamedTuple
 from benchmarks.chaos.plan import Job
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
-TERMINATED_EVENT, ABORTED_EVENT = 5, 9
+EXECUTE_EVENT, TERMINATED_EVENT, ABORTED_EVENT = 1, 5, 9
 USER_HOLD = "held by the chaos user"
 DISAPPEARED = "Job disappeared from remote schedd"
+
+
+class Copy(NamedTuple):
+    """A remote copy that has left its site's queue, as the site's history has it."""
+
+    name: str  # Its GlobalJobId, with which it signs the ledger.
+    removed_while: int | None = None  # Its status until then, if it was removed.
+    restarted: bool = False  # The site started it more than once.
 
 
 @dataclass
@@ -22,6 +30,7 @@ class Record:
     removed: bool = False
     removed_at: float = 0.0
     releases: int = 0
+    moves: int = 0  # Asked for, whatever came of it.
     undone_holds: int = 0
     unasked_holds: list[str] = field(default_factory=list)
     # The remote ids of its copies that were in a queue when that was wiped.
@@ -30,10 +39,13 @@ class Record:
     interruptions: int = 0
     # The copies that signed the ledger, each once, in order.
     ran: list[str] = field(default_factory=list)
+    copies: list[Copy] = field(default_factory=list)
+    stale_proxy: bool = False  # With all healed, its running copy never got the last renewal.
     # From the local schedd. The status is None if it is in neither the queue nor the history.
     queued: bool = False
     status: int | None = None
     exit_code: int | None = None
+    expired: bool = False  # Its own policy removed it.
     dropped_by_schedd: bool = False  # It had no copy, so the service had no part in its end.
     # From its user's folder. For each output file, the copy that wrote it, or None if it is absent or damaged.
     outputs: list[str | None] = field(default_factory=list)
@@ -57,6 +69,7 @@ class Evidence:
     samples: list[Sample] = field(default_factory=list)
     diary: list[dict[str, Any]] = field(default_factory=list)
     completed_under_faults: int = 0
+    proxies_checked: int = 0
 
     def note(self, message: str, job: str | None = None) -> None:
         """Has the shape of the service's events, so that the two can be read as one story."""

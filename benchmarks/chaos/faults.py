@@ -1,20 +1,25 @@
 """Does each kind of damage, lets it last, and heals it."""
 
 import contextlib
+import os
 import signal
 import time
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 
 import psutil
 
 from benchmarks.chaos.evidence import Evidence
+from benchmarks.chaos.gather import note_copies
 from benchmarks.chaos.plan import ACCESS_POINT, Fault
 from benchmarks.chaos.queue_log import copies_in
 from benchmarks.chaos.stage import Stage
-from gridmanager.sandbox import wait_for
+from gridmanager.sandbox import SandboxError, wait_for
 
 DROPS_WITHIN = 5.0  # Seconds in which a schedd gets rid of a removed job that has no copy.
+LONGEST_ROUND_TRIP = 0.3
+SHUTS_DOWN_WITHIN = 3.0  # Seconds, after which a schedd that was asked to stop is killed.
 AMBUSH = 0.5  # Seconds for which a fault waits for the service to be in the middle of something.
 
 
@@ -29,7 +34,8 @@ class Faults:
             "freeze children": partial(self._signal, self._children, signal.SIGSTOP),
             "kill fork server": partial(self._signal, self._fork_server, signal.SIGKILL),
             "freeze fork server": partial(self._signal, self._fork_server, signal.SIGSTOP),
-            "kill local schedd": self._kill_local_schedd,
+            "kill local schedd": partial(self._end_local_schedd, self._kill_daemon),
+            "restart local schedd": partial(self._end_local_schedd, self._restart_schedd),
             "freeze local schedd": self._freeze_daemon,
             "kill remote schedd": self._kill_daemon,
             "freeze remote schedd": self._freeze_daemon,
@@ -37,7 +43,9 @@ class Faults:
             "kill collector": self._kill_daemon,
             "freeze collector": self._freeze_daemon,
             "cut replies": self._cut,
-            "rotate token": self._rotate,
+            "lengthen link": self._lengthen,
+            "rotate token": partial(self._rewrite, "token", stage.box.token),
+            "renew proxy": partial(self._rewrite, "proxy", stage.box.proxy),
         }
 
     def inflict(self, fault: Fault) -> None:
@@ -97,11 +105,20 @@ class Faults:
         time.sleep(fault.seconds)
         _send(victims, signal.SIGCONT)
 
-    def _kill_local_schedd(self, fault: Fault) -> None:
+    def _end_local_schedd(self, end: Callable[[Fault], None], fault: Fault) -> None:
         with self._stage.local_in_use:
             for record in self._evidence.jobs.values():
                 record.interruptions += record.removed and time.monotonic() - record.removed_at < DROPS_WITHIN
-            self._kill_daemon(fault)
+            end(fault)
+
+    def _restart_schedd(self, fault: Fault) -> None:
+        pool = self._stage.pools[fault.target]
+        os.kill(pool.pid(), signal.SIGTERM)
+        with contextlib.suppress(SandboxError):
+            wait_for(lambda: not pool.alive(), "the schedd to stop", SHUTS_DOWN_WITHIN)
+        pool.kill()
+        time.sleep(fault.seconds)
+        pool.revive()
 
     def _kill_daemon(self, fault: Fault) -> None:
         pool, daemon = self._stage.pools[fault.target], fault.victim[0]
@@ -122,6 +139,7 @@ class Faults:
         site.kill()
         for name, remote_id in copies_in((site.folder / "spool" / "job_queue.log").read_text(errors="replace")):
             self._evidence.jobs[name].destroyed.append(remote_id)
+        note_copies(site, self._evidence)
         site.wipe_spool()
         time.sleep(fault.seconds)
         site.revive()
@@ -129,20 +147,27 @@ class Faults:
     def _cut(self, fault: Fault) -> None:
         self._ambush(fault)
         # From inside the handshake to inside a job's output, evenly on a logarithmic scale.
-        self._stage.relay.cut(int(200 * 250 ** (fault.dice**2)))
+        self._stage.links[fault.target].cut(int(200 * 250 ** (fault.dice**2)))
         time.sleep(fault.seconds)
-        self._stage.relay.pass_through()
+        self._stage.links[fault.target].pass_through()
 
-    def _rotate(self, fault: Fault) -> None:
-        """In place, by way of an empty file, half a token or an expired one."""
+    def _lengthen(self, fault: Fault) -> None:
+        """The link then keeps a quarter of that round trip."""
+        link = self._stage.links[fault.target]
+        link.round_trip = LONGEST_ROUND_TRIP * fault.dice
+        time.sleep(fault.seconds)
+        link.round_trip /= 4
+
+    def _rewrite(self, name: str, write: Callable[..., Path], fault: Fault) -> None:
+        """In place, by way of an empty file, half a credential or an expired one."""
         stage, number = self._stage, int(fault.target)
-        path, owner = stage.folders[number] / "token", stage.owners[number]
+        path, owner = stage.folders[number] / name, stage.owners[number]
         if fault.dice < 0.25:
-            stage.box.token(path, owner, lifetime=-60)
+            write(path, owner, lifetime=-60)
         else:
             path.write_bytes(path.read_bytes()[: 200 if fault.dice < 0.5 else 0])
         time.sleep(fault.seconds)
-        stage.box.token(path, owner)
+        write(path, owner)
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:

@@ -2,9 +2,12 @@
 
 from pathlib import Path
 
-from benchmarks.chaos.evidence import Evidence
+from cryptography import x509
+
+from benchmarks.chaos.evidence import REMOVED, RUNNING, Copy, Evidence
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
+from gridmanager.sandbox import Schedd
 
 
 def gather(stage: Stage, evidence: Evidence) -> None:
@@ -14,11 +17,15 @@ def gather(stage: Stage, evidence: Evidence) -> None:
         name, copy = line.split()
         evidence.jobs[name].ran.append(copy)
 
-    wanted = ["ChaosName", "JobStatus", "ExitCode", "GridJobId", "Managed"]
+    for site in stage.sites.values():
+        note_copies(site, evidence)
+
+    wanted = ["ChaosName", "JobStatus", "ExitCode", "GridJobId", "Managed", "RemoveReason"]
     queue = stage.local.jobs(attributes=wanted)
     for ad in (*reversed(stage.local.history(attributes=wanted)), *queue):
         record = evidence.jobs[ad["ChaosName"]]
         record.queued, record.status, record.exit_code = ad in queue, ad["JobStatus"], ad.get("ExitCode")
+        record.expired = record.status == REMOVED and "PeriodicRemove" in ad.get("RemoveReason", "")
         record.dropped_by_schedd = not ad.get("GridJobId") and ad.get("Managed") != "ScheddDone"
 
     by_id = {record.id: record for record in evidence.jobs.values()}
@@ -28,6 +35,33 @@ def gather(stage: Stage, evidence: Evidence) -> None:
             by_id[job].log.append(code)
     for name, record in evidence.jobs.items():
         record.outputs = [_writer(files.get(f"{name}.out"), ""), _writer(files.get(f"{name}.result"), BALLAST)]
+
+
+def note_copies(site: Schedd, evidence: Evidence) -> None:
+    """From the site's history, which can be read while its schedd is dead."""
+    wanted = ["ChaosName", "GlobalJobId", "JobStatus", "LastJobStatus", "JobLastStartDate"]
+    for ad in {ad["GlobalJobId"]: ad for ad in site.history(attributes=wanted)}.values():
+        removed_while = ad.get("LastJobStatus") if ad["JobStatus"] == REMOVED else None
+        copy = Copy(ad["GlobalJobId"], removed_while, restarted=bool(ad.get("JobLastStartDate")))
+        evidence.jobs[ad["ChaosName"]].copies.append(copy)
+
+
+def proxies_at_sites(stage: Stage) -> dict[str, bool]:
+    """For each running pilot that has a proxy, whether the one in its site's spool lasts as long as its user's."""
+    newest = dict(zip(stage.owners, (_expiry(folder / "proxy") for folder in stage.folders), strict=True))
+    running = f'JobStatus == {RUNNING} && regexp("^pilot", ChaosName) && x509userproxy =!= undefined'
+    return {
+        ad["ChaosName"]: _expiry(Path(ad["Iwd"], Path(ad["x509userproxy"]).name)) >= newest[ad["Owner"]]
+        for site in stage.sites.values()
+        for ad in site.jobs(running, ["ChaosName", "Owner", "Iwd", "x509userproxy"])
+    }
+
+
+def _expiry(proxy: Path) -> float:
+    try:
+        return x509.load_pem_x509_certificate(proxy.read_bytes()).not_valid_after_utc.timestamp()
+    except (OSError, ValueError):  # The site is replacing it.
+        return 0
 
 
 def leftovers(stage: Stage) -> list[str]:

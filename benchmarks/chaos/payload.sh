@@ -1,10 +1,14 @@
 #!/bin/sh
 # Signs the ledger with the remote copy that it runs as. The job's first FAILURES copies exit with 3.
+# Given a file in place of SECONDS, it runs until that exists.
 ledger=$1 name=$2 failures=$3 seconds=$4
 copy=$(sed -n 's/^GlobalJobId = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD")
 echo "$name $copy" >> "$ledger"
 copies=$(grep "^$name " "$ledger" | sort -u | wc -l)
-sleep "$seconds"
+case $seconds in
+    /*) until [ -e "$seconds" ]; do sleep 1; done ;;
+    *) sleep "$seconds" ;;
+esac
 echo "$name $copy"
 echo "$name $copy" | cat - ballast > "$name.result"
 [ "$copies" -gt "$failures" ] || exit 3

@@ -7,12 +7,20 @@ from random import Random
 from typing import Literal, NamedTuple
 
 ACCESS_POINT = "access"
-SITES = PLAIN, TOKENS, RELAYED = "plain", "tokens", "relayed"
+SITES = NEAR, FAR, TOKENS, PROXIES = "near", "far", "tokens", "proxies"
+LINKED = (FAR, TOKENS, PROXIES)  # These are behind a link.
+PARTNERS = {NEAR: FAR, FAR: NEAR, TOKENS: PROXIES, PROXIES: TOKENS}  # Each takes the other's jobs.
 OWNERS = 2
 MEAN_GAP = 0.8  # Between the starts of two faults.
 RECOVERY = 1.5  # Left to a victim after a fault, so that jobs get somewhere.
+# A submission to a distant site takes seconds. Without lulls at the access point, few would ever get through.
+LULL, FAULTS_PER_LULL = 10.0, 25
 CLUSTER_GAP = 3.0
 REVIEW_GAP = 3.0
+PILOT_SITES = (*SITES, PROXIES)  # They take turns.
+PILOT_GAP, PILOT_LIFE = 8.0, 50.0
+PILOT_PATIENCE = 20  # A pilot's policy removes it if it is idle at a greater age than this.
+MAX_MOVES = 2  # The service's failover.max_moves.
 FAILED = 3  # The payload's exit code when it is told to fail.
 
 
@@ -33,14 +41,17 @@ KINDS = {
     "kill fork server": Kind(2, "service", ("",), 0.0),
     "freeze fork server": Kind(1, "service", ("",), 1.5),
     "kill local schedd": Kind(3, "schedd", (ACCESS_POINT,), 0.8),
+    "restart local schedd": Kind(2, "schedd", (ACCESS_POINT,), 0.5),
     "freeze local schedd": Kind(1, "schedd", (ACCESS_POINT,), 3.0),
     "kill remote schedd": Kind(4, "schedd", SITES, 2.5),
     "freeze remote schedd": Kind(3, "schedd", SITES, 5.0),
     "wipe spool": Kind(1, "schedd", SITES, 1.0),
     "kill collector": Kind(2, "collector", (ACCESS_POINT, *SITES), 2.0),
     "freeze collector": Kind(3, "collector", (ACCESS_POINT, *SITES), 3.0),
-    "cut replies": Kind(5, "relay", (RELAYED,), 2.0),
+    "cut replies": Kind(5, "link", LINKED, 2.0),
+    "lengthen link": Kind(4, "link", LINKED, 6.0),
     "rotate token": Kind(4, "token", tuple(map(str, range(OWNERS))), 1.2),
+    "renew proxy": Kind(3, "proxy", tuple(map(str, range(OWNERS))), 1.2),
 }
 ENDS_SERVICE = ("kill service", "restart service")
 
@@ -64,6 +75,9 @@ class Job:
     retries: int = 0
     failures: int = 0
     seconds: float = 0.0
+    site: str = NEAR
+    fails_over: bool = False  # It lists its site's partner in GridAlternatives.
+    pilot: bool = False  # It has a factory's policy, and runs until it is dismissed.
 
     @property
     def attempts(self) -> int:
@@ -78,14 +92,16 @@ class Job:
 class Cluster:
     at: float
     owner: int
-    site: str
     jobs: tuple[Job, ...]
+
+
+Verb = Literal["hold", "release", "remove", "move", "dismiss"]
 
 
 @dataclass(frozen=True)
 class Action:
     at: float
-    verb: Literal["hold", "release", "remove"]
+    verb: Verb
     job: str
 
 
@@ -101,6 +117,7 @@ Entry = Fault | Cluster | Action | Review
 
 @dataclass(frozen=True)
 class Plan:
+    opening: list[Cluster]  # Pilots that are running, at every site, when the clock starts.
     entries: list[Entry]
     steady_from: float  # The service's main process lives from here on, so that a leak can show.
 
@@ -109,8 +126,15 @@ def make_plan(seed: int, count: int, kinds: Sequence[str] = tuple(KINDS)) -> Pla
     faults = list(_faults(Random(f"faults {seed}"), count, kinds))
     end = faults[-1].at
     reviews = [Review(REVIEW_GAP * step) for step in range(1, int(end / REVIEW_GAP) + 1)]
-    entries: list[Entry] = [*faults, *_work(Random(f"work {seed}"), end), *reviews]
-    return Plan(sorted(entries, key=lambda entry: entry.at), faults[count * 2 // 3].at)
+    pilots, dismissals = _pilots(end)
+    entries: list[Entry] = [
+        *faults,
+        *_work(Random(f"work {seed}"), end),
+        *pilots[len(PILOT_SITES) :],
+        *dismissals,
+        *reviews,
+    ]
+    return Plan(pilots[: len(PILOT_SITES)], sorted(entries, key=lambda entry: entry.at), faults[count * 2 // 3].at)
 
 
 def _faults(random: Random, count: int, kinds: Sequence[str]) -> Iterator[Fault]:
@@ -122,6 +146,8 @@ def _faults(random: Random, count: int, kinds: Sequence[str]) -> Iterator[Fault]
         if number == count * 2 // 3:
             kinds = [kind for kind in kinds if kind not in ENDS_SERVICE] or kinds
             deck = [card for card in deck if card[0] in kinds]
+        if number % FAULTS_PER_LULL == FAULTS_PER_LULL // 2:
+            free_at.update(dict.fromkeys((("service", ""), ("schedd", ACCESS_POINT)), at + LULL))
         while not (free := [card for card in deck if free_at.get((KINDS[card[0]].victim, card[1]), 0) <= at]):
             deck += [card for card in _deck(random) if card[0] in kinds]
             at += 0.1
@@ -143,24 +169,40 @@ def _work(random: Random, end: float) -> Iterator[Cluster | Action]:
     starts = [0.0] * len(SITES) + [CLUSTER_GAP * step for step in range(1, int(end / CLUSTER_GAP))]
     for at, site in zip(starts, itertools.cycle(SITES)):
         retries = random.choice((0, 0, 0, 1, 2))
+        failures, fails_over = (0, 1, 1, 9) if retries else (0,), random.random() < 0.3
         jobs = tuple(
-            Job(next(names), retries, random.choice((0, 1, 1, 9)) if retries else 0, random.choice((0, 0.5, 2, 4)))
+            Job(next(names), retries, random.choice(failures), random.choice((0, 0.5, 2, 4)), site, fails_over)
             for _ in range(random.randint(1, 5))
         )
-        yield Cluster(at, random.randrange(OWNERS), site, jobs)
+        yield Cluster(at, random.randrange(OWNERS), jobs)
         for job in jobs:
             yield from _meddling(random, job.name, at)
 
 
+def _pilots(end: float) -> tuple[list[Cluster], list[Action]]:
+    """Those that are left at the end show whether renewed proxies reach their sites."""
+    starts = [0.0] * len(PILOT_SITES) + [PILOT_GAP * step for step in range(1, int(end / PILOT_GAP))]
+    pilots = [
+        Cluster(at, number % OWNERS, (Job(f"pilot{number}", site=site, pilot=True),))
+        for number, (at, site) in enumerate(zip(starts, itertools.cycle(PILOT_SITES)))
+    ]
+    early = [each for each in pilots if each.at + 2 * PILOT_LIFE < end]
+    return pilots, [Action(each.at + PILOT_LIFE, "dismiss", each.jobs[0].name) for each in early]
+
+
 def _meddling(random: Random, job: str, at: float) -> Iterator[Action]:
-    stories: list[list[Literal["hold", "release", "remove"]]] = [
+    stories: list[list[Verb]] = [
         [],
         ["hold", "release"],
         ["hold", "release", "hold", "release"],
         ["hold", "remove"],
         ["hold", "release", "remove"],
         ["remove"],
+        ["move"],
+        ["move", "move"],
+        ["hold", "move", "release"],
+        ["move", "remove"],
     ]
-    for step, verb in enumerate(random.choices(stories, weights=(10, 4, 2, 1, 1, 2))[0]):
-        at += random.uniform(0.05, 3 if step else 10)
+    for step, verb in enumerate(random.choices(stories, weights=(9, 4, 2, 1, 1, 2, 3, 1, 1, 1))[0]):
+        at += random.uniform(0.05, 3 if step or verb == "move" else 10)
         yield Action(at, verb, job)

@@ -20,6 +20,11 @@ def summarize(evidence: Evidence) -> dict[str, Any]:
             "copies destroyed by wipes": sum(len(record.destroyed) for record in records),
             "jobs flagged missing": len({each["job"] for each in evidence.events if each["event"] == "job_missing"}),
             "releases by users": sum(record.releases for record in records),
+            "moves asked for by users": sum(record.moves for record in records),
+            "moves asked for by failover": sum(each.get("by") == "failover" for each in evidence.events),
+            "moves made": sum(each["event"] == "job_moved" for each in evidence.events),
+            "proxies renewed at sites": sum(each["event"] == "proxy_refreshed" for each in evidence.events),
+            "proxies checked at the end": evidence.proxies_checked,
         },
         "service": [level._asdict() for level in levels(samples)] if len(samples) >= FEWEST_SAMPLES else [],
         "violations": [{**each._asdict(), "events": _story(each, evidence)} for each in check(evidence)],
@@ -31,6 +36,8 @@ def _outcome(record: Record) -> str:
         return "still queued"
     if record.status == COMPLETED:
         return "failed as planned" if record.exit_code else "succeeded"
+    if record.expired:
+        return "removed by their policy"
     return "removed" if record.status == REMOVED else "lost"
 
 

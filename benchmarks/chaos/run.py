@@ -11,13 +11,13 @@ from pathlib import Path
 import psutil
 
 from benchmarks.chaos.checker import check
-from benchmarks.chaos.evidence import COMPLETED, Evidence, Sample
+from benchmarks.chaos.evidence import COMPLETED, IDLE, Evidence, Sample
 from benchmarks.chaos.faults import Faults
-from benchmarks.chaos.gather import gather, leftovers
+from benchmarks.chaos.gather import gather, leftovers, proxies_at_sites
 from benchmarks.chaos.plan import RECOVERY, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
-from gridmanager.sandbox import Sandbox
+from gridmanager.sandbox import Sandbox, wait_for
 
 CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
 LONGEST_PAUSE = 10.0
@@ -32,8 +32,12 @@ def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progr
         faults, users = Faults(stage, evidence), Users(stage, evidence)
         clean = False
         try:
+            for pilot in plan.opening:
+                users.do(pilot)
+            wait_for(lambda: not stage.local.jobs(f"JobStatus == {IDLE}", ["ProcId"]), "the first pilots to start")
             _play(plan, stage, faults, users, evidence, progress)
             progress("All is healed. Waiting for the jobs to drain.")
+            _await_renewals(stage, faults, evidence, patience)
             _drain(stage, faults, users, patience)
             gather(stage, evidence)
             clean = not check(evidence)
@@ -92,6 +96,19 @@ def _sample(stage: Stage, evidence: Evidence) -> None:
         process = psutil.Process(stage.service.pid)
         if process.children():  # It has no fork server until it has loaded its modules.
             evidence.samples.append(Sample(process.memory_info().rss / 2**20, process.num_fds()))
+
+
+def _await_renewals(stage: Stage, faults: Faults, evidence: Evidence, patience: float) -> None:
+    """Then it dismisses the last pilots."""
+    deadline = time.monotonic() + patience
+    while not all((renewed := proxies_at_sites(stage)).values()) and time.monotonic() < deadline:
+        faults.revive_service()
+        time.sleep(1)
+    evidence.proxies_checked = len(renewed)
+    for name, record in evidence.jobs.items():
+        record.stale_proxy = renewed.get(name) is False
+        if record.job.pilot:
+            stage.dismissal(name).touch()
 
 
 def _drain(stage: Stage, faults: Faults, users: Users, patience: float) -> None:

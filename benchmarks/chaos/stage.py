@@ -5,7 +5,7 @@ import shutil
 import threading
 from pathlib import Path
 
-from benchmarks.chaos.plan import ACCESS_POINT, OWNERS, RELAYED, SITES, TOKENS
+from benchmarks.chaos.plan import ACCESS_POINT, LINKED, MAX_MOVES, OWNERS, PROXIES, SITES, TOKENS
 from gridmanager.sandbox import Sandbox, SandboxError
 
 HERE = Path(__file__).parent
@@ -15,6 +15,7 @@ SETTINGS = {
     "local": {"interval": "300ms"},
     "poll": {"interval": "1s", "probe_interval": "500ms", "timeout": "2s", "stale_after": "4s"},
     "submit": {"retry_delay": "500ms"},
+    "failover": {"after_idle": "3s", "max_moves": MAX_MOVES},
 }
 # A schedd that is killed leaves its claims behind. These settings free the slots in seconds.
 SITE_SETTINGS = {
@@ -28,16 +29,18 @@ SITE_SETTINGS = {
     "SCHEDD_DEBUG": "",
 }
 SLOTS = 8
+ROUND_TRIP = 0.03  # Of each link, until a fault changes it.
 
 
 class Stage:
     def __init__(self, box: Sandbox, plant: str | None) -> None:
         self.box = box
         self.local = box.pool(ACCESS_POINT)
-        self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, tokens=name == TOKENS) for name in SITES}
+        demands = {name: name in (TOKENS, PROXIES) for name in SITES}  # Either of these two takes either credential.
+        self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, demands[name], demands[name]) for name in SITES}
         self.pools = {ACCESS_POINT: self.local, **self.sites}
-        self.relay = box.relay(self.sites[RELAYED])
-        self.resources = {name: site.resource for name, site in self.sites.items()} | {RELAYED: self.relay.resource}
+        self.links = {name: box.relay(self.sites[name], round_trip=ROUND_TRIP) for name in LINKED}
+        self.resources = {name: way.resource for name, way in (self.sites | self.links).items()}
         # A user's command never meets a dying schedd, so its exit status says for certain whether it took effect.
         self.local_in_use = threading.Lock()
 
@@ -60,7 +63,12 @@ class Stage:
         (folder / "ballast").write_text(BALLAST)
         (folder / "ballast").chmod(0o644)
         self.box.token(folder / "token", owner)
+        self.box.proxy(folder / "proxy", owner)
         return folder
+
+    def dismissal(self, pilot: str) -> Path:
+        """The file whose existence ends that pilot."""
+        return self.box.folder / f"{pilot}.dismissed"
 
     def check_slots(self) -> None:
         """Jobs that a site can't run would be blamed on the service."""

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.chaos.evidence import COMPLETED, HELD, REMOVED, USER_HOLD, Evidence, Record
-from benchmarks.chaos.plan import TOKENS, Action, Cluster, Review
+from benchmarks.chaos.plan import PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
 from benchmarks.chaos.stage import Stage
 from gridmanager.sandbox import SandboxError
 
@@ -34,6 +34,10 @@ class Users:
             match entry:
                 case Cluster():
                     self._submit(entry)
+                case Action(verb="dismiss"):
+                    self._stage.dismissal(entry.job).touch()
+                case Action(verb="move"):
+                    self._move(self._evidence.jobs[entry.job])
                 case Action():
                     self._act(entry, self._evidence.jobs[entry.job])
                 case Review():
@@ -42,17 +46,34 @@ class Users:
     def _submit(self, cluster: Cluster) -> None:
         stage = self._stage
         owner, folder = stage.owners[cluster.owner], stage.folders[cluster.owner]
-        lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[cluster.site])]
-        if cluster.site == TOKENS:
+        first = cluster.jobs[0]
+        lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[first.site])]
+        if first.site == TOKENS:
             lines += ["use_scitokens = true", f"scitokens_file = {folder / 'token'}"]
-        if retries := cluster.jobs[0].retries:
-            lines.append(f"max_retries = {retries}")
-        rows = [f"{job.name} {job.failures} {job.seconds}" for job in cluster.jobs]
+        if first.site == PROXIES:
+            lines.append(f"x509userproxy = {folder / 'proxy'}")
+        if first.retries:
+            lines.append(f"max_retries = {first.retries}")
+        if first.fails_over:
+            lines.append(f'+GridAlternatives = "{stage.resources[PARTNERS[first.site]]}"')
+        if first.pilot:
+            lines.append(f"periodic_remove = JobStatus == 1 && time() - QDate > {PILOT_PATIENCE}")
+        rows = [
+            f"{job.name} {job.failures} {stage.dismissal(job.name) if job.pilot else job.seconds}"
+            for job in cluster.jobs
+        ]
         lines += ["queue name, failures, seconds from (", *rows, ")"]
         self._evidence.jobs.update((job.name, Record(job)) for job in cluster.jobs)
         for job, job_id in zip(cluster.jobs, stage.local.submit("\n".join(lines), owner, folder), strict=True):
             self._evidence.jobs[job.name].id, self._owners[job.name] = job_id, owner
-            self._evidence.note(f"The user submits {job} to {cluster.site}.", job_id)
+            self._evidence.note(f"The user submits {job}.", job_id)
+
+    def _move(self, record: Record) -> None:
+        """Never forced, and not waited for: the service may be frozen, and may refuse."""
+        to = record.job.site if record.moves % 2 else PARTNERS[record.job.site]
+        record.moves += 1
+        self._stage.service.spawn("move", record.id, "--to", self._stage.resources[to], "--timeout", "1s")
+        self._evidence.note(f"The user asks for a move to {to}.", record.id)
 
     def _act(self, action: Action, record: Record) -> None:
         was_holding = action.job in self._holding

@@ -6,12 +6,24 @@ from itertools import pairwise
 import pytest
 
 from benchmarks.chaos.checker import check
-from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, IDLE, REMOVED, Evidence, Record, Sample
+from benchmarks.chaos.evidence import (
+    COMPLETED,
+    DISAPPEARED,
+    HELD,
+    IDLE,
+    REMOVED,
+    RUNNING,
+    Copy,
+    Evidence,
+    Record,
+    Sample,
+)
 from benchmarks.chaos.plan import ENDS_SERVICE, KINDS, Fault, Job, make_plan
 from benchmarks.chaos.queue_log import copies_in
 
-GOOD = Record(Job("job1"), "1.0", ran=["a"], status=COMPLETED, exit_code=0, outputs=["a", "a"], log=[0, 27, 1, 5])
-TWO_COPIES = {"ran": ["a", "b"], "outputs": ["b", "b"]}
+A, B, ELSEWHERE = "near@localhost#7.0#1", "near@localhost#8.0#2", "far@localhost#3.0#2"
+GOOD = Record(Job("job1"), "1.0", ran=[A], status=COMPLETED, exit_code=0, outputs=[A, A], log=[0, 27, 1, 5])
+TWO_COPIES = {"ran": [A, B], "outputs": [B, B]}
 GONE = {"removed": True, "status": REMOVED, "exit_code": None, "outputs": [None, None], "log": [0, 9]}
 WIPED = {**TWO_COPIES, "destroyed": ["7.0"], "unasked_holds": [DISAPPEARED], "releases": 1}
 RETRIED = Job("job1", retries=1, failures=1)
@@ -36,13 +48,13 @@ def broken(record=GOOD, **evidence):
         ({"exit_code": 3}, ["wrong result"]),
         ({**TWO_COPIES, "job": Job("job1", retries=1, failures=9)}, ["wrong result"]),
         (TWO_COPIES, ["ran twice"]),
-        ({**GONE, "ran": ["a", "b"]}, ["ran twice"]),
+        ({**GONE, "ran": [A, B]}, ["ran twice"]),
         ({**TWO_COPIES, "destroyed": ["7.0"]}, ["ran twice"]),
         ({**TWO_COPIES, "releases": 1}, ["ran twice"]),
         ({"job": RETRIED}, ["attempt skipped"]),
-        ({"outputs": ["a", None]}, ["output missing"]),
+        ({"outputs": [A, None]}, ["output missing"]),
         ({"outputs": [None, None]}, ["output missing"]),
-        ({"job": RETRIED, "ran": ["a", "b"]}, ["output missing"]),
+        ({"job": RETRIED, "ran": [A, B]}, ["output missing"]),
         ({"log": [0, 27, 1]}, ["final event"]),
         ({"log": [0, 5, 5]}, ["final event"]),
         ({**GONE, "log": [0, 5, 9]}, ["final event"]),
@@ -83,7 +95,7 @@ def test_an_alarm_needs_a_cause(record, event, rules):
 @pytest.mark.parametrize(
     ("evidence", "rules"),
     [
-        ({"leftovers": ["plain has 7.0"]}, ["left at a site"]),
+        ({"leftovers": ["near has 7.0"]}, ["left at a site"]),
         ({"crashes": ["status 1"]}, ["service crashed"]),
         ({"samples": [Sample(60 + step % 3, 20 + step % 5 * 10) for step in range(40)]}, []),
         ({"samples": [Sample(60, 20 + 2 * step) for step in range(10)]}, []),
@@ -93,6 +105,45 @@ def test_an_alarm_needs_a_cause(record, event, rules):
 )
 def test_the_sites_and_the_service_are_left_as_they_were(evidence, rules):
     assert broken(**evidence) == rules
+
+
+MOVED = {"moves": 1, "ran": [ELSEWHERE], "outputs": [ELSEWHERE] * 2}
+AT_BOTH = {**MOVED, "ran": [A, ELSEWHERE]}
+FAILS_OVER = {"moves": 0, "job": Job("job1", fails_over=True)}
+EXPIRED = {**GONE, "removed": False, "expired": True, "log": [0, 27, 1, 9], "copies": [Copy(A, RUNNING)]}
+ROWS = {
+    "moved before it ran": ({**MOVED, "copies": [Copy(A, IDLE)]}, []),
+    "moved while held, after a start": ({**AT_BOTH, "copies": [Copy(A, HELD)]}, []),
+    "moved after its site had put it back to idle": ({**AT_BOTH, "copies": [Copy(A, IDLE)]}, []),
+    "moved after a wipe": ({**AT_BOTH, "destroyed": ["7.0"]}, []),
+    "moved while running": ({**AT_BOTH, "copies": [Copy(A, RUNNING)]}, ["ran twice", "killed while running"]),
+    "moved after it had ended": ({**AT_BOTH, "copies": [Copy(A)]}, ["ran twice"]),
+    "a copy that never ran excuses no other": ({**AT_BOTH, "copies": [Copy(A), Copy(B, IDLE)]}, ["ran twice"]),
+    "a release is no move": ({**TWO_COPIES, "releases": 1, "copies": [Copy(A, HELD)]}, ["ran twice"]),
+    "moved unasked": ({**MOVED, "moves": 0}, ["wrong site"]),
+    "failed over": ({**MOVED, **FAILS_OVER}, []),
+    "failed over from a site where it ran on": ({**AT_BOTH, **FAILS_OVER}, ["ran twice"]),
+    "failed over to a site that it did not list": (
+        {**MOVED, **FAILS_OVER, "job": Job("job1", site="tokens", fails_over=True)},
+        ["wrong site"],
+    ),
+    "removed by its user while running": ({**GONE, "copies": [Copy(A, RUNNING)]}, []),
+    "one removal and two copies stopped": (
+        {**GONE, "copies": [Copy(A, RUNNING), Copy(B, RUNNING)]},
+        ["killed while running"],
+    ),
+    "expired while waiting at its site": ({**EXPIRED, "copies": [Copy(A, IDLE)]}, []),
+    "expired before its start was known": ({**EXPIRED, "log": [0, 27, 9]}, []),
+    "expired as its site started it again": ({**EXPIRED, "copies": [Copy(A, RUNNING, restarted=True)]}, []),
+    "expired as it started after a wipe": ({**EXPIRED, "destroyed": ["6.0"]}, []),
+    "expired though it had run all along": (EXPIRED, ["reset to idle"]),
+    "its proxy was not renewed": ({"stale_proxy": True}, ["stale proxy"]),
+}
+
+
+@pytest.mark.parametrize(("changes", "rules"), ROWS.values(), ids=ROWS)
+def test_moves_policy_and_proxies_are_judged_by_what_the_sites_saw(changes, rules):
+    assert broken(replace(GOOD, **changes)) == rules
 
 
 def test_a_plan_follows_from_its_seed():
