@@ -25,11 +25,11 @@ class Authority:
         self._name = _name("Authority")
         self.certificate = self._issue(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None))
 
-    def host(self) -> bytes:
-        """A certificate for localhost, followed by its key."""
+    def host(self, name: str = "localhost", lifetime: float = YEAR) -> bytes:
+        """A host's certificate, followed by its key."""
         key = ec.generate_private_key(ec.SECP256R1())
-        names = x509.SubjectAlternativeName([x509.DNSName("localhost")])
-        return self._issue(_name("localhost"), key, END_ENTITY, names) + _private(key)
+        names = x509.SubjectAlternativeName([x509.DNSName(name)])
+        return _sign(_name(name), key, self._name, self._key, lifetime, END_ENTITY, names) + _private(key)
 
     def proxy(self, subject: str, lifetime: float) -> bytes:
         """The usual proxy file: the proxy, its key, and the user's certificate."""

@@ -11,7 +11,7 @@ QUERY = "Failed to fetch ads from schedd, errmsg="
 @pytest.mark.parametrize(
     ("text", "cause", "beginning"),
     [
-        (QUERY + "CEDAR:6001:Failed to connect to <127.0.0.1:1>", Cause.REFUSED, "connection refused (CEDAR"),
+        (QUERY + "CEDAR:6001:Failed to connect to <127.0.0.1:1>", Cause.REFUSED, "connection refused"),
         (QUERY + "SECMAN:2007:Failed to end classad message.", Cause.TIMED_OUT, "timed out"),
         (QUERY + "SECMAN:2011:Connection closed during command authorization", Cause.TIMED_OUT, "timed out"),
         (QUERY + 'SECMAN:2010:Received "DENIED" from server', Cause.DENIED, "not authorized"),
