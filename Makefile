@@ -12,10 +12,10 @@ test: $(READY)
 	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
-# The tests that need no daemons.
+# The rules: what needs no daemons, less the tests of commands, servers and hooks, which start processes.
 test-quick: $(READY)
 	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
-	$(BIN)/pytest --quiet --numprocesses 2 -m "not daemons" $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m "not daemons" --ignore tests/operator --ignore tests/report $(ARGS)
 
 demo: $(READY)
 	$(BIN)/gridmanager demo $(ARGS)

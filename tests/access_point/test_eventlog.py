@@ -17,7 +17,7 @@ import pytest
 
 from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
 from gridmanager.access_point.eventlog.fields import literal
-from gridmanager.sandbox.install import find
+from gridmanager.sandbox.install import CURRENT, STABLE, find
 from gridmanager.sandbox.pool import Pool, owners, wait_for
 from gridmanager.workers.messages import LogEntry
 
@@ -335,7 +335,9 @@ def without_times(path, skipped=()):
     ]
 
 
-def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, configure):
+@pytest.mark.daemons
+@pytest.mark.parametrize("suite", [CURRENT, STABLE])
+def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, configure, suite):
     settings = {
         "DEFAULT_USERLOG_FORMAT_OPTIONS": "UTC JSON",
         "EVENT_LOG_JOB_AD_INFORMATION_ATTRS": "Owner",
@@ -346,8 +348,8 @@ def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, 
     for path in (stock, ours):
         path.mkdir()
         path.chmod(0o777)
-    local = Pool(find(), folder / "local", "local", extra={**settings, "EVENT_LOG": str(stock / "global")})
-    site = Pool(find(), folder / "site", "site", slots=3)
+    local = Pool(find(suite), folder / "local", "local", extra={**settings, "EVENT_LOG": str(stock / "global")})
+    site = Pool(find(suite), folder / "site", "site", slots=3)
     (stock / "submit").write_text(
         f"universe = grid\ngrid_resource = {site.resource}\nexecutable = /bin/sleep\narguments = 6\n"
         "log = log$(Process)\nMY.UserLogUseXML = $(Process)\njob_ad_information_attrs = Owner, JobUniverse, Absent\n"

@@ -53,11 +53,11 @@ def test_one_process_outlasts_our_jobs_and_then_serves_the_others(trial):
 
 
 def test_it_goes_when_the_schedd_is_reconfigured_or_dies(trial):
-    pool, _, desk, _ = trial
+    pool, ours, desk, _ = trial
     [first] = standing_by(pool)
     pool.configure("")
     first.wait(60)
-    desk.run("condor_reschedule")
+    desk.submit(ours)  # A current schedd ignores condor_reschedule.
     [second] = wait_for(lambda: standing_by(pool), "the next wrapper")
     psutil.Process(pool.pid()).kill()
     wait_for(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, "the wrapper to end")
