@@ -128,7 +128,7 @@ class Daemon:
         self._takeover: Takeover | None = None
         self._manage_rounds: list[Rounds] = []
         if mode.managing:
-            manage = ManageMode(tracker, settings, mode, calls, store, announcer, tasks, relocation)
+            manage = ManageMode(tracker, settings, mode, calls, store, announcer, tasks, self._timetable, relocation)
             listeners.add(*manage.listeners)
             self._manager, self._takeover, self._manage_rounds = manage.manager, manage.takeover, manage.rounds
 

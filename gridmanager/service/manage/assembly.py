@@ -1,5 +1,7 @@
 """Puts manage mode's parts together."""
 
+from collections.abc import Collection
+
 from gridmanager.core.health import Health
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
@@ -16,7 +18,9 @@ from gridmanager.service.manage.writer import Writer
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.current import CurrentSettings, Mode
 from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import TrackedJob
 from gridmanager.service.tasks import Tasks
+from gridmanager.service.timetable import Timetable
 
 
 class ManageMode:
@@ -29,6 +33,7 @@ class ManageMode:
         store: Facts,
         announcer: Announcer,
         tasks: Tasks,
+        timetable: Timetable,
         relocation: Relocation,
     ) -> None:
         fleet, local = tracker.fleet, tracker.local.state
@@ -40,15 +45,16 @@ class ManageMode:
             tracker.registry.no_other_manager()
             self.manager.wake_all()
 
+        def ruled(jobs: Collection[TrackedJob]) -> None:
+            self.manager.jobs_changed(jobs)
+
         writer = Writer(fleet, may_act, calls, tasks)
-        policy = PolicyPass(
-            fleet, local, may_act, settings, calls, announcer, tasks, lambda jobs: self.manager.jobs_changed(jobs)
-        )
+        policy = PolicyPass(fleet, local, may_act, settings, calls, announcer, tasks, timetable, ruled)
         sites = SiteCalls(may_act, calls)
         performer = Performer(tracker, writer, JobLogs(settings, calls, announcer), sites, announcer, policy.policy)
         setbacks = Setbacks(tracker, announcer)
         self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
         self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)
-        publisher = Publisher(fleet, local, mode, settings, writer, calls, announcer, tasks)
+        publisher = Publisher(fleet, local, mode, settings, writer, calls, announcer, tasks, timetable)
         self.listeners = (self.manager, self.takeover, publisher)
         self.rounds = [self.takeover.rounds, publisher.rounds, policy.rounds]

@@ -10,11 +10,12 @@ from gridmanager.service.calls import Calls
 from gridmanager.service.state.current import CurrentSettings, LocalState
 from gridmanager.service.state.fleet import Fleet, TrackedJob
 from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.timetable import Timetable
 from gridmanager.workers.messages import ApplyPolicy, ReadPolicy, SystemPolicy
 
 REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
 SMALL_QUEUE = 2000  # Jobs. A child that has passed over more may have grown.
-LONGEST_REST = 60.0
+LONGEST_REST = 60.0  # Seconds between looks at those settings.
 LARGEST_SHARE = 0.05  # Of the time, that passes may take.
 
 
@@ -28,13 +29,16 @@ class PolicyPass:
         calls: Calls,
         announcer: Announcer,
         tasks: Tasks,
+        timetable: Timetable,
         on_rulings: Callable[[Collection[TrackedJob]], None],
     ) -> None:
         self._fleet, self._local_state, self._may_act = fleet, local_state, may_act
         self._settings, self._calls, self._announcer, self._on_rulings = settings, calls, announcer, on_rulings
+        self._timetable = timetable
         self._policy: SystemPolicy | None = None
         self._read_at = 0.0
-        self._due_at: float | None = None
+        self._due = False
+        self._rests_until = 0.0
         self._ruled: list[TrackedJob] = []
         self._passes = itertools.count()
         self.rounds = Rounds(tasks, self._round)
@@ -53,13 +57,19 @@ class PolicyPass:
             self._policy, self._read_at = self._policy if isinstance(found, Failure) else found, now
         interval = self.policy().interval
         if interval <= 0:
+            self._timetable.cancel("policy")
             return LONGEST_REST
         # The first pass waits an interval, in which the jobs catch up with what happened while nobody looked.
-        self._due_at = min(self._due_at or now + interval, now + max(interval, LONGEST_REST))
-        if now >= self._due_at:
+        self._timetable.every(interval, "policy", self._fall_due)
+        if self._due and now >= self._rests_until:
+            self._due = False
             await self._pass()
-            self._due_at = now + max(interval, (time.monotonic() - now) / LARGEST_SHARE)
-        return min(self._due_at - time.monotonic(), LONGEST_REST)
+            self._rests_until = now + (time.monotonic() - now) / LARGEST_SHARE
+        return min(self._rests_until - time.monotonic(), LONGEST_REST) if self._due else LONGEST_REST
+
+    def _fall_due(self) -> None:
+        self._due = True
+        self.rounds.hurry()
 
     async def _pass(self) -> None:
         request = ApplyPolicy(self._settings().local.constraint, self.policy(), next(self._passes))

@@ -8,6 +8,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import ENDED, Status
+from gridmanager.core.pacing import NEVER
 from gridmanager.core.tracking import Presence
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
@@ -16,6 +17,7 @@ from gridmanager.service.manage.writer import Writer
 from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState
 from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.timetable import Timetable
 from gridmanager.workers.messages import Advertise
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
@@ -35,9 +37,10 @@ class Publisher(Listener):
         calls: Calls,
         announcer: Announcer,
         tasks: Tasks,
+        timetable: Timetable,
     ) -> None:
         self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
-        self._writer, self._calls, self._tasks = writer, calls, tasks
+        self._writer, self._calls, self._tasks, self._timetable = writer, calls, tasks, timetable
         self._freshened_at: dict[SiteState, float] = {}
         self._stale: set[SiteState] = set()
         self._announcer, self._advertised_at = announcer, 0.0
@@ -77,12 +80,13 @@ class Publisher(Listener):
         if now - self._advertised_at < 1:
             return self._advertised_at + 1 - now  # Changes come in bursts.
         self._advertised_at = now
+        self._timetable.every(interval, "Grid ads", self.rounds.hurry)
         lifetime = max(round(AD_LIFETIME * interval), 10)
         ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in self._fleet.resources()]
         if ads and self._mode.conflict is None:
             timeout = self._settings().poll.timeout
             self._report(await self._calls.children.call(Advertise(ads), None, self._calls.lanes.chores, timeout))
-        return interval
+        return NEVER
 
     def _report(self, result: bool | Failure) -> None:
         reason = result.reason if isinstance(result, Failure) else None
