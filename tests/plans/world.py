@@ -182,7 +182,9 @@ class World:
             job.see(seen, 1, self.now)
         elif job.remote_id:
             job.presence, job.fate = Presence.MISSING, "it was removed"
-        around = Circumstances(self.now, not self.down, self.down, self.down, proxy_expiry=self.proxy_expiry)
+        around = Circumstances(
+            self.now, usable=not self.down, unusable=self.down, down=self.down, proxy_expiry=self.proxy_expiry
+        )
         ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
         logged = self._logged == (job.local.status, self.schedd.holds)
         step = next_step(job, around, ruled_on=ruling is not None, logged=logged)
