@@ -69,6 +69,36 @@ def test_check_says_when_older_lines_strand_another_schedd(box):
 
 
 @needs_root
+def test_check_lists_every_obstacle_at_once(box):
+    """With channel binding left on at an old schedd, no owner can write to it, and root only by the pool's key."""
+    host = box.factory("ap", {"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"}, STABLE)
+    for_tokens = {"COLLECTOR.SEC_READ_AUTHENTICATION_METHODS": "SCITOKENS,FS"}
+    site, desk = box.pool("site", extra=for_tokens, stock=False, tokens=True, suite=STABLE), Desk(box, host)
+    token = f"scitokens_file = {box.token(desk.folder / 'token', desk.owner)}"
+    desk.submit(site, token)
+    [rival] = wait_for(lambda: stock_gridmanagers(host), "the stock gridmanager")
+    service = box.service(host, SETTINGS)
+    log = service.log
+    service.configure({"log": {"file": "/no/such/folder/log"}})
+    said = refused(service, "check", status=2)
+    assert [each for each in ("log.file", "gridmanager condor-config", f"kill {rival.pid}") if each not in said] == []
+
+    service.configure({"log": {"file": log}})
+    service.take_over()
+    rival.terminate()
+    rival.wait(PATIENCE)
+    assert service.cli("check").returncode == 0
+
+
+@needs_root
+def test_root_must_be_a_queue_super_user(box):
+    pool = box.pool("ap", stock=False, extra={"SEC_DEFAULT_AUTHENTICATION_METHODS": "FS,CLAIMTOBE"})
+    service = box.service(pool, SETTINGS)
+    service.env.update(_CONDOR_SEC_CLIENT_AUTHENTICATION_METHODS="CLAIMTOBE", _CONDOR_SEC_CLAIMTOBE_USER=box.owners[0])
+    assert "Add that to QUEUE_SUPER_USERS" in refused(service, "check", status=2)
+
+
+@needs_root
 def test_only_a_manager_keeps_another_from_starting(box):
     pool = box.pool("ap", stock=False)
     hold = "import fcntl,os; f=os.open('.',0); os.setuid(65533); fcntl.flock(f,2); fcntl.lockf(f,1); print(); input()"

@@ -11,7 +11,7 @@ from gridmanager.sandbox.certificates import Authority
 from gridmanager.sandbox.host import daemon_user, write_secret
 from tests.harness.desk import AccessPoint, Desk
 from tests.harness.queues import EXECUTE, HELD, RUNNING, copy_id, wait_ad
-from tests.harness.services import answer
+from tests.harness.services import answer, mark
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")
 
@@ -106,6 +106,20 @@ def test_every_spelling_of_a_resource(ap, desk, spelling):
     desk.assert_done(desk.submit(site, f"grid_resource = condor {words}"))
 
 
+def test_an_owners_idtoken_serves_a_job_that_names_no_credential(ap, ce, desk):
+    identity = ("-identity", f"{desk.owner}@localhost")
+    minted = ce.run("condor_token_create", *identity, "-lifetime", "3600")
+    # Test accounts have no home for ~/.condor/tokens.d.
+    write_secret((folder := ap.box.workdir(desk.owner)) / "ce", minted.encode(), desk.owner)
+    lines = f"SEC_TOKEN_DIRECTORY = {folder}\nSEC_CLIENT_AUTHENTICATION_METHODS = FS,IDTOKENS,SCITOKENS,SSL"
+    ap.pool.configure(lines)
+    ap.service.reload()
+    desk.open_gate()
+    desk.assert_done(desk.submit(ce))
+    ap.pool.unconfigure(lines)
+    ap.service.reload()
+
+
 def test_why_says_who_held_a_job_and_where_one_failed(ap, ce, desk):
     lines = f"scitokens_file = {ap.box.token(desk.folder / 'token', desk.owner)}\nerror = why.err"
     [job] = desk.submit(ce, lines)
@@ -149,6 +163,28 @@ def test_a_bad_certificate_is_the_sites_trouble(box, suite):
     wait_ad(ap.pool, job, GridJobStatus="IDLE")
     assert not service.events(("job_held", "resource_denied"))
     assert len(service.events("resource_down")) == 1
+
+
+@needs_root
+def test_a_collector_that_refuses_us_is_not_taken_for_a_dead_one(ap, desk):
+    site, seen = ap.box.pool("strict"), mark(ap.service)
+    strict = f"COLLECTOR.SEC_READ_AUTHENTICATION = REQUIRED\nCOLLECTOR.DENY_READ = {desk.owner}@*"
+    site.configure(strict)
+    [job] = desk.submit(site)
+    assert "at its collector, not authorized" in ap.service.wait_event("resource_denied", after=seen)["reason"]
+    site.unconfigure(strict)
+    wait_ad(ap.pool, job, GridJobStatus="IDLE")
+    assert not ap.service.events("resource_down", after=seen, schedd=site.name)
+
+
+def test_refused_grid_ads_draw_one_warning(ap, desk):
+    seen, deny = mark(ap.service), "COLLECTOR.DENY_DAEMON = *"
+    ap.pool.configure(deny)
+    desk.submit(ap.pool, "hold = true")
+    assert "not authorized" in ap.service.wait_event("chore_failed", after=seen, step="publish the Grid ads")["reason"]
+    ap.service.wait_event("poll", after=mark(ap.service), count=4, schedd=ap.pool.name)
+    ap.pool.unconfigure(deny)
+    assert len(ap.service.events("chore_failed")) == 1
 
 
 AS_AN_ORDINARY_ACCOUNT = """
