@@ -5,6 +5,7 @@
 
 mode: observe             # observe: change nothing anywhere. manage: be the gridmanager for these jobs. (restart)
 state_dir: null           # null is /var/lib/gridmanager, or the XDG state folder for an ordinary user (restart)
+group_by: null            # a job attribute, such as GlideinEntryName; its value is the job's group
 
 local:
   schedd: null            # a name; null is this host's schedd (restart)
@@ -26,6 +27,9 @@ ping:
 
 submit:                   # manage mode only
   max_jobs: 10000         # at one resource
+  max_idle: null          # waiting at one resource, or in one group there; null is no limit
+  max_held: null          # no more are sent while this many are held there
+  site_max_jobs: null     # at one site, shared fairly among all owners and credentials
   transfer_timeout: 8h    # a deadline for sending input or fetching output
   stall_timeout: 2m       # a transfer that moves no data for this long is cut off and narrowed down to its job
   retry_delay: 10s        # before a failed job or step is tried again; doubles up to 10m
@@ -35,6 +39,21 @@ failover:                 # manage mode only, for jobs with GridAlternatives
   after_idle: null        # move a job that has been idle at a site this long; null is never
   max_moves: 3            # automatic moves of one job away from a site where it waits
 
+quality:                  # verdicts on whether a site runs our jobs
+  window: 1h              # they look back this far
+  min_jobs: 10            # no verdict on fewer outcomes
+  bad_share: 0.8          # this share failed, lost or held makes a site degraded
+  short_run: null         # a shorter run counts as a failure, whatever its exit code
+  stalled_after: 6h       # jobs have waited this long, and none has started in that time
+  throttle: false         # manage: send a degraded site only a few trial jobs until those succeed
+
+# Recurring drains, in the host's time zone. An entry may also name an owner or a group.
+downtimes:
+#  - match: "ce*.example.org"
+#    cron: "0 8 * * tue"
+#    duration: 4h
+#    reason: weekly maintenance
+
 credentials:
   warn_before: 10m        # warn this long before a token or proxy expires
   hold_after: 1h          # manage: hold a job whose credential has been refused this long
@@ -42,9 +61,10 @@ credentials:
 limits:
   jobs: 1000000
   sites: 2000
+  groups: 2000            # values of group_by
   reply: 500000           # ads in one reply
 
-# Overrides of poll, ping, submit and failover. The first match wins.
+# Overrides of poll, ping, submit, failover and quality. The first match wins.
 resources:
 #  - match: "ce*.example.org"
 #    poll: {interval: 5m, probe_interval: null}
@@ -54,12 +74,15 @@ log:
   level: info             # debug, info, warning or error
   format: text            # or json
   file: null              # null is stderr; a file survives logrotate
+  jobs: each              # summary: one line per site and kind of change, with a count and a few ids
 
 metrics:
   listen: null            # such as 127.0.0.1:9745 or "[::1]:9745" (restart)
 
 history:
-  keep: 7d
+  keep: 7d                # events
+  keep_totals: 400d       # the hourly totals behind `gridmanager report`
+  max_size: 4GB           # past it the oldest events go early, with a warning
 
 # Commands that get events as JSON lines on their stdin. No shell is involved.
 hooks:

@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 import classad2
@@ -12,17 +12,19 @@ import psutil
 
 from gridmanager.access_point import policy, queue_log
 from gridmanager.bindings import attributes, handshake
-from gridmanager.bindings.ads import Ad, ending, local_job, number, text
+from gridmanager.bindings.ads import Ad, ending, local_job, number, text, value
 from gridmanager.bindings.errors import classify
-from gridmanager.bindings.expressions import among, our_jobs
+from gridmanager.bindings.expressions import among, operand, our_jobs
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, PAGE, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
+from gridmanager.core.text import printable
 from gridmanager.drivers.condor.site import find_schedd
 from gridmanager.workers.messages import LocalRead, LocalSchedd, ReadLocal
 
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
+LONGEST_GROUP = 100
 _SCHEDD = htcondor2.DaemonType.Schedd
 
 
@@ -70,32 +72,57 @@ def runs_here(pid: str | None) -> bool:
 
 def read(queue: Queue, request: ReadLocal) -> LocalRead:
     ours = our_jobs(request.constraint)
-    names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint))
+    names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint), *filter(None, [request.group_by]))
+    jobs = _Jobs(request.group_by)
     found = request.journal and request.cursor and queue_log.changes(request.journal, request.cursor, names)
     if not found or len(found[0]) > MOST_CHANGES:
         cursor = queue_log.end(request.journal) if request.journal else None
-        result = _read_all(queue, ours, request.limit)
+        result = _read_all(queue, ours, request.limit, jobs)
     else:
         changed, cursor = found
-        result = read_some(queue, changed.union(request.also), ours)
+        asked, asked_at = list(changed.union(request.also)), time.monotonic()
+        result = LocalRead(asked_at, jobs.of(queue.select(asked, jobs.names, ours)), asked)
         if not result.asked:
             queue.answers()
-    result.cursor = cursor
+    result.cursor, result.groups = cursor, jobs.groups
     return result
 
 
-def read_some(queue: Queue, jobs: Collection[str], where: str = "true") -> LocalRead:
-    asked_at = time.monotonic()
-    return LocalRead(asked_at, [local_job(ad) for ad in queue.select(jobs, attributes.LOCAL, where)], list(jobs))
+def group_of(ad: Ad, group_by: str) -> str | None:
+    found = value(ad, group_by)
+    return None if found is None or found == "" else printable(str(found))[:LONGEST_GROUP]
 
 
-def _read_all(queue: Queue, ours: str, limit: int) -> LocalRead:
+class _Jobs:
+    """Turns ads into jobs, and notes their groups."""
+
+    def __init__(self, group_by: str | None) -> None:
+        self._group_by = group_by
+        self._extra = group_by is not None and group_by.lower() not in map(str.lower, attributes.LOCAL)
+        self.names = (*attributes.LOCAL, group_by) if group_by and self._extra else attributes.LOCAL
+        self.groups: dict[str, str] = {}
+
+    def of(self, ads: Iterable[Ad]) -> list[LocalJob]:
+        if self._group_by is None:
+            return [local_job(ad) for ad in ads]
+        jobs = []
+        for ad in ads:
+            group = group_of(ad, self._group_by)
+            if group and self._extra:
+                del ad[self._group_by]  # With an attribute that it doesn't know, `local_job` takes the slow way.
+            jobs.append(local_job(ad))
+            if group:
+                self.groups[jobs[-1].id] = group
+        return jobs
+
+
+def _read_all(queue: Queue, ours: str, limit: int, reader: _Jobs) -> LocalRead:
     asked_at = time.monotonic()
     total = number(queue.summary(ours), "Jobs") or 0
     pages = total // PAGE + 1
     jobs: list[LocalJob] = []
     for page in range(pages):
-        jobs += map(local_job, queue.query(f"(ClusterId + ProcId) % {pages} == {page} && {ours}", attributes.LOCAL))
+        jobs += reader.of(queue.query(f"(ClusterId + ProcId) % {pages} == {page} && {ours}", reader.names))
         if len(jobs) > limit:
             # Jobs that are at a site come first: those are the ones that can come to harm.
             jobs.sort(key=lambda job: (job.grid_job_id is None, len(job.id), job.id))
@@ -114,6 +141,12 @@ def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str) -> Loc
         constraint if selectors is None else f"{_selected(selectors)} && ({constraint})", attributes.LOCAL
     )
     return LocalRead(asked_at, [local_job(ad) for ad in ads], selectors)
+
+
+def read_jobs_at(queue: Queue, name: str, constraint: str) -> LocalRead:
+    pattern = operand(re.sub(r"[^\w@-]", ".", name, flags=re.ASCII))
+    there = " || ".join(f'regexp({pattern}, {each}, "i") =?= true' for each in ("GridResource", "GridJobId"))
+    return read_jobs(queue, None, f"({there}) && {our_jobs(constraint)}")
 
 
 def endings(queue: Queue, selectors: list[str]) -> list[Ending]:

@@ -44,7 +44,7 @@ def become(owner: str) -> None:
     os.environ.update(HOME=account.pw_dir, USER=owner, LOGNAME=owner)
 
 
-def _read(path: str) -> bytes:
+def read_file(path: str) -> bytes:
     """Raises ValueError with the end of a sentence about the file."""
     try:
         with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY), "rb") as file:
@@ -58,7 +58,7 @@ def _read(path: str) -> bytes:
     return contents
 
 
-def _token_in(contents: bytes) -> bytes:
+def token_in(contents: bytes) -> bytes:
     """HTCondor takes the first line that isn't blank or a comment."""
     return next((line.strip() for line in contents.splitlines() if line.strip()[:1] not in b"#"), b"")
 
@@ -97,8 +97,8 @@ def _examine(kind: str, path: str, served: bool) -> _File:
     try:
         if not served:
             raise ValueError("belongs to another account's job, and this service doesn't run as root")
-        contents = _read(path)
-        expiry = token_expiry(_token_in(contents)) if kind == "token" else _proxy_expiry(contents)
+        contents = read_file(path)
+        expiry = token_expiry(token_in(contents)) if kind == "token" else _proxy_expiry(contents)
         if expiry is not None and expiry <= time.time():
             raise ValueError(f"expired at {iso(expiry)}")
     except ValueError as error:

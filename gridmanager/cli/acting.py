@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from gridmanager.cli import client, tables
+from gridmanager.cli import client, status_table, tables
 from gridmanager.cli.common import (
     Duration,
     dry_run_option,
@@ -32,41 +32,8 @@ MOST_NAMED = 5
 def poll(settings: Settings, resource: str | None, as_json: bool) -> Exit:
     """Poll RESOURCE, or every site, and return when that is done."""
     rows = client.ask(settings, protocol.Poll(resource), timeout=None)
-    print_json(rows) if as_json else tables.show(tables.resource_table(rows) if rows else ["No resources."])
+    print_json(rows) if as_json else tables.show(status_table.resource_table(rows) if rows else ["No resources."])
     return Exit.FINE if all(row["state"] == "up" and not row["reason"] for row in rows) else Exit.BAD_NEWS
-
-
-def _set_drained(settings: Settings, request: protocol.Drain, as_json: bool) -> None:
-    rows = client.ask(settings, request)
-    if as_json:
-        print_json(rows)
-        return
-    state = "drained" if request.drained else "open to new jobs"
-    for row in rows:
-        verb = "is already" if not row["changed"] else "would be" if request.dry_run else "is now"
-        say(f"{row['resource']} {verb} {state}.")
-
-
-@click.command()
-@click.argument("resource")
-@reason_option
-@dry_run_option
-@json_option
-@with_settings
-def drain(settings: Settings, resource: str, reason: str | None, dry_run: bool, as_json: bool) -> None:
-    """Send no new jobs to RESOURCE. Those already there carry on."""
-    _set_drained(settings, protocol.Drain(resource, True, reason, dry_run), as_json)
-
-
-@click.command()
-@click.argument("resource")
-@reason_option
-@dry_run_option
-@json_option
-@with_settings
-def resume(settings: Settings, resource: str, reason: str | None, dry_run: bool, as_json: bool) -> None:
-    """Send jobs to a drained RESOURCE again."""
-    _set_drained(settings, protocol.Drain(resource, False, reason, dry_run), as_json)
 
 
 def _some(ids: list[str]) -> str:

@@ -23,6 +23,7 @@ def demo(keep: bool, config: object) -> None:
             story = Story(box)
             story.observe()
             story.manage()
+            story.judge()
             if keep:
                 story.stay()
     except SandboxError as error:

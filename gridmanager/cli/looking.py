@@ -9,13 +9,15 @@ from collections.abc import Callable
 
 import click
 
-from gridmanager.cli import client, tables
-from gridmanager.cli.common import json_option, print_json, print_json_text, warn, with_settings
+from gridmanager.cli import client, status_table, tables
+from gridmanager.cli.common import Duration, json_option, print_json, print_json_text, warn, with_settings
+from gridmanager.core.jobs import Status
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import State
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
 from gridmanager.settings.schema import Settings
+from gridmanager.settings.values import read_event
 
 MOST_SHOWN = 20  # Jobs of a cluster that `why` and `history` spell out.
 WATCH_INTERVAL = 2.0
@@ -31,7 +33,7 @@ def status(settings: Settings, watch: bool, as_json: bool) -> None:
     while True:
         try:
             report = client.ask(settings, protocol.Status(), timeout=30)
-            lines = tables.status(report)
+            lines = status_table.status(report)
         except client.NoDaemonError as error:
             if not watch:
                 raise
@@ -67,11 +69,28 @@ def _redraw(lines: list[str]) -> None:
 )
 @click.option("--resource", metavar="RESOURCE", help="A remote schedd's name, or a whole GridResource.")
 @click.option("--owner", metavar="NAME", help="The jobs' owner.")
+@click.option(
+    "--status",
+    "statuses",
+    multiple=True,
+    type=click.Choice([each.name.lower() for each in Status], case_sensitive=False),
+    metavar="STATUS",
+    help="In the local queue or at the site, such as idle, running or held. May be repeated.",
+)
+@click.option("--group", metavar="NAME", help="The jobs' value of group_by.")
 @json_option
 @with_settings
-def jobs(settings: Settings, states: tuple[str, ...], resource: str | None, owner: str | None, as_json: bool) -> None:
+def jobs(
+    settings: Settings,
+    states: tuple[str, ...],
+    resource: str | None,
+    owner: str | None,
+    statuses: tuple[str, ...],
+    group: str | None,
+    as_json: bool,
+) -> None:
     """Show one row per job, trouble first."""
-    request = protocol.Jobs(list(states), resource, owner)
+    request = protocol.Jobs(list(states), resource, owner, [each.upper() for each in statuses], group)
     if as_json:
         print_json_text(client.ask_for_text(settings, request))
     else:
@@ -111,16 +130,29 @@ def history(settings: Settings, job: str, as_json: bool) -> None:
 @click.command()
 @click.option("--follow", is_flag=True, help="Go on printing events as they happen, through restarts of the daemon.")
 @click.option("--after", type=click.IntRange(0, 2**63 - 1), default=0, metavar="SEQ", help="Start after this `seq`.")
+@click.option("--since", type=Duration(), help="Only those of the last so long, such as 2h.")
+@click.option("--resource", metavar="RESOURCE", help="Only this site's: a schedd's name, a GridResource or a glob.")
+@click.option("--event", "names", multiple=True, type=read_event, metavar="NAME", help="Only these. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, hidden=True)
 @with_settings
-def events(settings: Settings, follow: bool, after: int, as_json: bool) -> Exit:
+def events(
+    settings: Settings,
+    follow: bool,
+    after: int,
+    since: float | None,
+    resource: str | None,
+    names: tuple[str, ...],
+    as_json: bool,
+) -> Exit:
     """Print the recorded events as JSON lines."""
-    connected = False
+    connected, earliest = False, 0.0 if since is None else max(time.time() - since, 0.0)
     while True:
         try:
             client.ask(settings, protocol.Events(2**63 - 1))
             connected = True
-            for line in client.lines(settings, protocol.Events(after, follow), None if follow else client.READ_TIMEOUT):
+            request = protocol.Events(after, follow, earliest, resource, list(names))
+            # A filter may search long and find nothing.
+            for line in client.lines(settings, request, None if follow or resource or names else client.READ_TIMEOUT):
                 if client.is_reply(line):
                     return Exit.FINE
                 after = json.loads(line)["seq"]

@@ -7,7 +7,7 @@ from pathlib import Path
 import click
 
 from gridmanager import __version__
-from gridmanager.cli import acting, completion, demo, looking, serving, shipped, waiting
+from gridmanager.cli import acting, completion, demo, draining, looking, reporting, serving, shipped, waiting
 from gridmanager.cli.common import config_option, warn
 from gridmanager.service.api.protocol import RefusalError
 
@@ -27,7 +27,8 @@ def gridmanager(config: Path | None) -> None:
 for command in (
     *(serving.run, serving.audit, serving.check, serving.condor_config, shipped.files, demo.demo),
     *(looking.status, looking.jobs, looking.why, looking.history, looking.events, waiting.wait),
-    *(acting.poll, acting.drain, acting.resume, acting.move, acting.abandon, acting.orphans),
+    *(reporting.report, reporting.diagnose, draining.drain, draining.resume, draining.downtimes),
+    *(acting.poll, acting.move, acting.abandon, acting.orphans),
 ):
     completion.offer_sites(command)
     gridmanager.add_command(command)

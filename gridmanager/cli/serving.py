@@ -14,7 +14,7 @@ from pathlib import Path
 import click
 
 from gridmanager.access_point import stock_wrapper
-from gridmanager.cli import tables
+from gridmanager.cli import status_table, tables
 from gridmanager.cli.common import config_option, json_option, load, print_json, say, warn, with_settings
 from gridmanager.core.text import printable
 from gridmanager.service.api.protocol import Exit, RefusalError
@@ -60,7 +60,7 @@ def audit(settings: Settings, as_json: bool) -> Exit:
     if as_json:
         print_json(report)
     else:
-        tables.show(tables.status(report) + (["", *tables.jobs(troubled)] if troubled else []))
+        tables.show(status_table.status(report) + (["", *tables.jobs(troubled)] if troubled else []))
     if report["local"]["state"] != "up":
         raise RefusalError(Exit.UNKNOWN, f"the local schedd can't be read. {FIND_THE_SCHEDD}")
     fine = all(row["state"] == "up" and not row["reason"] and not row["missing"] for row in report["resources"])

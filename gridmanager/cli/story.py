@@ -5,37 +5,51 @@ import os
 import shlex
 import signal
 import sys
+import textwrap
 import time
+from collections import Counter
 from collections.abc import Callable
 
 import click
 import psutil
 
+from gridmanager.core.text import plural
 from gridmanager.sandbox import Pool, Sandbox, SandboxError, wait_for
+from gridmanager.sandbox.service import Event
 
 SETTINGS = {
     "local": {"interval": "500ms"},
     "poll": {"interval": "4s", "probe_interval": "1s", "timeout": "10s"},
     "ping": {"interval": "1s", "max_interval": "2s"},
-    "log": {"level": "info", "format": "text"},
+    "log": {"level": "info", "format": "json"},
+    "quality": {"min_jobs": 5, "throttle": True},
+    "submit": {"retry_delay": "2s"},
 }
+# What east runs every job through. While the file is there, the site is a black hole.
+WRAPPER = '#!/bin/sh\n[ -e {broken} ] && exit 1\nexec "$@"\n'
+WIDTH = 80
+GATHER_FOR = 3.0  # Seconds for which like events of the log gather into one line.
 PILOT = '#!/bin/sh\nwhile [ ! -e "$1" ]; do sleep 0.5; done\necho "Hello from the pilot."\n'
 
 
 class Story:
     def __init__(self, box: Sandbox) -> None:
-        self._shown = 0
+        self._shown, self._shown_at = 0, 0.0
         self._owner = box.owners[0]
         self._folder = box.workdir(self._owner)
         (self._folder / "pilot.sh").write_text(PILOT)
         (self._folder / "pilot.sh").chmod(0o755)
         self._tell("Starting an access point and two sites, all real HTCondor daemons on loopback.")
         self._access = box.pool("access")
-        self._east, self._west = box.pool("east", slots=2), box.pool("west", slots=3)
+        self._broken, wrapper = box.folder / "broken", box.folder / "wrapper"
+        wrapper.write_text(WRAPPER.format(broken=self._broken))
+        wrapper.chmod(0o755)
+        self._east = box.pool("east", slots=5, extra={"USER_JOB_WRAPPER": wrapper})
+        self._west = box.pool("west", slots=3)
         self._service = box.service(self._access, SETTINGS)
 
     def observe(self) -> None:
-        self._tell("Observe mode: condor_gridmanager submits four jobs, and gridmanager only watches. This is its log.")
+        self._tell("Observe mode: condor_gridmanager submits four jobs, and gridmanager only watches. From its log:")
         self._service.start()
         self._submit(self._east, "first", 2)
         self._submit(self._west, "first", 2)
@@ -63,7 +77,8 @@ class Story:
                     process.terminate()
         self._follow("condor_gridmanager to stop", lambda: self._service.cli("check").returncode == 0)
         self._service.start()
-        self._follow("the adoption", lambda: not self._count('Managed == "External"'))
+        self._follow("the first poll", lambda: self._service.cli("poll").returncode == 0)
+        self._follow("the adoption", lambda: [job["state"] for job in self._service.jobs()] == ["found"] * 4)
 
         self._tell("An administrator at east removes one of our jobs.")
         self._east.run("condor_rm", "-reason", "node retired", "-constraint", 'regexp("#1[.]1#", SubmitterGlobalJobId)')
@@ -77,9 +92,25 @@ class Story:
         self._follow("the jobs to finish", lambda: len(self._service.events("job_completed")) == 4)
         self._run("wait", "1.0", "2", "3")
         self._tell(f"The output of job 3.0: {(self._folder / '3.0.out').read_text().strip()}")
-        self._run("status")
+        self._run("resume", self._east.name)
         self._tell("And the job that east lost?")
         self._run("why", "1.1")
+
+    def judge(self) -> None:
+        self._tell("East becomes a black hole: it still answers, and every job there fails at once.")
+        self._broken.touch()
+        self._submit(self._east, "first", 8)
+        self._follow("the verdict", lambda: self._service.events("resource_degraded"))
+        self._follow("the last failure", lambda: not self._count("ClusterId == 4"))
+        self._tell("Twenty more jobs come for it. It is throttled, so it gets only a few as a trial.")
+        self._submit(self._east, "first", 20)
+        self._follow("the trial", lambda: self._service.events("job_submitted", job="5.0"))
+        self._run("status")
+        self._tell("East is mended. Trial jobs succeed, and the rest follow with nobody's help.")
+        self._broken.unlink()
+        self._follow("the recovery", lambda: self._service.events("resource_recovered"))
+        self._follow("the jobs to finish", lambda: not self._count("ClusterId == 5"))
+        self._run("report")
 
     def stay(self) -> None:
         self._submit(self._west, "second", 2)
@@ -106,28 +137,48 @@ class Story:
         return len(self._access.jobs(constraint, ["ClusterId"]))
 
     def _tell(self, text: str) -> None:
-        click.secho(f"\n== {text}", bold=True, color=False if "NO_COLOR" in os.environ else None)
+        heading = textwrap.fill(text, WIDTH, initial_indent="== ", subsequent_indent="   ")
+        click.secho(f"\n{heading}", bold=True, color=False if "NO_COLOR" in os.environ else None)
 
     def _show_log(self) -> None:
-        if self._service.log.exists():
-            lines = self._service.log.read_text().split("\n")[:-1]
-            for line in lines[self._shown :]:
-                print(line, flush=True)
-            self._shown = len(lines)
+        events = self._service.events(after=self._shown)
+        self._shown, self._shown_at = self._shown + len(events), time.monotonic()
+        for (name, site, text), count in Counter(map(_gist, events)).items():
+            if name != "job_status" or text == "RUNNING":
+                jobs = f"{plural(count, 'job')}: " if name.startswith(("job_", "move_")) else ""
+                lead = f"{name:<19}{site:<6}"
+                print(textwrap.fill(jobs + text, WIDTH, initial_indent=lead, subsequent_indent=" " * 25), flush=True)
 
     def _follow(self, what: str, condition: Callable[[], object]) -> None:
         def look() -> object:
             reached = condition()
-            self._show_log()
+            if reached or time.monotonic() - self._shown_at > GATHER_FOR:
+                self._show_log()
             return reached
 
         wait_for(look, what, timeout=120)
 
     def _run(self, *command: str, show: bool = True) -> None:
-        self._show_log()
         done = self._service.cli(*command)
         if done.returncode:
             raise SandboxError(f"`gridmanager {command[0]}` failed: {done.stdout}{done.stderr}")
-        if show:
-            print(f"\n$ gridmanager {shlex.join(command)}\n{done.stdout}", end="", flush=True)
         self._show_log()
+        if show:
+            print(f"\n$ gridmanager {shlex.join(command)}")
+            for line in done.stdout.splitlines():
+                # Lines of HTCondor's configuration would be wrong if they were broken.
+                wrapped = textwrap.fill(line, WIDTH, subsequent_indent="    ")
+                print(line if command[0] == "condor-config" else wrapped, flush=True)
+
+
+def _gist(event: Event) -> tuple[str, str, str]:
+    """Its name, its site and a few words, which like events share."""
+    site = str(event.get("resource") or "").removeprefix("condor ").partition("@")[0]
+    text = event["message"]
+    if event["event"] == "job_status":
+        text = event["remote_status"]
+    elif event["event"] == "job_completed":
+        text = f"exit code {event['exit_code']}"
+    elif event["event"] in ("resource_degraded", "job_fate"):
+        text = f"{text.rstrip('.')}: {event['reason']}"
+    return event["event"], site, text

@@ -8,7 +8,6 @@ import shutil
 import sys
 import textwrap
 import time
-from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -16,14 +15,13 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from rich.cells import cell_len, set_cell_size
-
-from gridmanager.core.text import plural, printable, span
+from gridmanager.core.text import printable, span
 
 Json = dict[str, Any]
 
-COLOURS = {"down": "red", "denied": "red", "missing": "red", "invalid": "red", "unknown": "yellow", "drained": "yellow"}
-TROUBLE_FIRST = ("down", "denied", "missing", "invalid", "unknown")
+COLOURS = dict.fromkeys(("down", "denied", "failing", "holding", "stalled", "degraded", "missing", "invalid"), "red")
+COLOURS |= dict.fromkeys(("bad_jobs", "unknown", "drained"), "yellow")
+TROUBLE_FIRST = tuple(COLOURS)
 NARROWEST = 8  # Columns of text that an elastic cell keeps.
 SHORTER = {"TRANSFERRING_OUTPUT": "TRANSFER"}
 
@@ -38,11 +36,21 @@ class Column:
 
     def fit(self, cell: str, width: int) -> str:
         if cell_len(cell) > width:
+            from rich.cells import set_cell_size
+
             # Names of sites differ at their start, and names of schedds on one host at their end.
             end = set_cell_size(cell[::-1], width // 4)[::-1]
             return f"{set_cell_size(cell, width - 1 - width // 4)}~{end}"
         padding = " " * (width - cell_len(cell))
         return padding + cell if self.number else cell + padding
+
+
+def cell_len(text: str) -> int:
+    if text.isascii():
+        return len(text)
+    from rich import cells
+
+    return cells.cell_len(text)
 
 
 def _width() -> int:
@@ -103,61 +111,17 @@ def _widths(columns: Sequence[Column], rows: list[list[str]]) -> list[int]:
     return widths
 
 
-def _age(moment: str | None) -> str | None:
+def age(moment: str | None) -> str | None:
     return moment and span(time.time() - datetime.fromisoformat(moment).timestamp())
 
 
-def _schedd(resource: str) -> str:
+def schedd_of(resource: str) -> str:
     words = resource.split()
     return words[1] if len(words) > 1 else resource
 
 
-def _urgency(state: str) -> int:
+def urgency(state: str) -> int:
     return TROUBLE_FIRST.index(state) if state in TROUBLE_FIRST else len(TROUBLE_FIRST)
-
-
-def status(report: Json) -> list[str]:
-    local, resources = report["local"], report["resources"]
-    states = Counter(row["state"] for row in resources)
-    counts = ", ".join(f"{states[state]:,} {state}" for state in sorted(states, key=_urgency))
-    jobs = sum(row["jobs"] for row in resources)
-    lines = wrapped(
-        f"Mode {report['mode']}. Local schedd {local['schedd'] or ''} is {local['state']}.".replace("  ", " ")
-    )
-    lines += wrapped(local["reason"], "    ") if local["reason"] else []
-    lines += wrapped(f"No job is being acted on: {report['paused']}") if report["paused"] else []
-    lines += wrapped(f"{plural(jobs, 'job')} at {plural(len(resources), 'resource')}{f': {counts}' if counts else ''}.")
-    if report["unserved"]:
-        lines += wrapped(f"{plural(report['unserved'], 'more job')} with no usable site: see `gridmanager jobs`.")
-    listed = {row["resource"] for row in resources}
-    if idle := [each for each in report["drained"] if each not in listed]:
-        lines += wrapped(f"Drained, with no jobs: {', '.join(idle)}.")
-    return [*lines, "", *resource_table(resources)] if resources else lines
-
-
-def resource_table(resources: list[Json]) -> list[str]:
-    def order(row: Json) -> tuple[object, ...]:
-        return _urgency(row["state"]), -row["missing"], not row["reason"], -row["orphans"], not row["drained"]
-
-    ages: dict[str | None, list[str | None]] = defaultdict(list)
-    for row in sorted(resources, key=itemgetter("since")):
-        ages[row["reason"]].append(_age(row["since"]))
-
-    def remark(row: Json) -> str | None:
-        """The same for all rows with one reason, so that they can share it."""
-        oldest, newest = ages[row["reason"]][0], ages[row["reason"]][-1]
-        age = oldest if oldest == newest else f"{newest} to {oldest}"
-        drained = "drained; " if row["drained"] and row["state"] != "up" else ""
-        return f"{drained}{row['reason']} (for {age})" if row["reason"] else drained[:-2]
-
-    numbers = ("jobs", "running", "missing", "orphans")
-    columns = [Column("SCHEDD", elastic=True), Column("OWNER", elastic=True), Column("STATE")]
-    columns += [Column(title, number=True) for title in ("JOBS", "RUN", "MISSING", "ORPHANS", "POLLED")]
-    rows = []
-    for row in sorted(resources, key=order):
-        state = "drained" if row["drained"] and row["state"] == "up" else row["state"]
-        rows.append(([row["schedd"], row["owner"], state, *map(row.get, numbers), _age(row["last_poll"])], remark(row)))
-    return table(columns, rows)
 
 
 def jobs(rows: list[Json]) -> list[str]:
@@ -168,9 +132,14 @@ def jobs(rows: list[Json]) -> list[str]:
 
     def cells(row: Json) -> list[object]:
         statuses = (SHORTER.get(row[name], row[name]) for name in ("local_status", "remote_status"))
-        return [row["id"], row["owner"], _schedd(row["resource"]), row["remote_id"], *statuses, row["state"]]
+        return [row["id"], row["owner"], schedd_of(row["resource"]), row["remote_id"], *statuses, row["state"]]
 
-    return table(columns, ((cells(row), row["reason"]) for row in sorted(rows, key=lambda row: _urgency(row["state"]))))
+    def order(row: Json) -> tuple[bool, int]:
+        """Held jobs come after the missing, which are held too or soon will be."""
+        held = "HELD" in (row["local_status"], row["remote_status"]) and row["reason"]
+        return not held and row["state"] != "missing", urgency(row["state"])
+
+    return table(columns, ((cells(row), row["reason"]) for row in sorted(rows, key=order)))
 
 
 def why(explanation: Json) -> list[str]:
@@ -195,7 +164,12 @@ def history(life: Json) -> list[str]:
     columns += [Column(phase.upper(), number=True) for phase in phases]
     rows = [
         (
-            [number, _schedd(each["resource"] or "-"), each["remote_id"], *(span(each["seconds"][p]) for p in phases)],
+            [
+                number,
+                schedd_of(each["resource"] or "-"),
+                each["remote_id"],
+                *(span(each["seconds"][p]) for p in phases),
+            ],
             None,
         )
         for number, each in enumerate(life["attempts"], 1)
@@ -212,7 +186,7 @@ def orphans(rows: list[Json]) -> list[str]:
     return table(
         columns,
         (
-            ([_schedd(row["resource"]), row["remote_id"], row["remote_status"], row["global_id"]], row["reason"])
+            ([schedd_of(row["resource"]), row["remote_id"], row["remote_status"], row["global_id"]], row["reason"])
             for row in rows
         ),
     )

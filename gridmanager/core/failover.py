@@ -35,25 +35,28 @@ class Record:
 
 @dataclass(frozen=True, slots=True)
 class Candidate:
-    """`obstacle` says why the site can't take the job now."""
+    """`obstacle` says why the site can't take the job now. `degraded` is its verdict, if that is a bad one."""
 
     site: Site
     obstacle: str | None
     free: int = 0
     wait: float = 0.0
     failures: float = 0.0
+    degraded: str | None = None
 
     @property
     def rank(self) -> float:
         return self.free / (1 + self.wait / TOLERABLE_WAIT) / (1 + self.failures)
 
     def __str__(self) -> str:
-        return self.obstacle or f"{self.free:,} free, waits of {span(self.wait)}, {self.failures:.1f} recent failures"
+        record = f"{self.free:,} free, waits of {span(self.wait)}, {self.failures:.1f} recent failures"
+        return self.obstacle or (f"{self.degraded}, {record}" if self.degraded else record)
 
 
 def best(candidates: Sequence[Candidate]) -> Candidate | None:
-    """Among equals, the one listed first."""
-    return max((each for each in candidates if each.obstacle is None), key=lambda each: each.rank, default=None)
+    """A degraded site only if there is no other. Among equals, the one listed first."""
+    usable = (each for each in candidates if each.obstacle is None)
+    return max(usable, key=lambda each: (not each.degraded, each.rank), default=None)
 
 
 def may_move(local: LocalJob, max_moves: int, sites: int) -> bool:

@@ -8,6 +8,7 @@ from typing import TypeAlias
 import msgspec
 
 from gridmanager.core.credentials import Identity
+from gridmanager.core.diagnosis import Stage
 from gridmanager.core.ids import Site
 from gridmanager.core.jobs import Ending, LocalJob, RemoteAd
 from gridmanager.core.plans.facts import Result
@@ -28,6 +29,7 @@ class GridType:
     parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
     knock: Callable[[str], Awaitable[bool]]
     driver: str  # The `Driver`, as `module:class`. Only children load it.
+    stages: tuple[str, ...]  # Of `diagnose`, in order. `Driver.diagnose` tries all but `credential` and the directory.
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -150,6 +152,10 @@ class Driver(ABC):
     def refresh_credential(self, tasks: Collection[Task]) -> Results:
         """Sends each job's renewed proxy, if the site keeps one."""
         return iter(())
+
+    @abstractmethod
+    def diagnose(self, stage: str) -> Stage:
+        """Tries one of its grid type's stages, and changes nothing."""
 
     def probe(self, submitters: Collection[str]) -> list[int] | None:
         """How many of our jobs are idle, running, removed, completed, held and suspended, if that is cheap to ask."""

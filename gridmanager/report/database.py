@@ -1,45 +1,59 @@
 """The SQLite file behind the history. Every call blocks, and only one may run at a time."""
 
-import json
 import os
 import sqlite3
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import TypeAlias
 
-from gridmanager.core.events import LEVELS, Event
+from gridmanager.core.events import Event
+from gridmanager.report import stored_events, stored_totals
 from gridmanager.report.encoding import encode
 from gridmanager.report.log import as_json
+from gridmanager.report.sql import Damaged, connect, raw
+from gridmanager.report.stored_events import EventWriter, last_seq
+from gridmanager.report.stored_totals import Pending
 
 FactKey: TypeAlias = tuple[str, str]
 """A fact's kind and key."""
 Facts: TypeAlias = dict[str, dict[str, str]]
 """Values by kind, then by key."""
 
-VERSION = 1
-SCHEMA = """
+VERSION = 2
+FORMAT_1 = """
 CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, job TEXT, body TEXT NOT NULL);
 CREATE INDEX events_by_time ON events (time);
 CREATE INDEX events_by_job ON events (job) WHERE job IS NOT NULL;
 CREATE TABLE facts (kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key)) WITHOUT ROWID;
 """
+# It rewrites no row, so it takes no time whatever the file's size.
+TO_FORMAT_2 = """
+ALTER TABLE events ADD COLUMN shape INTEGER;
+CREATE TABLE shapes (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE marks (job INTEGER PRIMARY KEY, mark INTEGER NOT NULL);
+CREATE TABLE places (
+    id INTEGER PRIMARY KEY, resource TEXT NOT NULL, owner TEXT NOT NULL, job_group TEXT NOT NULL,
+    UNIQUE (resource, owner, job_group)
+);
+CREATE TABLE totals (
+    span INTEGER, start INTEGER, place INTEGER, body BLOB NOT NULL, PRIMARY KEY (span, start, place)
+) WITHOUT ROWID;
+PRAGMA user_version = 2;
+"""
 SET_FACT = "INSERT OR REPLACE INTO facts VALUES (CAST(? AS TEXT), CAST(? AS TEXT), CAST(? AS TEXT))"
 DROP_FACT = "DELETE FROM facts WHERE kind = CAST(? AS TEXT) AND key = CAST(? AS TEXT)"
 SIDE_FILES = ("-wal", "-shm", "-journal")
-LOCK_PATIENCE = 1.0  # Seconds: outlasts a glance with the sqlite3 shell, and keeps `flush` prompt.
 WAL_BYTES = 16 << 20  # What the write-ahead log shrinks back to after a burst.
 SEQ_LEAP = 10**10  # More events than one file will ever have held.
+MOST_SCANNED = 20_000  # Events in one read, however few of them are wanted.
+PAGES_AT_ONCE = 2_000  # Given back to the file system.
 
 
 class NewerDatabase(Exception):
     """The file was written by a later release."""
-
-
-class Damaged(Exception):
-    """The file is not a usable history, though SQLite itself has no complaint."""
 
 
 def is_damage(error: Exception) -> bool:
@@ -55,6 +69,8 @@ class Database:
         self.last_seq = 0
         self._connection: sqlite3.Connection | None = None
         self._inode = 0
+        self._events = EventWriter()
+        self._rebuilt = False
 
     @property
     def is_open(self) -> bool:
@@ -64,29 +80,35 @@ class Database:
         """Opens the file, first creating it with `facts` if there is none. Returns the facts that it holds."""
         if not self.path.exists():
             self._create(facts)
-        self._check_version()
+        version, self._events = self._check_version(), EventWriter()
         self.path.chmod(0o600)
         self._inode = self.path.stat().st_ino
-        self._connection = _connect(self.path, "mode=rw")
+        self._connection = connect(self.path, "mode=rw")
         try:
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA synchronous = FULL")
             self._connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
-            self.last_seq = _last_seq(self._connection)
+            if version == 1:
+                self._connection.executescript(f"BEGIN IMMEDIATE; {TO_FORMAT_2} COMMIT;")
+            self.last_seq = last_seq(self._connection)
             return _facts(self._connection)
         except Exception:
             self.close()
             raise
 
-    def salvage(self) -> Facts:
-        """The facts of a file that would not open, if they can be read at all."""
+    def marks(self) -> dict[int, int]:
+        return _marks(self._checked())
+
+    def salvage(self) -> tuple[Facts, dict[int, int]]:
+        """The facts and marks of a file that would not open, if they can be read at all."""
+        facts: Facts = {}
         # With no file locks and this locking mode, SQLite needs no shared-memory file: a full disk has no room for one.
-        with suppress(Exception), closing(_connect(self.path, "mode=ro&vfs=unix-none")) as connection:
+        with suppress(Exception), closing(connect(self.path, "mode=ro&vfs=unix-none")) as connection:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
-            if connection.execute("PRAGMA user_version").fetchone() == (VERSION,):
-                self.last_seq = _last_seq(connection)
-                return _facts(connection)
-        return {}
+            if 1 <= connection.execute("PRAGMA user_version").fetchone()[0] <= VERSION:
+                self.last_seq, facts = last_seq(connection), _facts(connection)
+                return facts, _marks(connection)
+        return facts, {}
 
     def set_aside(self) -> None:
         """Renames a damaged file. The new name ends with the number after which its successor counts."""
@@ -98,37 +120,61 @@ class Database:
                 os.rename(f"{self.path}{suffix}", f"{self.path}.damaged-{floor}{suffix}")
         self.close()
 
-    def write(self, events: Iterable[Event], changes: Mapping[FactKey, str | None]) -> None:
-        """Commits the events and the changes together. None drops a fact."""
+    def write(self, events: Iterable[Event], changes: Mapping[FactKey, str | None], counted: Pending) -> None:
+        """Commits all of it together. None drops a fact."""
+        writer, self._events = self._events, EventWriter()
         with self._checked() as connection:
-            connection.executemany(
-                "INSERT INTO events (time, job, body) VALUES (?, CAST(? AS TEXT), CAST(? AS TEXT))", map(_row, events)
-            )
-            connection.executemany(SET_FACT, (_raw(*key, value) for key, value in changes.items() if value is not None))
-            connection.executemany(DROP_FACT, (_raw(*key) for key, value in changes.items() if value is None))
-            last_seq = _last_seq(connection)
-        self.last_seq = last_seq
+            writer.write(connection, events)
+            connection.executemany(SET_FACT, (raw(*key, value) for key, value in changes.items() if value is not None))
+            connection.executemany(DROP_FACT, (raw(*key) for key, value in changes.items() if value is None))
+            counted.write(connection)
+            newest = last_seq(connection)
+        self.last_seq, self._events = newest, writer
 
-    def after(self, seq: int, limit: int) -> list[tuple[int, bytes]]:
-        query = "SELECT seq, time, body FROM events WHERE seq > ? ORDER BY seq"
-        with closing(self._checked().execute(query, (max(0, min(seq, self.last_seq)),))) as rows:
-            events = ((number, _event(moment, body)) for number, moment, body in rows)
-            # After a downgrade the file may hold kinds of event that this release can't describe.
-            known = ((number, event) for number, event in events if event.name in LEVELS)
-            return [(number, encode(as_json(event) | {"seq": number})) for number, event in islice(known, limit)]
+    def after(self, seq: int, limit: int, since: float, wanted: Callable[[Event], bool]) -> list[tuple[int, bytes]]:
+        found, rows = [], stored_events.after(self._checked(), max(0, min(seq, self.last_seq)), since, wanted)
+        with closing(rows):
+            for scanned, (number, event) in enumerate(islice(rows, MOST_SCANNED), 1):
+                if event or scanned == MOST_SCANNED:
+                    found.append((number, encode(as_json(event) | {"seq": number}) if event else b""))
+                if len(found) == limit:
+                    break
+        return found
 
     def of_job(self, job: str) -> list[Event]:
-        # "/" sorts right after ".", so the range is the jobs of a cluster.
-        query = """SELECT time, body FROM events
-            WHERE job = CAST(? AS TEXT) OR (job > CAST(? AS TEXT) AND job < CAST(? AS TEXT)) ORDER BY seq"""
-        rows = self._checked().execute(query, _raw(job, f"{job}.", f"{job}/")).fetchall()
-        return [event for row in rows if (event := _event(*row)).name in LEVELS]
+        return stored_events.of_job(self._checked(), job)
 
-    def prune(self, before: float, limit: int) -> int:
-        """Deletes up to `limit` older events, and returns how many."""
+    def prune(self, before: float | None, limit: int) -> int:
+        """Deletes up to `limit` events from before that time, or else the oldest, and returns how many."""
+        self._events = EventWriter()
         with self._checked() as connection:
-            query = "DELETE FROM events WHERE seq IN (SELECT seq FROM events WHERE time < ? LIMIT ?)"
-            return connection.execute(query, (before, limit)).rowcount
+            return stored_events.prune(connection, before, limit)
+
+    def prune_totals(self, before: float) -> None:
+        with self._checked() as connection:
+            stored_totals.prune(connection, before)
+
+    def fit(self, most: int, limit: int) -> tuple[int, bool]:
+        """A step towards a file of `most` bytes. Returns how many events it cost, and whether more is to do."""
+        pages, free, size, shrinks = (
+            self._checked().execute(f"PRAGMA {name}").fetchone()[0]
+            for name in ("page_count", "freelist_count", "page_size", "auto_vacuum")
+        )
+        # The margin is for what the next commit adds.
+        if (pages - free) * size > most * 0.95 and (deleted := self.prune(None, min(limit, most // 5_000))):
+            return deleted, True
+        if pages * size <= most or not free:
+            return 0, False
+        if shrinks:
+            self._checked().executescript(f"PRAGMA incremental_vacuum({PAGES_AT_ONCE})")
+        elif not self._rebuilt and pages * size > most * 1.05:
+            # A file that began in format 1 can shrink only by being written afresh, which needs room and may fail.
+            self._rebuilt = True
+            self._checked().executescript("PRAGMA auto_vacuum = INCREMENTAL; VACUUM")
+        else:
+            return 0, False
+        self._checked().execute("PRAGMA wal_checkpoint(PASSIVE)").fetchall()
+        return 0, True
 
     def close(self) -> None:
         connection, self._connection = self._connection, None
@@ -144,18 +190,19 @@ class Database:
             raise Damaged("the file was deleted or replaced")
         return self._connection
 
-    def _check_version(self) -> None:
+    def _check_version(self) -> int:
         # Neither way can change the file. Only the second sees a version that is still in the write-ahead log.
         options = "mode=ro" if os.path.exists(f"{self.path}-wal") else "mode=ro&immutable=1"
-        with closing(_connect(self.path, options)) as connection:
+        with closing(connect(self.path, options)) as connection:
             (version,) = connection.execute("PRAGMA user_version").fetchone()
         if version > VERSION:
             raise NewerDatabase(
-                f"{self.path} has format {version}, and this release knows only format {VERSION}: "
+                f"{self.path} has format {version}, and this release knows formats up to {VERSION}: "
                 "upgrade gridmanager, or move the file away"
             )
-        if version != VERSION:
+        if version < 1:
             raise Damaged("it has no format version")
+        return int(version)
 
     def _floor(self) -> int:
         endings = (path.name.rpartition("-")[2] for path in self.path.parent.glob(f"{self.path.name}.damaged-*"))
@@ -168,10 +215,10 @@ class Database:
         for leftover in (draft, *(Path(f"{base}{suffix}") for base in (draft, self.path) for suffix in SIDE_FILES)):
             leftover.unlink(missing_ok=True)
         draft.touch(0o600)
-        with closing(_connect(draft, "mode=rw")) as connection, connection:
-            connection.executescript(f"BEGIN; {SCHEMA} PRAGMA user_version = {VERSION};")
+        with closing(connect(draft, "mode=rw")) as connection, connection:
+            connection.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {FORMAT_1} {TO_FORMAT_2}")
             connection.execute("INSERT INTO sqlite_sequence VALUES ('events', ?)", (max(self.last_seq, self._floor()),))
-            connection.executemany(SET_FACT, (_raw(kind, *item) for kind in facts for item in facts[kind].items()))
+            connection.executemany(SET_FACT, (raw(kind, *item) for kind in facts for item in facts[kind].items()))
         draft.rename(self.path)
         folder = os.open(self.path.parent, os.O_RDONLY)
         try:
@@ -180,40 +227,8 @@ class Database:
             os.close(folder)
 
 
-def _connect(path: Path, options: str) -> sqlite3.Connection:
-    connection = sqlite3.connect(f"{path.as_uri()}?{options}", LOCK_PATIENCE, uri=True, check_same_thread=False)
-    connection.text_factory = _text
-    return connection
-
-
-def _raw(*texts: str) -> list[bytes]:
-    """Text as bytes, because sqlite3 refuses the lone surrogates that stand for a name that isn't UTF-8."""
-    return [text.encode(errors="surrogatepass") for text in texts]
-
-
-def _text(raw: bytes) -> str:
-    try:
-        return raw.decode(errors="surrogatepass")
-    except UnicodeDecodeError as error:
-        raise Damaged("it holds garbled text") from error
-
-
-def _row(event: Event) -> tuple[float, bytes | None, bytes]:
-    job = event.fields.get("job")
-    return event.time, None if job is None else _raw(str(job))[0], encode((event.name, event.message, event.fields))
-
-
-def _event(moment: float, body: str) -> Event:
-    try:
-        name, message, fields = json.loads(body)
-        return Event(name, message, dict(fields), float(moment))
-    except (TypeError, ValueError) as error:
-        raise Damaged("it holds a garbled event") from error
-
-
-def _last_seq(connection: sqlite3.Connection) -> int:
-    (seq,) = connection.execute("SELECT max(seq) FROM sqlite_sequence WHERE name = 'events'").fetchone()
-    return int(seq or 0)
+def _marks(connection: sqlite3.Connection) -> dict[int, int]:
+    return dict(connection.execute("SELECT job, mark FROM marks"))
 
 
 def _facts(connection: sqlite3.Connection) -> Facts:

@@ -1,18 +1,22 @@
-"""Recorded events and durable facts, kept without ever blocking the loop."""
+"""Recorded events, durable facts and hourly totals, kept without ever blocking the loop."""
 
 import asyncio
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gridmanager.core.events import Emit, Event, Field
 from gridmanager.core.text import plural
+from gridmanager.core.totals import Scope, Totals
+from gridmanager.report import periods, stored_totals
 from gridmanager.report.database import Database, FactKey, Facts, NewerDatabase, is_damage
+from gridmanager.report.sql import connect
+from gridmanager.report.stored_totals import HOUR, Pending
 
 __all__ = ["History", "NewerDatabase"]
 
@@ -23,6 +27,7 @@ RETRY_DELAY = 1.0
 PATIENCE = 20.0  # Seconds that `flush` and `close` give a disk that hangs. The largest batch takes a few.
 BACKLOG = 300_000  # Three events for each of 100,000 jobs.
 PRUNE_CHUNK = 5_000  # Tens of milliseconds of work.
+TRIM_REMINDER = 86400.0  # Seconds between warnings that the file is at its limit.
 
 
 class History:
@@ -34,19 +39,23 @@ class History:
         self._database = Database(folder / "history.db")
         self._backlog: deque[Event] = deque(maxlen=BACKLOG)
         self._changes: dict[FactKey, str | None] = {}
+        self._counted = Pending()
         self._dropped = 0
         self._prune_before: float | None = None
+        self._prune_totals_before: float | None = None
+        self._max_size: int | None = None
         self._announced = False  # `history_failed` is out, and `history_recovered` is not.
         self._failing = False  # The last commit failed.
         self._damaged = False
         self._closed = False
         self._flushes: list[asyncio.Future[bool]] = []
         self._empty = range(0)  # The seqs known to have no event left after them.
+        self._reporting = asyncio.Lock()
         self._work = asyncio.Event()
         self._progress = asyncio.Event()
         # While this is held, every event is in exactly one of the file and the backlog.
         self._turn = asyncio.Lock()
-        self._facts = self._load()
+        self._facts, self._marks = self._load()
         self.last_seq = self._database.last_seq
         self._thread = ThreadPoolExecutor(1, "history")
         self._writer = self._loop.create_task(self._keep_writing())
@@ -72,6 +81,41 @@ class History:
             self._changes[kind, key] = None
             self._work.set()
 
+    @property
+    def marks(self) -> Mapping[int, int]:
+        """What has been counted of each job. A live view."""
+        return self._marks
+
+    def set_mark(self, job: int, mark: int | None) -> None:
+        if mark is None:
+            self._marks.pop(job, None)
+        else:
+            self._marks[job] = mark
+        self._counted.marks[job] = mark
+        self._work.set()
+
+    def totals(self, place: Scope, moment: float) -> Totals:
+        """What is to be added to that hour's. Change it before the next `await`, and it is committed with the marks."""
+        self._work.set()
+        return self._counted.totals[int(moment // HOUR), place]
+
+    async def report(
+        self, since: float, until: float, by: periods.By, wanted: Callable[[Scope], bool]
+    ) -> list[dict[str, Any]]:
+        """Of the hours that the period touches. Raises OSError or sqlite3.Error if the file can't give them."""
+        first, end = int(since // HOUR), int(until // HOUR) + 1
+
+        def read() -> list[dict[str, Any]]:
+            with closing(connect(self._database.path, "mode=ro")) as connection:
+                period = periods.Period(first, end, stored_totals.step_of(first, end))
+                return periods.summarize(stored_totals.read(connection, first, end), period, by, wanted)
+
+        if not await self.flush():
+            raise OSError("it can't be written, so it lacks the latest outcomes")
+        # Not on the writer's thread, where it would hold up the commits that submissions wait for.
+        async with self._reporting:
+            return await asyncio.to_thread(read)
+
     async def flush(self) -> bool:
         """Whether everything so far is durably on disk."""
         if self._failing or self._closed:
@@ -82,12 +126,19 @@ class History:
         await asyncio.wait([done], timeout=PATIENCE)
         return done.done() and done.result()
 
-    async def after(self, seq: int, limit: int) -> list[tuple[int, bytes]]:
-        """Up to `limit` committed events, each as its seq and a JSON object with no newline."""
+    async def after(
+        self, seq: int, limit: int, since: float = 0.0, wanted: Callable[[Event], bool] | None = None
+    ) -> list[tuple[int, bytes]]:
+        """Up to `limit` committed events, each as its seq and a JSON object with no newline.
+
+        With a filter, the last may be empty, and only say how far the search has come.
+        """
         if seq >= self.last_seq or limit <= 0:
             return []
         async with self._turn:
-            rows = await self._attempt(lambda: self._database.after(seq, limit))
+            rows = await self._attempt(lambda: self._database.after(seq, limit, since, wanted or (lambda _: True)))
+            if rows == [] and (since or wanted):
+                return [(self.last_seq, b"")]
             if rows == []:
                 start = min(seq, self._empty.start) if self.last_seq in self._empty else seq
                 self._empty = range(start, self.last_seq + 1)
@@ -107,9 +158,9 @@ class History:
             queued = list(self._backlog)
             return stored + (await self._attempt(lambda: _about(job, queued)) or [])
 
-    def prune(self, before: float) -> None:
-        """Starts deleting older events in the background, a chunk between one commit and the next."""
-        self._prune_before = before
+    def prune(self, before: float, totals_before: float | None = None, max_size: int | None = None) -> None:
+        """Starts deleting in the background, a chunk between one commit and the next. The size holds from now on."""
+        self._prune_before, self._prune_totals_before, self._max_size = before, totals_before, max_size
         self._work.set()
 
     async def close(self) -> None:
@@ -121,13 +172,14 @@ class History:
         self._writer.cancel()
         self._thread.shutdown(wait=False)
 
-    def _load(self) -> Facts:
+    def _load(self) -> tuple[Facts, dict[int, int]]:
         try:
-            return self._database.open({})
+            return self._database.open({}), self._database.marks()
         except NewerDatabase:
             raise
         except Exception:
             # The writer meets the same failure and reports it, when `emit` has a history to call.
+            self._database.close()
             self._work.set()
             return self._database.salvage()
 
@@ -139,6 +191,7 @@ class History:
             self._work.clear()
             if await self._save():
                 await self._prune_chunk()
+                await self._fit()
             else:
                 await self._pause()
         # The second round is for what came during the first, such as `history_recovered`.
@@ -189,13 +242,17 @@ class History:
         for kind, stored in (await self._call(lambda: self._database.open(known))).items():
             unchanged = {key: value for key, value in stored.items() if (kind, key) not in self._changes}
             self._facts.setdefault(kind, {}).update(unchanged)
+        self._counted.marks = {**self._marks, **self._counted.marks}  # The file may be a new one.
 
     async def _commit(self) -> None:
         events, self._backlog = self._backlog, deque(maxlen=BACKLOG)
         changes, self._changes = self._changes, {}
+        counted, self._counted = self._counted, Pending()
         try:
-            await self._call(lambda: self._database.write(events, changes))
+            await self._call(lambda: self._database.write(events, changes, counted))
         except Exception:
+            counted.extend(self._counted)
+            self._counted = counted
             self._dropped += max(0, len(events) + len(self._backlog) - BACKLOG)
             events.extend(self._backlog)
             changes.update(self._changes)
@@ -204,12 +261,29 @@ class History:
 
     async def _prune_chunk(self) -> None:
         before, self._prune_before = self._prune_before, None
+        totals_before, self._prune_totals_before = self._prune_totals_before, None
         if before is None:
             return
         async with self._turn:
+            if totals_before is not None:
+                await self._attempt(lambda: self._database.prune_totals(totals_before))
             deleted = await self._attempt(lambda: self._database.prune(before, PRUNE_CHUNK))
         if deleted == PRUNE_CHUNK and self._prune_before is None:
-            self.prune(before)
+            self._prune_before = before
+            self._work.set()
+
+    async def _fit(self) -> None:
+        most = self._max_size
+        if most is None or self._prune_before is not None:
+            return
+        async with self._turn:
+            deleted, more = await self._attempt(lambda: self._database.fit(most, PRUNE_CHUNK)) or (0, False)
+        if more:
+            self._work.set()
+        if deleted and time.time() - float(self.facts("trimmed").get("", 0)) > TRIM_REMINDER:
+            self.set_fact("trimmed", "", str(time.time()))
+            message = "The history is at history.max_size, so its oldest events go before history.keep is up."
+            self._announce("history_trimmed", message, max_size=most)
 
     async def _call(self, action: Callable[[], T]) -> T:
         return await self._loop.run_in_executor(self._thread, action)

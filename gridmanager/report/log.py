@@ -5,13 +5,16 @@ import math
 import os
 import re
 import threading
+import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
 from gridmanager.core.events import Event, Field, Level
 from gridmanager.core.text import iso, printable
+from gridmanager.report.job_summary import JobSummary
 
+SUMMARY_INTERVAL = 10.0  # Seconds for which events about jobs gather.
 _STDERR = 2
 _PRIORITIES: dict[Level, int] = {"error": 3, "warning": 4, "info": 6, "debug": 7}
 # The journal splits a line at 48 KiB, and would take the rest for an entry of its own.
@@ -105,35 +108,59 @@ class Log:
         self._file: _File | None = None
         self._failing = False
         self._line_cut_short = False
+        self._summary = JobSummary()
+        self._timer: threading.Timer | None = None
         self.configure("info", "text", None)
 
-    def configure(self, level: Level, format: Literal["text", "json"], file: Path | None) -> None:
+    def configure(
+        self, level: Level, format: Literal["text", "json"], file: Path | None, summarize_jobs: bool = False
+    ) -> None:
         """Raises OSError, having changed nothing, if the file can't be opened."""
         priority = _PRIORITIES[level]
         opened = None if file is None else _File(file)
         with self._lock:
             self.close()
             self._file, self._priority, self._format = opened, priority, format
-            self._journal = stderr_is_journal()
+            self._journal, self._summarize_jobs = stderr_is_journal(), summarize_jobs
 
     def write(self, event: Event) -> None:
         """Never raises because of the destination: a line that can't be written is lost."""
         if _PRIORITIES[event.level] > self._priority:
             return
         with self._lock:
-            try:
-                self._send(self._line(event))
-            except OSError as error:
-                self._report_failure(error)
-            else:
-                self._failing = False
+            if self._summarize_jobs and self._summary.offer(event):
+                if self._timer is None:
+                    self._timer = threading.Timer(SUMMARY_INTERVAL, self._write_summary)
+                    self._timer.daemon = True
+                    self._timer.start()
+                return
+            if event.name == "stopped":
+                self._write_summary()
+            self._write(event)
 
     def close(self) -> None:
         """Later events go to stderr."""
         with self._lock:
+            self._write_summary()
             if self._file is not None:
                 self._file.close()
                 self._file = None
+
+    def _write_summary(self) -> None:
+        with self._lock:
+            if self._timer is not None:
+                self._timer.cancel()
+                self._timer = None
+            for event in self._summary.take(time.time()):
+                self._write(event)
+
+    def _write(self, event: Event) -> None:
+        try:
+            self._send(self._line(event))
+        except OSError as error:
+            self._report_failure(error)
+        else:
+            self._failing = False
 
     def _line(self, event: Event) -> bytes:
         to_journal = self._journal and self._file is None

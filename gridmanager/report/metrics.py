@@ -35,6 +35,12 @@ class ResourceSample(msgspec.Struct, frozen=True):
     """Counts by job state and remote status."""
     orphans: int
     credential_expiry: float | None
+    held: int = 0
+    verdict: str | None = None
+    throttled: bool = False
+    degraded_groups: int = 0
+    outcomes: dict[str, int] = {}
+    """Counts within `quality.window`, by kind."""
 
 
 class SiteSample(msgspec.Struct, frozen=True):
@@ -107,6 +113,7 @@ class _Gauges:
         yield from _service_gauges(self._snapshot)
         yield from _site_gauges(self._snapshot.sites)
         yield from _resource_gauges(self._snapshot.resources)
+        yield from _quality_gauges(self._snapshot.resources)
 
 
 def _labels(*values: str) -> tuple[str, ...]:
@@ -161,6 +168,27 @@ def _resource_gauges(resources: Sequence[ResourceSample]) -> list[Metric]:
         if (earliest := _earliest_expiry(group)) is not None:
             expiry.add_metric(labels, earliest)
     return [up, states, drained, jobs, missing, orphans, expiry]
+
+
+def _quality_gauges(resources: Sequence[ResourceSample]) -> list[Metric]:
+    unused = _gauge("unused_resources", "Resources with no jobs left, by state.", (*OWNER, "state"))
+    verdicts = _gauge("verdicts", "Resources, by verdict.", (*OWNER, "verdict"))
+    groups = _gauge("degraded_groups", "Groups that are failing, holding or stalled, and not drained.", OWNER)
+    throttled = _gauge("resource_throttled", "Whether some jobs get only trials.", OWNER)
+    held = _gauge("held_jobs", "Jobs that are held, here or at the site.", OWNER)
+    outcomes = _gauge("recent_outcomes", "Outcomes within quality.window.", (*OWNER, "outcome"))
+    for labels, group in _by_owner(resources).items():
+        groups.add_metric(labels, sum(each.degraded_groups for each in group))
+        throttled.add_metric(labels, any(each.throttled for each in group))
+        held.add_metric(labels, sum(each.held for each in group))
+        for family, counts in (
+            (unused, Tally(each.state for each in group if not any(each.jobs.values()))),
+            (verdicts, Tally(each.verdict for each in group if each.verdict)),
+            (outcomes, sum((Tally(each.outcomes) for each in group), Tally[str]())),
+        ):
+            for name, count in counts.items():
+                family.add_metric((*labels, name), count)
+    return [unused, verdicts, groups, throttled, held, outcomes]
 
 
 def _by_owner(resources: Sequence[ResourceSample]) -> dict[tuple[str, ...], list[ResourceSample]]:

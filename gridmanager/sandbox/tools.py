@@ -3,16 +3,18 @@
 import shlex
 import shutil
 import sys
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
 
 
-def _promtool() -> str:
-    usr = unpacked("promtool", STABLE, "promtool", [], "Install Prometheus's promtool.")
+def _of_prometheus(name: str) -> str:
+    usr = unpacked(name, STABLE, name, [], "Install Prometheus, with its promtool.")
     # A Go program does not survive patchelf, so name the loader outright.
     loader = next(usr.glob("lib/*-linux-gnu/ld-linux*"))
-    return "exec " + shlex.join(map(str, [loader, "--library-path", loader.parent, usr / "bin" / "promtool"]))
+    return "exec " + shlex.join(map(str, [loader, "--library-path", loader.parent, usr / "bin" / name]))
 
 
 def _systemd_analyze() -> str:
@@ -22,7 +24,10 @@ def _systemd_analyze() -> str:
 
 
 def provide(folder: Path) -> None:
-    for name, command in {"promtool": _promtool, "systemd-analyze": _systemd_analyze}.items():
+    commands: dict[str, Callable[[], str]] = {
+        name: partial(_of_prometheus, name) for name in ("promtool", "prometheus")
+    }
+    for name, command in {**commands, "systemd-analyze": _systemd_analyze}.items():
         if not shutil.which(name):
             (folder / name).write_text(f'#!/bin/sh\n{command()} "$@"\n')
             (folder / name).chmod(0o755)

@@ -21,8 +21,10 @@ from gridmanager.report.metrics_server import MetricsServer
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket
+from gridmanager.service.api.drains import Drains
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
+from gridmanager.service.api.reports import Reports
 from gridmanager.service.api.views import Views
 from gridmanager.service.api.why import Explainer
 from gridmanager.service.calls import Calls
@@ -32,8 +34,9 @@ from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.takeover import Takeover
 from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.quality.assembly import Quality
 from gridmanager.service.state.current import Mode
-from gridmanager.service.state.fleet import SiteState
+from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.service.systemd import Notifier
 from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.service.timetable import Timetable
@@ -132,17 +135,32 @@ class Daemon:
             listeners.add(*manage.listeners)
             self._manager, self._takeover, self._manage_rounds = manage.manager, manage.takeover, manage.rounds
 
+        quality = self._quality = Quality(tracker, settings, calls, store, announcer, tasks, self._on_room, self._wake)
+        listeners.add(*quality.listeners)
+
         views = self._views = Views(fleet, local, mode, settings, store)
         queries = Queries(tracker, views, Explainer(views, local, mode, relocation), self._history, calls, tasks)
-        commands = Commands(tracker, queries, views, self._manager, mode, settings, calls, store, announcer)
-        self._control = ControlSocket(queries, commands, self._history, tasks)
+        drains = Drains(quality.downtimes, fleet, queries, settings)
+        reports = Reports(quality.ledger, quality.judge, store, settings, tasks)
+        commands = Commands(tracker, queries, drains, self._manager, mode, settings, calls, store, announcer)
+        self._control = ControlSocket(queries, commands, reports, drains, self._history, tasks)
+
+    def _on_room(self, resource: Resource) -> None:
+        if self._manager:
+            self._manager.limits_changed(resource)
+
+    def _wake(self) -> None:
+        if self._manager:
+            self._manager.wake_all()
 
     def _settings(self) -> Settings:
         return self._in_force
 
     def _configure(self, settings: Settings) -> None:
         try:
-            self._log.configure(settings.log.level, settings.log.format, settings.log.file)
+            self._log.configure(
+                settings.log.level, settings.log.format, settings.log.file, settings.log.jobs == "summary"
+            )
         except OSError as error:
             raise SettingsError(f"{self._path}: log.file: can't open {settings.log.file}: {error.strerror}") from None
         self._hooks.configure(settings.hooks)
@@ -153,6 +171,7 @@ class Daemon:
         self._log.write(event)
         self._metrics.observe(event)
         self._hooks.offer(event)
+        self._quality.ledger.hear(event)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -188,7 +207,7 @@ class Daemon:
         self._announcer.say("started", message, version=__version__, mode=settings.mode, config=config, pid=os.getpid())
         self._timetable.start()
         self._tracker.start(self._timetable)
-        for rounds in (*self._manage_rounds, Rounds(self._tasks, self._tick)):
+        for rounds in (*self._manage_rounds, *self._quality.rounds, Rounds(self._tasks, self._tick)):
             rounds.start()
         self._timetable.every(SUMMARY_INTERVAL, "summary", self._summarize)
         self._timetable.every(PRUNE_INTERVAL, "pruning", self._prune)
@@ -213,7 +232,8 @@ class Daemon:
         self._announcer.say("summary", message, **fields)
 
     def _prune(self) -> None:
-        self._history.prune(time.time() - self._settings().history.keep)
+        now, history = time.time(), self._settings().history
+        self._history.prune(now - history.keep, now - history.keep_totals, history.max_size)
 
     async def _tick(self) -> float:
         if self._tracker.fleet.known:
@@ -240,9 +260,9 @@ class Daemon:
             self._reload_ok, self._in_force = True, settings
             self._calls.children.renew()
             self._tracker.settings_changed()
+            self._quality.settings_changed()
             self._prune()
-            if self._manager:
-                self._manager.wake_all()
+            self._wake()
             note = f" These changes need a restart: {', '.join(restart)}." if restart else ""
             self._announcer.say(
                 "reloaded", f"The settings are reloaded.{note}", needs_restart=",".join(restart) or None
@@ -256,6 +276,7 @@ class Daemon:
         self._timetable.stop()
         await self._tasks.stop()
         self._calls.children.close()
+        self._quality.judge.time_sites(add=True)
         await self._hooks.close()
         await self._history.close()
         self._log.close()

@@ -52,6 +52,9 @@ class Ping(msgspec.Struct, frozen=True):
 
 class Submit(msgspec.Struct, frozen=True):
     max_jobs: Count = 10_000
+    max_idle: Count | None = None
+    max_held: Count | None = None
+    site_max_jobs: Count | None = None
     transfer_timeout: Duration = 8 * HOUR
     stall_timeout: Duration = 2 * MINUTE
     retry_delay: Duration = 10.0
@@ -63,6 +66,24 @@ class Failover(msgspec.Struct, frozen=True):
     max_moves: Annotated[int, values.read_count_or_zero] = 3
 
 
+class Quality(msgspec.Struct, frozen=True):
+    window: Duration = HOUR
+    min_jobs: Count = 10
+    bad_share: Annotated[float, values.read_share] = 0.8
+    short_run: Duration | None = None
+    stalled_after: Duration = 6 * HOUR
+    throttle: Annotated[bool, values.read_switch] = False
+
+
+class Downtime(msgspec.Struct, frozen=True):
+    match: Name
+    cron: Annotated[str, values.read_cron]
+    duration: Duration
+    reason: Name | None = None
+    owner: Name | None = None
+    group: Name | None = None
+
+
 class Credentials(msgspec.Struct, frozen=True):
     warn_before: Duration = 10 * MINUTE
     hold_after: Duration = HOUR
@@ -71,6 +92,7 @@ class Credentials(msgspec.Struct, frozen=True):
 class Limits(msgspec.Struct, frozen=True):
     jobs: Count = 1_000_000
     sites: Count = 2_000
+    groups: Count = 2_000
     reply: Count = 500_000
 
 
@@ -78,6 +100,7 @@ class Log(msgspec.Struct, frozen=True):
     level: Level = "info"
     format: Literal["text", "json"] = "text"
     file: Location | None = None
+    jobs: Literal["each", "summary"] = "each"
 
 
 class Metrics(msgspec.Struct, frozen=True):
@@ -89,6 +112,8 @@ class Metrics(msgspec.Struct, frozen=True):
 
 class History(msgspec.Struct, frozen=True):
     keep: Duration = 7 * DAY
+    keep_totals: Duration = 400 * DAY
+    max_size: Annotated[int, values.read_size] = 4 * 10**9
 
 
 class Hook(msgspec.Struct, frozen=True):
@@ -105,6 +130,7 @@ class Override(msgspec.Struct, frozen=True):
     ping: Annotated[Changes, Ping] = msgspec.field(default_factory=dict)
     submit: Annotated[Changes, Submit] = msgspec.field(default_factory=dict)
     failover: Annotated[Changes, Failover] = msgspec.field(default_factory=dict)
+    quality: Annotated[Changes, Quality] = msgspec.field(default_factory=dict)
 
 
 class SiteSettings(msgspec.Struct, frozen=True):
@@ -114,16 +140,20 @@ class SiteSettings(msgspec.Struct, frozen=True):
     ping: Ping
     submit: Submit
     failover: Failover
+    quality: Quality
 
 
 class Settings(msgspec.Struct, frozen=True):
     mode: Literal["observe", "manage"] = "observe"
     state_dir: Location | None = None
+    group_by: Annotated[str, values.read_attribute] | None = None
     local: Local = Local()
     poll: Poll = Poll()
     ping: Ping = Ping()
     submit: Submit = Submit()
     failover: Failover = Failover()
+    quality: Quality = Quality()
+    downtimes: tuple[Downtime, ...] = ()
     credentials: Credentials = Credentials()
     limits: Limits = Limits()
     resources: tuple[Override, ...] = ()
@@ -150,18 +180,23 @@ class Settings(msgspec.Struct, frozen=True):
         return list(dict.fromkeys([self.state_folder(), SYSTEM_STATE_FOLDER]))
 
     def for_site(self, schedd: str, pool: str) -> SiteSettings:
-        names = _spellings(schedd.lower(), pool.lower())
         for entry in self.resources:
-            pattern = entry.match.lower()
-            # The plain comparison is for IPv6 addresses, whose brackets mean something else in a glob.
-            if pattern in names or any(fnmatchcase(name, pattern) for name in names):
+            if matches(entry.match, schedd, pool):
                 return SiteSettings(
                     replace(self.poll, **entry.poll),
                     replace(self.ping, **entry.ping),
                     replace(self.submit, **entry.submit),
                     replace(self.failover, **entry.failover),
+                    replace(self.quality, **entry.quality),
                 )
-        return SiteSettings(self.poll, self.ping, self.submit, self.failover)
+        return SiteSettings(self.poll, self.ping, self.submit, self.failover, self.quality)
+
+
+def matches(glob: str, schedd: str, pool: str) -> bool:
+    """On the schedd's name, or on the whole GridResource."""
+    pattern, names = glob.lower(), _spellings(schedd.lower(), pool.lower())
+    # The plain comparison is for IPv6 addresses, whose brackets mean something else in a glob.
+    return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 
 def _spellings(schedd: str, pool: str) -> list[str]:

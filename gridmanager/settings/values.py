@@ -8,16 +8,20 @@ import difflib
 import ipaddress
 import os
 import re
+import time
 from collections.abc import Collection
+from datetime import UTC
 from pathlib import Path
 
 from gridmanager.bindings.syntax import expression_error, single_line
+from gridmanager.core.cron import next_firing
 from gridmanager.core.durations import parse_duration
 from gridmanager.core.events import LEVELS
 
 # Anything shorter would make a busy loop of a timer.
 SHORTEST_DURATION = 0.01
 LARGEST_COUNT = 1_000_000_000
+SMALLEST_SIZE = 100_000  # Bytes. An empty history takes half of that.
 
 
 def quoted(text: str) -> str:
@@ -56,6 +60,41 @@ def read_count(text: str, least: int = 1) -> int:
 
 def read_count_or_zero(text: str) -> int:
     return read_count(text, least=0)
+
+
+def read_switch(text: str) -> bool:
+    return read_choice(text, ("true", "false", "yes", "no", "on", "off")) in ("true", "yes", "on")
+
+
+def read_share(text: str) -> float:
+    found = re.fullmatch(r"([0-9]{1,3}(?:\.[0-9]*)?|\.[0-9]+) ?(%?)", text.strip())
+    if found is None or not 0 < (share := float(found[1]) / (100 if found[2] else 1)) <= 1:
+        raise ValueError(f"{quoted(text)} is not a share; write a number above 0 and up to 1, such as 0.8, or 80%")
+    return share
+
+
+def read_size(text: str) -> int:
+    found = re.fullmatch(r"([0-9]{1,15}(?:\.[0-9]+)?) ?(?:([kmgt])(i?))?b?", text.strip().lower())
+    if found is None:
+        raise ValueError(f"{quoted(text)} is not a size; write a number of bytes, or a text such as 500MB or 4GiB")
+    size = int(float(found[1]) * (1024 if found[3] else 1000) ** " kmgt".index(found[2] or " "))
+    if size < SMALLEST_SIZE:
+        raise ValueError(f"{quoted(text)} is too small; the smallest size is 100kB")
+    return size
+
+
+def read_cron(text: str) -> str:
+    schedule = " ".join(text.split())
+    if next_firing(schedule, time.time(), UTC) is None:
+        raise ValueError(f"{quoted(text)} never comes; check its day and month")
+    return schedule
+
+
+def read_attribute(text: str) -> str:
+    name = text.strip().removeprefix("+").removeprefix("MY.")
+    if not re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]{0,199}", name):
+        raise ValueError(f"{quoted(text)} is not the name of an attribute; write one such as GlideinEntryName")
+    return name
 
 
 def read_argument(text: str) -> str:

@@ -17,9 +17,9 @@ from typing import Any
 import htcondor2
 import msgspec
 
-from gridmanager.access_point import policy, reader, takeover, writer
+from gridmanager.access_point import accounts, policy, reader, takeover, writer
 from gridmanager.access_point.eventlog import EventLog
-from gridmanager.bindings import credentials
+from gridmanager.bindings import claims, credentials
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, clipped, where_raised
 from gridmanager.core.plans.facts import Action
@@ -105,12 +105,18 @@ def _answer(call: Call, kept: _Kept) -> Any:
             return policy.system_policy(reader.running_settings(queue.location))
         case messages.ApplyPolicy():
             return policy.rulings(queue, request)
+        case messages.ReadJobsAt():
+            return reader.read_jobs_at(queue, request.name, request.constraint)
+        case messages.ReadAccounts():
+            return accounts.read(queue, request)
         case messages.LocalEndings():
             return reader.endings(queue, request.selectors)
         case messages.Advertise():
             return reader.advertise(request.ads)
         case messages.Inspect():
             return credentials.inspect_all(request)
+        case messages.DescribeCredential():
+            return claims.describe(request.identity)
         case messages.SiteRequest():
             goes_on = isinstance(request, messages.Act) and request.action in (Action.CREATE, Action.START)
             if kept.driver is None or not goes_on:
@@ -124,6 +130,8 @@ def _ask_site(driver: Driver, request: messages.SiteRequest[Any]) -> Any:
             return driver.locate()
         case messages.Ping():
             return driver.ping(request.write)
+        case messages.Diagnose():
+            return driver.diagnose(request.stage)
         case messages.Probe():
             return driver.probe(request.submitters)
         case messages.ChangesSince():

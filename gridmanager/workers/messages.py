@@ -7,9 +7,11 @@ from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 import msgspec
 
 from gridmanager.core.credentials import Identity, Inspection
+from gridmanager.core.diagnosis import Stage
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Ending, LocalJob
+from gridmanager.core.outcomes import Account
 from gridmanager.core.plans.changes import Change, Kind
 from gridmanager.core.plans.facts import Action, Result, Ruling
 from gridmanager.drivers.interface import Answer, Effort, Target, Task
@@ -82,6 +84,7 @@ class LocalRead(msgspec.Struct):
     asked: list[str] | None
     cursor: Cursor | None = None
     left_out: int = 0
+    groups: dict[str, str] = {}  # By job id, if the request had `group_by`.
 
 
 class Conflict(msgspec.Struct):
@@ -185,6 +188,7 @@ class ReadLocal(Request[LocalRead]):
     cursor: Cursor | None
     also: list[str]
     limit: int
+    group_by: str | None = None
 
 
 class ReadJobs(Request[LocalRead]):
@@ -223,6 +227,37 @@ class ApplyPolicy(Request[dict[str, Ruling]]):
     number: int
 
 
+class ReadJobsAt(Request[LocalRead]):
+    """Our jobs whose GridResource or GridJobId mentions this name."""
+
+    reply = LocalRead
+    name: str
+    constraint: str
+
+
+class Accounts(msgspec.Struct):
+    """`left` are from the history, oldest first. The next read goes on after the global id `last`."""
+
+    queued: list[Account]
+    left: list[Account]
+    last: str | None
+
+
+class ReadAccounts(Request[Accounts]):
+    """Reads these `jobs` in the queue, and the history after the global id `after`, or else since `began`.
+
+    `skip_others` costs a second question, and keeps other jobs' records from being searched again and again.
+    """
+
+    reply = Accounts
+    constraint: str
+    group_by: str | None
+    jobs: list[str]
+    after: str | None
+    began: int
+    skip_others: bool
+
+
 class LocalEndings(Request[list[Ending]]):
     reply = list[Ending]
     selectors: list[str]
@@ -241,6 +276,11 @@ class Inspect(Request[list[Inspection]]):
     patient: list[bool]
 
 
+class DescribeCredential(Request[Stage]):
+    reply = Stage
+    identity: Identity
+
+
 class SiteRequest(Request[Reply]):
     """A call of a `Driver`'s method, which says what it means."""
 
@@ -254,6 +294,11 @@ class Locate(SiteRequest[str]):
 class Ping(SiteRequest[None]):
     reply = None
     write: bool = False
+
+
+class Diagnose(SiteRequest[Stage]):
+    reply = Stage
+    stage: str
 
 
 class Probe(SiteRequest[list[int] | None]):
@@ -314,9 +359,13 @@ AnyRequest: TypeAlias = (
     | LogEvents
     | ReadPolicy
     | ApplyPolicy
+    | ReadJobsAt
+    | ReadAccounts
     | LocalEndings
     | Advertise
     | Inspect
+    | DescribeCredential
+    | Diagnose
     | Locate
     | Ping
     | Probe

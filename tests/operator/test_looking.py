@@ -19,7 +19,7 @@ from tests.harness.terminal import COMMAND, ESCAPE, on_terminal, terminal, wides
 HOSTILE = "\x1b[2J\x9b31m\u202e[bold]x[/bold] job=9.9"
 TIME = re.compile(r"\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(\.\d+)?Z")
 RESOURCE_NAMES = "resource schedd pool owner credential state reason since last_poll drained jobs missing orphans"
-JOB_NAMES = "id owner resource remote_id local_status remote_status state reason last_seen"
+JOB_NAMES = "id owner resource grid_type group site_status remote_id local_status remote_status state reason last_seen"
 
 
 @pytest.fixture(scope="module")

@@ -31,8 +31,10 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_and_leaves_nothing(box):
     demo = run(python.with_name("gridmanager"), "demo")
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    for shown in ("resource_down west", "resource_up west", "job_missing", "started in manage mode", "Hello from"):
-        assert shown in demo.stdout
+    assert demo.stdout.rindex("$ gridmanager") == demo.stdout.index("$ gridmanager report")
+    outage = ("resource_down west", "resource_up west", "job_missing", "started in manage mode", "Hello from")
+    for shown in (*outage, "resource_degraded east", "failing and throttled", "resource_recovered east"):
+        assert shown in " ".join(demo.stdout.split())
     assert "node retired" in demo.stdout.rpartition("$ gridmanager why 1.1")[2]
     assert "internal_error" not in demo.stdout
     assert list(scratch.iterdir()) == []

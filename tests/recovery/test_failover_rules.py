@@ -22,6 +22,8 @@ def job(**fields):
     [
         ([], None),
         ([Candidate(A, "drained", 100)], None),
+        ([Candidate(A, None, 10_000, degraded="failing"), Candidate(B, None, 1, wait=9999)], B),
+        ([Candidate(A, None, 100, degraded="stalled")], A),
         ([Candidate(A, "down", 100), Candidate(B, None, 1)], B),
         ([Candidate(A, None, 10), Candidate(B, None, 10)], A),
         ([Candidate(A, None, 10), Candidate(B, None, 11)], B),

@@ -88,3 +88,58 @@ tests:
               summary: "The new settings were refused and the old ones are in force. Run `gridmanager check --offline`."
       - {eval_time: 18m, alertname: GridmanagerLocalScheddDown}
       - {eval_time: 18m, alertname: GridmanagerReloadFailed}
+
+  - name: a bad site, a bad group and bad jobs each alert once
+    interval: 1m
+    input_series:
+      - {series: 'gridmanager_verdicts{schedd="hole",owner="ann",verdict="failing"}', values: 1x20}
+      - {series: 'gridmanager_degraded_groups{schedd="hole",owner="ann"}', values: 1x20}
+      - {series: 'gridmanager_verdicts{schedd="big",owner="ann",verdict="good"}', values: 1x20}
+      - {series: 'gridmanager_degraded_groups{schedd="big",owner="ann"}', values: 2x20}
+      - {series: 'gridmanager_verdicts{schedd="hole",owner="bob",verdict="bad_jobs"}', values: 1x20}
+      - {series: 'gridmanager_verdicts{schedd="big",owner="bob",verdict="bad_jobs"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 6m
+        alertname: GridmanagerSiteDegraded
+        exp_alerts:
+          - exp_labels: {schedd: hole, owner: ann, verdict: failing, severity: warning}
+            exp_annotations: {summary: "hole is failing for ann. Send it `gridmanager diagnose`."}
+      - eval_time: 6m
+        alertname: GridmanagerGroupDegraded
+        exp_alerts:
+          - exp_labels: {schedd: big, owner: ann, severity: warning}
+            exp_annotations: {summary: "2 of ann's groups at big don't run. See `gridmanager status`."}
+      - eval_time: 6m
+        alertname: GridmanagerBadJobs
+        exp_alerts:
+          - exp_labels: {owner: bob, severity: warning}
+            exp_annotations: {summary: "The jobs of bob go wrong at every site. See `gridmanager report --by owner`."}
+
+  - name: a downtime is quiet until it ends, and so is a resource with no jobs left
+    interval: 1m
+    input_series:
+      - {series: 'gridmanager_resource_drained{schedd="a",owner="ann"}', values: 1x15 0x10}
+      - {series: 'gridmanager_resources{schedd="a",owner="ann",state="down"}', values: 1x25}
+      - {series: 'gridmanager_resource_drained{schedd="b",owner="ann"}', values: 1x25}
+      - {series: 'gridmanager_resources{schedd="b",owner="ann",state="denied"}', values: 1x25}
+      - {series: 'gridmanager_verdicts{schedd="b",owner="ann",verdict="stalled"}', values: 1x25}
+      - {series: 'gridmanager_missing_jobs{schedd="b",owner="ann"}', values: 1x25}
+      - {series: 'gridmanager_credential_expiry_timestamp_seconds{schedd="b",owner="ann"}', values: 0x25}
+      - {series: 'gridmanager_poll_interval_seconds{schedd="b"}', values: 60x25}
+      - {series: 'gridmanager_jobs{schedd="b",owner="ann",state="unknown",remote_status="IDLE"}', values: 1x25}
+      - {series: 'gridmanager_resources{schedd="c",owner="ann",state="down"}', values: 1x25}
+      - {series: 'gridmanager_unused_resources{schedd="c",owner="ann",state="down"}', values: 1x25}
+      - {series: 'gridmanager_resources{schedd="d",owner="ann",state="denied"}', values: 2x25}
+      - {series: 'gridmanager_unused_resources{schedd="d",owner="ann",state="denied"}', values: 2x25}
+    alert_rule_test:
+      - {eval_time: 15m, alertname: GridmanagerSiteDown}
+      - {eval_time: 15m, alertname: GridmanagerResourceDenied}
+      - {eval_time: 15m, alertname: GridmanagerSiteDegraded}
+      - {eval_time: 15m, alertname: GridmanagerJobsMissing}
+      - {eval_time: 15m, alertname: GridmanagerCredentialExpiring}
+      - {eval_time: 15m, alertname: GridmanagerPollsStale}
+      - eval_time: 23m
+        alertname: GridmanagerSiteDown
+        exp_alerts:
+          - exp_labels: {schedd: a, severity: warning}
+            exp_annotations: {summary: "a is down. `gridmanager status` gives the cause."}

@@ -1,6 +1,7 @@
 import asyncio
 import functools
 import json
+import random
 import signal
 import sqlite3
 import subprocess
@@ -12,8 +13,14 @@ from pathlib import Path
 import pytest
 
 from gridmanager.core.events import Event
+from gridmanager.core.outcomes import Evidence, Outcome
+from gridmanager.core.totals import Scope
+from gridmanager.report import database, stored_events
 from gridmanager.report import history as history_module
 from gridmanager.report.history import History, NewerDatabase
+
+EAST = Scope("condor east cm", "ann")
+HOUR = 3600
 
 
 def on_loop(test):
@@ -42,6 +49,10 @@ def start(folder):
 
 def names(events):
     return [each.name for each in events]
+
+
+async def report(history, since, until, by="site"):
+    return await history.report(since, until, by, lambda _: True)
 
 
 async def until(condition):
@@ -153,7 +164,7 @@ async def test_pruning_takes_turns_with_recording_and_frees_no_seq(tmp_path, mon
 
 
 @on_loop
-async def test_kill_keeps_what_was_flushed_and_facts_in_step_with_events(tmp_path):
+async def test_kill_keeps_what_was_flushed_and_all_in_step_with_events(tmp_path):
     body = """
         history, _ = start(folder)
         while True:
@@ -161,6 +172,8 @@ async def test_kill_keeps_what_was_flushed_and_facts_in_step_with_events(tmp_pat
             for _ in range(50):
                 history.record(event())
             history.set_fact("count", "events", str(count))
+            history.set_mark(1, count)
+            history.totals(EAST, 0).submitted += 50
             assert await history.flush()
             print(count, flush=True)
     """
@@ -173,6 +186,7 @@ async def test_kill_keeps_what_was_flushed_and_facts_in_step_with_events(tmp_pat
         assert process.returncode == -signal.SIGKILL
         history, emitted = start(tmp_path)
         assert len(await history.of_job("1.0")) == int(history.facts("count")["events"]) == history.last_seq >= flushed
+        assert (await report(history, 0, 0))[0]["submitted"] == history.marks[1] == history.last_seq
         await history.close()
         assert emitted == []
 
@@ -238,6 +252,7 @@ def test_a_full_disk_is_reported_once_and_outlasted(tmp_path, when):
         assert when == "first start" or history.facts("drain") == dict(site="root")
         history.set_fact("copy", "7.0", "site")
         history.record(event("2.0"))
+        history.totals(EAST, 0).failed += 1
         assert not await history.flush()
         for number in range(150):
             history.record(event(f"3.{{number}}"))
@@ -252,6 +267,7 @@ def test_a_full_disk_is_reported_once_and_outlasted(tmp_path, when):
         assert emitted[1].fields["dropped"] == 52
         history, _ = start(folder)
         assert when == "first start" or history.facts("drain") == dict(site="root")
+        assert (await report(history, 0, 0))[0]["failed"] == 1
         assert history.facts("copy") == {{"7.0": "site"}}
         assert await history.of_job("3") == [event(f"3.{{number}}") for number in range(50, 150)]
         await history.close()
@@ -265,22 +281,26 @@ def test_a_full_disk_is_reported_once_and_outlasted(tmp_path, when):
 @on_loop
 async def test_a_newer_format_is_refused_untouched(tmp_path, ending):
     await fill(tmp_path, 5)
-    body = f"connection = sqlite3.connect(folder / 'history.db')\nconnection.execute('PRAGMA user_version=2')\n{ending}"
+    body = f"connection = sqlite3.connect(folder / 'history.db')\nconnection.execute('PRAGMA user_version=3')\n{ending}"
     subprocess.run(child(tmp_path, body), check=True)
 
     def contents():
         return {path.name: path.read_bytes() for path in tmp_path.iterdir() if not path.name.endswith("-shm")}
 
     before = contents()
-    with pytest.raises(NewerDatabase, match="format 2"):
+    with pytest.raises(NewerDatabase, match="format 3"):
         start(tmp_path)
     assert contents() == before
 
 
+def restore(folder, version):
+    with closing(sqlite3.connect(folder / "history.db")) as connection:
+        connection.executescript(Path(__file__).with_name(f"history_format_{version}.sql").read_text(encoding="utf-8"))
+
+
 @on_loop
 async def test_format_1_opens_whole(tmp_path):
-    with closing(sqlite3.connect(tmp_path / "history.db")) as connection:
-        connection.executescript(Path(__file__).with_name("history_format_1.sql").read_text(encoding="utf-8"))
+    restore(tmp_path, 1)
     history, emitted = start(tmp_path)
     assert history.facts("drain") == {"ce.example.org": "root"}
     assert await history.of_job("12") == [
@@ -292,3 +312,143 @@ async def test_format_1_opens_whole(tmp_path):
     assert [seq for seq, _ in await history.after(0, 9)] == [41, 42, 43, 51]
     await history.close()
     assert emitted == []
+
+
+@on_loop
+async def test_a_migration_that_is_cut_off_leaves_format_1(tmp_path):
+    restore(tmp_path, 1)
+    body = """
+        connect = database.connect
+        def doomed(*arguments):
+            connection = connect(*arguments)
+            connection.set_trace_callback(lambda statement: "COMMIT" in statement and os._exit(9))
+            return connection
+        database.connect = doomed
+        start(folder)
+    """
+    assert subprocess.run(child(tmp_path, body)).returncode == 9
+    history, emitted = start(tmp_path)
+    history.totals(EAST, 0).held += 1
+    assert (await report(history, 0, 0))[0]["held"] == 1
+    assert len(await history.of_job("12")) == 2
+    await history.close()
+    assert emitted == []
+
+
+@on_loop
+async def test_format_2_opens_whole(tmp_path):
+    restore(tmp_path, 2)
+    history, emitted = start(tmp_path)
+    fields = {"job": "12.3", "owner": "ann", "remote_id": "7.0", "exit_code": 1, "seconds": 0.5}
+    assert await history.of_job("12") == [Event("job_completed", "Done.", fields, 1700000001.5)]
+    assert history.marks == {-5: 77}
+    [row] = await report(history, 1700000000, 1700000000, "group")
+    assert (row["group"], row["failed"], row["core_hours"], row["wait_median_seconds"]) == ("gpu", 1, 2, 63)
+    assert (row["availability"], row["reasons"]) == (0.75, [{"reason": "exit code 1", "count": 1}])
+    await history.close()
+    assert emitted == []
+
+
+def life(number):
+    """The events of a job in manage mode."""
+    site = f"htcondor-ce{number % 20}.physics.university.example.org"
+    about = {"job": f"{4_000_000 + number // 10}.{number % 10}", "owner": f"frontend{number % 3}"}
+    about |= {"resource": f"condor {site} {site}:9619", "remote_id": f"{9_000_000 + number}.0"}
+    steps = [
+        ("job_seen", {"local_status": "IDLE"}),
+        ("job_submitted", {"seconds": number / 1000}),
+        ("job_status", {"previous": None, "remote_status": "IDLE"}),
+        ("job_status", {"previous": "IDLE", "remote_status": "RUNNING"}),
+        ("job_local_status", {"previous": "IDLE", "local_status": "RUNNING"}),
+        ("job_status", {"previous": "RUNNING", "remote_status": "COMPLETED"}),
+        ("job_completed", {"exit_code": 0, "exit_signal": None, "seconds": number / 1000}),
+        ("job_local_status", {"previous": "RUNNING", "local_status": "COMPLETED", "exit_code": 0}),
+        ("job_left", {"local_status": "COMPLETED", "exit_code": 0, "exit_signal": None}),
+    ]
+    message = "Fetched the output. The job completed with exit code 0."
+    return [Event(name, message, about | fields, 1.8e9 + number + 0.123) for name, fields in steps]
+
+
+async def record_lives(history, numbers):
+    for number in numbers:
+        for each in life(number):
+            history.record(each)
+    assert await history.flush()
+
+
+@on_loop
+async def test_a_job_costs_under_a_kilobyte_and_comes_back_whole(tmp_path):
+    history, _ = start(tmp_path)
+    await record_lives(history, range(5000))
+    found = await history.of_job("4000123.4")
+    assert found == life(1234)
+    assert [list(each.fields) for each in found] == [list(each.fields) for each in life(1234)]
+    await history.close()
+    assert (tmp_path / "history.db").stat().st_size / 5000 < 1000
+
+
+@pytest.mark.parametrize("format_1", [False, True])
+@on_loop
+async def test_the_oldest_events_make_way_at_the_largest_size(tmp_path, monkeypatch, format_1):
+    monkeypatch.setattr(stored_events, "GENERATION", 1000)
+    monkeypatch.setattr(history_module, "BATCH_DELAY", 0)
+    if format_1:
+        restore(tmp_path, 1)
+    history, emitted = start(tmp_path)
+    history.totals(EAST, 0).succeeded += 1
+    await record_lives(history, range(1500))
+    await history.close()
+    path = tmp_path / "history.db"
+    assert path.stat().st_size > 2_000_000
+
+    history, emitted = start(tmp_path)
+    history.prune(0, max_size=600_000)
+    await until(lambda: path.stat().st_size <= 600_000)
+    await record_lives(history, [1500])
+    kept = [json.loads(line) for _, line in await history.after(0, 20_000)]
+    assert 1000 < len(kept) < 5000
+    assert kept[-1]["seq"] - kept[0]["seq"] == len(kept) - 1
+    assert await history.of_job("4000150") == life(1500)
+    assert (await report(history, 0, 0))[0]["succeeded"] == 1
+    await history.close()
+    assert names(emitted) == ["history_trimmed"]
+
+
+@on_loop
+async def test_a_filter_searches_in_bounded_steps(tmp_path, monkeypatch):
+    monkeypatch.setattr(database, "MOST_SCANNED", 50)
+    history, _ = start(tmp_path)
+    await record_lives(history, range(100))
+
+    def wanted(shape):
+        return shape.name == "job_left" and "ce7." in shape.fields["resource"]
+
+    seq, found = 0, []
+    while seq < history.last_seq:
+        rows = await history.after(seq, 10, 1.8e9 + 30, wanted)
+        seq = rows[-1][0]
+        found += [json.loads(line)["remote_id"] for _, line in rows if line]
+    assert found == ["9000047.0", "9000067.0", "9000087.0"]
+    await history.close()
+
+
+@on_loop
+async def test_any_period_adds_up_to_its_hours_and_outlives_the_events(tmp_path):
+    history, _ = start(tmp_path)
+    chance = random.Random(1)
+    hours = [chance.randrange(9000) for _ in range(1500)]
+    for hour in hours:
+        history.totals(
+            EAST._replace(resource=chance.choice(["condor east cm", "condor EAST cm:9618"])), hour * HOUR
+        ).count(Outcome(0, "failed", Evidence.FAILED, "exit code 1"))
+    history.prune(1e10, totals_before=1000 * HOUR)
+    assert await history.flush()
+    for _ in range(60):
+        first = chance.randrange(1000, 9000)
+        last = first + chance.choice([0, 5, 24, 60, 168, 720, 3100, 8000])
+        rows = await report(history, first * HOUR + 5, last * HOUR + 5)
+        count = sum(first <= hour <= last for hour in hours)
+        assert [(row["failed"], row["reasons"][0]["count"]) for row in rows] == [(count, count)] * (count > 0)
+        assert all(1 <= len(row["trend"]) <= 12 and 1.0 in row["trend"] for row in rows)
+    assert await report(history, 0, 700 * HOUR) == []
+    await history.close()

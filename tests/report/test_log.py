@@ -11,6 +11,7 @@ import pytest
 
 from gridmanager.core.events import Event
 from gridmanager.report.log import Log, as_json
+from gridmanager.sandbox import wait_for
 
 TIME = "1970-01-01T00:00:00.000Z"
 HOSTILE = 'x" job=9.9\n<0>forged\r\x1b[2J\u202e\u2028\udcff\\'
@@ -145,3 +146,35 @@ def test_journal_lines_only_when_stderr_is_the_journal(capfd, monkeypatch, log, 
         log.write(event())
     assert capfd.readouterr().err == f"{prefix}warning job_missing Gone.\n"
     assert path.read_text().startswith(TIME)
+
+
+def test_a_summary_has_one_line_for_each_site_and_kind_of_change(log, path):
+    log.configure("info", "json", path, summarize_jobs=True)
+    for number in range(100):
+        about = {"job": f"1.{number}", "resource": "east" if number < 90 else "west", "remote_id": f"7.{number}"}
+        log.write(event(name="job_seen", **about))
+        log.write(event(name="job_status", **about, remote_status="IDLE"))
+        log.write(event(name="job_status", **about, remote_status="RUNNING"))
+        log.write(event(name="job_completed", **about, exit_code=int(number >= 93)))
+    log.write(event(name="resource_down", resource="west"))
+    assert len(path.read_text().splitlines()) == 1
+    log.write(event(name="stopped"))
+    lines = [json.loads(line) for line in path.read_text().splitlines()]
+    assert [(each["event"], each.get("remote_status"), each["count"], each.get("failed")) for each in lines[1:-1]] == [
+        ("job_status", "IDLE", 90, None),
+        ("job_status", "RUNNING", 90, None),
+        ("job_completed", None, 90, None),
+        ("job_status", "IDLE", 10, None),
+        ("job_status", "RUNNING", 10, None),
+        ("job_completed", None, 10, 7),
+    ]
+    assert (lines[-2]["resource"], lines[-2]["jobs"]) == ("west", "1.90,1.91,1.92")
+
+
+def test_a_summary_comes_without_a_later_event(log, path, monkeypatch):
+    monkeypatch.setattr("gridmanager.report.log.SUMMARY_INTERVAL", 0.01)
+    log.configure("info", "text", path, summarize_jobs=True)
+    for lines in (1, 2):
+        log.write(event(name="job_held", job="1.0", resource="east", reason="no room"))
+        wait_for(lambda lines=lines: len(messages(path)) == lines, "the summary")
+    assert messages(path) == ['1 job. resource=east count=1 jobs=1.0 reason="no room"'] * 2

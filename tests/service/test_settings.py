@@ -14,7 +14,7 @@ from gridmanager.bindings.syntax import expression_error
 from gridmanager.core.durations import parse_duration
 from gridmanager.settings import loader
 from gridmanager.settings.loader import SettingsError, load, locate
-from gridmanager.settings.schema import Hook, Local, Log, Poll, Settings, keep_fixed, needs_restart
+from gridmanager.settings.schema import Hook, Local, Log, Poll, Quality, Settings, keep_fixed, needs_restart
 
 ROOT = Path(__file__).parents[2]
 EXAMPLE = ROOT / "config/gridmanager.yaml"
@@ -23,6 +23,7 @@ SECTIONS = {
     field.name: field.type for field in msgspec.structs.fields(Settings) if hasattr(field.type, "__struct_fields__")
 }
 KEYS = [(section, key) for section, schema in SECTIONS.items() for key in schema.__struct_fields__]
+NOT_PLAIN_NUMBERS = ("schedd", "constraint", "bad_share", "throttle", "max_size")
 
 
 @pytest.fixture
@@ -81,7 +82,7 @@ def test_commented_entries_of_the_example_load(read):
 
 @pytest.mark.parametrize(
     ("section", "key"),
-    [pair for pair in KEYS if pair[0] not in ("log", "metrics") and pair[1] not in ("schedd", "constraint")],
+    [pair for pair in KEYS if pair[0] not in ("log", "metrics") and pair[1] not in NOT_PLAIN_NUMBERS],
 )
 @pytest.mark.parametrize("number", [1, 999_999])
 def test_any_number_can_be_changed_alone(read, section, key, number):
@@ -137,6 +138,17 @@ BAD_FILES = [
     ("log:\n  file: none", "2: log.file: 'none' is not a value here; to leave this unset, write null"),
     ("submit:\n  max_jobs: 10.000", "2: submit.max_jobs: '10.000' won't do"),
     ("limits:\n  jobs: 0", "2: limits.jobs: '0' won't do"),
+    ("quality:\n  bad_share: 80", "2: quality.bad_share: '80' is not a share"),
+    ("quality:\n  bad_share: 0", "2: quality.bad_share: '0' is not a share"),
+    ("quality:\n  throttle: ture", "2: quality.throttle: 'ture' is not known; did you mean true?"),
+    ("history:\n  max_size: 4", "2: history.max_size: '4' is too small"),
+    ("history:\n  max_size: lots", "2: history.max_size: 'lots' is not a size"),
+    ("group_by: A + B", "1: group_by: 'A + B' is not the name of an attribute"),
+    ("downtimes:\n- {match: a, duration: 1h}", "2: downtimes[0].cron: this is missing"),
+    ("downtimes:\n- {match: a, cron: 0 8 * *}", "2: downtimes[0].cron: '0 8 * *' has 4 fields, not 5"),
+    ("downtimes:\n- {match: a, cron: 0 25 * * *}", "2: downtimes[0].cron: '0 25 * * *' is not a schedule"),
+    ("downtimes:\n- {match: a, cron: 0 8 * * 8}", "2: downtimes[0].cron: '0 8 * * 8' is not a schedule ('8' is not"),
+    ("downtimes:\n- {match: a, cron: 0 8 30 feb *}", "2: downtimes[0].cron: '0 8 30 feb *' never comes"),
     ('state_dir: ""', "1: state_dir: '' is empty"),
     ("metrics:\n  listen: 9745", "2: metrics.listen: '9745' is not HOST:PORT"),
     ("metrics:\n  listen: ::1:9745", "2: metrics.listen: '::1:9745' is not HOST:PORT"),
@@ -256,6 +268,19 @@ def test_the_default_constraint_does_not_load_the_bindings():
 )
 def test_metrics_address(read, listen, address):
     assert read(f"metrics:\n  listen: {listen}").metrics.address() == address
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("4GB", 4 * 10**9), ("1.5 gib", 3 << 29), ("200k", 200_000), ("123456", 123456)]
+)
+def test_sizes(read, text, size):
+    assert read(f"history: {{max_size: {text}}}").history.max_size == size
+
+
+def test_quality_can_be_overridden_for_a_site(read):
+    settings = read("quality: {bad_share: 50%, min_jobs: 4}\nresources: [{match: a, quality: {throttle: Yes}}]")
+    assert settings.for_site("a", "cm").quality == Quality(min_jobs=4, bad_share=0.5, throttle=True)
+    assert settings.for_site("b", "cm").quality == Quality(min_jobs=4, bad_share=0.5)
 
 
 def test_hook_arguments_stay_as_written(read):

@@ -4,10 +4,11 @@ from collections.abc import Collection, Iterable
 
 from gridmanager.bindings.ads import Ad, remote_ad
 from gridmanager.bindings.expressions import status_in
+from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.condor import delegation, output
+from gridmanager.drivers.condor import delegation, diagnosis, output
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
 from gridmanager.drivers.condor.usage import usage
@@ -22,6 +23,9 @@ _UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {AWAITS_INPUT}"
 
 class CondorDriver(RemoteSchedd):
     _submission: Submission
+
+    def diagnose(self, stage: str) -> Stage:
+        return diagnosis.diagnose(self.target, self.queue, stage)
 
     def _copies(self, tasks: Collection[Task]) -> list[tuple[Task, RemoteAd]]:
         """Those that the site has now. No call goes to a remote id that wasn't first seen here to be the job's."""

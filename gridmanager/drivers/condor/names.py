@@ -31,6 +31,7 @@ def parse_job_id(text: str) -> tuple[Site, str]:
     return parse_resource(resource), f"{int(found[1])}.{int(found[2])}"
 
 
+_STAGES = ("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip")
 GRID_TYPE = GridType(
     _FORM,
     _JOB_ID_FORM,
@@ -39,4 +40,5 @@ GRID_TYPE = GridType(
     parse_job_id,
     knock,
     "gridmanager.drivers.condor.driver:CondorDriver",
+    _STAGES,
 )

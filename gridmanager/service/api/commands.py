@@ -15,9 +15,10 @@ from gridmanager.drivers import parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api import protocol
+from gridmanager.service.api.drains import Drains
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
-from gridmanager.service.api.views import Json, Views, resource_row
+from gridmanager.service.api.views import Json, resource_row
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage import eligibility
 from gridmanager.service.manage.manager import Manager
@@ -25,6 +26,7 @@ from gridmanager.service.manage.planner import case_of
 from gridmanager.service.manage.requested import RequestedStep, Verdicts, carry_out
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.current import CurrentSettings, Mode
+from gridmanager.service.state.drains import applies
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import SiteState, TrackedJob
 from gridmanager.workers.messages import Inspect, Locate, Ping
@@ -57,7 +59,7 @@ class Commands:
         self,
         tracker: Tracker,
         queries: Queries,
-        views: Views,
+        drains: Drains,
         manager: Manager | None,
         mode: Mode,
         settings: CurrentSettings,
@@ -65,7 +67,7 @@ class Commands:
         store: Facts,
         announcer: Announcer,
     ) -> None:
-        self._tracker, self._queries, self._views, self._manager = tracker, queries, views, manager
+        self._tracker, self._queries, self._drains, self._manager = tracker, queries, drains, manager
         self._mode, self._settings, self._calls, self._store = mode, settings, calls, store
         self._announcer = announcer
         self._fleet, self._local_state = tracker.fleet, tracker.local.state
@@ -89,40 +91,17 @@ class Commands:
         sites = self._queries.sites(request.resource)
         await self._tracker.credentials.inspect_all()
         await asyncio.gather(*(watcher.poll_now() for site in sites if (watcher := self._tracker.watchers.get(site))))
-        return [resource_row(each) for site in sites for each in site.resources.values()]
+        return [resource_row(each, self._mode.managing) for site in sites for each in site.resources.values()]
 
     async def drain(self, request: protocol.Drain, caller: Caller) -> list[Json]:
-        store, verb = self._store, "drain" if request.drained else "resume"
-        manager = self._managing(verb)
+        verb = "drain" if request.drained else "resume"
+        self._managing(verb)
         caller.require_privilege(f"{verb} a site")
-        names = self._named(request.resource)
-        changing = [name for name in names if (name.key in store.facts("drained")) != request.drained]
-        if not request.dry_run:
-            for name in changing:
-                self._set_drained(name, request, caller)
-            manager.wake_all()  # Jobs at other sites may list this one.
-            if not await store.flush():
-                message = "it is in force, but can't be saved and won't survive a restart; see the log"
-                raise RefusalError(Exit.BAD_NEWS, message)
-        return [{"resource": str(name), "drained": request.drained, "changed": name in changing} for name in names]
-
-    def _set_drained(self, name: Site, request: protocol.Drain, caller: Caller) -> None:
-        self._tracker.registry.set_drained(name, request.drained)
-        if request.drained:
-            event, message = "resource_drained", f"{name.schedd} gets no new jobs."
-        else:
-            event, message = "resource_resumed", f"{name.schedd} gets new jobs again."
-        self._announcer.say_of_site(name, event, message, by=caller.name, reason=request.reason)
-
-    def _named(self, text: str) -> list[Site]:
-        """A whole GridResource may name a site that has no jobs yet, and a drained site may have none any more."""
-        try:
-            return [parse_resource(text)]
-        except MalformedError:
-            drained = map(parse_resource, self._store.facts("drained").values())
-            named = [site for site in drained if site.schedd.lower() == text.strip().lower()]
-            known = self._views.sites_named(text) if named else self._queries.sites(text)
-            return list(dict.fromkeys([*named, *(site.name for site in known)]))
+        rows = (self._drains.drain if request.drained else self._drains.resume)(request, caller.name)
+        if not request.dry_run and not await self._store.flush():
+            message = "it is in force, but can't be saved and won't survive a restart; see the log"
+            raise RefusalError(Exit.BAD_NEWS, message)
+        return rows
 
     async def _own_jobs(self, selectors: list[str], caller: Caller) -> list[TrackedJob]:
         found = await self._queries.select(selectors)
@@ -153,15 +132,16 @@ class Commands:
         )
         verdicts = {job: requested.obstacle(job) for job in jobs}
         movable = [job for job in jobs if not verdicts[job]]
-        await self._check_target(target, {job.resource.identity for job in movable})
+        await self._check_target(target, movable)
         if not request.dry_run:
             verdicts |= await carry_out(manager, requested, movable)
         return _rows(verdicts, to=str(target))
 
-    async def _check_target(self, target: Site, identities: set[Identity]) -> None:
+    async def _check_target(self, target: Site, jobs: list[TrackedJob]) -> None:
         """No job gives up its place at one site for another that would not take it."""
-        problem = None
-        if target.key in self._store.facts("drained"):
+        problem, identities = None, {job.resource.identity for job in jobs}
+        scopes = {("", None), *((job.resource.identity.owner, job.group) for job in jobs)}
+        if any(applies(drain, target) and drain.covers(*scope) for drain in self._fleet.drains for scope in scopes):
             problem = "is drained; resume it first"
         elif target.key not in self._fleet.sites and len(self._fleet.real_sites()) >= self._settings().limits.sites:
             problem = "would be one site too many (limits.sites)"

@@ -14,8 +14,10 @@ import msgspec
 from gridmanager.report.history import History
 from gridmanager.service.api import protocol
 from gridmanager.service.api.commands import Caller, Commands
+from gridmanager.service.api.drains import Drains
 from gridmanager.service.api.protocol import LARGEST_REQUEST, SOCKET_NAME, Exit, RefusalError
 from gridmanager.service.api.queries import Queries
+from gridmanager.service.api.reports import Reports, event_filter
 from gridmanager.service.tasks import Tasks
 
 REQUEST_TIMEOUT = 10.0  # Seconds for a client to send its request.
@@ -29,8 +31,11 @@ _decode = msgspec.json.Decoder(protocol.AnyCommand).decode
 
 
 class ControlSocket:
-    def __init__(self, queries: Queries, commands: Commands, history: History, tasks: Tasks) -> None:
+    def __init__(
+        self, queries: Queries, commands: Commands, reports: Reports, drains: Drains, history: History, tasks: Tasks
+    ) -> None:
         self._queries, self._commands, self._history, self._tasks = queries, commands, history, tasks
+        self._reports, self._drains = reports, drains
         self._connections: Counter[int] = Counter()
         self._turns: dict[int, asyncio.Semaphore] = {}
         self._server: asyncio.Server | None = None
@@ -99,6 +104,10 @@ class ControlSocket:
                 return await self._queries.history(request)
             case protocol.Progress():
                 return await self._queries.progress(request)
+            case protocol.Report():
+                return await self._reports.report(request)
+            case protocol.Downtimes():
+                return self._drains.listed()
             case protocol.Poll():
                 return await self._commands.poll(request, caller)
             case protocol.Drain():
@@ -112,15 +121,16 @@ class ControlSocket:
 
     async def _stream(self, request: protocol.Events, caller: Caller, writer: asyncio.StreamWriter) -> None:
         """Each subscriber reads the database at its own pace, so a slow one holds up nothing but itself."""
-        seq = request.after
+        seq, wanted = request.after, event_filter(request)
         with contextlib.suppress(OSError):
             await self._history.flush()
             last = self._history.last_seq
             while request.follow or seq < last:
-                rows = await self._history.after(seq, EVENTS_PER_WRITE)
+                rows = await self._history.after(seq, EVENTS_PER_WRITE, request.since, wanted)
                 if rows:
                     seq = rows[-1][0]
-                    writer.write(b"".join((line if caller.privileged else _public(line)) + b"\n" for _, line in rows))
+                    lines = (line if caller.privileged else _public(line) for _, line in rows if line)
+                    writer.write(b"".join(line + b"\n" for line in lines))
                     await writer.drain()
                 elif request.follow:
                     await self._history.wait_after(seq)

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterator
 from enum import IntEnum
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import Annotated, Literal, TypeAlias
 
 import msgspec
 
@@ -15,6 +15,7 @@ NO_ENDING = "no history says how it ended"  # The one thing not known that askin
 
 Short: TypeAlias = Annotated[str, msgspec.Meta(max_length=2000)]
 Limit: TypeAlias = Annotated[int, msgspec.Meta(ge=1)] | None
+Seconds: TypeAlias = Annotated[float, msgspec.Meta(ge=0, le=2**37)]
 
 
 class Exit(IntEnum):
@@ -54,6 +55,8 @@ class Jobs(Command):
     states: list[Short] = []
     resource: Short | None = None
     owner: Short | None = None
+    statuses: list[Short] = []
+    group: Short | None = None
 
 
 class Why(Command):
@@ -73,6 +76,23 @@ class History(Command):
 class Events(Command):
     after: Annotated[int, msgspec.Meta(ge=0, le=2**63 - 1)] = 0
     follow: bool = False
+    since: Seconds = 0.0  # Since the epoch.
+    resource: Short | None = None
+    names: list[Short] = []
+
+
+class Report(Command):
+    """The period is from `since` seconds ago to `until` seconds ago."""
+
+    since: Seconds = 86400.0
+    until: Seconds = 0.0
+    by: Literal["site", "owner", "group"] = "site"
+    resource: Short | None = None
+    owner: Short | None = None
+
+
+class Downtimes(Command):
+    pass
 
 
 class Progress(Command):
@@ -87,10 +107,16 @@ class Poll(Command):
 
 
 class Drain(Command):
+    """Times are in seconds since the epoch."""
+
     resource: Short
     drained: bool
     reason: Short | None = None
     dry_run: bool = False
+    start: Seconds | None = None
+    until: Seconds | None = None
+    owner: Short | None = None
+    group: Short | None = None
 
 
 class Move(Command):
@@ -115,4 +141,6 @@ class Orphans(Command):
     dry_run: bool = False
 
 
-AnyCommand: TypeAlias = Status | Jobs | Why | History | Events | Progress | Poll | Drain | Move | Abandon | Orphans
+AnyCommand: TypeAlias = (
+    Status | Jobs | Why | History | Events | Report | Downtimes | Progress | Poll | Drain | Move | Abandon | Orphans
+)

@@ -66,6 +66,10 @@ class Queries:
             jobs = [job for site in self._views.sites_named(request.resource) for job in site.jobs()]
         if request.owner:
             jobs = [job for job in jobs if job.local.owner == request.owner]
+        if request.group:
+            jobs = [job for job in jobs if job.group == request.group]
+        if wanted := {Status.__members__.get(name) for name in request.statuses} - {None}:
+            jobs = [job for job in jobs if job.local.status in wanted or _site_status(job) in wanted]
 
         def rows(some: Sequence[TrackedJob]) -> list[Json]:
             return [row for row in self._views.job_rows(some) if not request.states or row["state"] in request.states]
@@ -203,6 +207,11 @@ class Queries:
             outcome, detail = "held", local.hold_reason
         where = {"resource": local.grid_resource, "moving": local.intent is not None}
         return {"id": local.id, "outcome": outcome, "exit_code": None, "reason": detail, **where}
+
+
+def _site_status(job: TrackedJob) -> Status | None:
+    """A copy that waits for its input is held in name only."""
+    return None if job.ad and job.ad.never_started else job.remote_status
 
 
 async def _in_order(jobs: list[TrackedJob]) -> list[TrackedJob]:

@@ -1,16 +1,22 @@
 """The fleet as the JSON that users program against, and as metrics."""
 
+import time
 from collections import Counter
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any, TypeAlias
 
+from gridmanager.core import verdicts
+from gridmanager.core.downtimes import Drain
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, split_id
 from gridmanager.core.jobs import Status, name_of
 from gridmanager.core.text import iso, plural, printable, span
 from gridmanager.core.tracking import Presence, State
+from gridmanager.core.verdicts import DEGRADED, MOST_SAMPLES, TROUBLED, Counts, Sample, Verdict
 from gridmanager.drivers import parse_resource
 from gridmanager.report.metrics import ResourceSample, SiteSample, Snapshot
+from gridmanager.service.quality import limits
 from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
@@ -34,9 +40,9 @@ class Views:
             "mode": self._settings().mode,
             "local": {"schedd": name, "state": local.health, "reason": local.reason},
             "paused": self._mode.conflict if local.health is Health.UP else None,
-            "drained": sorted(self._store.facts("drained").values()),
+            "drained": sorted({each.match for each in self._fleet.drains if not each.owner and not each.group}),
             "unserved": self._unserved(),
-            "resources": [resource_row(each) for each in resources],
+            "resources": [resource_row(each, self._mode.managing) for each in resources],
         }
 
     def _unserved(self) -> int:
@@ -58,6 +64,9 @@ class Views:
                     "id": local.id,
                     "owner": local.owner,
                     "resource": local.grid_resource if site.name is NOWHERE else names[site],
+                    "grid_type": site.name.grid_type or None,
+                    "group": job.group,
+                    "site_status": name_of(job.remote_status),
                     "remote_id": job.remote_id,
                     "local_status": name_of(local.status),
                     "remote_status": name_of(job.remote_status),
@@ -98,7 +107,7 @@ class Views:
             return local.hold_reason if local.status is Status.HELD else resource.reason
         if local.status is Status.HELD:
             return local.hold_reason
-        if self._mode.managing and (obstacle := resource.obstacle()):
+        if self._mode.managing and (obstacle := limits.obstacle(resource, job.group)):
             return f"its site is {obstacle}"
         return alternatives_problem(local)
 
@@ -112,12 +121,13 @@ class Views:
 
     def summary(self) -> tuple[str, dict[str, int]]:
         resources = self._fleet.resources()
-        health = Counter(each.health for each in resources)
+        health = Counter(each.health for each in resources if each.jobs)
         fields = {
             "jobs": len(self._fleet.jobs),
             "resources": len(resources),
             "down": health[Health.DOWN],
             "denied": health[Health.DENIED],
+            "degraded": sum(any(s.verdict in DEGRADED for s in each.standings.values()) for each in resources),
             "missing": len(self._store.facts("missing")),
             "orphans": sum(len(site.orphans) for site in self._fleet.real_sites()),
         }
@@ -134,10 +144,17 @@ class Views:
                 each.site.name.pool,
                 each.identity.owner,
                 str(each.health),
-                each.site.drained,
+                each.drain() is not None,
                 dict(_counts(each)),
                 _orphans(each),
                 each.expiry,
+                _held(each),
+                str(whole.verdict) if (whole := each.standings.get(None)) and whole.verdict else None,
+                self._mode.managing and limits.is_throttled(each),
+                sum(
+                    bool(name) and s.verdict in DEGRADED and not each.drain(name) for name, s in each.standings.items()
+                ),
+                whole.counts._asdict() if whole else {},
             )
             for each in self._fleet.resources()
         ]
@@ -163,8 +180,9 @@ def _orphans(resource: Resource) -> int:
     return sum(orphan.resource is resource for orphan in resource.site.orphans.values())
 
 
-def resource_row(resource: Resource) -> Json:
+def resource_row(resource: Resource, managing: bool) -> Json:
     site, counts = resource.site, _counts(resource)
+    groups = {*resource.standings, *(each.group for each in site.drains if resource.drain(each.group))}
     return {
         "resource": str(site.name),
         "schedd": site.name.schedd,
@@ -176,13 +194,51 @@ def resource_row(resource: Resource) -> Json:
         "reason": resource.reason,
         "since": iso(resource.since),
         "last_poll": _when(site.health.last_poll),
-        "drained": site.drained,
+        "grid_type": site.name.grid_type,
+        "drained": resource.drain() is not None,
         "jobs": len(resource.jobs),
         "idle": counts[State.FOUND, Status.IDLE.name],
         "running": counts[State.FOUND, Status.RUNNING.name],
         "missing": counts[State.MISSING, None],
         "orphans": _orphans(resource),
+        "held": _held(resource),
+        **_judgement(resource, None, managing),
+        "groups": [{"group": each, **_judgement(resource, each, managing)} for each in sorted(filter(None, groups))],
     }
+
+
+def _held(resource: Resource) -> int:
+    held = Status.HELD
+    return sum(
+        job.local.status is held or bool(job.ad and job.ad.hold and not job.ad.never_started)
+        for job in resource.jobs.values()
+    )
+
+
+def _judgement(resource: Resource, group: str | None, managing: bool) -> Json:
+    standing, rules = resource.standings.get(group), resource.site.settings.quality
+    counts, verdict = (standing.counts, standing.verdict) if standing else (Counts(), None)
+    samples = standing.samples if standing and verdict in TROUBLED else []
+    if verdict is Verdict.STALLED:
+        idle = (
+            job for job in resource.jobs.values() if job.remote_status is Status.IDLE and group in (None, job.group)
+        )
+        samples = [Sample(job.local.id, job.remote_id, "idle") for job in islice(idle, MOST_SAMPLES)]
+    return {
+        "succeeded": counts.succeeded,
+        "failed": counts.failed,
+        "verdict": verdict,
+        "verdict_reason": verdicts.explain(standing, time.time(), rules) if standing else None,
+        "samples": [each._asdict() for each in samples],
+        "throttled": managing and rules.throttle and verdict in DEGRADED,
+        "drain": drain_row(resource.drain(group)),
+    }
+
+
+def drain_row(drain: Drain | None) -> Json | None:
+    if drain is None:
+        return None
+    return {"by": drain.by, "reason": drain.reason, "start": _when(drain.start), "until": _when(drain.until)}
 
 
 def ago(moment: float, now: float) -> str:

@@ -11,6 +11,8 @@ from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
 from gridmanager.service.api.views import Json, Views, ago
 from gridmanager.service.manage.relocation import Relocation
+from gridmanager.service.quality import limits
+from gridmanager.service.quality.sentences import about_site, advice_while_drained
 from gridmanager.service.state.current import LocalState, Mode
 from gridmanager.service.state.fleet import NOWHERE, TrackedJob
 from gridmanager.service.state.registry import alternatives_problem
@@ -30,7 +32,7 @@ class Explainer:
         now = time.time()
         sentences = [*self._here(job, now), *self._there(job, now)]
         if job.resource.site.name is not NOWHERE:
-            sentences += [_site(job, now), _credential(job, now)]
+            sentences += [_site(job, now), *about_site(job, now), _credential(job, now)]
         candidates = _candidates(self._relocation, job) if job.local.alternatives else []
         if problem := alternatives_problem(job.local):
             sentences.append(f"{problem}.")
@@ -64,6 +66,8 @@ class Explainer:
             return [f"It is over, and {schedd} no longer has it."]
         if state is State.UNSUBMITTED:
             sentences = [f"It has not been submitted to {schedd}."]
+            if reason and reason.startswith("its site is throttled"):
+                sentences.append("It waits, and is not held, while trial jobs show whether the site has recovered.")
             if job.local.not_before > now:
                 sentences.append(f"Its last attempt failed, and the next is due in {span(job.local.not_before - now)}.")
         elif state is State.UNKNOWN:
@@ -123,10 +127,9 @@ class Explainer:
         if local.status is Status.HELD:
             return _advice_while_held(job)
         if state is State.UNSUBMITTED:
-            if self._mode.managing and resource.site.drained:
-                schedd = resource.site.name.schedd
-                return f"`gridmanager resume {schedd}`, or send the job elsewhere with `gridmanager move`."
-            if self._mode.managing and (obstacle := resource.obstacle()):
+            if self._mode.managing and (advice := advice_while_drained(job)):
+                return advice
+            if self._mode.managing and (obstacle := limits.obstacle(resource, job.group)):
                 return f"Wait, or send it elsewhere with `gridmanager move`: its site is {obstacle}."
             return f"Wait for {manager} to submit it."
         if job.remote_status is Status.IDLE:
@@ -157,7 +160,9 @@ class Explainer:
 def explain_departed(ending: Ending) -> Json:
     return {
         "id": ending.id,
-        **dict.fromkeys(("owner", "resource", "remote_id", "remote_status", "last_seen")),
+        **dict.fromkeys(
+            ("owner", "resource", "remote_id", "remote_status", "last_seen", "grid_type", "group", "site_status")
+        ),
         "local_status": name_of(ending.status),
         "state": State.FINISHED,
         "reason": str(ending),
@@ -207,14 +212,13 @@ def _in_hold_reason(job: TrackedJob, text: str) -> bool:
 
 def _site(job: TrackedJob, now: float) -> str:
     site = job.resource.site
-    drained = ", and is drained" if site.drained else ""
     if site.health.outage and site.down_since:
-        return f"The site has been down for {span(now - site.down_since)}{drained}: {site.health.outage.reason}."
+        return f"The site has been down for {span(now - site.down_since)}: {site.health.outage.reason}."
     if site.health.poll_failure:
-        return f"The site answers pings{drained}, but polls fail: {site.health.poll_failure.reason}."
+        return f"The site answers pings, but polls fail: {site.health.poll_failure.reason}."
     if site.health.last_poll:
-        return f"The site is up{drained}; it was last polled {ago(site.health.last_poll, now)}."
-    return f"The site has not been polled yet{drained}."
+        return f"The site is up; it was last polled {ago(site.health.last_poll, now)}."
+    return "The site has not been polled yet."
 
 
 def _credential(job: TrackedJob, now: float) -> str:
@@ -236,7 +240,7 @@ def _candidates(relocation: Relocation, job: TrackedJob) -> list[Json]:
     found = [candidate for candidate, _ in relocation.candidates(job, contact=False)]
     chosen, own = failover.best(found), job.resource
     moves = failover.may_move(job.local, own.site.settings.failover.max_moves, len(found) + 1)
-    obstacle = own.obstacle() if job.remote_id is None or own.health is not Health.UP else None
+    obstacle = limits.obstacle(own, job.group) if job.remote_id is None or own.health is not Health.UP else None
     stay = obstacle and obstacle.partition(":")[0]  # The sentences have given the cause.
     rows = [{"resource": str(own.site.name), "chosen": True, "reason": f"its site now{f', {stay}' if stay else ''}"}]
     for each in found:

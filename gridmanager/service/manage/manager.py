@@ -19,6 +19,7 @@ from gridmanager.service.manage.planner import Planner
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.setbacks import Setbacks
 from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.quality import limits
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Line, Resource, SiteState, TrackedJob
@@ -123,14 +124,18 @@ class Manager(Listener):
                     self._reconsider_blocked(other)
 
     def _reconsider_blocked(self, resource: Resource) -> None:
-        if resource.obstacle():
+        if resource.obstacle() or limits.is_limited(resource):
             self.planner.reconsider(job for job in resource.work.to_submit if job.local.alternatives)
+
+    def limits_changed(self, resource: Resource) -> None:
+        self._reconsider_blocked(resource)
+        self._staff(resource)
 
     def _has_work(self, resource: Resource, line: Line) -> bool:
         work = resource.work
         if not work.lines.get(line) or not self.may_act() or work.paused_until.get(line.step, 0) > time.monotonic():
             return False
-        return line.step is not Step.SUBMIT or not resource.obstacle()
+        return line.step is not Step.SUBMIT or limits.has_room(resource, work.lines[line])
 
     def _staff(self, resource: Resource) -> None:
         for line in resource.work.lines:

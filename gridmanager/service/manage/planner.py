@@ -18,6 +18,7 @@ from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
+from gridmanager.service.quality import limits
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import NOWHERE, Line, Resource, TrackedJob
 
@@ -146,7 +147,8 @@ class Planner:
     def take(self, resource: Resource, line: Line, most: int) -> dict[TrackedJob, Case]:
         """The next batch, judged afresh."""
         around, cases = self._circumstances(resource), dict[TrackedJob, Case]()
-        for job in list(islice(resource.work.lines.get(line, ()), most)):
+        waiting = resource.work.lines.get(line, {})
+        for job in limits.pick(resource, waiting, most) if line.step is Step.SUBMIT else list(islice(waiting, most)):
             fresh = self._choose(job, around)
             if fresh is not line.step:
                 self._queue(job, fresh)

@@ -10,10 +10,12 @@ from gridmanager.core.jobs import ENDED, Intent, Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
+from gridmanager.core.verdicts import DEGRADED
 from gridmanager.drivers import listed_sites, parse_resource
 from gridmanager.service.announcer import Announcer
+from gridmanager.service.quality import limits
 from gridmanager.service.state.facts import Facts, is_news
-from gridmanager.service.state.fleet import Fleet, Line, Resource, TrackedJob
+from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
 
 FIRST_CONTACT = 2.0  # Seconds to wait for a site that nobody has asked yet, before choosing without it.
@@ -29,8 +31,8 @@ class Relocation:
         if local.status in ENDED or local.status is Status.HELD or job.invalid:
             return None
         if job.remote_id is None:
-            known = resource.site.drained or resource.health is not Health.UNKNOWN
-            obstacle = resource.obstacle() if known and step in (Step.SUBMIT, Step.HOLD) else None
+            known = resource.drain(job.group) or resource.health is not Health.UNKNOWN
+            obstacle = limits.obstacle(resource, job.group) if known and step in (Step.SUBMIT, Step.HOLD) else None
             return f"its site is {obstacle}" if obstacle else None
         if step is not None:
             return None
@@ -71,9 +73,14 @@ class Relocation:
             return Candidate(site, "not asked yet"), None
         record = resource.site.record
         record.add(now)
-        free = resource.room - resource.work.incoming - len(resource.work.lines.get(Line(Step.SUBMIT), ()))
-        obstacle = resource.obstacle() or (None if free > 0 else "full: other jobs are on their way to it")
-        return Candidate(site, obstacle, free, record.typical_wait, record.failures), resource
+        ahead = resource.work.incoming + limits.in_line(resource, job.group)
+        free = limits.room(resource, job.group) - ahead
+        obstacle = limits.obstacle(resource, job.group) or (
+            None if free > 0 else "full: other jobs are on their way to it"
+        )
+        standing = resource.standing_for(job.group)
+        degraded = str(standing.verdict) if standing and standing.verdict in DEGRADED else None
+        return Candidate(site, obstacle, free, record.typical_wait, record.failures, degraded), resource
 
     def destination(self, job: TrackedJob) -> tuple[Intent, Resource] | float | None:
         """Where the job should go; or in how many seconds to ask again; or None if there is nowhere."""

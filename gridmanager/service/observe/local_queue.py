@@ -36,7 +36,7 @@ class LocalQueue:
         self._turn = asyncio.Lock()
         self._cursor: Cursor | None = None
         self._full_at = 0.0
-        self._full_limits = self._settings().limits  # Those of the last full read. New ones call for another.
+        self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
         self.rounds = Rounds(tasks, self._round)
 
@@ -44,6 +44,9 @@ class LocalQueue:
         """The regular read."""
         if time.monotonic() >= self._rest_until:
             self.rounds.hurry()
+
+    def _terms(self) -> object:
+        return self._settings().limits, self._settings().group_by
 
     async def _round(self) -> float:
         began = time.monotonic()
@@ -54,7 +57,7 @@ class LocalQueue:
     async def read(self, also: Collection[str] = ()) -> bool:
         """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked."""
         async with self._turn:
-            limits = self._settings().limits
+            terms = self._terms()
             was_up = self.state.health is Health.UP
             result = await self._attempt(also, afresh=not was_up)
             if isinstance(result, Failure) and was_up:
@@ -65,7 +68,7 @@ class LocalQueue:
                 return False
             self._cursor = result.cursor
             if result.asked is None:
-                self._full_at, self._full_limits = result.asked_at, limits
+                self._full_at, self._full_terms = result.asked_at, terms
             self._registry.take(result)
             if not was_up:
                 self._came_up()
@@ -78,10 +81,15 @@ class LocalQueue:
             if isinstance(found, Failure):
                 return found
             self.state.schedd, self._calls.children.local_address = found, found.address
-        due = time.monotonic() - self._full_at > settings.local.full_interval or settings.limits != self._full_limits
+        due = time.monotonic() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
         cursor = None if due or afresh else self._cursor
         request = ReadLocal(
-            settings.local.constraint, self.state.schedd.journal, cursor, list(also), settings.limits.jobs
+            settings.local.constraint,
+            self.state.schedd.journal,
+            cursor,
+            list(also),
+            settings.limits.jobs,
+            settings.group_by,
         )
         # If following the log turns into a full read that takes too long, the second attempt has the time for it.
         timeout = settings.poll.timeout if cursor else self._calls.local_timeout

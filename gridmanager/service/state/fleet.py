@@ -7,7 +7,10 @@ from typing import Literal, NamedTuple
 
 import msgspec
 
+from gridmanager.core import downtimes
+from gridmanager.core.admission import Allowance
 from gridmanager.core.credentials import Identity, Inspection
+from gridmanager.core.downtimes import Drain
 from gridmanager.core.failover import Record
 from gridmanager.core.health import Health, SiteHealth, Verification
 from gridmanager.core.ids import Site, job_of
@@ -16,6 +19,7 @@ from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.retries import Attempts
 from gridmanager.core.tracking import Job, State
+from gridmanager.core.verdicts import DEGRADED, Standing
 from gridmanager.drivers.interface import Target
 from gridmanager.settings.schema import SiteSettings
 
@@ -56,6 +60,8 @@ class TrackedJob(Job):
     ruling: Ruling | None = None
     started_at: float | None = None
     usage_at: float | None = None
+    group: str | None = None
+    counted: int = 0  # Ledger: a hash of what it last saw of the job
 
     @property
     def current_state(self) -> State:
@@ -110,6 +116,9 @@ class Resource:
     condition: Condition = field(default_factory=lambda: Condition(Health.UNKNOWN, None, time.time()))  # HealthReporter
     stale_copies: dict[str, str] = field(default_factory=dict)  # StaleCopies: global ids by remote id
     work: Work = field(default_factory=Work)  # Manage mode
+    standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's
+    allowance: Allowance | None = None  # quality.limits, with the next
+    served_at: float = 0.0
 
     @property
     def health(self) -> Health:
@@ -155,11 +164,24 @@ class Resource:
         on_their_way = sum(not job.takes_room for job in self.work.submitting)
         return max(self.site.settings.submit.max_jobs - self.submitted - on_their_way, 0)
 
+    def drain(self, group: str | None = None) -> Drain | None:
+        """The drain in force for all of its jobs, or for this group's, that lasts longest."""
+        drains = self.site.drains
+        return downtimes.longest(each for each in drains if each.covers(self.identity.owner, group)) if drains else None
+
+    def standing_for(self, group: str | None) -> Standing | None:
+        """A group with no verdict shares the resource's, unless that is explained by another group's."""
+        own, whole = self.standings.get(group), self.standings.get(None)
+        if own and own.verdict:
+            return own
+        explained = group and any(name and each.verdict in DEGRADED for name, each in self.standings.items())
+        return None if explained else whole
+
     def obstacle(self) -> str | None:
         """Why no job can be submitted here now."""
         if self.health in (Health.DOWN, Health.DENIED):
             return f"{self.health}: {self.reason}"
-        if self.site.drained:
+        if self.drain():
             return "drained"
         if self.health is Health.UNKNOWN:
             return "not asked yet"
@@ -181,7 +203,7 @@ class SiteState:
     name: Site
     settings: SiteSettings
     health: SiteHealth  # Watcher
-    drained: bool = False
+    drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
     resources: dict[Identity, Resource] = field(default_factory=dict)
     submitters: set[str] = field(default_factory=set)
     made_at: float = field(default_factory=time.monotonic)
@@ -218,6 +240,7 @@ class Fleet:
     known: bool = False
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     sites: dict[str, SiteState] = field(default_factory=dict)
+    drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
 
     def job_behind(self, global_id: str | None) -> TrackedJob | None:
         """The local job that a copy was made for, if it is still in the queue."""

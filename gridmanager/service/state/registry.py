@@ -17,8 +17,10 @@ from gridmanager.core.tracking import Presence, State
 from gridmanager.drivers import parse_alternatives, parse_resource, place_of
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.drains import applies
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, SiteState, TrackedJob
+from gridmanager.service.state.groups import GroupNames
 from gridmanager.settings.schema import SiteSettings
 from gridmanager.workers.messages import LocalRead
 
@@ -56,6 +58,7 @@ class Registry:
         self._follower = follower
         self._over_limit: set[str] = set()
         self._strayed: dict[str, None] = {}  # Our jobs that went out of sight. An edit may bring one back.
+        self._groups = GroupNames(fleet)
 
     def resource(self, name: Site, identity: Identity, submitter: str) -> Resource | None:
         """The resource, made if need be. None if that would be one site too many."""
@@ -65,8 +68,8 @@ class Registry:
                 self._report_limit("sites", f"Jobs for {name}, and for any further site, are not served.")
                 return None
             health = SiteHealth(self._store.facts("address").get(name.key))
-            drained = name.key in self._store.facts("drained")
-            site = self._fleet.sites[name.key] = SiteState(name, self._settings_of(name), health, drained)
+            drains = [drain for drain in self._fleet.drains if applies(drain, name)]
+            site = self._fleet.sites[name.key] = SiteState(name, self._settings_of(name), health, drains)
         resource = site.resources.get(identity)
         if resource is None or submitter not in site.submitters:
             site.submitters.add(submitter)
@@ -83,16 +86,15 @@ class Registry:
         return self._settings().for_site(name.schedd, name.pool)
 
     def settings_changed(self) -> None:
+        self._groups.recount()
         for site in self._fleet.sites.values():
             site.settings = self._settings_of(site.name)
 
-    def set_drained(self, name: Site, drained: bool) -> None:
-        if site := self._fleet.sites.get(name.key):
-            site.drained = drained
-        if drained:
-            self._store.set_fact("drained", name.key, str(name))
-        else:
-            self._store.drop_fact("drained", name.key)
+    def group(self, name: str | None) -> str | None:
+        found = name and self._groups.admit(name, self._settings().limits.groups)
+        if name and not found:
+            self._report_limit("groups", "The jobs of any further group count as having none.")
+        return found
 
     def no_other_manager(self) -> None:
         """No stock gridmanager that had claimed any of our jobs is left."""
@@ -120,10 +122,13 @@ class Registry:
                 job = None
             if job is None and len(jobs) >= self._settings().limits.jobs:
                 left_out += 1
-            elif job is None:
-                changed.append(self._add(local, read.asked_at))
-            elif self._update(job, local, read.asked_at):
+                continue
+            group = self.group(read.groups.get(local.id))
+            if job is None:
+                changed.append(job := self._add(local, read.asked_at))
+            elif self._update(job, local, read.asked_at) or job.group != group:
                 changed.append(job)
+            job.group = group
         if left_out:
             self._report_limit("jobs", f"{plural(left_out, 'job')} must wait until others have left the queue.")
         elif read.asked is None:

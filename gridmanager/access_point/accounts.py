@@ -1,0 +1,53 @@
+"""What the local schedd knows of jobs that have ended: in its history, or while they linger in its queue."""
+
+import classad2
+
+from gridmanager.access_point.reader import group_of
+from gridmanager.bindings import attributes
+from gridmanager.bindings.ads import Ad, local_job, number, text, value
+from gridmanager.bindings.expressions import operand, our_jobs
+from gridmanager.bindings.queue import Queue
+from gridmanager.core.failures import CallError, Cause
+from gridmanager.core.outcomes import Account, Usage
+from gridmanager.workers.messages import Accounts, ReadAccounts
+
+MOST_RECORDS = 20_000  # In one read. A schedd's own limit, HISTORY_HELPER_MAX_HISTORY, is 10,000 by default.
+MOST_CORES = 100_000
+LONGEST_USAGE = 1e10  # Seconds. A site may report anything.
+_CORES = ("RequestCpus", "CpusProvisioned", "xcount")  # The last is how pilots ask an HTCondor-CE for cores.
+_USAGE = (*_CORES, "RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "QDate", "JobCurrentStartDate")
+
+
+def read(queue: Queue, request: ReadAccounts) -> Accounts:
+    names = [*attributes.LOCAL, *_USAGE, *filter(None, [request.group_by])]
+    queued = [_account(ad, request.group_by) for ad in queue.select(request.jobs, names)]
+    read_before = (
+        f"GlobalJobId =?= {operand(request.after)}" if request.after else f"EnteredCurrentStatus < {request.began}"
+    )
+    try:
+        newest = queue.history("true", ["GlobalJobId"], 1) if request.skip_others else []
+        with queue.calling() as schedd:
+            ads = schedd.history(our_jobs(request.constraint), names, MOST_RECORDS, classad2.ExprTree(read_before))
+    except CallError as error:
+        if error.failure.cause is not Cause.REJECTED:  # As by a schedd that keeps no history.
+            raise
+        queue.answers()
+        return Accounts(queued, [], request.after)
+    last = next((text(ad, "GlobalJobId") for ad in (*ads, *newest)), request.after)
+    return Accounts(queued, [_account(ad, request.group_by) for ad in reversed(ads)], last)
+
+
+def _account(ad: Ad, group_by: str | None) -> Account:
+    usage = Usage(
+        cores=min(max(1, *(number(ad, name) or 1 for name in _CORES)), MOST_CORES),
+        wall=_seconds(ad, "RemoteWallClockTime"),
+        cpu=_seconds(ad, "RemoteUserCpu") + _seconds(ad, "RemoteSysCpu"),
+        queued=number(ad, "QDate") or 0,
+        started=number(ad, "JobCurrentStartDate") or 0,
+    )
+    return Account(local_job(ad), usage, group_of(ad, group_by) if group_by else None)
+
+
+def _seconds(ad: Ad, name: str) -> float:
+    found = value(ad, name)
+    return float(found) if isinstance(found, int | float) and 0 < found < LONGEST_USAGE else 0

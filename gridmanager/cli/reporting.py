@@ -1,0 +1,62 @@
+"""`report` and `diagnose`: how sites are doing, and why."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+import msgspec
+
+from gridmanager.cli import client, quality_tables, tables
+from gridmanager.cli.common import Duration, json_option, print_json, with_settings
+from gridmanager.service.api import protocol
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.settings.schema import Settings
+
+DAEMON_TIMEOUT = 10.0  # Seconds. `diagnose` does without a daemon that hangs.
+
+
+@click.command()
+@click.option("--since", type=Duration(), default="24h", show_default=True, help="How far back to go.")
+@click.option("--until", type=Duration(), default="0", help="End the period this long ago.")
+@click.option(
+    "--by",
+    type=click.Choice(["site", "owner", "group"], case_sensitive=False),
+    default="site",
+    show_default=True,
+    help="What a row is.",
+)
+@click.option("--resource", metavar="RESOURCE", help="Only this site: a schedd's name, a GridResource or a glob.")
+@click.option("--owner", metavar="NAME", help="Only this owner's jobs.")
+@json_option
+@with_settings
+def report(settings: Settings, as_json: bool, **options: Any) -> None:
+    """Show outcomes over time, worst first."""
+    request = protocol.Report(**options)
+    rows = client.ask(settings, request)
+    print_json(rows) if as_json else tables.show(quality_tables.report(rows, request))
+
+
+@click.command()
+@click.argument("resource")
+@click.option("--owner", metavar="NAME", help="Try it as this owner, with the credential that their jobs name.")
+@click.option(
+    "--credential", type=click.Path(path_type=Path, readable=False), metavar="FILE", help="A token or a proxy to try."
+)
+@json_option
+@with_settings
+def diagnose(settings: Settings, resource: str, owner: str | None, credential: Path | None, as_json: bool) -> Exit:
+    """Try each stage of reaching RESOURCE, and say which fails and why.
+
+    RESOURCE is a remote schedd's name, or a whole GridResource. Only the verdict needs the daemon. Exits with 1 if a
+    stage fails.
+    """
+    from gridmanager.service import diagnosis
+
+    try:
+        known = client.ask(settings, protocol.Status(), DAEMON_TIMEOUT)["resources"]
+    except RefusalError:
+        known = None
+    heading, stages = diagnosis.diagnose(settings, resource, owner, credential, known)
+    rows = msgspec.to_builtins(stages)
+    print_json(rows) if as_json else tables.show(quality_tables.diagnosis(heading, rows))
+    return Exit.BAD_NEWS if any(stage.ok is False for stage in stages) else Exit.FINE

@@ -1,0 +1,175 @@
+"""`diagnose`. It runs in the caller's own process, so only root can try another's credential."""
+
+import asyncio
+import contextlib
+import os
+import pwd
+from collections import Counter
+from pathlib import Path
+
+import msgspec
+
+from gridmanager.core.credentials import Identity
+from gridmanager.core.diagnosis import Stage
+from gridmanager.core.failures import Failure
+from gridmanager.core.ids import MalformedError, Site
+from gridmanager.core.verdicts import DEGRADED
+from gridmanager.drivers import GRID_TYPES, parse_resource, place_of
+from gridmanager.drivers.interface import Target
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.service.api.views import Json
+from gridmanager.service.calls import Calls
+from gridmanager.settings.schema import Settings
+from gridmanager.workers.children import Children
+from gridmanager.workers.messages import Describe, DescribeCredential, Diagnose, Inspect, Locate, ReadJobsAt
+
+# A site may let us read and not write, or refuse both for a reason that only the attempt to write brings out.
+_TRIED_DESPITE = {"write": "read"}
+
+
+def diagnose(
+    settings: Settings, resource: str, owner: str | None, credential: Path | None, known: list[Json] | None
+) -> tuple[str, list[Stage]]:
+    """A heading and the stages. `known` are the daemon's resources, if one answers."""
+
+    async def run() -> tuple[str, list[Stage]]:
+        with contextlib.closing(Children()) as children:
+            return await _Diagnosis(settings, Calls(children, lambda: settings), known).run(resource, owner, credential)
+
+    return asyncio.run(run())
+
+
+class _Diagnosis:
+    def __init__(self, settings: Settings, calls: Calls, known: list[Json] | None) -> None:
+        self._settings, self._calls, self._known = settings, calls, known
+        self._me = _account(os.geteuid())
+
+    async def run(self, text: str, owner: str | None, credential: Path | None) -> tuple[str, list[Stage]]:
+        site, users = await self._find(text)
+        rows = [row for row in self._known or () if parse_resource(row["resource"]) == site]
+        identity = await self._choose(users, rows, owner, str(credential.absolute()) if credential else None)
+        if os.geteuid() and identity.owner != self._me and identity.credential is None:
+            raise RefusalError(Exit.BAD_NEWS, f"only root may try a site as {identity.owner}, not {self._me}")
+        stages = await self._stages(Target(identity, site))
+        heading = f"{site}, as {identity.owner}{f' with {identity.credential}' if identity.credential else ''}."
+        if users.keys() - {identity}:
+            heading += " Other jobs there have another --owner or --credential."
+        return heading, [*stages, self._verdict([row for row in rows if _is_of(row, identity)])]
+
+    async def _find(self, text: str) -> tuple[Site, Counter[Identity]]:
+        """The site, and how many jobs each identity has there."""
+        try:
+            sites = {parse_resource(text)}
+        except MalformedError as error:
+            if len(text.split()) != 1 or not text.strip().isprintable():
+                raise RefusalError(Exit.USAGE, f"{error}, nor a remote schedd's name") from None
+            listed = (parse_resource(row["resource"]) for row in self._known or ())
+            sites = {site for site in listed if site.schedd.lower() == text.strip().lower()}
+            whole = False
+        else:
+            whole = True
+        name = next(iter(sites)).schedd if sites else text.strip()
+        users: dict[Site, Counter[Identity]] = {site: Counter() for site in sites}
+        local, timeout = self._settings.local, self._settings.poll.timeout
+        schedd = await self._calls.children.call(Describe(local.schedd), None, None, timeout)
+        if not isinstance(schedd, Failure):
+            self._calls.children.local_address = schedd.address
+            read = await self._calls.children.call(ReadJobsAt(name, local.constraint), None, None, timeout)
+            for job in () if isinstance(read, Failure) else read.jobs:
+                site = place_of(job).site
+                if site and (site in sites if whole else site.schedd.lower() == name.lower()):
+                    users.setdefault(site, Counter())[Identity(job.account, job.token, job.proxy)] += 1
+        if len(users) != 1:
+            which = f"it could be {' or '.join(sorted(map(str, users)))}" if users else "no job is known to use it"
+            raise RefusalError(Exit.USAGE, f"remote schedd {text!r}: {which}; give the whole GridResource")
+        return users.popitem()
+
+    async def _choose(
+        self, users: Counter[Identity], rows: list[Json], owner: str | None, path: str | None
+    ) -> Identity:
+        """Of those that fit, the caller's own, or else one that is in trouble, or else the busiest."""
+
+        def rank(name: str, credential: str | None) -> tuple[bool, bool]:
+            mine = [row for row in rows if (row["owner"], row["credential"]) == (name, credential)]
+            return name == self._me, any(row["state"] != "up" or row["verdict"] in DEGRADED for row in mine)
+
+        if owner is None and os.geteuid():
+            owner = self._me
+        fitting = [
+            each for each in users if owner in (None, each.owner) and (path is None or path in (each.token, each.proxy))
+        ]
+        if fitting:
+            found = max(fitting, key=lambda each: (rank(each.owner, each.credential), users[each]))
+            return Identity(found.owner, proxy=path) if path and path == found.proxy else found
+        pairs = [(row["owner"], row["credential"]) for row in rows if owner in (None, row["owner"])]
+        if pairs := [pair for pair in pairs if path in (None, pair[1])]:
+            owner, path = max(pairs, key=lambda pair: rank(*pair))
+        if owner is None and path:
+            with contextlib.suppress(OSError):
+                owner = _account(os.stat(path).st_uid)
+        as_proxy = Identity(owner or self._me, proxy=path)
+        if path is None:
+            return as_proxy
+        request, timeout = Inspect([as_proxy], [False]), self._settings.poll.timeout
+        seen = await self._calls.children.call(request, self._as(as_proxy), None, timeout)
+        return as_proxy if not isinstance(seen, Failure) and seen[0].proxy_expiry else Identity(as_proxy.owner, path)
+
+    def _as(self, identity: Identity) -> str | None:
+        return None if identity.owner == self._me else identity.owner
+
+    async def _stages(self, target: Target) -> list[Stage]:
+        site, stages = target.site, list[Stage]()
+        grid_type, timeout = GRID_TYPES[site.grid_type], self._settings.for_site(site.schedd, site.pool).poll.timeout
+        call, owner = self._calls.children.call, self._as(target.identity)
+        credential = await call(DescribeCredential(target.identity), owner, None, timeout)
+        if isinstance(credential, Failure):
+            credential = Stage("credential", False, credential.reason)
+        for name in grid_type.stages:
+            failed = [each.stage for each in stages if each.ok is False and each.stage != _TRIED_DESPITE.get(name)]
+            result: Stage | Failure
+            if name == "credential":
+                result = credential
+            elif failed or (name == "certificate" and credential.ok is False):
+                result = Stage(name, None, f"not reached, since {(failed or ['credential'])[0]} fails")
+            elif name == grid_type.directory:
+                # A bad credential is a stage of its own, and a directory is open to all.
+                asking = target if credential.ok is not False else Target(Identity(target.identity.owner), site)
+                found = await call(Locate(asking), owner, None, timeout)
+                if isinstance(found, str):
+                    target = msgspec.structs.replace(target, address=found)
+                result = (
+                    found if isinstance(found, Failure) else Stage(name, True, f"it lists {site.schedd} at {found}")
+                )
+            else:
+                result = await call(Diagnose(target, name), owner, None, timeout)
+            stages.append(Stage(name, False, result.reason) if isinstance(result, Failure) else result)
+        return stages
+
+    def _verdict(self, rows: list[Json]) -> Stage:
+        if self._known is None:
+            return Stage("verdict", None, "no daemon answers, and only a daemon has the jobs' outcomes")
+        judged = [each for row in rows for each in (row, *row["groups"]) if each["verdict"]]
+        bad = [each for each in judged if each["verdict"] in DEGRADED]
+        if not judged:
+            return Stage("verdict", None, "too few recent outcomes of this owner and credential to say")
+        return Stage("verdict", not bad, " ".join(map(_evidence, bad or judged[:1])))
+
+
+def _evidence(judged: Json) -> str:
+    group = f"group {judged['group']} is " if judged.get("group") else ""
+    samples = (
+        f" Job {each['remote_id'] or '?'} at the site (ours {each['job']}): {each['reason']}."
+        for each in judged["samples"]
+    )
+    return f"{group}{judged['verdict']}: {judged['verdict_reason']}.{''.join(samples)}"
+
+
+def _is_of(row: Json, identity: Identity) -> bool:
+    return (row["owner"], row["credential"]) == (identity.owner, identity.credential)
+
+
+def _account(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"uid {uid}"

@@ -1,0 +1,137 @@
+"""Keeps the drains that commands and the settings give, and begins and ends each on time."""
+
+import time
+from collections.abc import Callable
+
+import msgspec
+import tzlocal
+from msgspec.structs import replace
+
+from gridmanager.core import downtimes
+from gridmanager.core.downtimes import Drain
+from gridmanager.core.events import Field
+from gridmanager.core.text import iso
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.drains import applies, site_named
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import Fleet
+from gridmanager.service.tasks import Rounds, Tasks
+
+LONGEST_REST = 10.0  # Seconds, so that a step of the clock is soon noticed.
+BY_SETTINGS = "the settings"
+
+
+class Downtimes:
+    """Writes `Fleet.drains` and `SiteState.drains`."""
+
+    def __init__(
+        self,
+        fleet: Fleet,
+        settings: CurrentSettings,
+        store: Facts,
+        announcer: Announcer,
+        tasks: Tasks,
+        on_change: Callable[[], None],
+    ) -> None:
+        self._fleet, self._settings, self._store, self._announcer = fleet, settings, store, announcer
+        self._on_change = on_change
+        self.rounds = Rounds(tasks, self._round)
+        for key, resource in list(store.facts("drained").items()):  # As format 1 has them.
+            for kind in ("drain_ordered", "drain_begun"):
+                self._store.set_fact(kind, _key(Drain(resource)), _encode(Drain(resource)))
+            store.drop_fact("drained", key)
+        fleet.drains = [drain for drain in self.listed() if drain.in_force(time.time())]
+
+    def listed(self) -> list[Drain]:
+        """Those in force and to come. Of a recurring one, only the present or next time."""
+        now = time.time()
+        found = [drain for drain in self._stored("drain_ordered").values() if not drain.is_over(now)]
+        for each in self._settings().downtimes:
+            if times := downtimes.occurrence(each.cron, each.duration, now, tzlocal.get_localzone()):
+                found.append(Drain(each.match, each.owner, each.group, *times, BY_SETTINGS, each.reason, each.cron))
+        return sorted(found, key=lambda drain: (drain.start or 0, drain.match))
+
+    def _stored(self, kind: str) -> dict[str, Drain]:
+        return {key: msgspec.json.decode(text, type=Drain) for key, text in self._store.facts(kind).items()}
+
+    def same_as(self, drain: Drain) -> Drain | None:
+        """The one that this would replace: for the same jobs, and in force as well or with the same start."""
+        now = time.time()
+        for each in self.listed():
+            alike = not each.cron and _key(replace(each, start=drain.start)) == _key(drain)
+            if alike and (each.start == drain.start or (each.in_force(now) and drain.in_force(now))):
+                return each
+        return None
+
+    def add(self, drain: Drain) -> None:
+        if old := self.same_as(drain):
+            drain = replace(drain, start=old.start)
+            self._store.drop_fact("drain_begun", _key(old))
+        self._store.set_fact("drain_ordered", _key(drain), _encode(drain))
+        if not drain.in_force(time.time()):
+            self._say(drain, "drain_planned", "will get no new jobs for a time")
+        self.refresh()
+
+    def remove(self, drain: Drain, by: str, reason: str | None) -> None:
+        for kind in ("drain_ordered", "drain_begun"):
+            self._store.drop_fact(kind, _key(drain))
+        if drain.in_force(time.time()):
+            self._say(drain, "resource_resumed", "is no longer drained", by=by, reason=reason)
+        else:
+            self._say(drain, "drain_cancelled", "will not be drained after all", by=by, reason=reason)
+        self.refresh()
+
+    def refresh(self) -> None:
+        self._apply()
+        self.rounds.hurry()
+
+    async def _round(self) -> float:
+        change = downtimes.next_change(self._apply(), time.time() - 0.001)
+        rest = LONGEST_REST if self._fleet.known else LONGEST_REST / 20
+        return rest if change is None else min(change - time.time(), rest)
+
+    def _apply(self) -> list[Drain]:
+        listed, now = self.listed(), time.time()
+        in_force, begun = {_key(each): each for each in listed if each.in_force(now)}, self._stored("drain_begun")
+        if list(in_force.values()) != self._fleet.drains:
+            before, self._fleet.drains = set(map(_key, self._fleet.drains)), list(in_force.values())
+            for site in self._fleet.real_sites():
+                site.drains = [drain for drain in self._fleet.drains if applies(drain, site.name)]
+            if before != in_force.keys():
+                self._on_change()
+        if self._fleet.known:  # Or a glob would match no site to name.
+            for key in begun.keys() - in_force.keys():
+                self._store.drop_fact("drain_begun", key)
+                self._say(begun[key], "resource_resumed", "has come to the end of its downtime")
+            for key in in_force.keys() - begun.keys():
+                self._store.set_fact("drain_begun", key, _encode(in_force[key]))
+                self._say(in_force[key], "resource_drained", "gets no new jobs")
+        for key, drain in self._stored("drain_ordered").items():
+            if drain.is_over(now):
+                self._store.drop_fact("drain_ordered", key)
+        return listed
+
+    def _say(self, drain: Drain, event: str, what: str, **changes: Field) -> None:
+        scope = {name: value for name, value in (("owner", drain.owner), ("group", drain.group)) if value}
+        times = {name: iso(value) for name, value in (("start", drain.start), ("until", drain.until)) if value}
+        fields: dict[str, Field] = {"by": drain.by, "reason": drain.reason, **scope, **times, **changes}
+        whose = "".join(f", for {kind} {name}" for kind, name in scope.items())
+        named = site_named(drain.match)
+        sites = [named] if named else [each.name for each in self._fleet.real_sites() if applies(drain, each.name)]
+        for site in sites:
+            self._announcer.say_of_site(site, event, f"{site.schedd} {what}{whose}.", **fields)
+        if not sites:
+            message = f"{drain.match} {what}{whose}."
+            self._announcer.say(event, message, resource=drain.match, schedd=None, pool=None, **fields)
+
+
+def _key(drain: Drain) -> str:
+    site = site_named(drain.match)
+    # Recurrences that overlap are one downtime.
+    when = drain.cron or drain.start
+    return _encode([site.key if site else drain.match.lower(), drain.owner, drain.group, when])
+
+
+def _encode(value: object) -> str:
+    return msgspec.json.encode(value).decode()

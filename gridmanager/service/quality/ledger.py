@@ -1,0 +1,251 @@
+"""Counts what becomes of the jobs, for the hourly totals and the verdicts.
+
+The queues show what happens on the way. How a job ended comes from the local schedd's history, so it is counted even
+if the job came and went between two looks, or while the service was down.
+"""
+
+import asyncio
+import time
+from collections.abc import Collection
+from itertools import islice
+from typing import NamedTuple
+
+from gridmanager.core import outcomes
+from gridmanager.core.credentials import Identity
+from gridmanager.core.events import Event, Field
+from gridmanager.core.failures import Failure
+from gridmanager.core.health import Health
+from gridmanager.core.ids import Site, submitter_of
+from gridmanager.core.jobs import ENDED, LocalJob
+from gridmanager.core.outcomes import Account, Outcome, Sighting, Usage
+from gridmanager.core.totals import Scope
+from gridmanager.core.tracking import Presence
+from gridmanager.core.verdicts import Sample
+from gridmanager.drivers import place_of
+from gridmanager.report.history import History
+from gridmanager.service.calls import Calls
+from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.quality.judge import Judge
+from gridmanager.service.quality.marks import key_of, mark_of
+from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
+from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.workers.messages import ReadAccounts
+
+SLICE = 500  # Jobs between two turns of the loop: some ten milliseconds of work.
+LONGEST_GAP = 10.0  # Seconds between reads of the history while jobs are ending. Each starts a process at the schedd.
+QUIET_GAP = 300.0  # And while none is seen to.
+FATE_PATIENCE = 60.0  # Seconds for a site's history to say why a job is missing.
+KEEP_MARKS = 300.0  # Seconds after a job has left. A read of the queue that began before that may still show it.
+MOST_DEPARTED = 50_000  # Jobs kept for their last known state while the history can't be read.
+
+
+class _Where(NamedTuple):
+    site: Site
+    group: str | None
+    remote_id: str | None
+    resource: Resource | None = None
+
+
+class Ledger(Listener):
+    def __init__(
+        self, tracker: Tracker, judge: Judge, settings: CurrentSettings, calls: Calls, history: History, tasks: Tasks
+    ) -> None:
+        self._fleet, self._registry, self._local = tracker.fleet, tracker.registry, tracker.local.state
+        self._judge, self._settings, self._calls, self._history, self._tasks = judge, settings, calls, history, tasks
+        self._changed: dict[TrackedJob, bool] = {}  # With whether the change is from before the service started.
+        self._taking: asyncio.Task[None] | None = None
+        self._started = False
+        self._exit_codes: dict[TrackedJob, tuple[Field, int]] = {}  # With the remote id of the attempt.
+        self._unexplained: dict[TrackedJob, float] = {}
+        self._ended: dict[TrackedJob, float] = {}  # These three hold monotonic times.
+        self._departed: dict[TrackedJob, float] = {}
+        self._leaving: dict[int, float] = {}  # By the key of the mark.
+        self._unbilled: list[tuple[str, Scope, Outcome]] = []
+        self._read_at = -QUIET_GAP
+        self._reading = asyncio.Lock()
+        self.rounds = Rounds(tasks, self._round)
+        if "began" not in history.facts("accounts"):
+            history.set_fact("accounts", "began", str(int(time.time())))
+
+    def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
+        at_start, self._started = not self._started, True
+        if at_start:
+            self._judge.recall()
+            self._leaving = dict.fromkeys(self._history.marks, time.monotonic())
+            self.rounds.hurry()
+        changed, lost = self._changed, Presence.MISSING
+        for job in jobs:
+            local, ad = job.local, job.ad
+            status, hold = (ad.status, ad.hold_reason) if ad else (local.grid_status, None)
+            looks = hash((local.status, local.grid_job_id, status, hold, job.presence is lost, job.fate, job.departed))
+            looks >>= 4  # So that it takes 32 bytes.
+            if looks != job.counted:
+                job.counted, changed[job] = looks, at_start
+        if changed and self._taking is None:
+            self._taking = self._tasks.spawn(self._take_changes())
+
+    def hear(self, event: Event) -> None:
+        """Our own writes are no news to a read of the queue. A retry also takes the exit code off its job."""
+        fields = event.fields
+        if event.name in ("job_retry", "job_local_status") and (job := self._fleet.jobs.get(str(fields["job"]))):
+            if event.name == "job_retry" and isinstance(code := fields.get("exit_code"), int):
+                self._exit_codes[job] = fields.get("remote_id"), code
+            self.jobs_changed([job])
+
+    async def _take_changes(self) -> None:
+        try:
+            while self._changed:
+                changed, self._changed = iter(self._changed.items()), {}
+                while some := list(islice(changed, SLICE)):
+                    for job, at_start in some:
+                        self._take(job, at_start)
+                    self._judge.save()
+                    await asyncio.sleep(0)
+        finally:
+            self._taking = None
+
+    def _take(self, job: TrackedJob, at_start: bool = False) -> None:
+        local, now, key = job.local, time.monotonic(), key_of(job.local)
+        if job.departed:
+            self._leaving[key] = now
+            self._ended.pop(job, None)
+            if len(self._departed) < MOST_DEPARTED:
+                self._departed[job] = now
+        else:
+            self._leaving.pop(key, None)
+            self._departed.pop(job, None)
+            if local.status in ENDED:
+                self._ended.setdefault(job, now)
+        retried, code = self._exit_codes.get(job, (None, None))
+        if job.departed or retried != job.remote_id:
+            self._exit_codes.pop(job, None)
+        seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
+        if job not in self._unexplained:
+            self._count(key, seen, _where(job), _changed_at(local) if at_start else time.time())
+
+    def _loss(self, job: TrackedJob) -> str | None:
+        """Whether the site is to blame depends on what its history says, so that is given a while."""
+        missing = job.presence is Presence.MISSING or (job.remote_id is None and job.local.held_as_missing)
+        since = self._unexplained.pop(job, None)
+        if not missing and (since is None or job.remote_id):
+            return None
+        since = since or time.monotonic()
+        if job.fate or job.departed or not missing or time.monotonic() - since > FATE_PATIENCE:
+            return f"lost: {job.fate}" if job.fate else "lost"
+        self._unexplained[job] = since
+        return None
+
+    def _count(self, key: int, seen: Sighting, where: _Where, at: float) -> None:
+        site, local = where.site, seen.local
+        if site is NOWHERE:
+            return
+        known = self._fleet.sites.get(site.key)
+        settings = known.settings if known else self._settings().for_site(site.schedd, site.pool)
+        old = mark_of(self._history.marks, key)
+        mark, found = outcomes.advance(old, seen, at, settings.quality.short_run)
+        if mark != old:
+            self._history.set_mark(key, mark.packed())
+        scope = Scope(str(known.name if known else site), local.owner, where.group or "")
+        for outcome in found:
+            self._history.totals(scope, outcome.time).count(outcome)
+            if outcome.unbilled is not None:
+                self._unbilled.append((local.id, scope, outcome))
+            telling = outcome.evidence or outcome.started or (known and outcome.count == "removed")
+            if telling and (resource := where.resource or self._resource(site, local)):
+                self._judge.note(resource, where.group, outcome, Sample(local.id, where.remote_id, outcome.reason))
+
+    def _resource(self, site: Site, local: LocalJob) -> Resource | None:
+        identity = Identity(local.account, local.token, local.proxy)
+        return self._registry.resource(site, identity, submitter_of(local.global_id))
+
+    async def _round(self) -> float:
+        settings, now = self._settings(), time.monotonic()
+        gap = min(LONGEST_GAP, 2 * settings.local.interval)
+        for job in [job for job, since in self._unexplained.items() if now - since > FATE_PATIENCE]:
+            self._take(job)
+        self._judge.save()
+        # Most jobs that have ended are about to leave, and asking for one costs the schedd a walk of its queue.
+        lingering = [job for job, since in self._ended.items() if now - since > gap]
+        if lingering or self._departed or self._unbilled or now - self._read_at > QUIET_GAP:
+            await self._read(lingering)
+        return gap
+
+    async def catch_up(self) -> None:
+        """Counts all that the latest read of the queue has shown."""
+        if self._taking:
+            await asyncio.wait([self._taking])
+        await self._read(list(self._ended))
+
+    async def _read(self, ended: list[TrackedJob]) -> None:
+        async with self._reading:
+            if not self._started or self._local.health is not Health.UP:
+                return
+            if self._taking:
+                await asyncio.wait([self._taking])
+            settings, facts, asked_at = self._settings(), self._history.facts("accounts"), time.monotonic()
+            unbilled = list(self._unbilled)
+            request = ReadAccounts(
+                settings.local.constraint,
+                settings.group_by,
+                sorted({*(job.local.id for job in ended), *(job for job, _, _ in unbilled)}),
+                facts.get("after"),
+                int(facts["began"]),
+                skip_others=not self._departed,
+            )
+            read = await self._calls.ask_locally(request, self._calls.lanes.requests)
+            if isinstance(read, Failure):
+                return
+            self._read_at = asked_at
+            accounts = [*read.left, *read.queued]
+            await self._settle([each for each in accounts if each.local.status in ENDED])
+            usage = {each.local.id: each.usage for each in accounts}
+            for name, scope, outcome in unbilled:
+                self._history.totals(scope, outcome.time).count(outcomes.bill(outcome, usage.get(name, Usage())))
+            del self._unbilled[: len(unbilled)]
+            for job in ended:
+                self._ended.pop(job, None)
+            if read.last:
+                self._history.set_fact("accounts", "after", read.last)
+            await self._close(asked_at)
+            self._judge.caught_up()
+
+    async def _settle(self, accounts: list[Account]) -> None:
+        departed = {job.local.global_id: job for job in self._departed}
+        for start in range(0, len(accounts), SLICE):
+            for local, usage, group in accounts[start : start + SLICE]:
+                key, place = key_of(local), place_of(local)
+                job = self._fleet.job_behind(local.global_id)
+                if job is None:
+                    self._leaving.setdefault(key, time.monotonic())
+                if job := job or departed.get(local.global_id):
+                    self._ended.pop(job, None)
+                remote_id = place.remote_id or (job.remote_id if job else None)
+                where = _Where(place.site or NOWHERE, self._registry.group(group), remote_id)
+                self._count(key, Sighting(local, usage=usage), where, _changed_at(local))
+            self._judge.save()
+            await asyncio.sleep(0)
+
+    async def _close(self, asked_at: float) -> None:
+        """A job that left without a record in the history counts as it was last seen."""
+        for number, job in enumerate([job for job, since in self._departed.items() if since < asked_at], 1):
+            self._departed.pop(job, None)
+            if job.local.status in ENDED:
+                self._count(key_of(job.local), Sighting(job.local, usage=Usage()), _where(job), _changed_at(job.local))
+            if number % SLICE == 0:
+                self._judge.save()
+                await asyncio.sleep(0)
+        self._judge.save()
+        for key in [key for key, since in self._leaving.items() if since < asked_at - KEEP_MARKS]:
+            del self._leaving[key]
+            self._history.set_mark(key, None)
+        self._leaving = dict(self._leaving)  # A dict never gives back the room that it had at the start.
+
+
+def _where(job: TrackedJob) -> _Where:
+    return _Where(job.resource.site.name, job.group, job.remote_id or job.lost_copy, job.resource)
+
+
+def _changed_at(local: LocalJob) -> float:
+    return min(local.entered, time.time()) if local.entered > 0 else time.time()

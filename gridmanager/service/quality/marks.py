@@ -1,0 +1,17 @@
+"""Finds a job's mark. They are kept as two numbers, since there is one for every job."""
+
+import hashlib
+from collections.abc import Mapping
+
+from gridmanager.core.jobs import LocalJob
+from gridmanager.core.outcomes import Mark
+
+
+def key_of(local: LocalJob) -> int:
+    """This is a stored format."""
+    name = f"{local.id} {local.global_id}".encode(errors="surrogatepass")
+    return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest()) >> 4
+
+
+def mark_of(marks: Mapping[int, int], key: int) -> Mark:
+    return Mark.unpacked(marks.get(key, 0))
