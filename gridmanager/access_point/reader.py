@@ -38,10 +38,20 @@ def location(name: str | None) -> Ad:
     return found
 
 
+class _RunningSettings(htcondor2.RemoteParam):  # type: ignore[misc]
+    """Each value is a call of its own, and the schedd can go away between two."""
+
+    def __getitem__(self, name: str) -> Any:
+        try:
+            return super().__getitem__(name)
+        except htcondor2.HTCondorException:
+            raise CallError(Failure(Cause.CUT_SHORT, "it went away while its settings were read", local=True)) from None
+
+
 def running_settings(where: Ad) -> Any:
     """The configuration that the schedd is running with, which may not be the one on disk."""
     try:
-        return htcondor2.RemoteParam(where)
+        return _RunningSettings(where)
     except htcondor2.HTCondorException:
         Queue(text(where, "MyAddress") or "").answers()
         return {}

@@ -26,11 +26,8 @@ _BINDS_FROM = ((24, 0, 22), (24, 12, 22), (25, 0, 12))  # In the series before 2
 
 def find_conflicts(request: FindConflicts) -> list[Conflict]:
     where = location(request.name)
-    try:
-        settings = running_settings(where)
-        program, arguments, pid = (_setting(settings, name) for name in ("GRIDMANAGER", "GRIDMANAGER_ARGS", "PID"))
-    except htcondor2.HTCondorException:
-        program = ""
+    settings = running_settings(where)
+    program, arguments, pid = (_setting(settings, name) for name in ("GRIDMANAGER", "GRIDMANAGER_ARGS", "PID"))
     if not program:
         Queue(text(where, "MyAddress") or "").answers()
         return [Conflict("the schedd does not reveal its GRIDMANAGER setting, so a second manager can't be ruled out.")]
