@@ -13,8 +13,9 @@ READ_TIMEOUT = 150.0  # Seconds. Longer than the daemon's own deadline for a sca
 
 
 class NoDaemonError(RefusalError):
-    def __init__(self, message: str) -> None:
-        super().__init__(Exit.UNKNOWN, message)
+    def __init__(self, cause: str, advice: str | None = None) -> None:
+        super().__init__(Exit.UNKNOWN, f"{cause}. {advice}" if advice else cause)
+        self.cause = cause
 
 
 def _connect(settings: Settings, timeout: float | None) -> socket.socket:
@@ -31,7 +32,7 @@ def _connect(settings: Settings, timeout: float | None) -> socket.socket:
         else:
             return connection
     advice = "Start it with `gridmanager run`, or use `gridmanager audit`, which needs none."
-    raise NoDaemonError(f"no daemon answers ({'; '.join(problems)}). {advice}")
+    raise NoDaemonError(f"no daemon answers ({'; '.join(problems)})", advice)
 
 
 def lines(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Iterator[bytes]:

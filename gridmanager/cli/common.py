@@ -35,8 +35,12 @@ dry_run_option = click.option("--dry-run", is_flag=True, help="Say what would be
 reason_option = click.option("--reason", metavar="TEXT", help="Why, for the log and the history.")
 
 
+def locate(config: Path | None) -> Path | None:
+    return loader.locate(config or click.get_current_context().find_root().params.get("config"))
+
+
 def load(config: Path | None) -> tuple[Settings, Path | None]:
-    path = loader.locate(config or click.get_current_context().find_root().params.get("config"))
+    path = locate(config)
     try:
         return loader.load(path), path and path.absolute()
     except loader.SettingsError as error:
@@ -49,15 +53,19 @@ def with_settings(command: Callable[..., Exit | None]) -> Callable[..., None]:
     @config_option
     @functools.wraps(command)
     def run(config: Path | None, **options: Any) -> None:
-        try:
-            status = command(load(config)[0], **options)
-            sys.stdout.flush()
-        except BrokenPipeError:
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
-            sys.exit(CLOSED_PIPE)
-        sys.exit(status)
+        exit_with(lambda: command(load(config)[0], **options))
 
     return run
+
+
+def exit_with(command: Callable[[], Exit | None]) -> None:
+    try:
+        status = command()
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits.
+        sys.exit(CLOSED_PIPE)
+    sys.exit(status)
 
 
 class Duration(click.ParamType):  # type: ignore[type-arg,unused-ignore]

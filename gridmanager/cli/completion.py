@@ -6,7 +6,9 @@ from pathlib import Path
 import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete
 
-from gridmanager.cli import client
+from gridmanager.cli import instances
+from gridmanager.cli.everywhere import Host
+from gridmanager.cli.tables import schedd_of
 from gridmanager.service.api import protocol
 from gridmanager.settings import loader
 
@@ -35,14 +37,17 @@ def offer_sites(command: click.Command) -> None:
 
 class _Resource(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
-        names = _sites(loader.locate(ctx.params.get("config") or ctx.find_root().params.get("config")))
+        config = loader.locate(ctx.params.get("config") or ctx.find_root().params.get("config"))
+        names = _sites(config, bool(ctx.params.get("everywhere")))
         wanted = (name for name in names if _PLAIN.fullmatch(name) and name.lower().startswith(incomplete.lower()))
         return [CompletionItem(name) for name in sorted(wanted)]
 
 
-def _sites(config: Path | None) -> set[str]:
+def _sites(config: Path | None, everywhere: bool) -> set[str]:
     try:
-        status = client.ask(loader.load(config), protocol.Status(), PATIENCE)
+        found = instances.find(config) if everywhere else [instances.Instance("", loader.load(config))]
     except (loader.SettingsError, protocol.RefusalError):
         return set()
-    return {row["schedd"] for row in status["resources"]} | {each.split()[1] for each in status["drained"]}
+    statuses = Host(found, PATIENCE).statuses()
+    known = {row["schedd"] for status in statuses for row in status["resources"]}
+    return known | {schedd_of(each) for status in statuses for each in status["drained"]}

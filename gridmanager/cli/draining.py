@@ -7,7 +7,8 @@ import click
 import tzlocal
 
 from gridmanager.cli import client, quality_tables, tables
-from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say, with_settings
+from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say
+from gridmanager.cli.everywhere import Host, show_rows, with_settings_or_host
 from gridmanager.core.downtimes import parse_time
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
@@ -37,14 +38,14 @@ group_option = click.option("--group", type=_name, metavar="NAME", help="Only th
 @reason_option
 @dry_run_option
 @json_option
-@with_settings
-def drain(settings: Settings, resource: str | None, as_json: bool, **options: Any) -> Exit:
+@with_settings_or_host
+def drain(asked: Settings | Host, resource: str | None, as_json: bool, **options: Any) -> Exit:
     """Send no new jobs to RESOURCE. Those already there carry on.
 
     RESOURCE may be a glob. With --owner or --group it may be left out, for all sites. A time with no zone is this
     host's.
     """
-    return _set_drained(settings, _request(resource, True, options), as_json)
+    return _set_drained(asked, _request(resource, True, options), as_json)
 
 
 @click.command()
@@ -54,13 +55,13 @@ def drain(settings: Settings, resource: str | None, as_json: bool, **options: An
 @reason_option
 @dry_run_option
 @json_option
-@with_settings
-def resume(settings: Settings, resource: str | None, as_json: bool, **options: Any) -> Exit:
+@with_settings_or_host
+def resume(asked: Settings | Host, resource: str | None, as_json: bool, **options: Any) -> Exit:
     """Send jobs to a drained RESOURCE again.
 
     If no drain of it is in force, this cancels those to come.
     """
-    return _set_drained(settings, _request(resource, False, options), as_json)
+    return _set_drained(asked, _request(resource, False, options), as_json)
 
 
 def _request(resource: str | None, drained: bool, options: dict[str, Any]) -> protocol.Drain:
@@ -69,20 +70,20 @@ def _request(resource: str | None, drained: bool, options: dict[str, Any]) -> pr
     return protocol.Drain("*" if resource is None else resource, drained, **options)
 
 
-def _set_drained(settings: Settings, request: protocol.Drain, as_json: bool) -> Exit:
-    rows = client.ask(settings, request)
+def _set_drained(asked: Settings | Host, request: protocol.Drain, as_json: bool) -> Exit:
+    rows = asked.drain(request) if isinstance(asked, Host) else client.ask(asked, request)
     if as_json:
         print_json(rows)
     else:
         for row in rows:
-            say(quality_tables.drain_result(row, request.drained, request.dry_run))
+            result = quality_tables.drain_result(row, request.drained, request.dry_run)
+            say(": ".join([*tables.origin(row), result]))
     return Exit.FINE if all(row["drained"] == request.drained for row in rows) else Exit.BAD_NEWS
 
 
 @click.command()
 @json_option
-@with_settings
-def downtimes(settings: Settings, as_json: bool) -> None:
+@with_settings_or_host
+def downtimes(asked: Settings | Host, as_json: bool) -> None:
     """List current and coming drains, with who, why and when."""
-    rows = client.ask(settings, protocol.Downtimes())
-    print_json(rows) if as_json else tables.show(quality_tables.downtimes(rows))
+    show_rows(asked, protocol.Downtimes(), as_json, quality_tables.downtimes, lambda row: row["start"] or "")

@@ -11,6 +11,7 @@ import click
 
 from gridmanager.cli import client, status_table, tables
 from gridmanager.cli.common import Duration, json_option, print_json, print_json_text, warn, with_settings
+from gridmanager.cli.everywhere import Host, show_rows, with_settings_or_host
 from gridmanager.core.jobs import Status
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import State
@@ -27,19 +28,18 @@ _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 @click.command()
 @click.option("--watch", is_flag=True, help="Keep it live until Ctrl-C.")
 @json_option
-@with_settings
-def status(settings: Settings, watch: bool, as_json: bool) -> None:
+@with_settings_or_host
+def status(asked: Settings | Host, watch: bool, as_json: bool) -> None:
     """Show one row per resource, trouble first."""
     while True:
-        try:
-            report = client.ask(settings, protocol.Status(), timeout=30)
-            lines = status_table.status(report)
-        except client.NoDaemonError as error:
-            if not watch:
-                raise
-            report, lines = None, tables.wrapped(str(error))
+        report, lines, problems = _look_at_host(asked) if isinstance(asked, Host) else _look(asked, watch)
+        if watch:
+            lines = [*(line for each in problems for line in tables.wrapped(each)), *lines]
         if as_json:
-            print_json(report) if report else warn(" ".join(lines))
+            for problem in problems if watch else ():
+                warn(problem)
+            if report is not None:
+                print_json(report)
         elif watch and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
             _redraw(lines)
         else:
@@ -48,6 +48,22 @@ def status(settings: Settings, watch: bool, as_json: bool) -> None:
             return
         sys.stdout.flush()
         time.sleep(WATCH_INTERVAL)
+
+
+def _look(settings: Settings, watch: bool) -> tuple[object, list[str], list[str]]:
+    """The status as JSON and as lines, and what stood in the way."""
+    try:
+        report = client.ask(settings, protocol.Status(), timeout=30)
+    except client.NoDaemonError as error:
+        if not watch:
+            raise
+        return None, [], [str(error)]
+    return report, status_table.status(report), []
+
+
+def _look_at_host(host: Host) -> tuple[object, list[str], list[str]]:
+    reports = host.statuses()
+    return reports, status_table.host_status(reports), host.problems()
 
 
 def _redraw(lines: list[str]) -> None:
@@ -79,9 +95,9 @@ def _redraw(lines: list[str]) -> None:
 )
 @click.option("--group", metavar="NAME", help="The jobs' value of group_by.")
 @json_option
-@with_settings
+@with_settings_or_host
 def jobs(
-    settings: Settings,
+    asked: Settings | Host,
     states: tuple[str, ...],
     resource: str | None,
     owner: str | None,
@@ -91,10 +107,10 @@ def jobs(
 ) -> None:
     """Show one row per job, trouble first."""
     request = protocol.Jobs(list(states), resource, owner, [each.upper() for each in statuses], group)
-    if as_json:
-        print_json_text(client.ask_for_text(settings, request))
+    if as_json and isinstance(asked, Settings):
+        print_json_text(client.ask_for_text(asked, request))  # It may be tens of megabytes.
     else:
-        tables.show(tables.jobs(client.ask(settings, request)))
+        show_rows(asked, request, as_json, tables.jobs)
 
 
 def _show_each(found: tables.Json, as_json: bool, describe: Callable[[tables.Json], list[str]]) -> None:

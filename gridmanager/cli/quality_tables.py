@@ -4,7 +4,7 @@ import sys
 import time
 from datetime import datetime
 
-from gridmanager.cli.tables import Column, Json, schedd_of, table, wrapped
+from gridmanager.cli.tables import Column, Json, schedd_of, table_of, wrapped
 from gridmanager.core.downtimes import Drain, describe, local_time
 from gridmanager.core.text import span
 from gridmanager.service.api import protocol
@@ -53,9 +53,12 @@ def downtimes(rows: list[Json]) -> list[str]:
         parts += [f'every "{row["cron"]}"'] if row["cron"] else []
         return ", ".join(parts) + (f": {row['reason']}" if row["reason"] else "")
 
-    return table(
-        [Column("RESOURCE", elastic=True), Column("FROM"), Column("UNTIL")],
-        (([_short(row["resource"]), when(row["start"]), when(row["until"]) or "resumed"], remark(row)) for row in rows),
+    columns = [Column("RESOURCE", elastic=True), Column("FROM"), Column("UNTIL")]
+    return table_of(
+        columns,
+        rows,
+        lambda row: [_short(row["resource"]), when(row["start"]), when(row["until"]) or "resumed"],
+        remark,
     )
 
 
@@ -90,7 +93,7 @@ def report(rows: list[Json], request: protocol.Report) -> list[str]:
     return [
         *wrapped(f"Outcomes {period}, worst first.{legend}"),
         "",
-        *table(columns, ((cells(r), remark(r)) for r in rows)),
+        *table_of(columns, rows, cells, remark),
     ]
 
 

@@ -8,6 +8,7 @@ import msgspec
 
 from gridmanager.cli import client, quality_tables, tables
 from gridmanager.cli.common import Duration, json_option, print_json, with_settings
+from gridmanager.cli.everywhere import Host, show_rows, with_settings_or_host
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.settings.schema import Settings
@@ -28,12 +29,17 @@ DAEMON_TIMEOUT = 10.0  # Seconds. `diagnose` does without a daemon that hangs.
 @click.option("--resource", metavar="RESOURCE", help="Only this site: a schedd's name, a GridResource or a glob.")
 @click.option("--owner", metavar="NAME", help="Only this owner's jobs.")
 @json_option
-@with_settings
-def report(settings: Settings, as_json: bool, **options: Any) -> None:
+@with_settings_or_host
+def report(asked: Settings | Host, as_json: bool, **options: Any) -> None:
     """Show outcomes over time, worst first."""
     request = protocol.Report(**options)
-    rows = client.ask(settings, request)
-    print_json(rows) if as_json else tables.show(quality_tables.report(rows, request))
+    show_rows(asked, request, as_json, lambda rows: quality_tables.report(rows, request), _worst_first)
+
+
+def _worst_first(row: tables.Json) -> tuple[float, float]:
+    """As within one instance, 1 of 1 doesn't outrank 900 of 1,000."""
+    ended = sum(row[each] for each in ("succeeded", "failed", "held", "missing"))
+    return -(row["bad_share"] or 0) * ended / (ended + 1), 1 if row["availability"] is None else row["availability"]
 
 
 @click.command()

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from operator import itemgetter
 
 from gridmanager.cli.quality_tables import drain_text
-from gridmanager.cli.tables import Column, Json, age, table, urgency, wrapped
+from gridmanager.cli.tables import Column, Json, age, table_of, urgency, wrapped
 from gridmanager.core.text import plural
 from gridmanager.core.verdicts import DEGRADED, TROUBLED
 
@@ -14,6 +14,23 @@ _NUMBERS = {"JOBS": "jobs", "IDLE": "idle", "RUN": "running", "HELD": "held", "F
 
 
 def status(report: Json) -> list[str]:
+    return _with_table(_summary(report), report["resources"])
+
+
+def host_status(reports: list[Json]) -> list[str]:
+    labelled = [
+        {"instance": report["instance"], "local_schedd": report["local_schedd"], **row}
+        for report in reports
+        for row in report["resources"]
+    ]
+    return _with_table([line for report in reports for line in _summary(report)], labelled)
+
+
+def _with_table(summary: list[str], resources: list[Json]) -> list[str]:
+    return [*summary, "", *resource_table(resources)] if resources else summary
+
+
+def _summary(report: Json) -> list[str]:
     local, resources = report["local"], report["resources"]
     states = Counter(map(_state, resources))
     counts = ", ".join(f"{states[state]:,} {state}" for state in sorted(states, key=urgency))
@@ -29,7 +46,7 @@ def status(report: Json) -> list[str]:
     listed = {row["resource"] for row in resources}
     if others := [each for each in report["drained"] if each not in listed]:
         lines += wrapped(f"Also drained: {', '.join(others)}. See `gridmanager downtimes`.")
-    return [*lines, "", *resource_table(resources)] if resources else lines
+    return lines
 
 
 def _state(row: Json) -> str:
@@ -55,16 +72,15 @@ def resource_table(resources: list[Json]) -> list[str]:
     ages: dict[str | None, list[str | None]] = defaultdict(list)
     for row in sorted(resources, key=itemgetter("since")):
         ages[row["reason"]].append(age(row["since"]))
-    siblings = Counter((row["schedd"], row["owner"]) for row in resources)
+    siblings = Counter((row.get("instance"), row["schedd"], row["owner"]) for row in resources)
     pools = Counter(schedd for schedd, _ in {(row["schedd"], row["pool"]) for row in resources})
 
     def remark(row: Json) -> str:
         """The same for all rows with one reason, so that they can share it."""
         oldest, newest = ages[row["reason"]][0], ages[row["reason"]][-1]
         parts = [f"pool {row['pool']}"] if pools[row["schedd"]] > 1 else []
-        if siblings[row["schedd"], row["owner"]] > pools[row["schedd"]] and str(row["credential"]) not in str(
-            row["reason"]
-        ):
+        alike = siblings[row.get("instance"), row["schedd"], row["owner"]] > pools[row["schedd"]]
+        if alike and str(row["credential"]) not in str(row["reason"]):
             parts.append(f"credential {row['credential'] or 'none'}")
         if row["reason"] and row["jobs"]:
             parts.append(f"{row['reason']} (for {oldest if oldest == newest else f'{newest} to {oldest}'})")
@@ -74,13 +90,11 @@ def resource_table(resources: list[Json]) -> list[str]:
 
     columns = [Column("SCHEDD", elastic=True), Column("OWNER", elastic=True), Column("STATE")]
     columns += [Column(title, number=True) for title in _NUMBERS]
-    ordered = sorted(resources, key=_order)
-    return table(
+    return table_of(
         columns,
-        (
-            ([row["schedd"], row["owner"], _state(row), *map(row.get, _NUMBERS.values())], remark(row))
-            for row in ordered
-        ),
+        sorted(resources, key=_order),
+        lambda row: [row["schedd"], row["owner"], _state(row), *map(row.get, _NUMBERS.values())],
+        remark,
     )
 
 

@@ -8,7 +8,7 @@ import shutil
 import sys
 import textwrap
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import groupby
@@ -93,6 +93,25 @@ def table(columns: Sequence[Column], rows: Iterable[tuple[Sequence[object], str 
     return lines
 
 
+def table_of(
+    columns: Sequence[Column],
+    rows: Sequence[Json],
+    cells: Callable[[Json], Sequence[object]],
+    remark: Callable[[Json], str | None],
+) -> list[str]:
+    """Rows from several instances get a first column for their access point."""
+    first = [Column("AP", elastic=True)] if rows and origin(rows[0]) else []
+    return table([*first, *columns], (([*origin(row), *cells(row)], remark(row)) for row in rows))
+
+
+def origin(row: Json) -> list[str]:
+    """The local schedd of a row from `--all`. A terminal is spared the host's name, which they all share."""
+    if "instance" not in row:
+        return []
+    name = row["local_schedd"] or row["instance"]
+    return [name.partition("@")[0] if sys.stdout.isatty() else name]
+
+
 def _line(columns: Sequence[Column], cells: list[str], widths: list[int], colours: dict[str, str]) -> str:
     fitted = list(map(Column.fit, columns, cells, widths))
     for place, cell in enumerate(cells if colours else ()):
@@ -139,7 +158,7 @@ def jobs(rows: list[Json]) -> list[str]:
         held = "HELD" in (row["local_status"], row["remote_status"]) and row["reason"]
         return not held and row["state"] != "missing", urgency(row["state"])
 
-    return table(columns, ((cells(row), row["reason"]) for row in sorted(rows, key=order)))
+    return table_of(columns, sorted(rows, key=order), cells, itemgetter("reason"))
 
 
 def why(explanation: Json) -> list[str]:

@@ -153,6 +153,19 @@ def test_a_second_schedd_is_observed(host):
     host.run(documented(PAGE, "Observe every schedd"))
     status = json.loads(host.out("gridmanager status --json --config /etc/gridmanager/jobs2.yaml"))
     assert status["local"]["schedd"] == "jobs2@ap.example.org"
+    submit(host, "second", schedd="jobs2@ap.example.org")  # The first takeover has left it its stock gridmanager.
+    host.wait("gridmanager jobs --all | grep '^jobs2@ap.example.org .*found'", "alice")
+    assert "jobs2@ap.example.org" in host.out(documented(PAGE, "One command for all"))
+    drain = host.run("gridmanager drain --all site@ap.example.org --dry-run", check=False)
+    assert (drain.returncode, "instance jobs2" in drain.stderr, "would be drained" in drain.stdout) == (1, True, True)
+
+
+def test_the_second_schedd_is_taken_over(host):
+    host.run(documented(PAGE, "Take over one schedd at a time"))
+    obey_check(host, "--config /etc/gridmanager/jobs2.yaml")
+    host.run(documented(PAGE, "Take over one schedd at a time", 1))
+    finish(host, "second")
+    assert [each["mode"] for each in json.loads(host.out("gridmanager status --all --json"))] == ["manage"] * 2
 
 
 def test_an_upgrade_restarts_what_runs_and_keeps_the_settings_and_the_jobs(host, deb, tmp_path):
@@ -172,11 +185,13 @@ def test_an_upgrade_restarts_what_runs_and_keeps_the_settings_and_the_jobs(host,
     assert [unit for unit, pid in running.items() if main_pid(host, unit) in (0, pid)] == []
     assert main_pid(host, "gridmanager@idle") == 0
     assert json.loads(host.out("gridmanager status --json"))["mode"] == "manage"
+    assert "instance idle" in host.run("gridmanager status --all", check=False).stderr
     finish(host, "upgraded")
 
 
 def test_removal_gives_the_jobs_in_flight_to_the_stock_gridmanager(host):
     submit(host, "left")
+    submit(host, "alone", schedd="jobs2@ap.example.org")  # Here the wrapper is only standing by.
     # A stock gridmanager that leaves our jobs alone, and stays for a job of its own.
     submit(host, "stocks")
     host.wait("pgrep -f '^condor_gridmanager.*&& !'")
@@ -192,9 +207,9 @@ def test_removal_gives_the_jobs_in_flight_to_the_stock_gridmanager(host):
     assert host.out("find /etc/systemd/system -name 'gridmanager*'") == ""
     assert not host.succeeds("pgrep -f '^/opt/gridmanager/runtime'")
     assert host.out(HTCONDOR) == before
-    host.run("touch /tmp/stocks.go")
-    finish(host, "left")
-    finish(host, "stocks")
+    host.run("touch /tmp/{stocks,alone}.go")
+    for name in ("left", "stocks", "alone"):
+        finish(host, name)
 
 
 def test_installing_again_warns_that_the_lines_count_again(host):

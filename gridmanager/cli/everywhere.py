@@ -1,0 +1,121 @@
+"""`--all`: puts one request to every instance at once. One that fails is named, and doesn't hide the others."""
+
+import functools
+import sys
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any
+
+import click
+from msgspec.structs import replace
+
+from gridmanager.cli import client, instances, tables
+from gridmanager.cli.common import config_option, exit_with, load, locate, print_json, warn
+from gridmanager.cli.instances import Instance
+from gridmanager.cli.tables import Json
+from gridmanager.service.api import protocol
+from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.settings.schema import Settings
+
+PATIENCE = 30.0  # Seconds for a daemon to give its status, which shows that it is alive.
+Question = Callable[[Settings], list[Json]]
+
+
+class Host:
+    """Its answers gain `instance` and `local_schedd`. `refusals` holds, by instance, why any gave none."""
+
+    def __init__(self, found: list[Instance], patience: float = PATIENCE) -> None:
+        self._instances, self._patience = found, patience
+        self.refusals: dict[str, RefusalError] = {}
+
+    def statuses(self) -> list[Json]:
+        return self._gather(self._instances, None)
+
+    def rows(self, command: protocol.Command) -> list[Json]:
+        return self._gather(self._instances, lambda settings: client.ask(settings, command))
+
+    def drain(self, request: protocol.Drain) -> list[Json]:
+        """An instance with no jobs at a site doesn't know its name, so it is told what the others took that for."""
+        rows = self.rows(request)
+        requests = [replace(request, resource=each) for each in dict.fromkeys(row["match"] for row in rows)]
+        puzzled = {name for name, refusal in self.refusals.items() if refusal.status is Exit.USAGE and requests}
+        return rows + self._gather(
+            [each for each in self._instances if each.name in puzzled],
+            lambda settings: [row for each in requests for row in client.ask(settings, each)],
+        )
+
+    def problems(self) -> list[str]:
+        return [f"instance {name}: {refusal}" for name, refusal in sorted(self.refusals.items())]
+
+    def status(self) -> Exit:
+        return max((refusal.status for refusal in self.refusals.values()), default=Exit.FINE)
+
+    def _gather(self, asked: list[Instance], question: Question | None) -> list[Json]:
+        answers = [_in_background(functools.partial(self._ask, each, question)) for each in asked]
+        rows = []
+        for instance, answer in zip(asked, answers, strict=True):
+            self.refusals.pop(instance.name, None)
+            try:
+                rows += answer.result()
+            except RefusalError as refusal:
+                self.refusals[instance.name] = refusal
+        return rows
+
+    def _ask(self, instance: Instance, question: Question | None) -> list[Json]:
+        try:
+            status = client.ask(instance.settings, protocol.Status(), self._patience)
+        except client.NoDaemonError as error:
+            raise client.NoDaemonError(instance.problem or error.cause) from None
+        labels = {"instance": instance.name, "local_schedd": status["local"]["schedd"]}
+        return [labels | row for row in (question(instance.settings) if question else [status])]
+
+
+def _in_background(work: Callable[[], list[Json]]) -> Future[list[Json]]:
+    """An executor would make Ctrl-C wait for a daemon that hangs."""
+    future: Future[list[Json]] = Future()
+
+    def run() -> None:
+        try:
+            future.set_result(work())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return future
+
+
+def show_rows(
+    asked: Settings | Host,
+    command: protocol.Command,
+    as_json: bool,
+    describe: Callable[[list[Json]], list[str]],
+    order: Callable[[Json], Any] = lambda row: 0,
+) -> None:
+    """`order` merges the rows of several instances."""
+    rows = sorted(asked.rows(command), key=order) if isinstance(asked, Host) else client.ask(asked, command)
+    if as_json:
+        print_json(rows)
+    elif rows or not (isinstance(asked, Host) and asked.refusals):  # "No jobs" would be more than is known.
+        tables.show(describe(rows))
+
+
+def with_settings_or_host(command: Callable[..., Exit | None]) -> Callable[..., None]:
+    """Like `with_settings`, but adds `--all`, with which the first argument is a `Host`."""
+
+    @click.option("--all", "everywhere", is_flag=True, help="Ask every instance on this host.")
+    @config_option
+    @functools.wraps(command)
+    def run(config: Path | None, everywhere: bool, **options: Any) -> None:
+        def for_host() -> Exit:
+            host = Host(instances.find(locate(config)))
+            status = command(host, **options)
+            sys.stdout.flush()
+            for problem in host.problems():
+                warn(problem)
+            return max(status or Exit.FINE, host.status())
+
+        exit_with(for_host if everywhere else lambda: command(load(config)[0], **options))
+
+    return run
