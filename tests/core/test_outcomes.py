@@ -36,6 +36,7 @@ def lost(fate):
 
 
 IDLE, RUNNING = at_site("IDLE"), at_site("RUNNING")
+UNSTARTED = at_site("HELD", hold=(16, 0), hold_reason="Spooling", never_started=True)
 HELD_HERE = replace(SENT, status=Status.HELD, grid_status=Status.HELD, hold_reason="why", hold_code=1)
 LIVES = {
     "success": ([Sighting(NEW), IDLE, RUNNING, done()], "submitted succeeded", "SUCCEEDED"),
@@ -44,7 +45,7 @@ LIVES = {
     "removed before it was sent": ([Sighting(NEW), removed()], "removed", ""),
     "removed by its user": ([IDLE, RUNNING, removed(SENT)], "submitted removed", ""),
     "input never arrived, then sent afresh": (
-        [held("Spooling", (16, 0)), Sighting(NEW), at_site("IDLE", AGAIN), done()],
+        [UNSTARTED, Sighting(NEW), at_site("IDLE", AGAIN), done()],
         "submitted succeeded",
         "SUCCEEDED",
     ),
