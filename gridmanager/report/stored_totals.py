@@ -16,7 +16,7 @@ from gridmanager.report.sql import Damaged, raw
 
 HOUR = 3600
 SPANS = (1, 6, 48, 384)  # Hours. Each is a multiple of the one before.
-LEAST_STEPS = 8  # Into which a period is cut, for its trend.
+LEAST_STEPS = (0, 8, 6, 4)  # Of each span in a period, for its trend. Longer spans have larger rows, so fewer are read.
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder = msgspec.msgpack.Decoder(Totals)
@@ -58,7 +58,7 @@ def prune(connection: sqlite3.Connection, before: float) -> None:
 
 def step_of(first: int, end: int) -> int:
     """The longest span that shows a trend over these hours."""
-    return max(span for span in SPANS if span == 1 or (end - first) // span >= LEAST_STEPS)
+    return max(span for span, least in zip(SPANS, LEAST_STEPS, strict=True) if (end - first) // span >= least)
 
 
 def read(connection: sqlite3.Connection, first: int, end: int) -> Iterator[tuple[int, Scope, Totals]]:
