@@ -69,7 +69,7 @@ def test_check_says_when_older_lines_strand_another_schedd(box):
 
 
 @needs_root
-def test_check_lists_every_obstacle_at_once(box):
+def test_check_lists_every_obstacle_and_once_it_passes_jobs_flow(box):
     """With channel binding left on at an old schedd, no owner can write to it, and root only by the pool's key."""
     host = box.factory("ap", {"SEC_FS_ENFORCE_CHANNEL_BINDING": "true"}, STABLE)
     for_tokens = {"COLLECTOR.SEC_READ_AUTHENTICATION_METHODS": "SCITOKENS,FS"}
@@ -88,6 +88,9 @@ def test_check_lists_every_obstacle_at_once(box):
     rival.terminate()
     rival.wait(PATIENCE)
     assert service.cli("check").returncode == 0
+    service.start()
+    by_name = f"grid_resource = {site.resource.replace('127.0.0.1', 'localhost')}"  # As its certificate has it.
+    wait_ad(host, desk.submit(site, f"{token}\n{by_name}")[0], GridJobStatus="IDLE")
 
 
 @needs_root
