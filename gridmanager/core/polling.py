@@ -61,7 +61,9 @@ class PollSchedule:
         self.bring_forward()
 
     def all_quiet(self) -> None:
-        self._early_polls = 0
+        """Counts that stand still while an early poll is pending are the same ones that did not add up."""
+        if self.poll_at == NEVER:
+            self._early_polls = 0
 
     def plan_probe(self, group: str | None, now: float) -> None:
         """Sites of one `group` share a child, and are probed in one run. With no group there is nothing to probe."""

@@ -58,6 +58,10 @@ POLLS = {
         [1, 21, 60, 120, 180],
     ),
     "early ones back off": ({"probe": unexplained(lambda now: True)}, [1, 6, 11, 21, 41, 81, 120, 180]),
+    "even if the counts stand still meanwhile": (
+        {"probe": unexplained(lambda now: now in (5, 10, 15, 25, 45, 85, 125))},
+        [1, 6, 11, 21, 41, 81, 120, 180],
+    ),
     "until the site is quiet": (
         {"probe": unexplained(lambda now: now < 20 or now == 70)},
         [1, 6, 11, 21, 60, 71, 120, 180],
