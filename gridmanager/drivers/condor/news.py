@@ -47,7 +47,8 @@ def counts(queue: Queue, submitters: Collection[str]) -> list[int]:
 
 
 def _numbers(summary: Ad, prefix: str = "") -> list[int]:
-    return [number(summary, prefix + name) or 0 for name in _COUNTED]
+    """A schedd counts the scheduler universe apart from the others."""
+    return [sum(number(summary, prefix + kind + name) or 0 for kind in ("", "Scheduler")) for name in _COUNTED]
 
 
 def changed_since(cursor: int) -> str:
