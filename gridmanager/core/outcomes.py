@@ -22,7 +22,10 @@ Count: TypeAlias = Literal["submitted", "succeeded", "failed", "held", "missing"
 # Hold codes that the access point gives too: condor_hold, the job's or the system's policy, and submission on hold.
 _MAYBE_OURS = frozenset({None, 0, 1, 3, 5, 15, AWAITS_INPUT, 26, 27, 46, 47})
 _CARRIED_BY_STOCK = "by gridmanager"
-_TIME_LIMIT = re.compile(r"wall[ _-]?(clock|time)|time[ _-]?limit|run[ _-]?time\b|allowed \w+ duration", re.IGNORECASE)
+_TIME_LIMIT = re.compile(
+    r"wall[ _-]?(clock|time)|time[ _-]?limit|(?<!container )run[ _-]?time\b(?! error)|allowed \w+ duration",
+    re.IGNORECASE,
+)
 _SITE_POLICY = "SYSTEM_PERIODIC_REMOVE"
 _KILL_SIGNALS = frozenset({9, 15, 24})  # KILL, TERM and XCPU. A shell exits with 128 more.
 _PARTICULARS = re.compile(r"slot[\d_]+@[\w.-]*\w|<[^<> ]+>|\b\d+(?:\.\d+)+\b|(?<=[/_a-z])\d+\b|\d{4,}")
@@ -206,6 +209,8 @@ class _Attempt:
 
     def _is_routine(self, reason: str, run: float) -> bool:
         """Whether the site only ended a job whose time was up."""
+        if not self.flags & BEGUN and self.since and self.now - self.since < LONG_RUN:
+            return False  # It was refused for the time that it asks for. Later on, it may have run unseen.
         if self.short_run:
             return run >= self.short_run and bool(_TIME_LIMIT.search(reason) or _SITE_POLICY in reason)
         return bool(_TIME_LIMIT.search(reason) or (run and _SITE_POLICY in reason))
