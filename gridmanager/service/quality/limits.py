@@ -65,11 +65,15 @@ def pick(resource: Resource, waiting: Iterable[TrackedJob], most: int) -> list[T
     picked: list[TrackedJob] = []
     if limited := is_limited(resource):
         _survey(resource.site)
+    open_groups = set(resource.allowance.wanted) if limited and resource.allowance else set()
     for job in waiting:
-        if len(picked) >= most:
+        if len(picked) >= most or (limited and not open_groups):
             break
+        if limited and job.group not in open_groups:
+            continue
         limits = _limits(resource, job.group) if limited else ()
         if limited and (resource.drain(job.group) or any(limit.room <= 0 for limit in limits)):
+            open_groups.remove(job.group)
             continue
         for limit in limits:
             limit.room -= 1
