@@ -43,7 +43,7 @@ def release(box):
 
 
 def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, release, monkeypatch):
-    pool, site = box.pool("ap"), box.pool("site", slots=4)
+    pool, site = box.pool("ap", stock=False), box.pool("site", slots=4)
     desk = Desk(box, pool, gated=False)
     service = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}, "submit": {"retry_delay": "1h"}})
     gates = {name: desk.gate(name) for name in ("running", "ended", "removed")}
