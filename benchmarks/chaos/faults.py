@@ -162,12 +162,13 @@ class Faults:
         """In place, by way of an empty file, half a credential or an expired one."""
         stage, number = self._stage, int(fault.target)
         path, owner = stage.folders[number] / name, stage.owners[number]
-        if fault.dice < 0.25:
-            write(path, owner, lifetime=-60)
-        else:
-            path.write_bytes(path.read_bytes()[: 200 if fault.dice < 0.5 else 0])
-        time.sleep(fault.seconds)
-        write(path, owner)
+        with stage.proxy_in_use[number] if name == "proxy" else contextlib.nullcontext():
+            if fault.dice < 0.25:
+                write(path, owner, lifetime=-60)
+            else:
+                path.write_bytes(path.read_bytes()[: 200 if fault.dice < 0.5 else 0])
+            time.sleep(fault.seconds)
+            write(path, owner)
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:

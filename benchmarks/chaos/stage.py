@@ -43,6 +43,7 @@ class Stage:
         self.resources = {name: way.resource for name, way in (self.sites | self.links).items()}
         # A user's command never meets a dying schedd, so its exit status says for certain whether it took effect.
         self.local_in_use = threading.Lock()
+        self.proxy_in_use = [threading.Lock() for _ in range(OWNERS)]  # condor_submit refuses a bad one.
 
         self.ledger = box.folder / "ledger"
         self.ledger.touch()

@@ -64,7 +64,9 @@ class Users:
         ]
         lines += ["queue name, failures, seconds from (", *rows, ")"]
         self._evidence.jobs.update((job.name, Record(job)) for job in cluster.jobs)
-        for job, job_id in zip(cluster.jobs, stage.local.submit("\n".join(lines), owner, folder), strict=True):
+        with stage.proxy_in_use[cluster.owner]:
+            ids = stage.local.submit("\n".join(lines), owner, folder)
+        for job, job_id in zip(cluster.jobs, ids, strict=True):
             self._evidence.jobs[job.name].id, self._owners[job.name] = job_id, owner
             self._evidence.note(f"The user submits {job}.", job_id)
 

@@ -62,7 +62,9 @@ class Stage:
         names = ["ClusterId", "ProcId", "JobStatus", "GridJobStatus", "GridJobId", "Managed", "Requirements"]
         queue = {id_of(ad): ad for ad in self.point.pool.jobs(attributes=names)}
         copies = {f"{self.site.resource} {id_of(ad)}": ad for ad in self.site.jobs(attributes=names)}
-        for job, ad in queue.items():
+        # Removals come last. The schedd drops such a job by itself if its round is cut off at another job's write.
+        others = {job: ad for job, ad in queue.items() if self.stories[job].kind != "remove"}
+        for job, ad in (others or queue).items():
             self._advance(job, self.stories[job], ad, copies.get(ad.get("GridJobId"), {}))
         return queue
 

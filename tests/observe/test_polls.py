@@ -77,10 +77,11 @@ def test_news_needs_no_poll_at_a_site_that_never_stops_changing(box, access, sit
     service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
     service.wait_event("poll")
     site.run("condor_hold", pairs[0].remote_id)
+    service.wait_event("job_status", job=pairs[0].id, remote_status="HELD")
 
-    for released, held in pairwise(pairs):  # The counts are the same after each step.
-        service.wait_event("job_status", job=released.id, remote_status="HELD")
+    for released, held in pairwise(pairs):  # In turn: two changes that cancel out in the counts may wait for a poll.
         site.run("condor_hold", held.remote_id)
+        service.wait_event("job_status", job=held.id, remote_status="HELD")
         site.run("condor_release", released.remote_id)
         service.wait_event("job_status", job=released.id, previous="HELD", remote_status="IDLE")
 

@@ -28,7 +28,10 @@ def test_an_operators_lists_of_jobs_take_turns_and_hold_up_no_other_request(tmp_
             await go_on.wait()
             return LARGE
 
-        control = ControlSocket(SimpleNamespace(jobs=jobs, status=lambda: "fine"), None, None, Tasks(bugs.append))
+        queries = SimpleNamespace(jobs=jobs, status=lambda: "fine")
+        control = ControlSocket(
+            queries, commands=None, reports=None, drains=None, history=None, tasks=Tasks(bugs.append)
+        )
         await control.open(tmp_path)
         lists = asyncio.gather(*(ask("jobs") for _ in range(20)))
         while len(begun) < REPLIES_PER_USER:
