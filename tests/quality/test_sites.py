@@ -188,9 +188,8 @@ def test_the_dashboard_and_alerts_work_in_a_real_prometheus(world):
         wait_for(lambda: world.service.job(with_token) and world.service.cli("poll").returncode == 0, "the token")
         world.holder.kill()
         wait_for(lambda: query('gridmanager_resources{state="down"} > 0'), "the outage to be scraped")
-        wait_for(
-            lambda: any(each["availability"] < 1 for each in answer(world.service, "report")), "the outage to count"
-        )
+        report = (world.service, "report", "--resource", world.holder.name)
+        wait_for(lambda: answer(*report)[0]["availability"] < 1, "the outage to count")
         world.holder.revive()
         dashboard = json.loads((CONFIG / "dashboard.json").read_text())
         queries = [target["expr"] for panel in dashboard["panels"] for target in panel.get("targets", ())]
