@@ -52,6 +52,22 @@ def test_a_site_is_watched_after_its_last_job_has_gone_and_then_forgotten(box, a
     assert alarms(service) == [("orphan", site.name)]
 
 
+def test_removed_copies_that_never_ran_are_let_go_although_they_have_different_owners(box):
+    access, site = box.pool("access", stock=False), box.pool("site")
+    left = []
+    for number, owner in enumerate(box.owners[:2], 77):
+        seed(box, access, site, owner=owner)
+        left += plant_copies(box, site, [f"{access.name}#{number}.0#1"], owner, "leave_in_queue = true")
+    site.run("condor_rm", *left)
+    service = watch(box, access, mode="manage")
+    service.take_over()
+
+    service.start()
+
+    wait_for(lambda: not site.jobs("JobStatus == 3"), "the copies to leave")
+    assert len(site.jobs()) == len(left)
+
+
 def test_a_copy_that_the_site_is_slow_to_drop_is_removed_and_announced_once(box):
     access, site = box.pool("access", stock=False), box.pool("site", stock=False)
     seed(box, access, site)

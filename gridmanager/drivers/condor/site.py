@@ -4,6 +4,7 @@ import re
 import socket
 import time
 from collections.abc import Collection, Mapping
+from itertools import groupby
 from typing import Any
 
 import htcondor2
@@ -168,10 +169,25 @@ class RemoteSchedd(Driver):
 
     def remove(self, remote_ids: Collection[str], reason: str, where: str | None = None) -> dict[str, RemoteAd]:
         """Removes copies, and returns the ads of those that are still in the queue."""
-        self.queue.act("Remove", remote_ids, reason, where)
-        left = {ad.id: ad for ad in self.glance(remote_ids).ads}
-        self.let_leave([ad.id for ad in left.values() if ad.status is Status.REMOVED and ad.kept])
+        left = self._mark_removed(remote_ids, reason, where)
+        self.let_leave(_kept_back(left))
         return left
+
+    def _mark_removed(self, remote_ids: Collection[str], reason: str, where: str | None) -> dict[str, RemoteAd]:
+        self.queue.act("Remove", remote_ids, reason, where)
+        return {ad.id: ad for ad in self.glance(remote_ids).ads}
+
+    def _let_own_leave(self, remote_ids: list[str]) -> set[str]:
+        """Returns those that the site refused. One of another owner's fails a whole edit; a cluster has one owner."""
+        refused: set[str] = set()
+        for _, same in groupby(sorted(remote_ids, key=split_id), key=lambda each: split_id(each)[0]):
+            try:
+                self.let_leave(cluster := list(same))
+            except CallError as error:
+                if error.failure.cause not in (Cause.REJECTED, Cause.DENIED):
+                    raise
+                refused.update(cluster)
+        return refused
 
     def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
         ours = submitted_by(submitters)
@@ -179,5 +195,11 @@ class RemoteSchedd(Driver):
         there = [ad.id for ad in found if ad.global_id in (None, copies[ad.id])]
         if len(there) < len(copies):
             self.prove_name()
-        left = self.remove(there, reason, ours)
+        left = self._mark_removed(there, reason, ours)
+        if refused := self._let_own_leave(_kept_back(left)):
+            copies = {each: global_id for each, global_id in copies.items() if each not in refused}
         return [each for each in copies if each not in left or left[each].status is Status.REMOVED]
+
+
+def _kept_back(ads: Mapping[str, RemoteAd]) -> list[str]:
+    return [ad.id for ad in ads.values() if ad.status is Status.REMOVED and ad.kept]
