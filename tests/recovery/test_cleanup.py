@@ -25,7 +25,8 @@ def test_abandoned_jobs_leave_and_their_copies_go_when_the_site_returns(box, gri
     answer(service, "abandon", plain, kept, "--reason", "site is gone")
     wait_for(lambda: not grid.pool.job(plain), "the job to leave")
     assert grid.pool.job(kept)["Managed"] == "ScheddDone"
-    assert grid.final_events(plain) == grid.final_events(kept) == [ABORT]
+    assert grid.final_events(plain) == [ABORT]
+    assert set(grid.final_events(kept)) == {ABORT}  # The schedd logs it too, as its periodic pass tries to drop it.
     (event,) = recorded(service, plain, "job_abandoned")
     assert (event["by"], event["reason"]) == (getpass.getuser(), "site is gone")
 
