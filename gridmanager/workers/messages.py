@@ -127,12 +127,12 @@ class Written(msgspec.Struct):
 
 
 class LogEntry(msgspec.Struct):
-    """The log is searched for the event `once` before that is written."""
+    """Those of the `kinds` that are in `once` are written only if a search shows that the log lacks them."""
 
     job: str
     ad: str
     kinds: list[Kind]
-    once: Kind | None = None
+    once: list[Kind] = []
 
 
 GLOBAL_LOG = "EVENT_LOG"  # In place of a job id, for a failure that is no job's.

@@ -19,6 +19,7 @@ from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
 from gridmanager.access_point.eventlog.fields import literal
 from gridmanager.sandbox.install import CURRENT, STABLE, find
 from gridmanager.sandbox.pool import Pool, owners, wait_for
+from gridmanager.core.plans.changes import CLOSES
 from gridmanager.workers.messages import LogEntry
 
 RESOURCE = "condor ce.example.org ce.example.org:9619"
@@ -227,6 +228,19 @@ def test_once_fills_only_the_gaps(folder, configure, monkeypatch, markup):
         assert numbers(folder / "global") == [5, 5]
 
 
+@pytest.mark.parametrize(("end", "beginning"), CLOSES.items())
+def test_once_ends_only_an_outage_that_is_open(folder, end, beginning):
+    never_begun, still_open, ended, begun_again = ads = [job(folder, proc) for proc in range(4)]
+    write(Kind.EXECUTE, never_begun)
+    write(beginning, still_open, ended, begun_again)
+    write(end, ended, begun_again)
+    write(beginning, begun_again)
+    before = len(read(folder / "log"))
+    for _ in range(2):
+        assert write(end, *ads, once=True) == {}
+        assert [(event.type, event.proc) for event in read(folder / "log")[before:]] == [(end, 1), (end, 3)]
+
+
 def test_once_writes_again_what_a_crash_cut_short(folder):
     write(Kind.TERMINATED, job(folder))
     whole = (folder / "log").read_text()
@@ -273,7 +287,7 @@ def test_the_owner_writes_the_global_log_and_imports_nothing(folder, configure):
         os.umask(0o002)
         sys.meta_path.clear()
         ads = [job(folder, markup, UserLog=f"log{markup}", UserLogUseXML=markup) for markup in range(3)]
-        assert [log.write(kind, ads, once=True) for kind in Kind] == [{}] * len(Kind)
+        assert [log.write(kind, ads, once=kind is not Kind.RESOURCE_UP) for kind in Kind] == [{}] * len(Kind)
 
     in_child(write_as_the_owner)
     assert numbers(folder / "global") == [kind for kind in Kind for _ in range(3) if kind is not Kind.ABORTED]

@@ -119,4 +119,6 @@ def test_both_schedds_die_while_jobs_run_and_wait(box):
     point.assert_done(jobs)
     point.assert_clean(site)
     assert not service.events(("job_held", "job_missing"))
-    assert all(point.events(job).count(DOWN) == point.events(job).count(UP) for job in jobs)
+    for job in jobs:
+        outages = [event for event in point.events(job) if event in (DOWN, UP)]
+        assert outages == [DOWN, UP] * outages.count(DOWN), job

@@ -10,7 +10,7 @@ from gridmanager.bindings.ads import value
 from gridmanager.core.jobs import Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans import following
-from gridmanager.core.plans.changes import Kind, Set
+from gridmanager.core.plans.changes import CLOSES, Kind, Set
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.plans.steps import STAGES
 from tests.plans.world import THERE, USERS_REASON, Crash, World
@@ -137,7 +137,10 @@ def assert_well(story, fault, world):
     assert schedd.status is ends
     finals = [kind for kind in schedd.log if kind in (Kind.TERMINATED, Kind.ABORTED)]
     assert finals == [Kind.ABORTED if ends is Status.REMOVED else Kind.TERMINATED]
-    assert schedd.log.count(Kind.RESOURCE_UP) <= 1 >= schedd.log.count(Kind.RESOURCE_DOWN)
+    for end, beginning in CLOSES.items():
+        outage = [kind for kind in schedd.log if kind in (beginning, end)]
+        # A job that has no copy is removed without waiting for its site.
+        assert outage in ([], [beginning, end]) or (outage == [beginning] and world.users_removal and world.down)
     # A release that comes before the trouble is mended, or known, leads to another hold.
     assert schedd.holds <= story.holds + (fault in (hold, release))
     # A copy that never started is found by its tag and removed, and so is one that a forced move left behind.
@@ -190,6 +193,11 @@ def test_the_stories_reach_every_step():
 
 def test_a_plain_job_logs_its_three_events():
     assert play(STORIES["plain"]).schedd.log == [Kind.GRID_SUBMIT, Kind.EXECUTE, Kind.TERMINATED]
+
+
+def test_an_outage_is_logged_from_its_beginning_to_its_end():
+    outage = [Kind.RESOURCE_DOWN, Kind.STATUS_UNKNOWN, Kind.RESOURCE_UP, Kind.STATUS_KNOWN]
+    assert play(STORIES["outage"]).schedd.log == [Kind.GRID_SUBMIT, Kind.EXECUTE, *outage, Kind.TERMINATED]
 
 
 def test_a_job_that_is_removed_as_its_copy_is_made_is_never_started():

@@ -11,7 +11,7 @@ from gridmanager.bindings.ads import local_job, value
 from gridmanager.bindings.expressions import literal
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, Intent, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_marks
-from gridmanager.core.plans.changes import OWED, Kind
+from gridmanager.core.plans.changes import CLOSES, OWED, Kind
 from gridmanager.core.plans.facts import Action, Case, Delegation, Result
 from gridmanager.core.plans.steps import STAGES
 from gridmanager.core.tracking import Job, Presence
@@ -185,6 +185,7 @@ class World:
         around = Circumstances(
             self.now, usable=not self.down, unusable=self.down, down=self.down, proxy_expiry=self.proxy_expiry
         )
+        around.silent, around.answering = self.down, not self.down
         ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
         logged = self._logged == (job.local.status, self.schedd.holds)
         step = next_step(job, around, ruled_on=ruling is not None, logged=logged)
@@ -224,6 +225,8 @@ class World:
         if owed and self.full_disk:
             self.full_disk = False
             return False
+        if kind in CLOSES and log.count(kind) >= log.count(CLOSES[kind]):
+            return True
         since = log[len(log) - log[::-1].index(RELEASED) :] if kind is Kind.HELD and RELEASED in log else log
         if kind not in OWED.values() or (owed and kind not in since and value(self.schedd.ad, "UserLog")):
             log.append(kind)

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Iterator
 
 from gridmanager.access_point.eventlog.events import RELEASED, SUBMIT
 from gridmanager.access_point.eventlog.formats import Job
-from gridmanager.core.plans.changes import Kind
+from gridmanager.core.plans.changes import CLOSES, Kind
 
 CHUNK_BYTES = 1 << 20
 
@@ -21,13 +21,17 @@ _MARK = re.compile(
 )
 
 
-def already_logged(descriptor: int, number: int, jobs: Container[Job]) -> set[Job]:
-    """Those of `jobs` that have such an event after their last submit event, or for a hold their last release."""
-    logged: set[Job] = set()
+def already_logged(descriptor: int, number: Kind, jobs: Collection[Job]) -> set[Job]:
+    """Those of `jobs` that have such an event after their last submit event, or for a hold their last release.
+
+    For the end of an outage, they are those that have none open.
+    """
+    opening = CLOSES.get(number)
+    logged = set(jobs if opening else ())
     for found, job in _whole_events(descriptor):
-        if found == SUBMIT or (found == RELEASED and number == Kind.HELD):
+        if found == (opening or SUBMIT) or (found == RELEASED and number == Kind.HELD):
             logged.discard(job)
-        elif found == number and job in jobs:
+        elif found in (number, SUBMIT) and job in jobs:
             logged.add(job)
     return logged
 

@@ -68,7 +68,7 @@ class EventLog:
             groups: dict[tuple[Kind, bool], list[Ad]] = defaultdict(list)
             for entry in entries:
                 for kind in entry.kinds[place : place + 1]:
-                    groups[kind, kind is entry.once].append(ads[entry.job])
+                    groups[kind, kind in entry.once].append(ads[entry.job])
             for (kind, once), some in groups.items():
                 failures |= self.write(kind, some, once)
         if self._global_trouble:
@@ -86,7 +86,8 @@ class EventLog:
     def write(self, kind: Kind, ads: Sequence[Ad], once: bool = False) -> dict[str, LogFailure]:
         """Logs one event for each job, and returns the reason for each whose own log or node log failed.
 
-        With `once`, a file that has had this kind of event since the job was submitted doesn't get another.
+        With `once`, a file that has had this kind of event since the job was submitted doesn't get another, and
+        the end of an outage goes only to a file in which one is open.
         """
         moment = time.time()
         batches: defaultdict[str, _Batch] = defaultdict(_Batch)

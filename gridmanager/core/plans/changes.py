@@ -70,6 +70,8 @@ class Kind(IntEnum):
 
 # DAGMan waits for these, so a job that enters such a status stays ours until its event is written.
 OWED = {Status.COMPLETED: Kind.TERMINATED, Status.REMOVED: Kind.ABORTED, Status.HELD: Kind.HELD}
+# Each of these ends what the other began, and belongs only in a log that has the beginning.
+CLOSES = {Kind.RESOURCE_UP: Kind.RESOURCE_DOWN, Kind.STATUS_KNOWN: Kind.STATUS_UNKNOWN}
 
 
 class Announcement(msgspec.Struct):

@@ -85,6 +85,7 @@ class Case:
     local: LocalJob
     remote_id: str | None = None
     logged: bool = False  # The event that its status calls for is known to be in its log.
+    has_log: bool = True
     reason: str = ""
     by: str = "failover"
     intent: Intent | None = None

@@ -10,17 +10,24 @@ from gridmanager.core.plans.facts import Case, Hold, Result
 SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however short a life the job asks for.
 
 
+def log_recovery(case: Case, result: Result, now: float) -> Plan:
+    """The end of an outage is logged while the job still has its mark, so that an interruption can't lose it."""
+    local, (down, unknown) = case.local, case.marks
+    ended = {Kind.RESOURCE_UP: local.marked_down and not down, Kind.STATUS_KNOWN: local.marked_unknown and not unknown}
+    return Plan(events=[kind for kind in ended if ended[kind] and case.has_log], checked=False)
+
+
 def mark(case: Case, result: Result, now: float) -> Plan:
-    """Marks outages on the job, and logs each start and end."""
+    """Marks outages on the job, and logs each start."""
     local, (down, unknown) = case.local, case.marks
     values: dict[str, Field] = {}
-    events = []
+    events: list[Kind] = []
     if down != local.marked_down:
         values["GridResourceUnavailableTime"] = int(now) if down else None
-        events.append(Kind.RESOURCE_DOWN if down else Kind.RESOURCE_UP)
+        events += [Kind.RESOURCE_DOWN] if down else []
     if unknown != local.marked_unknown:
         values["CurrentStatusUnknown"] = unknown
-        events.append(Kind.STATUS_UNKNOWN if unknown else Kind.STATUS_KNOWN)
+        events += [Kind.STATUS_UNKNOWN] if unknown else []
     return Plan([Set(values, durable=True)], events, checked=False)  # Were it lost, its event would be logged again.
 
 

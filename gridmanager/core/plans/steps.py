@@ -47,7 +47,7 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
         Stage(Action.START, submitting.started),
     ),
     Step.RESTAGE: (Stage(Action.CANCEL_UNSTARTED, parting.restage), Stage(Action.PURGE)),
-    Step.MARK: (Stage(None, following.mark),),
+    Step.MARK: (Stage(None, following.log_recovery), Stage(None, following.mark)),
     Step.ARRIVE: (Stage(None, following.arrived),),
     Step.MIRROR: (Stage(Action.INSPECT, following.mirror),),
     Step.COPY_USAGE: (Stage(Action.INSPECT, following.mirror),),

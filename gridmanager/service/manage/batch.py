@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import ACTIVE, LocalJob
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans.changes import OWED, Kind, Plan
+from gridmanager.core.plans.changes import CLOSES, OWED, Kind, Plan
 from gridmanager.core.plans.facts import Action, Case, Result
 from gridmanager.core.plans.steps import NEED_ADS, STAGES, Stage
 from gridmanager.core.text import plural
@@ -149,8 +149,11 @@ class _Batch:
             view = views[job]
             owed = OWED.get(view.status) if view.status else None
             kinds = [kind for kind in kinds if kind is owed or kind not in OWED.values()]  # It may have moved on.
-            if kinds and job.local.id in written.ads:
-                once = owed if job.logged and job.logged.is_about(view) else None
+            job.has_log = job.local.id in written.ads
+            if kinds and job.has_log:
+                once = [owed] if owed and job.logged and job.logged.is_about(view) else []
+                once += [kind for kind in kinds if kind in CLOSES and CLOSES[kind] not in job.unclosed]
+                job.unclosed = tuple({*job.unclosed} - {CLOSES.get(kind) for kind in kinds})
                 entries.append(LogEntry(job.local.id, written.ads[job.local.id], kinds, once))
             if owed in kinds:
                 owing[job] = job.logged = Logged(view.status, view.entered, surely=False)
@@ -163,6 +166,8 @@ class _Batch:
                 continue
             if failure:
                 lost[failure.reason].append(job)
+            elif job.has_log:
+                job.unclosed += tuple(kind for kind in events[job] if kind in CLOSES.values())
             if job in owing:
                 job.logged = owing[job]._replace(surely=True)
         for reason, jobs in lost.items():

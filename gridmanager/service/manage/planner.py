@@ -198,6 +198,7 @@ def case_of(job: TrackedJob) -> Case:
         job.local,
         job.remote_id,
         logged=_is_logged(job),
+        has_log=job.has_log,
         ruling=job.ruling,
         retry_delay=resource.site.settings.submit.retry_delay,
         proxy_expiry=resource.proxy_expiry,

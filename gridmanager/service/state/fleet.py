@@ -16,6 +16,7 @@ from gridmanager.core.health import Health, SiteHealth, Verification
 from gridmanager.core.ids import Site, job_of
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.changes import Kind
 from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.retries import Attempts
 from gridmanager.core.tracking import Job, State
@@ -57,6 +58,8 @@ class TrackedJob(Job):
     queued: Line | None = None
     attempts: Attempts = field(default_factory=Attempts)
     logged: Logged | None = None
+    has_log: bool = True  # Until an event turns out to have nowhere to go.
+    unclosed: tuple[Kind, ...] = ()  # Beginnings of outages that are surely in its log, with surely no end.
     ruling: Ruling | None = None
     started_at: float | None = None
     usage_at: float | None = None
