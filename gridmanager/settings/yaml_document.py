@@ -1,5 +1,6 @@
 """From the bytes of a YAML file to a tree of nodes that know their lines, within limits. No objects are built."""
 
+import json
 import re
 
 import yaml
@@ -49,16 +50,12 @@ def compose(data: bytes) -> yaml.Node | None:
         raise _syntax_error(error, text) from None
 
 
-class _Decoder(yaml.reader.Reader):
-    def check_printable(self, data: str) -> None:
-        """`compose` does, and can tell the line."""
-
-
 def _decode(data: bytes) -> str:
+    """YAML has the same encodings as JSON, and tells them apart in the same way. PyYAML knows only some."""
     try:
-        return str(_Decoder(data).prefix(len(data) + 1)).removesuffix("\0").lstrip("\ufeff")
-    except yaml.reader.ReaderError as error:
-        line = data.count(b"\n", 0, error.position) + 1
+        return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
+    except UnicodeDecodeError as error:
+        line = error.object.count(b"\n", 0, error.start) + 1
         raise DocumentError(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
 
 

@@ -95,9 +95,6 @@ PLAIN = "poll:\n  interval: 5m\nlog:\n  level: debug\n"
 @pytest.mark.parametrize(
     "content",
     [
-        PLAIN.encode("utf-8-sig"),
-        PLAIN.encode("utf-16"),
-        f"\ufeff{PLAIN}".encode("utf-16-be"),
         PLAIN.replace("\n", "\r\n"),
         PLAIN.replace("  ", "\t"),
         PLAIN.replace(": ", ":\t"),
@@ -110,6 +107,12 @@ PLAIN = "poll:\n  interval: 5m\nlog:\n  level: debug\n"
 )
 def test_files_as_people_save_them(read, content):
     assert read(content) == Settings(poll=Poll(interval=300), log=Log(level="debug"))
+
+
+@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "marked"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+def test_every_encoding_of_yaml(read, encoding, mark):
+    assert read(f"{mark}log:\r\n  file: /caf\xe9\r\n".encode(encoding)) == Settings(log=Log(file=Path("/caf\xe9")))
 
 
 @pytest.mark.parametrize("content", ["", "\ufeff", "# nothing\n", "---\n", "{}"])
@@ -174,7 +177,8 @@ BAD_FILES = [
     ("log:\n# \x1b[2J", "2: there is a control character"),
     ('"a\\e\\nb": 1', "1: a\\x1b\\nb: unknown setting"),
     (b"log:\n# caf\xe9\n", "2: this is not UTF-8 text"),
-    ("log:".encode("utf-16-be"), "1: there is a control character"),
+    (b"\xef\xbb\xbflog:\n\xe9\n", "2: this is not UTF-8 text"),
+    ("log:\n# cut".encode("utf-16-be")[:-1], "2: this is not UTF-16-BE text"),
     ("poll: &a {<<: *a}", "1: this alias refers to itself"),
     (BOMB, "15: with aliases written out, the file has over 100,000 values"),
     ("[" * 30 + "]" * 30, "1: this is nested more than 20 deep"),
