@@ -106,6 +106,7 @@ def test_a_hold_at_the_site_comes_with_its_codes_and_can_be_released(desk, pool,
     ad = wait_ad(pool, job, JobStatus=HELD, GridJobStatus="HELD", NumSystemHolds=1)
     assert (ad["HoldReasonCode"], ad["HoldReasonSubCode"]) == (26, 42)
     assert ad["HoldReason"] == site.job(copy)["HoldReason"]
+    desk.wait_logged([job], HOLD)  # The event follows the change, and a release could come between.
     site.run("condor_qedit", copy, "Banned", "false")
     desk.run("condor_release", job)
     wait_ad(site, copy, JobStatus=IDLE)
@@ -144,6 +145,7 @@ def test_a_missing_job_is_held_and_a_release_submits_it_afresh(desk, pool, site)
     reason = wait_ad(pool, job, JobStatus=HELD, GridJobId=None)["HoldReason"]
     assert reason.startswith("Job disappeared from remote schedd")
     assert "the queue was too long" in reason
+    desk.wait_logged([job], HOLD)
     desk.run("condor_qedit", job, "Requirements", "true")
     desk.open_gate()
     desk.run("condor_release", job)
