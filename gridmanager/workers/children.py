@@ -39,6 +39,10 @@ START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own 
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
 WATCH_EVERY = 1.0  # Seconds.
+# How many idle children are kept, and for how many seconds. The two kinds are apart, so that a burst of batches can't
+# push out the children that probe, nor hold its memory for long.
+KEPT_FOR_CALLS = (48, 60.0)
+KEPT_FOR_SESSIONS = (24, 20.0)
 
 Watch: TypeAlias = Callable[[float], Failure | None]
 """Is told for how long a call has made no progress, and returns the reason for cutting it off, if there is one."""
@@ -91,7 +95,6 @@ class _Child:
     owner: str | None
     pid: int = 0
     born_at: float = field(default_factory=time.monotonic)
-    used_at: float = 0.0
     kept_for: str | None = None
     renewals: int = 0  # How often the configuration had been read again when it was born.
 
@@ -158,34 +161,30 @@ class _Kept:
 
     def __init__(self, most: int, idle_for: float) -> None:
         self._most, self._idle_for = most, idle_for
-        self._children: list[_Child] = []
+        self._expiries: dict[_Child, asyncio.TimerHandle] = {}  # The least recently used comes first.
 
     def take(self, owner: str | None, reuse: str) -> _Child | None:
-        idle = [child for child in self._children if (child.owner, child.kept_for) == (owner, reuse)]
+        idle = [child for child in self._expiries if (child.owner, child.kept_for) == (owner, reuse)]
         for child in sorted(idle, key=lambda each: each.born_at):  # The oldest has the most sessions.
-            self._children.remove(child)
+            self._expiries.pop(child).cancel()
             if child.alive():
                 return child
             child.connection.close()
         return None
 
     def add(self, child: _Child, reuse: str) -> None:
-        child.used_at, child.kept_for = time.monotonic(), reuse
-        self._children.append(child)
-
-    def trim(self) -> None:
-        now, recent = time.monotonic(), self._children[-self._most :]
-        self._keep_only(
-            [each for each in recent if now - each.born_at < REUSE_FOR and now - each.used_at < self._idle_for]
-        )
+        child.kept_for, left = reuse, child.born_at + REUSE_FOR - time.monotonic()
+        self._expiries[child] = asyncio.get_running_loop().call_later(min(self._idle_for, left), self._drop, child)
+        if len(self._expiries) > self._most:
+            self._drop(next(iter(self._expiries)))
 
     def clear(self) -> None:
-        self._keep_only([])
+        for child in list(self._expiries):
+            self._drop(child)
 
-    def _keep_only(self, wanted: list[_Child]) -> None:
-        for child in {*self._children} - {*wanted}:
-            child.connection.close()  # It is idle, and exits when it sees this.
-        self._children = wanted
+    def _drop(self, child: _Child) -> None:
+        self._expiries.pop(child).cancel()
+        child.connection.close()  # It is idle, and exits when it sees this.
 
 
 class Session:
@@ -259,8 +258,7 @@ class Children:
         self._renewals = 0
         self._server: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
-        # Apart, so that a burst of batches can't push out the children that probe, nor hold its memory for long.
-        self._for_calls, self._for_sessions = _Kept(most=48, idle_for=60), _Kept(most=24, idle_for=20)
+        self._for_calls, self._for_sessions = _Kept(*KEPT_FOR_CALLS), _Kept(*KEPT_FOR_SESSIONS)
 
     async def call(
         self,
@@ -284,12 +282,10 @@ class Children:
         return Session(self, self._for_sessions, owner, reuse)
 
     def keep(self, child: _Child, reuse: str, kept: _Kept) -> None:
-        if child.renewals < self._renewals:
+        if child.renewals < self._renewals or time.monotonic() - child.born_at >= REUSE_FOR:
             child.connection.close()
         else:
             kept.add(child, reuse)
-        self._for_calls.trim()
-        self._for_sessions.trim()
 
     async def start(self, owner: str | None) -> _Child:
         try:

@@ -17,9 +17,9 @@ import pytest
 
 from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
 from gridmanager.access_point.eventlog.fields import literal
+from gridmanager.core.plans.changes import CLOSES
 from gridmanager.sandbox.install import CURRENT, STABLE, find
 from gridmanager.sandbox.pool import Pool, owners, wait_for
-from gridmanager.core.plans.changes import CLOSES
 from gridmanager.workers.messages import LogEntry
 
 RESOURCE = "condor ce.example.org ce.example.org:9619"
