@@ -1,5 +1,6 @@
-"""Throwaway real HTCondor pools for the demo, the tests and the benchmarks."""
+"""Throwaway real HTCondor pools and ARC CEs for the demo, the tests and the benchmarks."""
 
+from gridmanager.sandbox.arc import ArcLink, ArcSite
 from gridmanager.sandbox.box import Sandbox
 from gridmanager.sandbox.compute_element import ComputeElement
 from gridmanager.sandbox.condor_config import OLD_PEERS
@@ -14,6 +15,8 @@ __all__ = [
     "CURRENT",
     "OLD_PEERS",
     "STABLE",
+    "ArcLink",
+    "ArcSite",
     "ComputeElement",
     "Pool",
     "Relay",

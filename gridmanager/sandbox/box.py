@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from gridmanager.sandbox import install
+from gridmanager.sandbox.arc import ArcLink, ArcSite
 from gridmanager.sandbox.compute_element import BATCH_SYSTEM, ComputeElement, front_settings
 from gridmanager.sandbox.host import make_folder, owners, reserve_port, write_secret
 from gridmanager.sandbox.keeper import Keeper
@@ -97,14 +98,31 @@ class Sandbox:
         pool.add_named_schedd(f"{name}2")
         return pool
 
+    def arc(self, name: str, slots: int = 0, info_period: float | None = None, quick: bool = True) -> ArcSite:
+        """A started ARC CE that runs up to `slots` jobs at a time. It takes tokens and proxies.
+
+        The states that it reports are renewed every `info_period` seconds. Without `quick`, its timers and sockets are
+        as shipped.
+        """
+        folder, keeper = self._new_folder(name), Keeper(self.folder)
+        self._cleanup.callback(keeper.close)
+        site = ArcSite(folder, self.port(), self.security, keeper, slots, info_period, quick)
+        site.revive()
+        return site
+
+    def _new_folder(self, name: str) -> Path:
+        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
+            raise install.SandboxError(f"a pool needs a plain name that is new in its sandbox, not {name!r}")
+        return self.folder / name
+
     def _start(
         self, kind: type[P], name: str, suite: str | None, slots: int, extra: Mapping[str, object], **options: Any
     ) -> P:
-        if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
-            raise install.SandboxError(f"a pool needs a plain name that is new in its sandbox, not {name!r}")
+        folder = self._new_folder(name)
         installation = install.find(suite) if suite else self.installation
         settings = {**self.security.client_settings(), **extra}
-        pool = kind(installation, self.folder / name, name, slots, settings, sandbox=self.folder, **options)
+        pool = kind(installation, folder, name, slots, settings, sandbox=self.folder, **options)
+        pool.env["X509_CERT_DIR"] = str(self.security.ca_dir)
         self._cleanup.callback(pool.stop)
         self.pools.append(pool)
         pool.start()
@@ -124,6 +142,12 @@ class Sandbox:
         self._cleanup.callback(relay.close)
         pool.add_alias(relay.name, relay.sinful)
         return relay
+
+    def arc_link(self, site: ArcSite, round_trip: float = 0) -> ArcLink:
+        """A link in front of an ARC CE."""
+        link = ArcLink(site, round_trip)
+        self._cleanup.callback(link.close)
+        return link
 
     def workdir(self, owner: str) -> Path:
         return make_folder(self.folder / f"{owner}-{next(self._numbers)}", owner)

@@ -1,5 +1,6 @@
 """A certificate authority for a sandbox's hosts and users, and their RFC 3820 proxies."""
 
+import hashlib
 from datetime import UTC, datetime, timedelta
 from functools import cached_property
 
@@ -24,6 +25,12 @@ class Authority:
         self._key = ec.generate_private_key(ec.SECP256R1())
         self._name = _name("Authority")
         self.certificate = self._issue(self._name, self._key, x509.BasicConstraints(ca=True, path_length=None))
+
+    @property
+    def file_name(self) -> str:
+        """What OpenSSL looks for in a folder of authorities: a hash of the name in lower case, less its DER header."""
+        lowered = x509.Name([x509.NameAttribute(part.oid, str(part.value).lower()) for part in self._name])
+        return f"{hashlib.sha1(lowered.public_bytes()[2:]).digest()[3::-1].hex()}.0"
 
     def host(self, name: str = "localhost", lifetime: float = YEAR) -> bytes:
         """A host's certificate, followed by its key."""

@@ -8,13 +8,14 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
 STABLE = "trixie"  # The first Debian release that packages the daemons.
 CURRENT = "forky"  # Debian's testing suite, which follows HTCondor's releases.
-PROGRAMS = ["bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*"]
+PROGRAMS = ["bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*", "sbin/arc_gahp"]
 KEYRING = "/usr/share/keyrings/debian-archive-keyring.gpg"
 HOW_TO_INSTALL = "Install HTCondor (https://htcondor.org/downloads) so that condor_master is on PATH."
 
@@ -59,22 +60,33 @@ def find(suite: str) -> Installation:
     return Installation(unpacked(suite, suite, "condor", PROGRAMS, HOW_TO_INSTALL))
 
 
-def unpacked(name: str, suite: str, package: str, programs: list[str], otherwise: str) -> Path:
+def unpacked(
+    name: str,
+    suite: str,
+    package: str,
+    programs: list[str],
+    otherwise: str,
+    companions: Sequence[str] = (),
+    adapt: Callable[[Path], None] = lambda usr: None,
+) -> Path:
     """The `usr` folder of a cached private copy of a Debian package and the libraries that it depends on.
 
     It needs no root and runs no package's scripts. `programs` are patterns for the files to relink. `otherwise` is the
-    advice to give on failure.
+    advice to give on failure. `companions` are further packages, and `adapt` changes the fresh copy.
     """
     root = _cache_folder() / name
+    complete, relinked = root / "complete", " ".join(programs)
     with root.with_suffix(".lock").open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        if not (root / "complete").exists():
+        if not complete.exists() or complete.read_text() != relinked:
             try:
-                _unpack(root, suite, package)
+                if not complete.exists():
+                    _unpack(root, suite, [package, *companions])
+                    adapt(root / "usr")
                 _relink(root / "usr", programs)
             except SandboxError as error:
                 raise SandboxError(f"{package} is not installed, and {error}\n{otherwise}") from None
-            (root / "complete").touch()
+            complete.write_text(relinked)
     return root / "usr"
 
 
@@ -103,9 +115,9 @@ def _mirror() -> str:
     raise SandboxError("this machine has no Debian mirror to fetch it from.")
 
 
-def _unpack(root: Path, suite: str, package: str) -> None:
+def _unpack(root: Path, suite: str, packages: list[str]) -> None:
     mirror = _mirror()
-    print(f"Unpacking Debian {suite}'s package {package} into {root}", file=sys.stderr)
+    print(f"Unpacking Debian {suite}'s package {packages[0]} into {root}", file=sys.stderr)
     shutil.rmtree(root, ignore_errors=True)
     root.mkdir()
     with tempfile.TemporaryDirectory() as scratch:
@@ -125,10 +137,10 @@ def _unpack(root: Path, suite: str, package: str) -> None:
         flags = [f"-o{name}={value}" for name, value in options.items()]
         apt_get = ["apt-get", *flags]
         _run(*apt_get, "update")
-        needs = _run("env", "LC_ALL=C", "apt-cache", *flags, "depends", package)
+        needs = _run("env", "LC_ALL=C", "apt-cache", *flags, "depends", *packages)
         libraries = ["libc6", *re.findall(r"^ +(?:Pre)?Depends: (lib(?!\S*-(?:perl|dev)$)\S+)$", needs, re.MULTILINE)]
         plan = _run(*apt_get, "-s", "--no-install-recommends", "install", *libraries)
-        _run(*apt_get, "download", package, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
+        _run(*apt_get, "download", *packages, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
         for archive in (apt / "debs").iterdir():
             _run("dpkg-deb", "-x", archive, root)
 
@@ -142,6 +154,7 @@ def _relink(usr: Path, programs: list[str]) -> None:
     rpath = f"{usr / 'lib'}:{loader.parent}:{loader.parent / 'systemd'}"
     for pattern in programs:
         for program in usr.glob(pattern):
-            if program.is_file() and not program.is_symlink() and program.read_bytes()[:4] == b"\x7fELF":
+            content = program.read_bytes() if program.is_file() and not program.is_symlink() else b""
+            if content.startswith(b"\x7fELF") and rpath.encode() not in content:
                 _run(patchelf, "--set-interpreter", loader, program)
                 _run(patchelf, "--force-rpath", "--set-rpath", rpath, program)

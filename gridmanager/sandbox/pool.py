@@ -117,6 +117,7 @@ class _FurtherSchedd(Schedd):
     def __init__(self, pool: Pool, name: str) -> None:
         folder = pool.folder / f"schedd-{name}"
         super().__init__(pool.installation, folder, name, pool.address, pool._keeper, pool._login, pool._shared_port)
+        self.env = {**pool.env, "CONDOR_CONFIG": str(self.config)}
         self._pool = pool
 
     def _collector_answers(self) -> bool:

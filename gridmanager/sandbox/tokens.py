@@ -1,4 +1,4 @@
-"""A SciTokens issuer that works offline: schedds find its key already in their cache."""
+"""A SciTokens issuer that works offline: sites find its key already in their cache."""
 
 import contextlib
 import json
@@ -11,7 +11,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from gridmanager.sandbox.host import daemon_user, make_folder, write_secret
+from gridmanager.sandbox.host import daemon_user, make_folder, write_public, write_secret
 
 ISSUER = "https://localhost/sandbox"
 AUDIENCE = "sandbox"
@@ -42,9 +42,8 @@ class Issuer:
 
     def fill_cache(self, cache: Path) -> None:
         """Makes a folder fit to be SEC_SCITOKENS_CACHE."""
-        key = {**ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True), "kid": KEY_ID, "alg": "ES256", "use": "sig"}
         never = int(time.time()) + YEAR
-        entry = json.dumps({"jwks": {"keys": [key]}, "next_update": never, "expires": never})
+        entry = json.dumps({"jwks": self._key_set(), "next_update": never, "expires": never})
         make_folder(cache, daemon_user())
         path = write_secret(
             make_folder(cache / "scitokens", daemon_user()) / "scitokens_cpp.sqllite", b"", daemon_user()
@@ -53,3 +52,14 @@ class Issuer:
             database.execute("PRAGMA synchronous = OFF")
             database.execute("CREATE TABLE keycache (issuer text UNIQUE PRIMARY KEY NOT NULL, keys text NOT NULL)")
             database.execute("INSERT INTO keycache VALUES (?, ?)", (ISSUER, entry))
+
+    def introduce(self, folder: Path) -> None:
+        """Makes a folder fit to be in A-REX's `tokenissuers`."""
+        make_folder(folder)
+        write_public(folder / "issuer", ISSUER)
+        write_public(folder / "metadata", json.dumps({"issuer": ISSUER}))
+        write_public(folder / "keys", json.dumps(self._key_set()))
+
+    def _key_set(self) -> dict[str, object]:
+        key = ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True)
+        return {"keys": [{**key, "kid": KEY_ID, "alg": "ES256", "use": "sig"}]}

@@ -1,4 +1,7 @@
-"""`python -m gridmanager.sandbox.tools FOLDER` puts into FOLDER the checkers that the tests need and PATH lacks."""
+"""`python -m gridmanager.sandbox.tools FOLDER` puts into FOLDER the checkers that the tests need and PATH lacks.
+
+It unpacks A-REX too, so that no test has to wait for that.
+"""
 
 import shlex
 import shutil
@@ -7,6 +10,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+from gridmanager.sandbox import arc_install
 from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
 
 
@@ -36,5 +40,6 @@ def provide(folder: Path) -> None:
 if __name__ == "__main__":
     try:
         provide(Path(sys.argv[1]))
+        arc_install.find()
     except SandboxError as error:
         sys.exit(str(error))

@@ -1,0 +1,186 @@
+"""One real ARC CE on loopback, with the means to look into it and to break it."""
+
+import contextlib
+import shutil
+import signal
+import sqlite3
+import textwrap
+from pathlib import Path
+
+import psutil
+
+from gridmanager.sandbox import arc_install
+from gridmanager.sandbox.arc_config import RUNTIME_ENVIRONMENT, RUNTIME_SCRIPT, ArcConfig
+from gridmanager.sandbox.host import LOOPBACK, current_user, make_folder, tail, wait_for, write_public, write_secret
+from gridmanager.sandbox.install import SandboxError
+from gridmanager.sandbox.keeper import Keeper, Process
+from gridmanager.sandbox.link import Link
+from gridmanager.sandbox.security import Security
+
+QUICK_INFO_PERIOD, SHIPPED_INFO_PERIOD = 1, 60
+STATUS_FOLDERS = ("accepting", "restarting", "processing", "finished")  # In the order that a job passes them.
+
+
+class ArcSite:
+    """A-REX with the fork back end: two daemons, the job `manager` and the `web` service.
+
+    A subject that is the name of one of the sandbox's owners maps to that account. Any other is refused.
+    """
+
+    def __init__(
+        self,
+        folder: Path,
+        port: int,
+        security: Security,
+        keeper: Keeper,
+        slots: int,
+        info_period: float | None,
+        quick: bool,
+    ) -> None:
+        period = info_period or (QUICK_INFO_PERIOD if quick else SHIPPED_INFO_PERIOD)
+        self._config = ArcConfig(arc_install.find(), folder, security.ca_dir, port, slots, period, quick)
+        self.folder = make_folder(folder)
+        self.port = port
+        self.url = self._config.url
+        self.name = f"localhost:{port}"
+        self.resource = f"arc {self.name}"
+        self.ca_dir = security.ca_dir
+        self._control = folder / "control"
+        self._issuer = security.issuer
+        self._keeper = keeper
+        self._daemons: dict[str, Process] = {}
+        make_folder(folder / "log")
+        make_folder(folder / "tmp", mode=0o1777)
+        self._make_spool()
+        write_secret(self._config.host_file, security.authority.host(), current_user())
+        write_public(folder / "manager.xml", self._config.manager_xml())
+        write_public(folder / "web.xml", self._config.web_xml())
+        write_public(folder / "arc.conf", self._config.arc_conf())
+        parser = self._spawn("lib/arc/arcconfig-parser", "parser", "-c", "arc.conf", "-r", "arc.cfg", "--save")
+        if parser.wait():
+            raise SandboxError(f"A-REX refused its configuration:\n{tail(parser.stderr)}")
+
+    @property
+    def processes(self) -> list[psutil.Process]:
+        """The live daemons and their helpers. Running jobs are not among them."""
+        daemons = [psutil.Process(daemon.pid) for daemon in self._daemons.values() if daemon.poll() is None]
+        return [*daemons, *(child for daemon in daemons for child in daemon.children(recursive=True))]
+
+    def jobs(self) -> dict[str, str]:
+        """Each job's state as the manager has it, such as PREPARING, PENDING:PREPARING, INLRMS or FINISHED.
+
+        A job that failed or was killed is FINISHED too, and has a `failure`.
+        """
+        states = {}
+        for part in STATUS_FOLDERS:
+            for path in (self._control / part).glob("*.status"):
+                with contextlib.suppress(FileNotFoundError):  # It has moved on.
+                    states[path.stem] = path.read_text().strip()
+        return states
+
+    def description(self, job: str) -> str:
+        """The job's ADL."""
+        return self.record(job, "description")
+
+    def failure(self, job: str) -> str:
+        """Why the job failed, or nothing."""
+        return self.record(job, "failed")
+
+    def record(self, job: str, kind: str) -> str:
+        """One of the job's files in the control folder, such as `local` or `errors`. Empty if there is none."""
+        try:
+            return self._control.joinpath("jobs", *textwrap.wrap(job, 3), kind).read_text()
+        except FileNotFoundError:
+            return ""
+
+    def session(self, job: str) -> Path:
+        """The folder that the job's inputs are uploaded to, and that it runs in."""
+        return self.folder / "session" / job
+
+    def delegations(self) -> dict[str, str]:
+        """By its id, what each delegation holds, in PEM. There is no certificate until the client has signed one."""
+        store = self._control / "delegations"
+        if not (store / "list").exists():
+            return {}
+        with contextlib.closing(sqlite3.connect(f"file:{store}/list?mode=ro", uri=True)) as database:
+            rows = database.execute("SELECT id, uid FROM rec").fetchall()
+        paths = {name: store.joinpath(*textwrap.wrap(uid, 3)) for name, uid in rows}
+        return {name: path.read_text() if path.exists() else "" for name, path in paths.items()}
+
+    def alive(self) -> bool:
+        return any(daemon.poll() is None for daemon in self._daemons.values())
+
+    def kill(self) -> None:
+        """kill -9 of the daemons and their helpers, until `revive`. Running jobs live on.
+
+        It waits for a moment at which no job is being started, because A-REX would start such a job again.
+        """
+        wait_for(self._freeze_between_starts, f"{self.name} to have no job that is being started")
+        for process in self.processes:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                process.kill()
+        for daemon in self._daemons.values():
+            daemon.wait()
+
+    def revive(self) -> None:
+        """Starts the dead daemons, on the same port, and waits until it listens."""
+        self.thaw()
+        for name in ("manager", "web"):
+            if name not in self._daemons or self._daemons[name].poll() is not None:
+                self._daemons[name] = self._spawn("sbin/arched", name, "-f", "-c", f"{self.folder}/{name}.xml")
+        wait_for(self._ready, f"{self.name} to listen")
+
+    def freeze(self) -> None:
+        """SIGSTOP, until `thaw`: connections are accepted and never answered."""
+        for daemon in self._daemons.values():
+            daemon.send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        for daemon in self._daemons.values():
+            daemon.send_signal(signal.SIGCONT)
+
+    def wipe(self) -> None:
+        """Kills it, until `revive`, and loses all jobs, their files and the delegations."""
+        self.kill()
+        for part in ("control", "session"):
+            lost = self.folder / "tmp" / f"lost-{part}"  # Running jobs may be writing there.
+            shutil.rmtree(lost, ignore_errors=True)
+            (self.folder / part).rename(lost)
+        self._make_spool()
+
+    def _make_spool(self) -> None:
+        make_folder(self.folder / "session")
+        for part in (".", *STATUS_FOLDERS, "jobs", "rte", "rte/enabled"):
+            make_folder(self._control / part)
+        script = self._control / "rte" / "enabled" / RUNTIME_ENVIRONMENT
+        make_folder(script.parent)
+        write_public(script, RUNTIME_SCRIPT)
+        self._issuer.introduce(self._control / "tokenissuers" / "sandbox")
+
+    def _spawn(self, program: str, name: str, *arguments: str) -> Process:
+        output = self.folder / "log" / f"{name}.out"
+        command = [self._config.usr / program, *arguments]
+        return self._keeper.spawn(list(map(str, command)), self._config.environment(), self.folder, output, output)
+
+    def _freeze_between_starts(self) -> bool:
+        self.freeze()
+        if starting := self.alive() and "SUBMIT" in self.jobs().values():
+            self.thaw()
+        return not starting
+
+    def _ready(self) -> bool:
+        for name, daemon in self._daemons.items():
+            if daemon.poll() is not None:
+                log = tail(self.folder / "log" / f"{name}.log")
+                raise SandboxError(f"the {name} daemon of {self.name} died:\n{tail(daemon.stderr)}\n{log}")
+        return any(each.status == "LISTEN" for each in psutil.Process(self._daemons["web"].pid).net_connections())
+
+
+class ArcLink(Link):
+    """Jobs sent to its `resource` go through it, and `connections` counts their TLS connections."""
+
+    def __init__(self, site: ArcSite, round_trip: float) -> None:
+        super().__init__(LOOPBACK, 0, site.port, round_trip)
+        self.name = f"localhost:{self.port}"
+        self.resource = f"arc {self.name}"
+        self.url = f"https://{self.name}/arex"

@@ -1,0 +1,36 @@
+"""Unpacks Debian's build of A-REX, the server of an ARC CE, into the cache folder."""
+
+from functools import cache
+from pathlib import Path
+
+from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
+
+PACKAGE = "nordugrid-arc-arex"
+COMPANIONS = ("nordugrid-arc-hed", "nordugrid-arc-plugins-needed")
+PROGRAMS = ["sbin/arched", "lib/arc/arc-*", "lib/arc/gm-*", "lib/arc/DataStagingDelivery"]
+
+# A script, a text in it, and what takes its place.
+EDITS = (
+    ("lib/python3/dist-packages/arc/paths_dist.py", "'/usr", "'{usr}"),
+    # The host's Perl runs the information provider, with the modules that every Perl has. XML::Simple is never called.
+    ("share/arc/ConfigCentral.pm", "use JSON::XS;", "use JSON::PP;"),
+    ("share/arc/ConfigCentral.pm", "use XML::Simple;", ""),
+    # The fork back end's pauses are not settings. A-REX adds 10 s between scans, so one scan has to lead to the next.
+    ("share/arc/submit-fork-job", "sleep 1\n", "sleep 0.1\n"),
+    ("share/arc/cancel-fork-job", "sleep 5\n", "sleep 0.5\n"),
+    ("share/arc/scan-fork-job", "sleep 10\n", 'sleep 0.5\nexec "$0" "$@"\n'),
+)
+
+
+@cache
+def find() -> Path:
+    """The `usr` folder, which is ARC_LOCATION. An installed A-REX is never used, as its scripts can't be edited."""
+    return unpacked("arc", STABLE, PACKAGE, PROGRAMS, "An ARC CE needs a Debian host.", COMPANIONS, _edit)
+
+
+def _edit(usr: Path) -> None:
+    for name, old, new in EDITS:
+        text = (usr / name).read_text()
+        if old not in text:
+            raise SandboxError(f"its {name} no longer holds {old!r}.")
+        (usr / name).write_text(text.replace(old, new.format(usr=usr)))
