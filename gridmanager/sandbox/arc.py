@@ -56,7 +56,8 @@ class ArcSite:
         write_public(folder / "manager.xml", self._config.manager_xml())
         write_public(folder / "web.xml", self._config.web_xml())
         write_public(folder / "arc.conf", self._config.arc_conf())
-        parser = self._spawn("lib/arc/arcconfig-parser", "parser", "-c", "arc.conf", "-r", "arc.cfg", "--save")
+        files = ("-c", str(folder / "arc.conf"), "-r", str(self._config.parsed))
+        parser = self._spawn("lib/arc/arcconfig-parser", "parser", *files, "--save")
         if parser.wait():
             raise SandboxError(f"A-REX refused its configuration:\n{tail(parser.stderr)}")
 
