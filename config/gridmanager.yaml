@@ -4,6 +4,7 @@
 # A reload applies every change except those marked (restart).
 
 mode: observe             # observe: change nothing anywhere. manage: be the gridmanager for these jobs. (restart)
+grid_types: [condor]      # add arc to serve jobs for ARC CEs too (restart; in manage mode, also condor-config)
 state_dir: null           # null is /var/lib/gridmanager, or the XDG state folder for an ordinary user (restart)
 group_by: null            # a job attribute, such as GlideinEntryName; its value is the job's group
 
@@ -14,12 +15,12 @@ local:
   full_interval: 10m      # a full read of the local queue, as a safety net
 
 poll:
-  interval: 60s           # one status query for each remote schedd
+  interval: 60s           # one status query for each site
   probe_interval: 5s      # a small query for news between polls; null turns probes off
   timeout: 30s            # a hard deadline for any one query
   stale_after: 15m        # manage: set CurrentStatusUnknown after this long without news of a job
   usage_interval: 15m     # manage: how often a running job's usage is copied back
-  forget_after: 1h        # keep watching a schedd for orphans this long after its last job
+  forget_after: 1h        # keep watching a site for orphans this long after its last job
 
 ping:
   interval: 5s            # how soon a failing schedd is tried again; doubles, with jitter,

@@ -5,7 +5,7 @@ import classad2
 from gridmanager.access_point.reader import group_of
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, local_job, number, text, value
-from gridmanager.bindings.expressions import operand, our_jobs
+from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.outcomes import Account, Usage
@@ -27,7 +27,7 @@ def read(queue: Queue, request: ReadAccounts) -> Accounts:
     try:
         newest = queue.history("true", ["GlobalJobId"], 1) if request.skip_others else []
         with queue.calling() as schedd:
-            ads = schedd.history(our_jobs(request.constraint), names, MOST_RECORDS, classad2.ExprTree(read_before))
+            ads = schedd.history(request.constraint, names, MOST_RECORDS, classad2.ExprTree(read_before))
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:  # As by a schedd that keeps no history.
             raise

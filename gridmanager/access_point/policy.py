@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, source, text, value
-from gridmanager.bindings.expressions import literal, our_jobs, status_in
+from gridmanager.bindings.expressions import literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
@@ -123,7 +123,7 @@ def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling]:
     """One walk of the queue, unless very many jobs need a close look."""
     wanted, names = candidates(request.policy, request.number % TURNS)
     owned = f"Managed =?= {literal(EXTERNAL)} && {status_in(*sorted(ACTIVE))}"
-    constraint = f"{owned} && {wanted} && {our_jobs(request.constraint)}"
+    constraint = f"{owned} && {wanted} && ({request.constraint})"
     found: dict[str, Ruling] = {}
     for ad in queue.pages(constraint, names):
         if ruling := periodic(ad, request.policy, time.time()):
@@ -169,11 +169,20 @@ def at_exit(ad: Ad, usage: dict[str, Field], system: SystemPolicy) -> Judgement:
     if usage.get("ExitCode") is None and usage.get("ExitSignal") is None:
         usage.update(ExitBySignal=False, ExitCode=0)
     _update(ad, usage)
-    attempt = number(ad, attributes.ATTEMPT) or (number(ad, "NumJobCompletions") or 0) + 1
+    attempt = _attempt(ad)
     ad["NumJobCompletions"] = attempt
     hold = _own(ad, "PeriodicHold") or _system(ad, system.holds) or _own(ad, "OnExitHold")
     again = hold is None and _truth(value(ad, "OnExitRemove")) is False
     return Judgement(attempt, attempt > 1 or "JobMaxRetries" in ad, hold, again)
+
+
+def after_failure(ad: Ad, reason: str) -> Judgement:
+    """Exit policy has nothing to judge when the site gives no exit status."""
+    return Judgement(_attempt(ad), hold=Hold(reason))
+
+
+def _attempt(ad: Ad) -> int:
+    return number(ad, attributes.ATTEMPT) or (number(ad, "NumJobCompletions") or 0) + 1
 
 
 def _update(ad: Ad, values: Mapping[str, Field]) -> None:

@@ -14,7 +14,7 @@ from gridmanager.access_point import policy, queue_log
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text, value
 from gridmanager.bindings.errors import classify
-from gridmanager.bindings.expressions import among, operand, our_jobs
+from gridmanager.bindings.expressions import among, operand
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, PAGE, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
@@ -81,7 +81,7 @@ def runs_here(pid: str | None) -> bool:
 
 
 def read(queue: Queue, request: ReadLocal) -> LocalRead:
-    ours = our_jobs(request.constraint)
+    ours = f"({request.constraint})"
     names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint), *filter(None, [request.group_by]))
     jobs = _Jobs(request.group_by)
     found = request.journal and request.cursor and queue_log.changes(request.journal, request.cursor, names)
@@ -156,7 +156,7 @@ def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str) -> Loc
 def read_jobs_at(queue: Queue, name: str, constraint: str) -> LocalRead:
     pattern = operand(re.sub(r"[^\w@-]", ".", name, flags=re.ASCII))
     there = " || ".join(f'regexp({pattern}, {each}, "i") =?= true' for each in ("GridResource", "GridJobId"))
-    return read_jobs(queue, None, f"({there}) && {our_jobs(constraint)}")
+    return read_jobs(queue, None, f"({there}) && ({constraint})")
 
 
 def endings(queue: Queue, selectors: list[str]) -> list[Ending]:

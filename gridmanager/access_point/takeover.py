@@ -33,12 +33,16 @@ def find_conflicts(request: FindConflicts) -> list[Conflict]:
         return [Conflict("the schedd does not reveal its GRIDMANAGER setting, so a second manager can't be ruled out.")]
     found = []
     if os.path.basename(program) == stock_wrapper.NAME:
-        if stock_wrapper.leave_option(request.constraint) not in arguments.split():
-            found.append(Conflict(f"the schedd's GRIDMANAGER_ARGS was made for another local.constraint. {_MEND}"))
+        needed = {stock_wrapper.leave_option(request.constraint, each) for each in request.grid_types}
+        if not needed <= set(arguments.split()):
+            other = (
+                "another local.constraint" if set(request.grid_types) <= set(_left(settings)) else "other grid_types"
+            )
+            found.append(Conflict(f"the schedd's GRIDMANAGER_ARGS was made for {other}. {_MEND}"))
     elif os.path.basename(program) not in ("true", "false"):  # With one of these there is no stock gridmanager at all.
         found.append(Conflict(f"the schedd gives these jobs to {program} too. {_MEND}"))
     found += _write_problem(where, settings)
-    if rivals := _rivals(pid, request.constraint):
+    if rivals := _rivals(pid, [stock_wrapper.exclusion(request.constraint, each) for each in request.grid_types]):
         stop = "When all else is mended, stop it" if found else "Stop it"
         reason = (
             "a condor_gridmanager that started before the change still claims these jobs."
@@ -56,7 +60,14 @@ def _setting(settings: Any, name: str) -> str:
     return next((str(settings[each] or "") for each in defined if each), "")
 
 
-def _rivals(schedd: str, constraint: str) -> list[str]:
+def _left(settings: Any) -> list[str]:
+    """The grid types of which the stock gridmanager leaves some jobs to a service."""
+    if os.path.basename(_setting(settings, "GRIDMANAGER")) != stock_wrapper.NAME:
+        return []
+    return list(filter(None, map(stock_wrapper.left_type, _setting(settings, "GRIDMANAGER_ARGS").split())))
+
+
+def _rivals(schedd: str, exclusions: list[str]) -> list[str]:
     """This schedd's stock gridmanagers, and any that its last run left behind, that don't leave our jobs alone."""
     found = []
     for process in psutil.process_iter():
@@ -65,7 +76,7 @@ def _rivals(schedd: str, constraint: str) -> list[str]:
                 continue
             # As it starts and as it exits, a process shows no arguments.
             command = " ".join(process.cmdline())
-            if not command or stock_wrapper.exclusion(constraint) in command:
+            if not command or all(each in command for each in exclusions):
                 continue
             parent = process.parent()
             if parent and parent.name() == "condor_schedd":
@@ -134,13 +145,13 @@ def survey(name: str | None) -> list[Neighbour]:
         try:
             settings = running_settings(where)
             pid, spool = _setting(settings, "PID"), _setting(settings, "SPOOL")
-            wrapped = os.path.basename(_setting(settings, "GRIDMANAGER")) == stock_wrapper.NAME
+            leaves = _left(settings)
         except (CallError, htcondor2.HTCondorException):
             if where is own:
                 raise
             continue  # Its ad has outlived it.
         if pid not in found and (where is own or runs_here(pid)):
-            found[pid] = Neighbour(text(where, "Name") or "", spool, wrapped)
+            found[pid] = Neighbour(text(where, "Name") or "", spool, leaves)
     return list(found.values())
 
 

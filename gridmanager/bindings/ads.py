@@ -11,13 +11,13 @@ import msgspec
 from gridmanager.bindings import attributes
 from gridmanager.core import attributes as ours
 from gridmanager.core.failures import clipped
-from gridmanager.core.jobs import AWAITS_INPUT, EXTERNAL, Ending, Intent, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import AWAITS_INPUT, EXTERNAL, LATEST_TIME, Ending, Intent, LocalJob, RemoteAd, Status
+from gridmanager.drivers import grid_type_of
 
 Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
 
 UNDEFINED = classad2.Value.Undefined
-LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
 LONGEST_GLOBAL_ID = 400  # A host name, a job id and a time. The service keeps this text for orphans.
 _SCALARS = (str, int, float, bool)
 _STATUS_BY_NUMBER = {status.value: status for status in Status}
@@ -136,6 +136,8 @@ def local_job(ad: Ad) -> LocalJob:
     get = fields.get
     reason = get("HoldReason")
     signalled = get("ExitBySignal") is True
+    kind, word = grid_type_of(_words(get("GridJobId")) or _words(get("GridResource")) or ""), get("GridJobStatus")
+    own_words = kind and kind.statuses
     return LocalJob(
         id=f"{get('ClusterId')}.{get('ProcId')}",
         global_id=_words(get("GlobalJobId")) or "",
@@ -143,7 +145,7 @@ def local_job(ad: Ad) -> LocalJob:
         status=_status(get("JobStatus")),
         grid_resource=_words(get("GridResource")) or "",
         grid_job_id=None if get("GridJobId") is None else str(get("GridJobId")) or None,
-        grid_status=Status.__members__.get(_words(get("GridJobStatus")) or ""),
+        grid_status=(own_words or Status.__members__).get(_words(word) or ""),
         managed=_words(get("Managed")),
         entered=_whole(get("EnteredCurrentStatus")) or 0,
         token=_path(fields, "ScitokensFile"),
@@ -154,7 +156,7 @@ def local_job(ad: Ad) -> LocalJob:
         exit_signal=_whole(get("ExitSignal")) if signalled else None,
         marked_down=get("GridResourceUnavailableTime") is not None,
         marked_unknown=get("CurrentStatusUnknown") is True,
-        lease=max(_whole(get("JobLeaseDuration")) or 0, 0) or None,
+        lease=max(_whole(get("JobLeaseDuration")) or 0, 0) or None if kind and kind.leases else None,
         lease_expiry=_whole(get("JobLeaseExpiration")),
         delegated_expiry=_whole(get("DelegatedProxyExpiration")),
         delegated_source_expiry=_whole(get(ours.PROXY_SOURCE)),
@@ -171,6 +173,8 @@ def local_job(ad: Ad) -> LocalJob:
         system_holds=_whole(get("NumSystemHolds")) or 0,
         nonessential=get("Nonessential") is True,
         stderr=_path(fields, "Err") if get("JobStatus") == Status.COMPLETED else None,
+        grid_word=word if own_words and _words(word) in own_words else None,
+        site_user=_words(get(ours.SITE_USER)) if kind and kind.by_user else None,
     )
 
 

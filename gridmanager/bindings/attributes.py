@@ -1,8 +1,8 @@
 """The job attributes that we read, copy and keep."""
 
-from gridmanager.core.attributes import ATTEMPT, INTENT, MOVES, NOT_BEFORE, ORIGIN, PROXY_DUE, PROXY_SOURCE
+from gridmanager.core.attributes import ATTEMPT, INTENT, MOVES, NOT_BEFORE, ORIGIN, PROXY_DUE, PROXY_SOURCE, SITE_USER
 
-OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE, PROXY_DUE)
+OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE, PROXY_DUE, SITE_USER)
 
 
 def _names(words: str) -> tuple[str, ...]:

@@ -34,9 +34,7 @@ def of_token(path: str) -> Claims:
 
 
 def of_proxy(path: str) -> Claims:
-    """Of the certificate that the proxies were made from, which is the one that a site maps."""
-    chain = x509.load_pem_x509_certificates(credentials.read_file(path))
-    own = next((each for each in chain if each.subject.rdns[:-1] != each.issuer.rdns), chain[-1])
+    own = credentials.own_certificate(credentials.read_file(path))
     return Claims(own.issuer.rfc4514_string(), own.subject.rfc4514_string())
 
 

@@ -7,13 +7,14 @@ import pwd
 import re
 import stat
 import time
+from dataclasses import dataclass
 from functools import cache
 from typing import NamedTuple
 
 from cryptography import x509
 
 from gridmanager.bindings.configuration import configured, override
-from gridmanager.core.credentials import Identity, Inspection, token_expiry
+from gridmanager.core.credentials import NO_CREDENTIAL, Identity, Inspection, token_expiry, token_user
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.text import iso
 from gridmanager.workers.messages import Inspect
@@ -70,6 +71,12 @@ def _proxy_expiry(pem: bytes) -> float:
     except (ValueError, x509.InvalidVersion):
         pass
     raise ValueError("does not hold a proxy")
+
+
+def own_certificate(pem: bytes) -> x509.Certificate:
+    """The one that the proxies were made from, which is the one that a site maps."""
+    chain = x509.load_pem_x509_certificates(pem)
+    return next((each for each in chain if each.subject.rdns[:-1] != each.issuer.rdns), chain[-1])
 
 
 def is_served(identity: Identity) -> bool:
@@ -131,7 +138,37 @@ def _inspection(files: dict[str, _File]) -> Inspection:
     shown = usable or files
     fingerprint = hashlib.sha256(b"".join(each.contents for each in shown.values())).hexdigest()[:16]
     token, proxy = (shown[kind].expiry if kind in shown else None for kind in ("token", "proxy"))
-    return Inspection(None if usable else problems, fingerprint, token, proxy, problems if usable else None)
+    warning = problems if usable else None
+    return Inspection(None if usable else problems, fingerprint, token, proxy, warning, _user(files))
+
+
+def _user(files: dict[str, _File]) -> str | None:
+    if (first := next(iter(files.values()), None)) is None or first.problem:
+        return None
+    if "token" in files:
+        return clipped(token_user(token_in(first.contents)))
+    return clipped(own_certificate(first.contents).subject.rfc4514_string())
+
+
+@dataclass(frozen=True, repr=False)
+class Credential:
+    """For a driver that presents it by itself."""
+
+    user: str
+    token: str | None = None
+    proxy: bytes | None = None
+
+
+def load(identity: Identity) -> Credential:
+    """A proxy that is no good is left out. A token that is no good is a failure."""
+    files = _files(identity, time.monotonic() + REWRITE_TAKES)
+    inspection = _inspection(files).for_one_user()
+    if inspection.user is None:
+        raise CallError(Failure(Cause.DENIED, inspection.problem or NO_CREDENTIAL, local=True))
+    token, proxy = token_in(files["token"].contents) if identity.token else b"", files.get("proxy")
+    if not re.fullmatch(rb"[!-~]*", token):
+        raise CallError(Failure(Cause.DENIED, clipped(f"the token file {identity.token} does not hold a token")))
+    return Credential(inspection.user, token.decode() or None, proxy.contents if proxy and not proxy.problem else None)
 
 
 def inspect_all(request: Inspect) -> list[Inspection]:

@@ -103,4 +103,9 @@ def condor_config(settings: Settings) -> None:
     from gridmanager.service import checkup
 
     local_name = checkup.local_name(settings)
-    print(stock_wrapper.configuration(os.path.abspath(wrapper), settings.local.constraint, local_name), end="")
+    print(
+        stock_wrapper.configuration(
+            os.path.abspath(wrapper), settings.local.constraint, settings.grid_types, local_name
+        ),
+        end="",
+    )

@@ -7,5 +7,6 @@ ORIGIN = "GridManagerOrigin"
 MOVES = "GridManagerMoves"
 PROXY_SOURCE = "GridManagerProxyExpiration"
 PROXY_DUE = "GridManagerProxyRefreshTime"
+SITE_USER = "GridManagerSiteUser"
 SUBMITTED = "GridManagerSubmittedValues"
 STAGED = "GridManagerStaged"  # A prefix, before the name of the attribute that is to get the value.

@@ -7,6 +7,8 @@ import msgspec
 
 from gridmanager.core.text import iso
 
+NO_CREDENTIAL = "the job names no token or proxy, and this site needs one"
+
 
 class Identity(msgspec.Struct, frozen=True):
     """A job's owner with the paths of its credentials. With neither, HTCondor's configured methods are used."""
@@ -24,7 +26,7 @@ class Inspection(msgspec.Struct, frozen=True):
     """What the owner found in the files. `fingerprint` changes when they rotate, and reveals nothing of them.
 
     It is empty if they could not be looked at. `problem` says why neither can be used. If only one can't, `warning`
-    says why, and that one has no expiry here.
+    says why, and that one has no expiry here. `user` is whom the token names, or the proxy if there is no token.
     """
 
     problem: str | None = None
@@ -32,10 +34,30 @@ class Inspection(msgspec.Struct, frozen=True):
     token_expiry: float | None = None
     proxy_expiry: float | None = None
     warning: str | None = None
+    user: str | None = None
 
     @property
     def expiry(self) -> float | None:
         return min((moment for moment in (self.token_expiry, self.proxy_expiry) if moment is not None), default=None)
+
+    def for_one_user(self) -> "Inspection":
+        """For a site to which the proxy is someone other than the token, and so can't stand in for it."""
+        if self.user or self.problem:
+            return self
+        return msgspec.structs.replace(self, problem=self.warning or NO_CREDENTIAL, warning=None)
+
+
+def another_user(submitted_as: str | None, user: str | None) -> str | None:
+    """Why a job can't be asked about with its credential as that is now."""
+    if submitted_as in (None, user):
+        return None
+    return f"it was submitted as {submitted_as}, and the site won't show it to {user}, whom its credential now names"
+
+
+def token_user(token: bytes) -> str:
+    """Of one that `token_expiry` has taken."""
+    claims = json.loads(base64.urlsafe_b64decode(token.split(b".")[1] + b"=="))
+    return f"{claims.get('iss')}/{claims.get('sub')}"
 
 
 def token_expiry(token: bytes) -> float | None:

@@ -15,7 +15,8 @@ class MalformedError(ValueError):
 class Site:
     """A site as its driver parsed it. Two spellings of one site are equal, and share a `key`.
 
-    `schedd` and `pool` are the two labels under which events, JSON and metrics show a site of any type.
+    `schedd` and `pool` are the two labels under which events, JSON and metrics show a site of any type. A type
+    that has no pools leaves that one empty.
     """
 
     key: str

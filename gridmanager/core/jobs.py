@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 
 DISAPPEARED = "Job disappeared from remote schedd"  # Frameworks match on these words.
+FAILED_AT_SITE = "ARC job failed"  # The stock gridmanager's words too, for an end with no exit code.
+LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
 AWAITS_INPUT = 16  # The hold code of a job whose input is still on its way to its schedd.
 OUR_HOLD = (1, 9618)  # Code and subcode of a hold that we carried to a site.
 EXTERNAL = "External"  # Values of the `Managed` attribute.
@@ -88,6 +90,8 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     system_holds: int = 0
     nonessential: bool = False
     stderr: str | None = None  # Only once it has completed.
+    grid_word: str | None = None  # Its GridJobStatus, if its site has words of its own.
+    site_user: str | None = None  # Who submitted its copy, at a site that shows it to nobody else.
 
     @property
     def account(self) -> str:
@@ -120,7 +124,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
 
 
 class RemoteAd(msgspec.Struct, array_like=True, gc=False):
-    """The slim view of a job at a site. A poll leaves the last four fields empty; a direct query fills them."""
+    """The slim view of a job at a site. A poll may leave `hold_reason` to `routed_from` empty."""
 
     id: str
     status: Status | None
@@ -134,6 +138,8 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     kept: bool = False
     age: int = 0
     routed_from: str | None = None
+    word: str | None = None  # These two as in `LocalJob`.
+    user: str | None = None
 
     def is_copy_of(self, global_id: str) -> bool:
         """A schedd that loses its spool hands ids out again, so the id alone proves nothing."""

@@ -56,6 +56,7 @@ class Circumstances:
     answering: bool = True
     refused_for_long: bool = False
     proxy_expiry: float | None = None
+    holds: bool = True  # The site can hold a copy. Otherwise that carries on, and its job catches up once released.
 
 
 def next_step(
@@ -184,6 +185,8 @@ def _parting(job: Job, around: Circumstances) -> Step | None:
 
 def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | None:
     if local.status is Status.HELD:
+        if not around.holds:
+            return None
         if ad.status in ACTIVE:
             return Step.HOLD_REMOTE
         # Fetching the output tells the log that the job ran, and goes by GridJobStatus to do so once.
@@ -196,6 +199,8 @@ def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
         return Step.ARRIVE
     if local.grid_status is not ad.status or local.status is not mirrored_status(local.status, ad.status):
         return Step.MIRROR
+    if (ad.word, ad.user) != (local.grid_word, local.site_user):
+        return Step.ARRIVE
     if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
         return Step.REFRESH_PROXY
     return None

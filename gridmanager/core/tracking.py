@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
 from gridmanager.core.ids import Place, Site
-from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status, name_of
 
 STAGING_GRACE = 600  # Seconds for which an unowned job that waits for its input counts as on its way in.
 
@@ -77,6 +77,9 @@ class Job:
         old = self.ad
         if old and ad.hold_reason is None and ad.hold and (old.hold, old.entered) == (ad.hold, ad.entered):
             ad.hold_reason = old.hold_reason
+        if ad.word:
+            ad.word, ad.user = sys.intern(ad.word), ad.user and sys.intern(ad.user)
+            ad.entered = old.entered if old and old.status is ad.status else int(wall)  # Such a site gives no time.
         ad.global_id = ad.global_id and self.local.global_id  # Equal already; one string serves both.
         self.ad, self.answered_at, self.presence, self.last_seen, self.fate = ad, asked_at, Presence.FOUND, wall, None
         return True
@@ -90,6 +93,11 @@ class Job:
             self.presence = Presence.GONE
         elif self.presence not in (Presence.SUSPECT, Presence.MISSING):
             self.presence, self.suspected_at = Presence.SUSPECT, asked_at
+
+    def unask(self) -> None:
+        """The last poll did not cover the job, so what was known of it is no longer fresh."""
+        if self.presence in (Presence.FOUND, Presence.SUSPECT):
+            self.presence = Presence.UNASKED
 
     def confirm(self, absent_at: float) -> bool:
         """Declares the job missing, if the direct query asked at `absent_at` and a later local read agree."""
@@ -121,12 +129,24 @@ class Job:
             return None
         return self.ad.status if self.ad else self.local.grid_status
 
+    @property
+    def site_status(self) -> str | None:
+        """The site's own word for the `remote_status`."""
+        status = name_of(self.remote_status)
+        return status and ((self.ad.word if self.ad else self.local.grid_word) or status)
+
+    @property
+    def site_user(self) -> str | None:
+        return self.remote_id and (self.local.site_user or (self.ad.user if self.ad else None))
+
 
 def _share_strings(local: LocalJob) -> None:
     """Thousands of jobs repeat these."""
     intern = sys.intern
     local.owner, local.grid_resource = intern(local.owner), intern(local.grid_resource)
     local.token = local.token and intern(local.token)
+    local.grid_word = local.grid_word and intern(local.grid_word)
+    local.site_user = local.site_user and intern(local.site_user)
     local.managed = local.managed and intern(local.managed)
     local.alternatives = local.alternatives and intern(local.alternatives)
 

@@ -1,24 +1,30 @@
 """The kinds of site, by the first word of a `GridResource`. Importing this loads no driver's client library."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pkgutil import resolve_name
 
 from gridmanager.core.ids import MalformedError, Place, Site
 from gridmanager.core.jobs import LocalJob
+from gridmanager.drivers.arc import names as arc
 from gridmanager.drivers.condor import names as condor
 from gridmanager.drivers.interface import Driver, GridType
 
-GRID_TYPES: dict[str, GridType] = {condor.NAME: condor.GRID_TYPE}
+GRID_TYPES: dict[str, GridType] = {condor.NAME: condor.GRID_TYPE, arc.NAME: arc.GRID_TYPE}
 
 
-def load_drivers() -> dict[str, type[Driver]]:
+def load_drivers(names: Iterable[str]) -> dict[str, type[Driver]]:
     """For children only."""
-    return {name: resolve_name(each.driver) for name, each in GRID_TYPES.items()}
+    return {name: resolve_name(GRID_TYPES[name].driver) for name in names}
+
+
+def grid_type_of(text: str) -> GridType | None:
+    """By the first word of a `GridResource` or a `GridJobId`."""
+    return GRID_TYPES.get("".join(text.split(None, 1)[:1]).lower())
 
 
 def _grid_type(text: str, form: Callable[[GridType], str]) -> GridType:
-    if found := GRID_TYPES.get("".join(text.split()[:1]).lower()):
+    if found := grid_type_of(text):
         return found
     forms = " or ".join(f"'{form(each)}'" for each in GRID_TYPES.values())
     raise MalformedError(f"{text!r} is not of the form {forms}")
@@ -54,6 +60,8 @@ def place_of(local: LocalJob) -> Place:
         site = parse_resource(local.grid_resource)
     except MalformedError as error:
         return Place(problem=f"GridResource {error}")
+    if GRID_TYPES[site.grid_type].by_user and not (local.token or local.proxy or local.grid_job_id):
+        return Place(problem="ScitokensFile and x509userproxy are both unset, and an ARC CE needs one of them")
     try:
         return Place(*parse_job_id(local.grid_job_id)) if local.grid_job_id else Place(site)
     except MalformedError as error:

@@ -21,7 +21,7 @@ def _in_iwd(ad: Ad, path: str) -> str:
     return os.path.join("/", text(ad, sent_as(ad, "Iwd")) or "", path)
 
 
-def _listed(ad: Ad, name: str) -> list[str]:
+def listed(ad: Ad, name: str) -> list[str]:
     return [entry.strip() for entry in (text(ad, name) or "").split(",") if entry.strip()]
 
 
@@ -48,7 +48,7 @@ def executable(ad: Ad, spool: str | None) -> str:
 def inputs(ad: Ad) -> list[str]:
     """`transfer_input_files`, with each `folder/` replaced by what it holds."""
     expanded = []
-    for entry in _listed(ad, sent_as(ad, "TransferInput")):
+    for entry in listed(ad, sent_as(ad, "TransferInput")):
         if entry.endswith("/") and is_file(entry):
             expanded += [entry + name for name in sorted(os.listdir(_in_iwd(ad, entry)))]
         else:
@@ -66,7 +66,7 @@ def input_problem(ad: Ad, spool: str | None) -> str | None:
         if _transfers(ad, "In"):
             paths.append(text(ad, sent_as(ad, "In")) or "")
         for path in (_in_iwd(ad, each) for each in paths if is_file(each)):
-            descriptor = _open(path)
+            descriptor = open_to_read(path)
             mode = os.fstat(descriptor).st_mode
             os.close(descriptor)
             if not (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
@@ -76,25 +76,34 @@ def input_problem(ad: Ad, spool: str | None) -> str | None:
     return None
 
 
-def _open(path: str) -> int:
+def open_to_read(path: str) -> int:
     return os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOCTTY)
+
+
+def remaps(rules: str | None) -> dict[str, str]:
+    """From `transfer_output_remaps`: paths by name."""
+    pairs = _REMAP.findall(rules or "")
+    return {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}
 
 
 def _outputs(ad: Ad, copy: Ad) -> list[str]:
     """Where the files that the site has named will land."""
-    pairs = _REMAP.findall(text(ad, sent_as(ad, "TransferOutputRemaps")) or "")
-    remaps = {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}
+    places = remaps(text(ad, sent_as(ad, "TransferOutputRemaps")))
     streams = [text(ad, sent_as(ad, name)) for name in ("Out", "Err") if _transfers(ad, name)]
     # A site that passes the job on to a batch system doesn't say what it has spooled.
-    asked = [os.path.basename(each.rstrip("/")) for each in _listed(ad, sent_as(ad, "TransferOutput"))]
-    names = [each for each in _listed(copy, "SpooledOutputFiles") or asked if not each.startswith("_condor_std")]
-    paths = [*streams, *(remaps.get(name, name) for name in names)]
+    asked = [os.path.basename(each.rstrip("/")) for each in listed(ad, sent_as(ad, "TransferOutput"))]
+    names = [each for each in listed(copy, "SpooledOutputFiles") or asked if not each.startswith("_condor_std")]
+    paths = [*streams, *(places.get(name, name) for name in names)]
     return [_in_iwd(ad, path) for path in paths if path and is_file(path)]
 
 
 def output_problem(ad: Ad, copy: Ad) -> str | None:
-    for path in _outputs(ad, copy):
-        # HTCondor makes the missing folders on the way.
+    return write_problem(_outputs(ad, copy))
+
+
+def write_problem(paths: list[str]) -> str | None:
+    for path in paths:
+        # A transfer makes the missing folders on the way.
         nearest = path
         while not os.path.lexists(nearest):
             nearest = os.path.dirname(nearest)
@@ -111,10 +120,15 @@ def output_problem(ad: Ad, copy: Ad) -> str | None:
 
 def make_durable(jobs: list[tuple[Ad, Ad]]) -> list[str | None]:
     """Flushes fetched output to disk. Gives, for each local ad and its copy, why the site's copy must be kept."""
+    return flush_all([(_outputs(ad, copy), _in_iwd(ad, "")) for ad, copy in jobs])
+
+
+def flush_all(jobs: list[tuple[list[str], str]]) -> list[str | None]:
+    """The same, for each job's paths and its folder."""
     flushed: dict[str, str | None] = {}  # Jobs share folders.
     problems = []
-    for ad, copy in jobs:
-        paths = list(dict.fromkeys(each for path in _outputs(ad, copy) for each in _made_for(path, _in_iwd(ad, ""))))
+    for outputs, iwd in jobs:
+        paths = list(dict.fromkeys(each for path in outputs for each in _made_for(path, iwd)))
         flushed.update((path, _flush(path)) for path in paths if path not in flushed)
         problems.append(next(filter(None, map(flushed.get, paths)), None))
     return problems
@@ -131,7 +145,7 @@ def _made_for(path: str, iwd: str) -> Iterator[str]:
 
 def _flush(path: str) -> str | None:
     try:
-        descriptor = _open(path)
+        descriptor = open_to_read(path)
         try:
             os.fsync(descriptor)
         finally:

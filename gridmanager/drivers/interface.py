@@ -10,7 +10,7 @@ import msgspec
 from gridmanager.core.credentials import Identity
 from gridmanager.core.diagnosis import Stage
 from gridmanager.core.ids import Site
-from gridmanager.core.jobs import Ending, LocalJob, RemoteAd
+from gridmanager.core.jobs import Ending, LocalJob, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
 
 
@@ -22,14 +22,23 @@ class GridType:
     returns False if the address refuses or can't be tried that way.
     """
 
-    resource_form: str  # These three are for error messages.
+    noun: str  # These five are for messages.
+    resource_form: str
     job_id_form: str
-    directory: str  # What `Driver.locate` asks.
+    directory: str | None  # What `Driver.locate` asks.
+    authorities: str  # The setting that names the certificate authorities that we trust.
     parse_resource: Callable[[str], Site]
     parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
     knock: Callable[[str], Awaitable[bool]]
     driver: str  # The `Driver`, as `module:class`. Only children load it.
     stages: tuple[str, ...]  # Of `diagnose`, in order. `Driver.diagnose` tries all but `credential` and the directory.
+    statuses: Mapping[str, Status] | None = None  # What its own words in GridJobStatus mean, if it has any.
+    by_user: bool = False  # It shows a job only to the user who submitted it, and does nothing without a credential.
+    holds: bool = False  # It can hold a copy, and release it.
+    leases: bool = False
+    probes: bool = False  # It has `probe` or `changes_since`.
+    blocks: bool = False  # It answers nobody else during a `create`.
+    lingers: float = 0  # Seconds for which a copy that was removed may still look alive.
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -40,15 +49,28 @@ class Target(msgspec.Struct, frozen=True):
     address: str = ""
 
 
+class Known(msgspec.Struct):
+    """For a site that goes `by_user`: the last word on each copy, if it is known to have been started.
+
+    The `memo` is the one that came with this user's last poll.
+    """
+
+    words: dict[str, str | None] = {}
+    memo: bytes = b""
+
+
 class Answer(msgspec.Struct):
     """A site's complete reply to a question asked at the monotonic time `asked_at`.
 
-    A poll or `changes_since` may give a `cursor`, from which the next `changes_since` goes on.
+    A poll or `changes_since` may give a `cursor`, from which the next `changes_since` goes on. `user` is who we
+    were to a site that goes by that.
     """
 
     asked_at: float
     ads: list[RemoteAd]
     cursor: int | None = None
+    user: str | None = None
+    memo: bytes | None = None
 
 
 class Task(msgspec.Struct):
@@ -74,10 +96,12 @@ class Driver(ABC):
     """One site under one identity, in a child process.
 
     A call that can't get a whole answer raises CallError. `submitters` are the names that our schedd has gone by.
+    The service stores the `memo` for the resource, and sets it before each call that acts.
     """
 
     def __init__(self, target: Target) -> None:
         self.target = target
+        self.memo = ""
 
     @abstractmethod
     def locate(self) -> str:
@@ -88,16 +112,16 @@ class Driver(ABC):
         """With `write`, also asks whether the credential would be allowed to submit. That changes nothing."""
 
     @abstractmethod
-    def poll(self, submitters: Collection[str], limit: int) -> Answer:
+    def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
         """All our jobs. One that it lacks is only suspected of being gone."""
 
     @abstractmethod
-    def look(self, remote_ids: Collection[str]) -> Answer:
+    def look(self, remote_ids: Collection[str], known: Known) -> Answer:
         """These jobs, in detail. That it lacks one proves that the site doesn't have it."""
 
-    @abstractmethod
-    def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
-        """What the site remembers of jobs that it no longer has, the latest first."""
+    def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending] | None:
+        """What the site remembers of jobs that it no longer has, the latest first, if it keeps a history."""
+        return None
 
     @abstractmethod
     def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
@@ -119,12 +143,12 @@ class Driver(ABC):
     def inspect(self, tasks: Collection[Task]) -> Results:
         """Each copy as it is now, with the values to copy to its job."""
 
-    @abstractmethod
     def hold(self, tasks: Collection[Task]) -> Results:
         """Like the four that follow, it acts only on what it has seen to be the job's copy, and then yields that."""
+        return iter(())
 
-    @abstractmethod
-    def release(self, tasks: Collection[Task]) -> Results: ...
+    def release(self, tasks: Collection[Task]) -> Results:
+        return iter(())
 
     @abstractmethod
     def cancel(self, tasks: Collection[Task]) -> Results: ...

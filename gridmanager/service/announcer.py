@@ -23,7 +23,7 @@ class Announcer:
         self._emit(Event(event, message, {**about, **fields}, time.time()))
 
     def say_of_site(self, site: Site, event: str, message: str, **fields: Field) -> None:
-        self.say(event, message, resource=str(site), schedd=site.schedd, pool=site.pool, **fields)
+        self.say(event, message, resource=str(site), schedd=site.schedd, pool=site.pool or None, **fields)
 
     def say_of_resource(self, resource: Resource, event: str, message: str, **fields: Field) -> None:
         identity, site = resource.identity, resource.site.name

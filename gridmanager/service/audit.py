@@ -22,7 +22,7 @@ async def observing(settings: Settings) -> AsyncIterator[tuple[Tracker, Views, C
     """In observe mode, whatever the settings say. Nothing is announced or saved, and a bug raises."""
     bugs: list[Event] = []
     announcer = Announcer(lambda event: bugs.append(event) if event.name == "internal_error" else None)
-    calls, tasks = Calls(Children(), lambda: settings), Tasks(announcer.report_bug)
+    calls, tasks = Calls(Children(settings.grid_types), lambda: settings), Tasks(announcer.report_bug)
     mode, store = Mode(managing=False), Unsaved()
     tracker = Tracker(lambda: settings, mode, calls, store, announcer, tasks, Listener())
     try:

@@ -70,7 +70,7 @@ async def _check(settings: Settings) -> list[Finding]:
 
 async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls) -> list[Finding]:
     local, lane = settings.local, calls.lanes.requests
-    conflicts = await calls.ask_locally(FindConflicts(local.schedd, local.constraint), lane)
+    conflicts = await calls.ask_locally(FindConflicts(local.schedd, local.constraint, settings.grid_types), lane)
     if isinstance(conflicts, Failure):
         return [Finding(Exit.UNKNOWN, f"the schedd's configuration can't be read: {conflicts.reason}")]
     findings = [
@@ -80,6 +80,11 @@ async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls)
     host = await calls.ask_locally(Survey(local.schedd), lane)
     if isinstance(host, Failure):
         return [*findings, Finding(Exit.UNKNOWN, f"this host's other schedds can't be listed: {host.reason}")]
+    for grid_type in sorted({*host[0].leaves} - {*settings.grid_types}):
+        unserved = f"the stock gridmanager leaves {grid_type} jobs to gridmanager, and grid_types lacks {grid_type}"
+        findings.append(
+            Finding(Exit.BAD_NEWS, f"{unserved}. Add it, or use what `gridmanager condor-config` prints now.")
+        )
     return findings + [Finding(Exit.BAD_NEWS, _stranded(each)) for each in host[1:] if _is_stranded(each)]
 
 
@@ -102,9 +107,9 @@ def _may_use(pid: int, state_folder: Path) -> bool:
 def _is_stranded(schedd: Neighbour) -> bool:
     try:
         with contextlib.closing(SpoolLock(schedd.spool, managing=False)) as lock:
-            return schedd.wrapped and not lock.managers(anyone=True)
+            return bool(schedd.leaves) and not lock.managers(anyone=True)
     except LockError:
-        return schedd.wrapped
+        return bool(schedd.leaves)
 
 
 def _stranded(schedd: Neighbour) -> str:

@@ -108,7 +108,7 @@ class Daemon:
             self._history = History(folder, self._emit)
         except (SettingsError, NewerDatabase) as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
-        self._assemble(Children([lock]))
+        self._assemble(Children(self._settings().grid_types, [lock]))
         self._metrics_server: MetricsServer | None = None
         self._stopping = asyncio.Event()
         self._reload_ok = True
@@ -124,7 +124,7 @@ class Daemon:
         mode = self._mode = Mode(managing=settings().mode == "manage")
         tracker = self._tracker = Tracker(settings, mode, calls, store, announcer, tasks, listeners)
         fleet, local = tracker.fleet, tracker.local.state
-        relocation = Relocation(fleet, tracker.registry, store, announcer)
+        relocation = Relocation(fleet, tracker.registry, self._settings, store, announcer)
         listeners.add(_MetricsFeed(self._metrics))
 
         self._manager: Manager | None = None

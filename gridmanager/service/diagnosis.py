@@ -9,7 +9,7 @@ from pathlib import Path
 
 import msgspec
 
-from gridmanager.core.credentials import Identity
+from gridmanager.core.credentials import NO_CREDENTIAL, Identity
 from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import Failure
 from gridmanager.core.ids import MalformedError, Site
@@ -74,7 +74,9 @@ class _Diagnosis:
         schedd = await self._calls.children.call(Describe(local.schedd), None, None, timeout)
         if not isinstance(schedd, Failure):
             self._calls.children.local_address = schedd.address
-            read = await self._calls.children.call(ReadJobsAt(name, local.constraint), None, None, timeout)
+            read = await self._calls.children.call(
+                ReadJobsAt(name.removesuffix(":443"), self._settings.our_jobs()), None, None, timeout
+            )
             for job in () if isinstance(read, Failure) else read.jobs:
                 site = place_of(job).site
                 if site and (site in sites if whole else site.schedd.lower() == name.lower()):
@@ -124,12 +126,14 @@ class _Diagnosis:
         credential = await call(DescribeCredential(target.identity), owner, None, timeout)
         if isinstance(credential, Failure):
             credential = Stage("credential", False, credential.reason)
+        elif grid_type.by_user and credential.ok is None:
+            credential = Stage("credential", False, f"{NO_CREDENTIAL}: give --credential")
         for name in grid_type.stages:
             failed = [each.stage for each in stages if each.ok is False and each.stage != _TRIED_DESPITE.get(name)]
             result: Stage | Failure
             if name == "credential":
                 result = credential
-            elif failed or (name == "certificate" and credential.ok is False):
+            elif failed or (name == "certificate" and credential.ok is False and grid_type.directory):
                 result = Stage(name, None, f"not reached, since {(failed or ['credential'])[0]} fails")
             elif name == grid_type.directory:
                 # A bad credential is a stage of its own, and a directory is open to all.

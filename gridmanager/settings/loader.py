@@ -74,6 +74,12 @@ class _Reader:
         for name, field in fields.items():
             if field.required and given.get(name, ()) == ():
                 raise _fault(node, _join(key, name), "this is missing or empty; every entry needs it")
+        if schema is Settings and "grid_types" in given:
+            given["grid_types"] = tuple(sorted(set(given["grid_types"]), reverse=True))
+            if not given["grid_types"]:
+                raise _fault(
+                    _entries(node, key)["grid_types"][0], "grid_types", "this is empty; list condor, arc or both"
+                )
         if schema is Hook and not given["command"][0].strip():
             raise _fault(node, _join(key, "command"), "the program's name is empty; write its path")
         return given

@@ -12,11 +12,12 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
+from gridmanager.bindings.expressions import our_jobs
 from gridmanager.core.events import Level
 from gridmanager.settings import values
 
 SYSTEM_STATE_FOLDER = Path("/var/lib/gridmanager")
-FIXED_WHILE_RUNNING = ("mode", "state_dir", "local.schedd", "local.constraint", "metrics.listen")
+FIXED_WHILE_RUNNING = ("mode", "grid_types", "state_dir", "local.schedd", "local.constraint", "metrics.listen")
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
@@ -134,7 +135,7 @@ class Override(msgspec.Struct, frozen=True):
 
 
 class SiteSettings(msgspec.Struct, frozen=True):
-    """What applies to one remote schedd, after overrides."""
+    """What applies to one site, after overrides."""
 
     poll: Poll
     ping: Ping
@@ -145,6 +146,7 @@ class SiteSettings(msgspec.Struct, frozen=True):
 
 class Settings(msgspec.Struct, frozen=True):
     mode: Literal["observe", "manage"] = "observe"
+    grid_types: tuple[Literal["condor", "arc"], ...] = ("condor",)
     state_dir: Location | None = None
     group_by: Annotated[str, values.read_attribute] | None = None
     local: Local = Local()
@@ -161,6 +163,10 @@ class Settings(msgspec.Struct, frozen=True):
     metrics: Metrics = Metrics()
     history: History = History()
     hooks: tuple[Hook, ...] = ()
+
+    def our_jobs(self) -> str:
+        """The constraint for the jobs that we serve."""
+        return our_jobs(self.local.constraint, self.grid_types)
 
     def state_folder(self) -> Path:
         """Where a daemon started by this account, in this environment, keeps its state."""
@@ -195,12 +201,16 @@ class Settings(msgspec.Struct, frozen=True):
 def matches(glob: str, schedd: str, pool: str) -> bool:
     """On the schedd's name, or on the whole GridResource."""
     pattern, names = glob.lower(), _spellings(schedd.lower(), pool.lower())
+    if not pool:
+        pattern = pattern.replace("https://", "").partition("/")[0]
     # The plain comparison is for IPv6 addresses, whose brackets mean something else in a glob.
     return pattern in names or any(fnmatchcase(name, pattern) for name in names)
 
 
 def _spellings(schedd: str, pool: str) -> list[str]:
-    """The schedd's name, and its GridResource with and without the implied port."""
+    """The site's name, and its GridResource with and without the implied port."""
+    if not pool:
+        return [f"{kind}{name}" for kind in ("", "arc ") for name in (schedd, schedd.removesuffix(":443"))]
     bare = pool.removesuffix(":9618")
     names = [schedd, f"condor {schedd} {bare}"]
     if ":" not in bare.rpartition("]")[2]:
@@ -218,6 +228,7 @@ def keep_fixed(old: Settings, new: Settings) -> Settings:
     return replace(
         new,
         mode=old.mode,
+        grid_types=old.grid_types,
         state_dir=old.state_dir,
         local=replace(new.local, schedd=old.local.schedd, constraint=old.local.constraint),
         metrics=replace(new.metrics, listen=old.metrics.listen),

@@ -14,7 +14,7 @@ def act(driver: Driver, request: Act) -> Report:
     """What was done before a failure is reported with it, so that a long call keeps its progress."""
     asked_at, effort = time.monotonic(), Effort()
     results: dict[str, Result] = {}
-    failure = None
+    failure, driver.memo = None, request.memo
     try:
         for job, result in _results(driver, request, effort):
             results[job] = result
@@ -22,7 +22,7 @@ def act(driver: Driver, request: Act) -> Report:
         failure = _true_cause(driver, error.failure)
     if request.action is not Action.CREATE:
         effort = Effort(len(request.tasks), time.monotonic() - asked_at)
-    return Report(asked_at, results, effort, failure)
+    return Report(asked_at, results, effort, failure, None if driver.memo == request.memo else driver.memo)
 
 
 def _results(driver: Driver, request: Act, effort: Effort) -> Results:
@@ -37,7 +37,9 @@ def _results(driver: Driver, request: Act, effort: Effort) -> Results:
         case Action.FETCH_OUTPUT:
             ads = {task.local.id: task.ad for task in tasks}
             for job, result in driver.fetch_output(tasks):
-                if not (result.copy or result.trouble or result.unfit):
+                if result.failed:
+                    result.judgement = policy.after_failure(parse_ad(ads[job]), result.failed)
+                elif not (result.copy or result.trouble or result.unfit):
                     result.judgement = policy.at_exit(parse_ad(ads[job]), result.values, request.policy)
                 yield job, result
         case action:

@@ -23,7 +23,6 @@ from gridmanager.bindings import claims, credentials
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, clipped, where_raised
 from gridmanager.core.plans.facts import Action
-from gridmanager.drivers import load_drivers
 from gridmanager.drivers.interface import Driver
 from gridmanager.workers import acting, messages
 from gridmanager.workers.messages import GREETING, HEADER, REUSE_FOR, Call, Frame, framed
@@ -32,7 +31,6 @@ MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
 _PR_SET_PDEATHSIG = 1
 _prctl = ctypes.CDLL(None).prctl
 _decode = msgspec.msgpack.Decoder(Call).decode
-_DRIVERS = load_drivers()
 warnings.simplefilter("ignore")
 
 
@@ -40,6 +38,7 @@ warnings.simplefilter("ignore")
 class _Kept:
     """Between calls. The global event log can be opened only before root is given up."""
 
+    drivers: dict[str, type[Driver]]
     log: EventLog | None = None
     driver: Driver | None = None
 
@@ -51,7 +50,7 @@ def die_with(parent: int) -> None:
         os._exit(1)
 
 
-def serve(connection: socket.socket, server: int) -> None:
+def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver]]) -> None:
     die_with(server)
     with contextlib.suppress(ValueError):  # The service was started with a lower limit.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
@@ -60,7 +59,7 @@ def serve(connection: socket.socket, server: int) -> None:
     connection.sendall(GREETING.pack(os.getpid()))
     incoming = connection.makefile("rb")
     owner: str | None = None
-    kept = _Kept()
+    kept = _Kept(drivers)
     while header := incoming.read(HEADER.size):
         call = _decode(incoming.read(HEADER.unpack(header)[1]))
         try:
@@ -120,7 +119,7 @@ def _answer(call: Call, kept: _Kept) -> Any:
         case messages.SiteRequest():
             goes_on = isinstance(request, messages.Act) and request.action in (Action.CREATE, Action.START)
             if kept.driver is None or not goes_on:
-                kept.driver = _DRIVERS[request.target.site.grid_type](request.target)
+                kept.driver = kept.drivers[request.target.site.grid_type](request.target)
             return _ask_site(kept.driver, request)
 
 
@@ -137,9 +136,9 @@ def _ask_site(driver: Driver, request: messages.SiteRequest[Any]) -> Any:
         case messages.ChangesSince():
             return driver.changes_since(request.submitters, request.cursor, request.limit)
         case messages.Poll():
-            return driver.poll(request.submitters, request.limit)
+            return driver.poll(request.submitters, request.limit, request.known)
         case messages.Look():
-            return driver.look(request.remote_ids)
+            return driver.look(request.remote_ids, request.known)
         case messages.RemoteEndings():
             return driver.endings(request.submitters, request.remote_ids)
         case messages.Act():

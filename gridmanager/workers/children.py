@@ -12,7 +12,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeAlias, TypeVar, cast
 
@@ -20,6 +20,7 @@ import msgspec
 import psutil
 
 from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.drivers import GRID_TYPES
 from gridmanager.workers.messages import (
     GREETING,
     HEADER,
@@ -41,7 +42,7 @@ REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown
 WATCH_EVERY = 1.0  # Seconds.
 # How many idle children are kept, and for how many seconds. The two kinds are apart, so that a burst of batches can't
 # push out the children that probe, nor hold its memory for long.
-KEPT_FOR_CALLS = (48, 60.0)
+KEPT_FOR_CALLS = (48, 75.0)
 KEPT_FOR_SESSIONS = (24, 20.0)
 
 Watch: TypeAlias = Callable[[float], Failure | None]
@@ -122,7 +123,8 @@ class _Child:
             while not (await asyncio.wait([exchange], timeout=WATCH_EVERY))[0]:
                 before, now = wakings, time.monotonic()
                 with contextlib.suppress(psutil.Error):  # It has died, and the exchange is about to say so.
-                    wakings = sum(psutil.Process(self.pid).num_ctx_switches())
+                    threads = psutil.Process(self.pid).threads()
+                    wakings = sum(sum(psutil.Process(each.id).num_ctx_switches()) for each in threads)
                 if before is not None and wakings != before:
                     moved_at = now
                 if failure := watch(now - moved_at):
@@ -250,11 +252,11 @@ class Session:
 
 
 class Children:
-    def __init__(self, locks: Sequence[int] = ()) -> None:
+    def __init__(self, grid_types: Iterable[str] = GRID_TYPES, locks: Sequence[int] = ()) -> None:
         """Children inherit `locks`, so that the next service can't start while one of them lives."""
         self.local_address: str | None = None
         self.on_bug: Callable[[str, str], None] = lambda reason, where: None
-        self._locks = locks
+        self._grid_types, self._locks = list(grid_types), locks
         self._renewals = 0
         self._server: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
@@ -316,9 +318,10 @@ class Children:
             self.close()
             ours, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
             ours.setblocking(False)
+            arguments = [str(theirs.fileno()), str(os.getpid()), *self._grid_types]
             with theirs:
                 self._server = subprocess.Popen(
-                    [sys.executable, "-P", "-m", f"{__package__}.forkserver", str(theirs.fileno()), str(os.getpid())],
+                    [sys.executable, "-P", "-m", f"{__package__}.forkserver", *arguments],
                     pass_fds=[theirs.fileno(), *self._locks],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,

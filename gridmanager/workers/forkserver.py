@@ -9,6 +9,7 @@ import sys
 
 import htcondor2
 
+from gridmanager.drivers import load_drivers
 from gridmanager.workers import child
 from gridmanager.workers.messages import RELOAD
 
@@ -19,8 +20,9 @@ def _reap(*_: object) -> None:
             pass
 
 
-def main(control: socket.socket, service: int) -> None:
+def main(control: socket.socket, service: int, grid_types: list[str]) -> None:
     child.die_with(service)
+    drivers = load_drivers(grid_types)
     # systemd signals the whole unit. The service decides when its children end.
     for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ignored, signal.SIG_IGN)
@@ -40,11 +42,11 @@ def main(control: socket.socket, service: int) -> None:
                     try:
                         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
                         control.close()
-                        child.serve(socket.socket(fileno=descriptor), server)
+                        child.serve(socket.socket(fileno=descriptor), server, drivers)
                     finally:
                         os._exit(0)
             os.close(descriptor)
 
 
 if __name__ == "__main__":
-    main(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]))
+    main(socket.socket(fileno=int(sys.argv[1])), int(sys.argv[2]), sys.argv[3:])

@@ -14,7 +14,7 @@ from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.outcomes import Account
 from gridmanager.core.plans.changes import Change, Kind
 from gridmanager.core.plans.facts import Action, Result, Ruling
-from gridmanager.drivers.interface import Answer, Effort, Target, Task
+from gridmanager.drivers.interface import Answer, Effort, Known, Target, Task
 
 Reply = TypeVar("Reply")
 
@@ -95,11 +95,11 @@ class Conflict(msgspec.Struct):
 
 
 class Neighbour(msgspec.Struct):
-    """A schedd of this host. If it is `wrapped`, its stock gridmanager leaves some jobs to a service."""
+    """A schedd of this host. Its stock gridmanager `leaves` some jobs of these grid types to a service."""
 
     name: str
     spool: str
-    wrapped: bool
+    leaves: list[str]
 
 
 class JobPlan(msgspec.Struct):
@@ -152,6 +152,7 @@ class Report(msgspec.Struct):
     results: dict[str, Result]
     effort: Effort
     failure: Failure | None = None
+    memo: str | None = None  # The driver's, if it has changed.
 
     @classmethod
     def of(cls, failure: Failure) -> "Report":
@@ -167,6 +168,7 @@ class FindConflicts(Request[list[Conflict]]):
     reply = list[Conflict]
     name: str | None
     constraint: str
+    grid_types: tuple[str, ...]
 
 
 class Survey(Request[list[Neighbour]]):
@@ -317,15 +319,17 @@ class Poll(SiteRequest[Answer]):
     reply = Answer
     submitters: list[str]
     limit: int
+    known: Known = msgspec.field(default_factory=Known)
 
 
 class Look(SiteRequest[Answer]):
     reply = Answer
     remote_ids: list[str]
+    known: Known = msgspec.field(default_factory=Known)
 
 
-class RemoteEndings(SiteRequest[list[Ending]]):
-    reply = list[Ending]
+class RemoteEndings(SiteRequest[list[Ending] | None]):
+    reply = list[Ending] | None
     submitters: list[str]
     remote_ids: list[str]
 
@@ -346,6 +350,7 @@ class Act(SiteRequest[Report]):
     policy: SystemPolicy
     spool: str | None
     budget: int = 0
+    memo: str = ""
 
 
 AnyRequest: TypeAlias = (

@@ -11,7 +11,11 @@ from gridmanager.access_point.takeover import _rivals
 
 @pytest.mark.parametrize(
     ("command", "is_rival"),
-    [("condor_gridmanager -C true", True), (f"condor_gridmanager -C true{exclusion('true')}", False), ("", False)],
+    [
+        ("condor_gridmanager -C true", True),
+        (f"condor_gridmanager -C true{exclusion('true', 'condor')}", False),
+        ("", False),
+    ],
     ids=["claims them", "leaves them", "is starting or exiting"],
 )
 def test_only_one_that_shows_a_claim_is_a_rival(tmp_path, monkeypatch, command, is_rival):
@@ -21,4 +25,4 @@ def test_only_one_that_shows_a_claim_is_a_rival(tmp_path, monkeypatch, command, 
         process.stdin.write(b"echo ready\n")
         process.stdin.flush()
         assert process.stdout.readline() == b"ready\n"
-        assert _rivals("1", "true") == [str(process.pid)] * is_rival
+        assert _rivals("1", [exclusion("true", "condor")]) == [str(process.pid)] * is_rival

@@ -117,7 +117,7 @@ def test_why_of_a_cluster_and_of_bad_ids(world):
         ("history", "4711", "there is no job 4711"),
         ("wait", "4711.0", "there is no job 4711.0"),
         ("wait", "twelve", "not a job id"),
-        ("wait", vanilla, "not an HTCondor-C job"),
+        ("wait", vanilla, "not a job of grid_types"),
     ):
         done = service.cli(command, job)
         assert (done.returncode, done.stdout) == (2, "")

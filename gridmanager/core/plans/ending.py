@@ -15,7 +15,7 @@ def fetched(case: Case, result: Result, now: float) -> Plan:
     if judged is None:
         return Plan()
     ending = _ending(local.id, result.values)
-    changes: list[Change] = [Set(result.values), Set({"GridJobStatus": Status.COMPLETED.name})]
+    changes: list[Change] = [Set(result.values), Set({"GridJobStatus": result.word or Status.COMPLETED.name})]
     events = [] if local.grid_status in (*STARTED, Status.COMPLETED) else [Kind.EXECUTE]
     if judged.hold or judged.again or judged.counts:
         # Stored before it is counted, so that an interruption can't count one attempt twice.
@@ -62,7 +62,7 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
         return Plan([Set({"TimerRemove": None}, if_leaving=True), Set({"Managed": DONE})])
     # The schedd logs the removal as it drops the job, and can't be told that we have.
     no_logs = Set({"UserLog": None, "DAGManNodesLog": None}, if_leaving=True)
-    gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id else []
+    gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_word else []
     return Plan(
         [no_logs, *gone, Set({"Managed": DONE}), Dequeue()],
         announcements=announce("job_removed", "The job is removed."),

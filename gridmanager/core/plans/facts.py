@@ -6,8 +6,12 @@ from typing import Literal
 
 import msgspec
 
+from gridmanager.core import attributes
 from gridmanager.core.events import Field
-from gridmanager.core.jobs import Intent, LocalJob, RemoteAd
+from gridmanager.core.jobs import LATEST_TIME, Intent, LocalJob, RemoteAd
+
+# For a job whose proxy could not be sent with it. No site renews one that it never had.
+NEVER_DUE = dict.fromkeys((attributes.PROXY_SOURCE, attributes.PROXY_DUE), LATEST_TIME - 1)
 
 
 class Action(StrEnum):
@@ -64,7 +68,8 @@ class Delegation(msgspec.Struct):
 class Result(msgspec.Struct, omit_defaults=True):
     """What a call did for one job. `copy` is None if the site was not asked for it, or doesn't have it.
 
-    `trouble` may pass, and the call is tried again. `unfit` takes a person, and is the reason for a hold.
+    `trouble` may pass, and the call is tried again. `unfit` takes a person, and is the reason for a hold. So is
+    `failed`, for a copy that ended with no exit status. `word` is the site's own for the state that the call left.
     """
 
     copy: RemoteAd | None = None
@@ -75,6 +80,8 @@ class Result(msgspec.Struct, omit_defaults=True):
     judgement: Judgement | None = None
     trouble: str | None = None
     unfit: str | None = None
+    failed: str | None = None
+    word: str | None = None
     seconds: float = 0.0
 
 
@@ -84,6 +91,7 @@ class Case:
 
     local: LocalJob
     remote_id: str | None = None
+    copy: RemoteAd | None = None  # As it was last seen.
     logged: bool = False  # The event that its status calls for is known to be in its log.
     has_log: bool = True
     reason: str = ""

@@ -2,7 +2,7 @@
 
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
-from gridmanager.core.jobs import OUR_HOLD, STARTED, Status, mirrored_status
+from gridmanager.core.jobs import OUR_HOLD, STARTED, RemoteAd, Status, mirrored_status, name_of
 from gridmanager.core.plans import holding
 from gridmanager.core.plans.changes import Change, Enter, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
@@ -32,8 +32,24 @@ def mark(case: Case, result: Result, now: float) -> Plan:
 
 
 def arrived(case: Case, result: Result, now: float) -> Plan:
-    """A job that has only just arrived has no usage to ask for, and these come by the thousand."""
-    return Plan([Set({"GridJobStatus": Status.IDLE.name})], checked=False)
+    """A job that has only just arrived has no usage to ask for, and these come by the thousand.
+
+    Nor has one for which its site only has a new word.
+    """
+    copy = case.copy
+    return Plan([Set(_as_seen(copy) if copy and copy.word else {"GridJobStatus": Status.IDLE.name})], checked=False)
+
+
+def _as_seen(copy: RemoteAd) -> dict[str, Field]:
+    return {
+        "GridJobStatus": copy.word or name_of(copy.status),
+        **({attributes.SITE_USER: copy.user} if copy.user else {}),
+    }
+
+
+def read_counts(case: Case, result: Result, now: float) -> Plan:
+    """A site with words of its own doesn't count a job's starts as HTCondor does, so its driver needs the job's ad."""
+    return Plan(read=bool(case.copy and case.copy.word))
 
 
 def mirror(case: Case, result: Result, now: float) -> Plan:
@@ -42,7 +58,7 @@ def mirror(case: Case, result: Result, now: float) -> Plan:
         return Plan()
     assert copy.status is not None
     # The usage goes first: periodic policy must never see the new status with an earlier run's dates.
-    usage, grid_status = Set(result.values), Set({"GridJobStatus": copy.status.name})
+    usage, grid_status = Set(result.values), Set(_as_seen(copy))
     if local.status is Status.HELD:
         return Plan([usage, grid_status])
     if copy.hold and copy.hold != OUR_HOLD and not local.released_from_sites_hold:

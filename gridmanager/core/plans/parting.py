@@ -87,7 +87,8 @@ def _forget(local: LocalJob) -> list[Change]:
     if not local.grid_job_id:
         return []
     of_the_copy: dict[str, Field] = {**dict.fromkeys(_OF_THE_COPY), "LastRemoteStatusUpdate": 0}
-    return [Set(of_the_copy), SetIf("GridJobId", None, Guard.NOT_OVER)]
+    of_the_user = [Set({attributes.SITE_USER: None})] if local.site_user else []
+    return [Set(of_the_copy), SetIf("GridJobId", None, Guard.NOT_OVER), *of_the_user]
 
 
 def restage(case: Case, result: Result, now: float) -> Plan:

@@ -49,7 +49,10 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.RESTAGE: (Stage(Action.CANCEL_UNSTARTED, parting.restage), Stage(Action.PURGE)),
     Step.MARK: (Stage(None, following.log_recovery), Stage(None, following.mark)),
     Step.ARRIVE: (Stage(None, following.arrived),),
-    Step.MIRROR: (Stage(Action.INSPECT, following.mirror),),
+    Step.MIRROR: (
+        Stage(None, following.read_counts),
+        Stage(Action.INSPECT, following.mirror),
+    ),
     Step.COPY_USAGE: (Stage(Action.INSPECT, following.mirror),),
     Step.RENEW_LEASE: (Stage(None, following.extend_lease), Stage(Action.RENEW_LEASE)),
     Step.REFRESH_PROXY: (Stage(None, _look_again), Stage(Action.REFRESH_CREDENTIAL, following.refreshed)),
@@ -65,5 +68,5 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.LEAVE_BEHIND: (Stage(None, parting.leave_behind),),
 }
 LOCAL_STEPS = frozenset(step for step, stages in STAGES.items() if not any(stage.action for stage in stages))
-# These calls are given the job's whole ad, which the stage before them reads.
-NEED_ADS = frozenset({Action.PREPARE, Action.FETCH_OUTPUT, Action.REFRESH_CREDENTIAL})
+# These calls are given the job's whole ad, if the stage before them reads it.
+NEED_ADS = frozenset({Action.PREPARE, Action.INSPECT, Action.FETCH_OUTPUT, Action.REFRESH_CREDENTIAL})

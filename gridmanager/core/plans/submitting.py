@@ -13,8 +13,9 @@ def record(case: Case, result: Result, now: float) -> Plan:
 def started(case: Case, result: Result, now: float) -> Plan:
     began = now - result.seconds
     fields = {"remote_id": result.remote_id, "seconds": round(result.seconds, 3)}
+    word = {"GridJobStatus": result.word} if result.word else {}
     return Plan(
-        [Set({"LastRemoteStatusUpdate": int(began), **following.delegated(case, result, began)})],
+        [Set({"LastRemoteStatusUpdate": int(began), **word, **following.delegated(case, result, began)})],
         [Kind.GRID_SUBMIT],
         announce("job_submitted", "Submitted the job to its site.", **fields),
         checked=False,

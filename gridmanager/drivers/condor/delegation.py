@@ -1,14 +1,11 @@
 """Sends renewed proxies to a remote schedd."""
 
-from gridmanager.bindings.ads import LATEST_TIME, Ad, parse_ad, value
+from gridmanager.bindings.ads import Ad, parse_ad, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.bindings.queue import Queue
-from gridmanager.core import attributes
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.plans.facts import Delegation, Result
 from gridmanager.drivers.interface import Task
-
-NEVER_DUE = dict.fromkeys((attributes.PROXY_SOURCE, attributes.PROXY_DUE), LATEST_TIME - 1)
 
 
 def terms(ad: Ad) -> Delegation:

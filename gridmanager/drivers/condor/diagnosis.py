@@ -15,11 +15,10 @@ from gridmanager.bindings.ads import Ad, text
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import CallError, Cause, clipped
-from gridmanager.core.text import iso
+from gridmanager.drivers import reaching
 from gridmanager.drivers.interface import Target
 
 DEFAULT_PORT = 9618
-CONNECT_TIMEOUT = 10.0  # Seconds.
 ROUND_TRIPS = 3  # In one query on an open session.
 _ENDPOINT = re.compile(r"<?(?:\[([^\]]+)\]|([^:?>]+))(?::([0-9]{1,5}))?")
 
@@ -45,39 +44,18 @@ def _endpoints(pool: str) -> list[tuple[str, int]]:
     return [(each[1] or each[2], int(each[3] or DEFAULT_PORT)) for each in found]
 
 
-def _any(pool: str, attempt: Callable[[str, int], str], failure: str) -> tuple[bool, str]:
-    problems = []
-    for host, port in _endpoints(pool):
-        try:
-            return True, attempt(host, port)
-        except (OSError, UnicodeError, OverflowError) as error:
-            problems.append(f"{failure.format(host=host, port=port)}: {getattr(error, 'strerror', None) or error}")
-    return False, "; ".join(problems) or f"{pool} is not a host and port"
-
-
-def _resolve(host: str, port: int) -> str:
-    addresses = dict.fromkeys(str(each[4][0]) for each in socket.getaddrinfo(host, port, type=socket.SOCK_STREAM))
-    return f"{host} is {', '.join(addresses)}"
-
-
-def _connect(host: str, port: int) -> str:
-    began = time.monotonic()
-    with socket.create_connection((host, port), CONNECT_TIMEOUT):
-        return f"{host} accepts a connection on port {port}, in {1000 * (time.monotonic() - began):.0f} ms"
-
-
 def _name(target: Target, _: Queue) -> tuple[bool, str]:
-    return _any(target.site.pool, _resolve, "{host} can't be resolved")
+    return reaching.name(_endpoints(target.site.pool))
 
 
 def _connection(target: Target, _: Queue) -> tuple[bool, str]:
-    return _any(target.site.pool, _connect, "no connection to {host} on port {port}")
+    return reaching.connection(_endpoints(target.site.pool))
 
 
 def _schedd(target: Target, _: Queue) -> tuple[bool | None, str]:
     if "CCBID=" in target.address:
         return None, "it is reached through a connection broker"
-    return _any(target.address.partition("?")[0], _connect, "no connection to the schedd at {host} on port {port}")
+    return reaching.connection(_endpoints(target.address.partition("?")[0]), "the schedd at ")
 
 
 def _handshake(target: Target, queue: Queue, level: str = "WRITE") -> Ad:
@@ -99,8 +77,7 @@ def _certificate(target: Target, queue: Queue) -> tuple[bool | None, str]:
         shown = certificate.fetch(target.address)
     except (OSError, ValueError):
         return None, "the site showed none"
-    names = f"{shown.subject.rfc4514_string()}, issued by {shown.issuer.rfc4514_string()}"
-    return True, f"{names}, good until {iso(shown.not_valid_after_utc.timestamp())}"
+    return True, reaching.certificate(shown)
 
 
 def _read(target: Target, queue: Queue) -> tuple[bool, str]:

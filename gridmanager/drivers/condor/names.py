@@ -31,14 +31,19 @@ def parse_job_id(text: str) -> tuple[Site, str]:
     return parse_resource(resource), f"{int(found[1])}.{int(found[2])}"
 
 
-_STAGES = ("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip")
 GRID_TYPE = GridType(
-    _FORM,
-    _JOB_ID_FORM,
-    "collector",
-    parse_resource,
-    parse_job_id,
-    knock,
-    "gridmanager.drivers.condor.driver:CondorDriver",
-    _STAGES,
+    noun="schedd",
+    resource_form=_FORM,
+    job_id_form=_JOB_ID_FORM,
+    directory="collector",
+    authorities="AUTH_SSL_CLIENT_CADIR",
+    parse_resource=parse_resource,
+    parse_job_id=parse_job_id,
+    knock=knock,
+    driver="gridmanager.drivers.condor.driver:CondorDriver",
+    stages=("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip"),
+    holds=True,
+    leases=True,
+    probes=True,
+    blocks=True,
 )

@@ -20,7 +20,7 @@ from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
 from gridmanager.drivers.condor import news
 from gridmanager.drivers.condor.names import REMOTE_ID
-from gridmanager.drivers.interface import Answer, Driver, Target
+from gridmanager.drivers.interface import Answer, Driver, Known, Target
 
 _LOCATION = ["Name", "MyAddress", "CondorVersion", "MyType"]
 _HOST_AND_PORT = re.compile(r"(\[[\w:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
@@ -96,14 +96,14 @@ class RemoteSchedd(Driver):
     def changes_since(self, submitters: Collection[str], cursor: int, limit: int) -> Answer:
         return news.listing(self.queue, f"{news.changed_since(cursor)} && {submitted_by(submitters)}", limit)
 
-    def poll(self, submitters: Collection[str], limit: int) -> Answer:
+    def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
         answer = news.listing(self.queue, submitted_by(submitters), limit)
         if not answer.ads:
             self._rule_out_stranger()
             answer.cursor = 0  # Whatever it has later is news.
         return answer
 
-    def look(self, remote_ids: Collection[str]) -> Answer:
+    def look(self, remote_ids: Collection[str], known: Known) -> Answer:
         answer = self._select(remote_ids)
         self.prove_name()  # Even if none is absent: another job under one of the ids would count as an absence.
         return answer

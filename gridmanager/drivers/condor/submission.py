@@ -11,7 +11,7 @@ from gridmanager.bindings.queue import Queue
 from gridmanager.core.batches import units_of
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import Site
-from gridmanager.core.plans.facts import Delegation, Result
+from gridmanager.core.plans.facts import NEVER_DUE, Delegation, Result
 from gridmanager.drivers import files, parse_resource
 from gridmanager.drivers.condor import copy, delegation, usage
 from gridmanager.drivers.interface import Effort, Results, Task
@@ -61,7 +61,7 @@ class Submission:
                 if proxy and not (presented and presented.proxy):
                     # It can't be sent, and the site takes the token. Nor will a site renew one that it never had.
                     attributes = {name: each for name, each in attributes.items() if name.lower() != "x509userproxy"}
-                    to_keep, proxy = {**to_keep, **delegation.NEVER_DUE}, None
+                    to_keep, proxy = {**to_keep, **NEVER_DUE}, None
                 draft = _Draft(local.id, parse_resource(local.grid_resource), attributes, units, to_keep, proxy)
                 alike[copy.cluster_key(attributes)].append(draft)
         self._clusters.extend(alike.values())

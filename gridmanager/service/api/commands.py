@@ -107,7 +107,7 @@ class Commands:
         found = await self._queries.select(selectors)
         for selector, jobs in found.items():
             if not jobs:
-                raise RefusalError(Exit.USAGE, f"job {selector} is not among the HTCondor-C jobs in the local queue")
+                raise RefusalError(Exit.USAGE, f"job {selector} is not among our jobs in the local queue")
             if others := {job.local.account for job in jobs} - {caller.name}:
                 caller.require_privilege(f"act on job {selector}, which belongs to {min(others)}")
         return list(dict.fromkeys(job for jobs in found.values() for job in jobs))
@@ -141,7 +141,9 @@ class Commands:
         """No job gives up its place at one site for another that would not take it."""
         problem, identities = None, {job.resource.identity for job in jobs}
         scopes = {("", None), *((job.resource.identity.owner, job.group) for job in jobs)}
-        if any(applies(drain, target) and drain.covers(*scope) for drain in self._fleet.drains for scope in scopes):
+        if target.grid_type not in self._settings().grid_types:
+            problem = f"is of a kind that is not served: add {target.grid_type} to grid_types"
+        elif any(applies(drain, target) and drain.covers(*scope) for drain in self._fleet.drains for scope in scopes):
             problem = "is drained; resume it first"
         elif target.key not in self._fleet.sites and len(self._fleet.real_sites()) >= self._settings().limits.sites:
             problem = "would be one site too many (limits.sites)"

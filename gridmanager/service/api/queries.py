@@ -135,7 +135,7 @@ class Queries:
         if read.jobs and self._local_state.health is not Health.UP:
             return RefusalError(Exit.UNKNOWN, f"job {selector} is not read yet: the local schedd is only just back")
         if read.jobs:
-            return RefusalError(Exit.USAGE, f"job {selector} is not an HTCondor-C job that meets local.constraint")
+            return RefusalError(Exit.USAGE, f"job {selector} is not a job of grid_types that meets local.constraint")
         if await self._history.of_job(selector):
             return RefusalError(Exit.UNKNOWN, f"job {selector} has left the queue, and {NO_ENDING}")
         return RefusalError(Exit.USAGE, f"there is no job {selector}, in the local queue or in its history")

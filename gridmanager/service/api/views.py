@@ -7,6 +7,7 @@ from itertools import islice
 from typing import Any, TypeAlias
 
 from gridmanager.core import verdicts
+from gridmanager.core.credentials import another_user
 from gridmanager.core.downtimes import Drain
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, split_id
@@ -66,7 +67,7 @@ class Views:
                     "resource": local.grid_resource if site.name is NOWHERE else names[site],
                     "grid_type": site.name.grid_type or None,
                     "group": job.group,
-                    "site_status": name_of(job.remote_status),
+                    "site_status": job.site_status,
                     "remote_id": job.remote_id,
                     "local_status": name_of(local.status),
                     "remote_status": name_of(job.remote_status),
@@ -96,7 +97,8 @@ class Views:
         if state is State.UNKNOWN:
             if job.presence is Presence.SUSPECT and resource.site.answering:
                 return "the last poll lacked it, which is not confirmed yet"
-            return resource.reason or "not polled yet"
+            mismatch = resource.user and another_user(job.site_user, resource.user)
+            return mismatch or resource.reason or resource.poll_failure or "not polled yet"
         if local.intent and local.intent.to:
             return f"moving to {local.intent.to}"
         if (tried := job.attempts).trouble:
@@ -186,7 +188,7 @@ def resource_row(resource: Resource, managing: bool) -> Json:
     return {
         "resource": str(site.name),
         "schedd": site.name.schedd,
-        "pool": site.name.pool,
+        "pool": site.name.pool or None,
         "owner": resource.identity.owner,
         "credential": resource.identity.credential,
         "credential_expires": _when(resource.expiry),

@@ -4,6 +4,7 @@ import os
 import time
 
 from gridmanager.core import failover
+from gridmanager.core.credentials import another_user
 from gridmanager.core.failures import Cause
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
@@ -19,7 +20,7 @@ from gridmanager.service.state.registry import alternatives_problem
 
 HELD_BY_A_PERSON = 1  # The hold code of condor_hold.
 _UNTRUSTED = (
-    "Tell the site about its certificate. If that is sound, add its issuer to this host's AUTH_SSL_CLIENT_CADIR."
+    "Tell the site about its certificate. If that is sound, add its issuer to this host's {}."
     " The job's own credential is not the cause, and the job waits."
 )
 
@@ -56,7 +57,7 @@ class Explainer:
 
     def _there(self, job: TrackedJob, now: float) -> list[str]:
         state, schedd = job.current_state, job.resource.site.name.schedd
-        reason, remote = self._views.reason(job, state), name_of(job.remote_status)
+        reason, remote = self._views.reason(job, state), job.site_status
         seen = f"as of {ago(job.last_seen, now)}" if job.last_seen else "as the local job records it"
         if job.resource.site.name is NOWHERE:
             return [f"It can't be served: {reason}."]
@@ -81,6 +82,8 @@ class Explainer:
             held = job.ad.hold_reason if job.ad and job.ad.hold != OUR_HOLD else None
             if held and not _in_hold_reason(job, held):
                 sentences.append(f"The site's hold reason: {held}")
+        if job.remote_id and job.local.status is Status.HELD and not job.resource.site.kind.holds:
+            sentences.append("Its site can't hold a job, so it carries on there. A release follows that same copy.")
         if job.local.intent and job.local.intent.to:
             sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
         if trouble := job.attempts.trouble:
@@ -122,6 +125,8 @@ class Explainer:
             return "Renew the credential in place, or ask the site to authorize it. It is picked up without a restart."
         if resource.health is Health.DOWN:
             return self._advice_while_down(job, now)
+        if resource.user and another_user(job.site_user, resource.user):
+            return f"Put a credential of {job.site_user} back in its place. It is picked up without a restart."
         if local.status in ENDED:
             return f"Nothing: {manager} is clearing it from the site."
         if local.status is Status.HELD:
@@ -143,7 +148,7 @@ class Explainer:
     def _advice_while_down(self, job: TrackedJob, now: float) -> str:
         local, outage = job.local, job.resource.site.health.outage
         if outage and outage.cause is Cause.UNTRUSTED:
-            return _UNTRUSTED
+            return _UNTRUSTED.format(job.resource.site.kind.authorities)
         if not self._mode.managing:
             return "Wait, or tell the site. It is pinged, and polled as soon as it is back."
         if local.status in ENDED:

@@ -92,6 +92,8 @@ class _Batch:
         if action is Action.FETCH_OUTPUT:
             await self._session.release()
         self._after_call(action)
+        if action in (Action.CANCEL, Action.PURGE, Action.WITHDRAW):
+            resource.site.removed(task.remote_id for task in tasks)
         results = {job: result for job in jobs if (result := report.results.get(job.local.id))}
         if seen := {job: each.copy for job, each in results.items() if each.copy and each.copy.id == job.remote_id}:
             parts.tracker.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))

@@ -78,6 +78,7 @@ class Planner:
             answering=site.answering and site.health.polled_at is not None,
             refused_for_long=denied and now - resource.since > self._settings().credentials.hold_after,
             proxy_expiry=resource.proxy_expiry,
+            holds=site.kind.holds,
         )
 
     def _choose(self, job: TrackedJob, around: Circumstances) -> Step | None:
@@ -116,7 +117,7 @@ class Planner:
             renew_in = job.ad.lease_expiry - local.lease * 2 / 3 - around.now
             if 0 < renew_in < 2 * job.resource.site.settings.poll.interval:
                 self._wake(job, now + renew_in)
-        if local.status is Status.RUNNING and job.ad.status in STARTED:
+        if local.status is Status.RUNNING and job.ad.status in STARTED and not job.ad.word:
             interval = job.resource.site.settings.poll.usage_interval
             # After a restart they must not all fall due together.
             job.usage_at = job.usage_at or now - zlib.crc32(local.id.encode()) / 2**32 * interval
@@ -197,6 +198,7 @@ def case_of(job: TrackedJob) -> Case:
     return Case(
         job.local,
         job.remote_id,
+        job.ad,
         logged=_is_logged(job),
         has_log=job.has_log,
         ruling=job.ruling,
@@ -215,11 +217,13 @@ def _line(job: TrackedJob, step: Step) -> Line:
 def _hold_reason(job: TrackedJob, around: Circumstances) -> str:
     if job.invalid:
         return f"{job.invalid}. Correct it with condor_qedit, then release the job."
+    site = job.resource.site
     if around.refused_for_long:
         return (
-            f"Error connecting to schedd {job.resource.site.name.schedd}: for {span(around.now - job.resource.since)},"
+            f"Error connecting to {site.kind.noun} {site.name.schedd}: for {span(around.now - job.resource.since)},"
             f" {job.resource.reason}. Renew the credential, then release the job."
         )
     tried = job.attempts
     doing = "receiving files from" if tried.failed_step is Step.FINISH else "sending files to"
-    return f"Error {doing} schedd, {tried.own_failures} times: {tried.trouble}. Mend that, then release the job."
+    failed = f"Error {doing} {site.kind.noun}, {tried.own_failures} times"
+    return f"{failed}: {tried.trouble}. Mend that, then release the job."

@@ -72,7 +72,7 @@ class PolicyPass:
         self.rounds.hurry()
 
     async def _pass(self) -> None:
-        request = ApplyPolicy(self._settings().local.constraint, self.policy(), next(self._passes))
+        request = ApplyPolicy(self._settings().our_jobs(), self.policy(), next(self._passes))
         reuse = "policy" if len(self._fleet.jobs) < SMALL_QUEUE else None
         rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse)
         reason = rulings.reason if isinstance(rulings, Failure) and not is_outage(rulings) else None

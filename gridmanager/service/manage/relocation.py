@@ -14,6 +14,7 @@ from gridmanager.core.verdicts import DEGRADED
 from gridmanager.drivers import listed_sites, parse_resource
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.quality import limits
+from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
@@ -22,7 +23,10 @@ FIRST_CONTACT = 2.0  # Seconds to wait for a site that nobody has asked yet, bef
 
 
 class Relocation:
-    def __init__(self, fleet: Fleet, registry: Registry, store: Facts, announcer: Announcer) -> None:
+    def __init__(
+        self, fleet: Fleet, registry: Registry, settings: CurrentSettings, store: Facts, announcer: Announcer
+    ) -> None:
+        self._settings = settings
         self._fleet, self._registry, self._store, self._announcer = fleet, registry, store, announcer
 
     def motive(self, job: TrackedJob, step: Step | None) -> str | None:
@@ -70,7 +74,8 @@ class Relocation:
             known = self._fleet.sites.get(site.key)
             resource = known.resources.get(identity) if known else None
         if resource is None:
-            return Candidate(site, "not asked yet"), None
+            served = site.grid_type in self._settings().grid_types
+            return Candidate(site, "not asked yet" if served else f"grid_types lacks {site.grid_type}"), None
         record = resource.site.record
         record.add(now)
         ahead = resource.work.incoming + limits.in_line(resource, job.group)

@@ -81,6 +81,6 @@ class Setbacks:
         self._tracker.call_failed(resource, failure)
         both_answer = resource.health is Health.UP and self._tracker.local.state.health is Health.UP
         if count == REPORT_AFTER and both_answer and failure.cause is not Cause.REFUSED and failure is not PAUSED:
-            message = "A step keeps failing although both schedds answer. It will be tried again."
+            message = "A step keeps failing although the local schedd and the site answer. It will be tried again."
             self._announcer.say_of_resource(resource, "action_failed", message, step=str(step), reason=failure.reason)
         return delay

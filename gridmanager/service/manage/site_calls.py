@@ -15,6 +15,7 @@ from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage.writer import PAUSED
+from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.workers.children import Lane, Session, Watch
 from gridmanager.workers.messages import Act, Report
@@ -57,8 +58,8 @@ class _Site:
 
 
 class SiteCalls:
-    def __init__(self, may_act: Callable[[], bool], calls: Calls) -> None:
-        self._may_act, self._calls = may_act, calls
+    def __init__(self, may_act: Callable[[], bool], calls: Calls, store: Facts) -> None:
+        self._may_act, self._calls, self._store = may_act, calls, store
         self._sites: dict[SiteState, _Site] = defaultdict(_Site)
         self._reads = Lane(working=2, most=24, patience=0.25)
         self._changes = Lane(working=4, most=32, patience=0.25)
@@ -85,7 +86,10 @@ class SiteCalls:
             if resource.health is Health.DOWN and action is not Action.START:
                 return Report.of(Failure(Cause.REFUSED, resource.reason or ""))
             request.target, request.budget = resource.target, self.size(resource.site, action) or 0
+            request.memo = self._store.facts("memo").get(resource.key, "")
             report = await self._call(session, resource, request, wanted)
+            if report.memo is not None:
+                self._store.set_fact("memo", resource.key, report.memo)
             self._measure(site, request, report)
         if report.results or not report.failure:
             resource.site.health.saw_progress(time.monotonic())
@@ -109,7 +113,8 @@ class SiteCalls:
         if request.action in _TRANSFERS:
             timeout = settings.submit.transfer_timeout
         elif request.action is Action.CREATE:
-            timeout = CREATE_DEADLINE if min(request.budget, len(request.tasks)) > 1 else settings.poll.timeout
+            blocking = resource.site.kind.blocks and min(request.budget, len(request.tasks)) > 1
+            timeout = CREATE_DEADLINE if blocking else settings.poll.timeout
         found = await session.call(request, timeout, self._watch(resource, request, wanted))
         report = Report.of(found) if isinstance(found, Failure) else found
         if report.failure:

@@ -49,7 +49,9 @@ class Takeover(Listener):
     async def check(self) -> list[Conflict] | Failure:
         local = self._settings().local
         call, timeout = self._calls.children.call, self._settings().poll.timeout
-        found = await call(FindConflicts(local.schedd, local.constraint), None, None, timeout)
+        found = await call(
+            FindConflicts(local.schedd, local.constraint, self._settings().grid_types), None, None, timeout
+        )
         schedd = self._local_state.schedd or await call(Describe(local.schedd), None, None, timeout)
         if isinstance(found, Failure):
             return found

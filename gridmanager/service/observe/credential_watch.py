@@ -89,7 +89,9 @@ class CredentialWatch:
             found = [Inspection(f"the credential can't be checked: {found.reason}")] * len(patient)
         by_identity = dict(zip(patient, found, strict=True))
         for resource in resources:
-            if (inspection := by_identity[resource.identity]) != resource.inspection:
+            inspection = by_identity[resource.identity]
+            inspection = inspection.for_one_user() if resource.site.kind.by_user else inspection
+            if inspection != resource.inspection:
                 resource.inspection = inspection
                 self._on_change(resource)
                 self._warn_of_unusable(resource.identity, inspection)

@@ -54,7 +54,9 @@ class Fates:
         if resource and asked:
             request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
             endings = await self._client.ask(resource, request, self._client.lanes.chores)
-            if not isinstance(endings, Failure):
+            if endings is None:
+                default = "it keeps no history"
+            elif not isinstance(endings, Failure):
                 fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
                 default = "its history has no record of it"
         for job, remote_id in jobs.items():

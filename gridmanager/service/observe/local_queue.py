@@ -84,7 +84,7 @@ class LocalQueue:
         due = time.monotonic() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
         cursor = None if due or afresh else self._cursor
         request = ReadLocal(
-            settings.local.constraint,
+            settings.our_jobs(),
             self.state.schedd.journal,
             cursor,
             list(also),

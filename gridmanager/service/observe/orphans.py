@@ -54,13 +54,17 @@ class OrphanWatch:
     def take(self, unowned: list[RemoteAd]) -> None:
         """Takes the ads of a poll that matched no job."""
         site = self._site
+        site.let_go = {each: until for each, until in site.let_go.items() if until > time.monotonic()}
         self._forget_all_but({ad.id: ad for ad in unowned})
         left_behind = {pair for resource in site.resources.values() for pair in resource.stale_copies.items()}
         self._sweep_due = bool(left_behind)
         self._candidates = [
             ad
             for ad in unowned
-            if ad.id not in site.orphans and (ad.id, ad.global_id) not in left_behind and not self._is_cleared(ad)
+            if ad.id not in site.orphans
+            and ad.id not in site.let_go
+            and (ad.id, ad.global_id) not in left_behind
+            and not self._is_cleared(ad)
         ]
 
     def _forget_all_but(self, unowned: dict[str, RemoteAd]) -> None:
@@ -127,9 +131,12 @@ class OrphanWatch:
         unowned = await self._unowned([ad for ad in ads if not self._is_busy(ad)])
         if isinstance(unowned, Failure):
             return unowned
-        seen = await self._look({ad.id for ad in unowned})
-        if isinstance(seen, Failure):
-            return seen
+        seen: dict[str, RemoteAd] = {}
+        for user in {ad.user for ad in unowned}:
+            some = await self._look({ad.id for ad in unowned if ad.user == user} - self._site.let_go.keys(), user)
+            if isinstance(some, Failure):
+                return some
+            seen |= some
         fresh = [seen[ad.id] for ad in unowned if ad.id in seen and seen[ad.id].global_id == ad.global_id]
         sources = await self._look({ad.routed_from for ad in fresh if ad.routed_from})
         if isinstance(sources, Failure):
@@ -138,6 +145,8 @@ class OrphanWatch:
         for ad in fresh:
             if ad.status is Status.REMOVED and not ad.kept:
                 self._clear(ad)  # It is on its way out.
+            elif ad.user and ad.status is None:
+                continue  # It is not known yet whether it has run.
             elif is_orphan(ad, sources) or (self._is_harmless(ad) and not ad.routed_from):
                 confirmed.append(ad)
             elif ad.routed_from:
@@ -174,10 +183,10 @@ class OrphanWatch:
         job = self._fleet.job_behind(local.global_id)
         return job is not None and not job.foreign
 
-    async def _look(self, remote_ids: set[str]) -> dict[str, RemoteAd] | Failure:
+    async def _look(self, remote_ids: set[str], user: str | None = None) -> dict[str, RemoteAd] | Failure:
         if not remote_ids:
             return {}
-        if not (resource := self._site.polling_resource()):
+        if not (resource := self._site.polling_resource(user)):
             return Failure(Cause.DENIED, "the site accepts none of our credentials")
         answer = await self._calls.ask(resource, Look(resource.target, sorted(remote_ids)), self._calls.lanes.polls)
         return answer if isinstance(answer, Failure) else {ad.id: ad for ad in answer.ads}
@@ -189,7 +198,11 @@ class OrphanWatch:
         job = self._fleet.job_behind(ad.global_id)
         known = self._former_owners.get(ad.id) or (job.resource if job else None)
         identity = known.identity if known else None
-        return sorted(site.resources.values(), key=lambda each: (each.key != recorded, each.identity != identity))
+
+        def rank(each: Resource) -> tuple[bool, ...]:
+            return ad.user not in (None, each.user), each.key != recorded, each.identity != identity
+
+        return sorted(site.resources.values(), key=rank)
 
     async def remove(self, ads: Collection[RemoteAd], reason: str | None, who: str) -> set[str]:
         """Removes confirmed orphans on someone's request, and returns the remote ids of those that went."""
@@ -206,7 +219,7 @@ class OrphanWatch:
         Only a credential that a job named for this site is ever tried. The site's own check tells which is right.
         """
         removed = []
-        untried = [(ad, self._likely_owners(ad)) for ad in ads]
+        untried = [(ad, [each for each in self._likely_owners(ad) if ad.user in (None, each.user)]) for ad in ads]
         while untried := [(ad, owners) for ad, owners in untried if owners]:
             turns: dict[Resource, dict[str, RemoteAd]] = defaultdict(dict)
             for ad, owners in untried:

@@ -3,12 +3,13 @@
 import random
 import time
 
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.polling import PollSchedule
 from gridmanager.core.text import plural
-from gridmanager.drivers.interface import Answer
+from gridmanager.drivers.interface import Answer, Known
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.by_user import Replies, ask_each
 from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.pinger import Pinger
 from gridmanager.service.observe.reconciler import Reconciler
@@ -41,12 +42,20 @@ class Poller:
         self._reporter, self._announcer, self._listener = reporter, announcer, listener
         self._failure_announced = False
         self._shared_polls_left = 0
+        self._memos: dict[str, bytes] = {}  # By user.
 
     async def poll(self, resource: Resource, afresh: bool = False) -> None:
         """`afresh` rules out a child that has a session with the site already."""
         site, began = self._site, time.monotonic()
         request = Poll(resource.target, sorted(site.submitters), self._settings().limits.reply)
-        answer = await self._ask(resource, request, afresh)
+        answer: Answer | Failure
+        if site.kind.by_user:
+            replies = await self._ask_each_user(request, afresh)
+            nobody = Failure(Cause.DENIED, "no credential can be used", local=True)
+            resource, failure = next(iter(replies.failures.items()), (resource, nobody))
+            answer = replies.answer if replies.answered else failure
+        else:
+            replies, answer = None, await self._ask(resource, request, afresh)
         self._schedule.polled(began, time.monotonic(), worked=not isinstance(answer, Failure))
         if isinstance(answer, Failure):
             self._listener.site_polled(site, answer)
@@ -57,7 +66,7 @@ class Poller:
         self._failure_announced = False
         site.health.poll_answered(answer.asked_at, time.time())
         self._reporter.review_site(site)
-        matching = self._reconciler.take_poll(answer)
+        matching = self._reconciler.take_poll(answer, replies)
         self._announcer.say_of_site(
             site.name,
             "poll",
@@ -69,6 +78,24 @@ class Poller:
             seconds=round(time.monotonic() - answer.asked_at, 3),
         )
         self._listener.site_polled(site, None)
+
+    async def _ask_each_user(self, request: Poll, afresh: bool) -> Replies:
+        """While the site answers any user, a failure is only that user's."""
+
+        async def ask(resource: Resource, known: Known) -> Answer | Failure:
+            return await self._ask(resource, Poll(resource.target, request.submitters, request.limit, known), afresh)
+
+        site = self._site
+        replies = await ask_each(site, site.jobs(), ask, self._memos)
+        reasons = {each.user: failure.reason for each, failure in replies.failures.items()}
+        for resource, failure in replies.failures.items() if replies.answered else ():
+            if not await self._verifier.is_to_blame(resource, failure) and not resource.poll_failure:
+                message = f"{site.name.schedd} failed one user's poll. Nothing is concluded from it."
+                fields = {"cause": str(failure.cause), "reason": failure.reason}
+                self._announcer.say_of_site(site.name, "poll_failed", message, **fields)
+        for resource in site.resources.values():
+            resource.poll_failure = f"polls fail: {reasons[resource.user]}" if resource.user in reasons else None
+        return replies
 
     async def _ask(self, resource: Resource, request: Poll, afresh: bool) -> Answer | Failure:
         client, began = self._client, time.monotonic()

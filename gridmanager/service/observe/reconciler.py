@@ -10,16 +10,17 @@ from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import EXTERNAL, STARTED, Status, name_of
 from gridmanager.core.tracking import Matching, Presence, match
-from gridmanager.drivers.interface import Answer
+from gridmanager.drivers.interface import Answer, Known
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.by_user import Replies, ask_each
 from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.fates import Fates
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.observe.orphans import OrphanWatch
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import Facts, is_news
-from gridmanager.service.state.fleet import Fleet, SiteState, TrackedJob
+from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import Look
 
@@ -68,14 +69,19 @@ class Reconciler:
             self._unexplained.update(job for job in jobs if _lacks_hold_reason(job))
             self._follow_up()
 
-    def take_poll(self, answer: Answer) -> Matching:
+    def take_poll(self, answer: Answer, replies: Replies | None) -> Matching:
+        """With `replies`, the poll was made user by user."""
         self.copies.take_poll(answer.ads, answer.cursor)
-        jobs = list(self._site.jobs())
+        jobs = replies.covered if replies else list(self._site.jobs())
+        for job in {*self._site.jobs()}.difference(jobs) if replies else ():
+            if job.answered_at < answer.asked_at:
+                job.unask()
         matching = self.take(jobs, answer)
         if any(ad.hold for ad in answer.ads):
             self._unexplained.update(filter(_lacks_hold_reason, jobs))
         self._newcomers = set(filter(_is_unasked, self._newcomers))
-        self.orphans.take(matching.unowned)
+        if not (replies and replies.failures):
+            self.orphans.take(matching.unowned)
         self._follow_up()
         return matching
 
@@ -121,6 +127,8 @@ class Reconciler:
         asked = {job: job.local.grid_job_id for job in jobs if job.remote_id and job.resource.site is self._site}
         if resource is None or not asked or not self._site.health.address:
             return None
+        if self._site.kind.by_user:
+            return await self._look_by_user(asked)
         request = Look(resource.target, sorted({job.remote_id for job in asked if job.remote_id}))
         answer = await self._client.ask(resource, request, self._client.lanes.polls)
         if isinstance(answer, Failure):
@@ -128,6 +136,19 @@ class Reconciler:
             return answer
         same = [job for job, copy in asked.items() if job.local.grid_job_id == copy and not job.departed]
         return answer.asked_at, cast(list[TrackedJob], self.take(same, answer).suspects)
+
+    async def _look_by_user(self, jobs: Collection[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure:
+        async def ask(resource: Resource, known: Known) -> Answer | Failure:
+            return await self._client.ask(
+                resource, Look(resource.target, [*known.words], known), self._client.lanes.polls
+            )
+
+        replies = await ask_each(self._site, jobs, ask, None)
+        if replies.failures and not replies.answered:
+            self._on_failure(self._site)
+            return next(iter(replies.failures.values()))
+        same = [job for job in replies.covered if not job.departed]
+        return replies.answer.asked_at, cast(list[TrackedJob], self.take(same, replies.answer).suspects)
 
     def _follow_up(self) -> None:
         if self._following_up is None and (self._suspects or self._unexplained or self.orphans.has_work):

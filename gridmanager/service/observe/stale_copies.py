@@ -55,6 +55,7 @@ class StaleCopies:
             problem, gone = None if is_outage(gone) else gone.reason, []
         elif len(gone) < len(copies):
             problem = "the site refused; the credential may now map to another account"
+        resource.site.removed(gone)
         step = f"remove unwanted copies of {resource.identity.owner} at {resource.site.name.schedd}"
         self._announcer.chore_done(step, problem, "They may still run there.")
         return gone

@@ -120,7 +120,7 @@ class Watcher:
 
     def _plan_probe(self) -> None:
         site, resource = self._site, self._site.polling_resource()
-        wanted = site.answering and site.health.polled_at is not None
+        wanted = site.kind.probes and site.answering and site.health.polled_at is not None
         group = self._client.lanes.prober(resource).name if resource and wanted else None
         self._schedule.plan_probe(group, time.monotonic())
 

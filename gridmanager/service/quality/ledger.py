@@ -187,7 +187,7 @@ class Ledger(Listener):
             settings, facts, asked_at = self._settings(), self._history.facts("accounts"), time.monotonic()
             unbilled = list(self._unbilled)
             request = ReadAccounts(
-                settings.local.constraint,
+                settings.our_jobs(),
                 settings.group_by,
                 sorted({*(job.local.id for job in ended), *(job for job, _, _ in unbilled)}),
                 facts.get("after"),

@@ -1,7 +1,7 @@
 """The jobs, resources and sites that the service knows. Fields that end in `_at` or `_until` are monotonic times."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -21,7 +21,8 @@ from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.retries import Attempts
 from gridmanager.core.tracking import Job, State
 from gridmanager.core.verdicts import DEGRADED, Standing
-from gridmanager.drivers.interface import Target
+from gridmanager.drivers import GRID_TYPES
+from gridmanager.drivers.interface import GridType, Target
 from gridmanager.settings.schema import SiteSettings
 
 NOWHERE = Site("", "", "", "", "")  # Where jobs that name no usable site are kept.
@@ -117,6 +118,7 @@ class Resource:
     inspection: Inspection | None = None  # CredentialWatch
     verification: Verification = field(default_factory=Verification)  # Verifier
     condition: Condition = field(default_factory=lambda: Condition(Health.UNKNOWN, None, time.time()))  # HealthReporter
+    poll_failure: str | None = None  # by_user: why its user's part of the last poll failed
     stale_copies: dict[str, str] = field(default_factory=dict)  # StaleCopies: global ids by remote id
     work: Work = field(default_factory=Work)  # Manage mode
     standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's
@@ -150,7 +152,13 @@ class Resource:
     @property
     def can_read(self) -> bool:
         """Whether queries are worth trying. Many sites answer them without any credential."""
+        if self.site.kind.by_user and not self.has_credential:
+            return False
         return bool(self.inspection and self.inspection.fingerprint) and not self.verification.reads_refused
+
+    @property
+    def user(self) -> str | None:
+        return self.inspection.user if self.inspection else None
 
     @property
     def expiry(self) -> float | None:
@@ -189,7 +197,7 @@ class Resource:
         if self.health is Health.UNKNOWN:
             return "not asked yet"
         if self.work.full_until > time.monotonic():
-            return "full: its schedd takes no more jobs"
+            return f"full: its {self.site.kind.noun} takes no more jobs"
         return None if self.room else f"full: it has its {self.site.settings.submit.max_jobs:,} (submit.max_jobs)"
 
 
@@ -212,11 +220,21 @@ class SiteState:
     made_at: float = field(default_factory=time.monotonic)
     down_since: float | None = None  # HealthReporter: in seconds since the epoch
     orphans: dict[str, Orphan] = field(default_factory=dict)  # OrphanWatch
+    let_go: dict[str, float] = field(default_factory=dict)  # Whoever removes a copy: until when it may linger
     record: Record = field(default_factory=Record)  # Whoever sees a wait or a failure adds it.
 
     @property
     def key(self) -> str:
         return self.name.key
+
+    @property
+    def kind(self) -> GridType:
+        return GRID_TYPES[self.name.grid_type or "condor"]
+
+    def removed(self, remote_ids: Iterable[str]) -> None:
+        """The site has been told to remove these copies, so they are no orphans."""
+        if self.kind.lingers:
+            self.let_go.update(dict.fromkeys(remote_ids, time.monotonic() + self.kind.lingers))
 
     @property
     def answering(self) -> bool:
@@ -226,14 +244,15 @@ class SiteState:
         for resource in self.resources.values():
             yield from resource.jobs.values()
 
-    def polling_resource(self) -> Resource | None:
+    def polling_resource(self, user: str | None = None) -> Resource | None:
         """The resource whose credential the shared queries use: one that the site has accepted, if there is one."""
 
         def rank(each: Resource) -> tuple[bool, bool, str]:
             no_good = not each.has_credential or each.verification.refusal is not None
             return no_good, each.verification.accepted is None, each.identity.owner
 
-        return min((each for each in self.resources.values() if each.can_read), key=rank, default=None)
+        readers = (each for each in self.resources.values() if each.can_read and user in (None, each.user))
+        return min(readers, key=rank, default=None)
 
 
 @dataclass

@@ -61,7 +61,9 @@ class Registry:
         self._groups = GroupNames(fleet)
 
     def resource(self, name: Site, identity: Identity, submitter: str) -> Resource | None:
-        """The resource, made if need be. None if that would be one site too many."""
+        """The resource, made if need be. None if that would be one site too many, or of a kind that isn't served."""
+        if name is not NOWHERE and name.grid_type not in self._settings().grid_types:
+            return None
         site = self._fleet.sites.get(name.key)
         if site is None:
             if name is not NOWHERE and len(self._fleet.real_sites()) >= self._settings().limits.sites:
@@ -273,7 +275,7 @@ class Registry:
                     resource.wanted_at = now
                 elif now - resource.wanted_at > site.settings.poll.forget_after:
                     del site.resources[resource.identity]
-                    for kind in ("resource", "denied"):
+                    for kind in ("resource", "denied", "memo"):
                         store.drop_fact(kind, resource.key)
             if not site.resources:
                 del self._fleet.sites[site.key]

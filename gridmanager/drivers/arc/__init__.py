@@ -1,0 +1,1 @@
+"""ARC CEs, through their REST interface."""

@@ -1,0 +1,139 @@
+"""The driver for an ARC CE: what it does to copies. `site.py` has what it asks about them."""
+
+import time
+from collections.abc import Collection
+
+from gridmanager.bindings.ads import parse_ad
+from gridmanager.core.credentials import another_user
+from gridmanager.core.diagnosis import Stage
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
+from gridmanager.core.jobs import RemoteAd, Status
+from gridmanager.core.plans.facts import Result
+from gridmanager.drivers.arc import diagnosis, output, states, usage
+from gridmanager.drivers.arc.connection import in_parallel
+from gridmanager.drivers.arc.delegation import WHOLE_LIFE, Delegator
+from gridmanager.drivers.arc.rest import Info
+from gridmanager.drivers.arc.site import ArcSite
+from gridmanager.drivers.arc.submission import Submission
+from gridmanager.drivers.interface import Effort, Results, Task
+
+_CANCELLED = "canceled by external request"
+
+
+class ArcDriver(ArcSite):
+    _submission: Submission
+
+    def diagnose(self, stage: str) -> Stage:
+        return diagnosis.diagnose(self, stage)
+
+    def _own(self, tasks: Collection[Task]) -> list[Task]:
+        return [task for task in tasks if task.local.site_user in (None, self.credential.user)]
+
+    def _others(self, tasks: Collection[Task]) -> Results:
+        """To another user, the site would say that it has no such job."""
+        for task in tasks:
+            if trouble := another_user(task.local.site_user, self.credential.user):
+                yield task.local.id, Result(trouble=trouble)
+
+    def _found(self, tasks: Collection[Task], afresh: bool = False) -> list[tuple[Task, RemoteAd, Info]]:
+        own = {task.remote_id: task for task in self._own(tasks)}
+        infos = self.rest.infos(own)
+        ads = self.copies(infos, {} if afresh else {each: task.local.grid_word for each, task in own.items()})
+        return [(own[each], ad, infos[each]) for each, ad in ads.items()]
+
+    def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
+        self._submission = Submission(self.rest, self.credential.user)
+        return self._submission.prepare(tasks, spool)
+
+    def create(self, budget: int, effort: Effort) -> Results:
+        delegation = None
+        if proxy := self.credential.proxy:
+            delegator = Delegator(self.rest, proxy, self.memo)
+            delegation, self.memo = delegator.shared(), delegator.memo
+        yield from self._submission.create(budget, effort, delegation)
+
+    def start(self, tasks: Collection[Task]) -> Results:
+        yield from self._submission.start(tasks)
+        self.remove(self._submission.made_besides(tasks))
+
+    def inspect(self, tasks: Collection[Task]) -> Results:
+        yield from self._others(tasks)
+        for task, ad, _ in self._found(tasks):
+            yield task.local.id, Result(ad, usage.so_far(parse_ad(task.ad), ad.status, int(time.time())))
+
+    def cancel(self, tasks: Collection[Task]) -> Results:
+        yield from self._others(tasks)
+        refused = self.remove([task.remote_id for task in self._own(tasks)])
+        for task in tasks:
+            if task.remote_id in refused:
+                yield task.local.id, Result(trouble=clipped(f"the site refused: {refused[task.remote_id]}"))
+
+    def withdraw(self, tasks: Collection[Task]) -> Results:
+        """One call asks the site to kill a copy, and a later one finds that it has."""
+        yield from self._others(tasks)
+        found, live = self._found(tasks), self.rest.listing([*states.STATUSES, "KILLING"])
+        over = [ad.id for _, ad, _ in found if live.get(ad.id) in states.OVER]
+        failures = dict(in_parallel(lambda each: self.rest.record(each, "failed") or "", over))
+        gone = {ad.id for _, ad, _ in found if ad.never_started or _CANCELLED in failures.get(ad.id, "")}
+        dying = {ad.id for task, ad, _ in found if ad.id not in gone and _may_kill(task, ad, live.get(ad.id))}
+        refused = {row.id for row in self.rest.act("kill", dying) if row.code != "202"} | self.remove(gone).keys()
+        for task, ad, _ in found:
+            if ad.id in refused:
+                yield task.local.id, Result(trouble="the site did not remove it")
+            elif ad.id in gone or ad.id in dying or live.get(ad.id) == "KILLING":
+                ad.status, ad.output_ready = Status.REMOVED, ad.id in gone
+                yield task.local.id, Result(ad)
+            elif ad.status is Status.COMPLETED or (ad.status is Status.RUNNING and not _is_forced(task)):
+                yield task.local.id, Result(ad)
+            else:
+                yield task.local.id, Result(trouble="the site has yet to say whether it has started or ended")
+
+    def cancel_unstarted(self, tasks: Collection[Task]) -> Results:
+        yield from self._others(tasks)
+        found = self._found(tasks, afresh=True)
+        unstarted = [ad.id for _, ad, _ in found if ad.never_started]
+        killed = {row.id for row in self.rest.act("kill", unstarted) if row.code == "202"}
+        for task, ad, _ in found:
+            ad.status = Status.REMOVED if ad.id in killed else ad.status
+            yield task.local.id, Result(ad)
+
+    def fetch_output(self, tasks: Collection[Task]) -> Results:
+        yield from self._others(tasks)
+        ended = []
+        for task, ad, info in self._found(tasks):
+            if ad.status is not Status.COMPLETED:
+                yield task.local.id, Result(ad)
+            elif info.proven and info.word in states.OVER:
+                ended.append((task, info))
+            else:
+                yield task.local.id, Result(trouble="the site has yet to say how it ended")
+        yield from output.fetch(self.rest, ended)
+
+    def purge(self, tasks: Collection[Task]) -> None:
+        for reason in self.remove([task.remote_id for task in self._own(tasks)]).values():
+            raise CallError(Failure(Cause.REJECTED, clipped(f"the site refused to clean a job: {reason}")))
+
+    def refresh_credential(self, tasks: Collection[Task]) -> Results:
+        """Jobs from the stock gridmanager have a delegation each."""
+        yield from self._others(tasks)
+        if (proxy := self.credential.proxy) is None:
+            return
+        own, delegator = self._own(tasks), Delegator(self.rest, proxy, self.memo)
+        used = self.rest.delegations_of([task.remote_id for task in own])
+        for task in own:
+            if task.remote_id in used:
+                for each in used[task.remote_id]:
+                    delegator.renew(each)
+                self.memo = delegator.memo
+                yield task.local.id, Result(delegation=WHOLE_LIFE)
+
+
+def _is_forced(task: Task) -> bool:
+    return bool(task.local.intent and task.local.intent.force)
+
+
+def _may_kill(task: Task, ad: RemoteAd, live: str | None) -> bool:
+    """Live, a job is RUNNING for as long as the batch system has it. Only the cache tells whether it still queues."""
+    if live in states.BEFORE_BATCH or (live == "RUNNING" and ad.word in states.IN_BATCH_QUEUE):
+        return True
+    return _is_forced(task) and live in ("SUBMITTING", "RUNNING")
