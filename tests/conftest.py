@@ -10,7 +10,7 @@ from gridmanager.sandbox import Sandbox
 
 # These start daemons of their own, or take longest. They go first, so that the workers finish together.
 OWN_DAEMONS = ("chaos/test_runs", "product/")
-LONGEST_FIRST = (*OWN_DAEMONS, "manage/", "recovery/")
+LONGEST_FIRST = (*OWN_DAEMONS, "manage/", "arc/", "recovery/")
 
 pytest.register_assert_rewrite("tests.harness")
 settings.register_profile(

@@ -54,6 +54,7 @@ class ArcConfig:
             "X509_CERT_POLICY": "grid",
             "X509_USER_CERT": str(self.host_file),
             "X509_USER_KEY": str(self.host_file),
+            "SANDBOX_CONTROL": f"{self.folder}/control" if self.quick else "",
         }
 
     def arc_conf(self) -> str:

@@ -9,16 +9,26 @@ PACKAGE = "nordugrid-arc-arex"
 COMPANIONS = ("nordugrid-arc-hed", "nordugrid-arc-plugins-needed")
 PROGRAMS = ["sbin/arched", "lib/arc/arc-*", "lib/arc/gm-*", "lib/arc/DataStagingDelivery"]
 
+# A run of the information provider costs a second of CPU. One that is quick to repeat waits until it has news.
+AWAIT_NEWS = """
+BEGIN {{ if (my $control = $ENV{{SANDBOX_CONTROL}}) {{
+    my $news = sub {{ join ",", map {{ (Time::HiRes::stat $_)[9] }} glob "$control/*/*.status" }};
+    my $last = do {{ local @ARGV = "$control/news"; -e $ARGV[0] ? <> // "" : "none" }};
+    for (1 .. 100) {{ last if $news->() ne $last; select undef, undef, undef, 0.2 }}
+    open my $file, ">", "$control/news" or die; print $file $news->(); close $file;
+}} }}
+"""
 # A script, a text in it, and what takes its place.
 EDITS = (
     ("lib/python3/dist-packages/arc/paths_dist.py", "'/usr", "'{usr}"),
     # The host's Perl runs the information provider, with the modules that every Perl has. XML::Simple is never called.
     ("share/arc/ConfigCentral.pm", "use JSON::XS;", "use JSON::PP;"),
     ("share/arc/ConfigCentral.pm", "use XML::Simple;", ""),
+    ("share/arc/CEinfo.pl", "package CEInfo;\n", f"package CEInfo;\nuse Time::HiRes;{AWAIT_NEWS}"),
     # The fork back end's pauses are not settings. A-REX adds 10 s between scans, so one scan has to lead to the next.
     ("share/arc/submit-fork-job", "sleep 1\n", "sleep 0.1\n"),
     ("share/arc/cancel-fork-job", "sleep 5\n", "sleep 0.5\n"),
-    ("share/arc/scan-fork-job", "sleep 10\n", 'sleep 0.5\nexec "$0" "$@"\n'),
+    ("share/arc/scan-fork-job", "sleep 10\n", 'sleep 1\nexec "$0" "$@"\n'),
 )
 
 

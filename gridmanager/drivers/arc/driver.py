@@ -17,6 +17,7 @@ from gridmanager.drivers.arc.site import ArcSite
 from gridmanager.drivers.arc.submission import Submission
 from gridmanager.drivers.interface import Effort, Results, Task
 
+SETTLES = 60  # Seconds.
 _CANCELLED = "canceled by external request"
 
 
@@ -72,11 +73,12 @@ class ArcDriver(ArcSite):
         """One call asks the site to kill a copy, and a later one finds that it has."""
         yield from self._others(tasks)
         found, live = self._found(tasks), self.rest.listing([*states.STATUSES, "KILLING"])
+        dying = {ad.id for task, ad, _ in found if _may_kill(task, ad, live.get(ad.id))}
+        refused = {row.id for row in self.rest.act("kill", dying) if row.code != "202"}
         over = [ad.id for _, ad, _ in found if live.get(ad.id) in states.OVER]
         failures = dict(in_parallel(lambda each: self.rest.record(each, "failed") or "", over))
         gone = {ad.id for _, ad, _ in found if ad.never_started or _CANCELLED in failures.get(ad.id, "")}
-        dying = {ad.id for task, ad, _ in found if ad.id not in gone and _may_kill(task, ad, live.get(ad.id))}
-        refused = {row.id for row in self.rest.act("kill", dying) if row.code != "202"} | self.remove(gone).keys()
+        refused.update(self.remove(gone))
         for task, ad, _ in found:
             if ad.id in refused:
                 yield task.local.id, Result(trouble="the site did not remove it")
@@ -134,6 +136,11 @@ def _is_forced(task: Task) -> bool:
 
 def _may_kill(task: Task, ad: RemoteAd, live: str | None) -> bool:
     """Live, a job is RUNNING for as long as the batch system has it. Only the cache tells whether it still queues."""
-    if live in states.BEFORE_BATCH or (live == "RUNNING" and ad.word in states.IN_BATCH_QUEUE):
-        return True
-    return _is_forced(task) and live in ("SUBMITTING", "RUNNING")
+    if _is_forced(task):
+        return live in (*states.BEFORE_BATCH, "SUBMITTING", "RUNNING")
+    if live in (
+        "ACCEPTING",
+        "PREPARING",
+    ):  # The site kills whatever the state, and a fresh job is about to leave these.
+        return ad.age > SETTLES
+    return live in states.BEFORE_BATCH or (live == "RUNNING" and ad.word in states.IN_BATCH_QUEUE)

@@ -1,0 +1,147 @@
+"""Whatever goes wrong between us and an ARC CE, a job runs once and is never falsely missing."""
+
+import pytest
+from cryptography import x509
+
+from gridmanager.sandbox import wait_for
+from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
+from tests.harness.queues import ABORT, HELD, PATIENCE, RUNNING, wait_ad, wait_gone
+from tests.harness.services import alarms, answer, mark, polls
+
+
+@pytest.fixture(scope="module")
+def site(module_box):
+    return module_box.arc("arc", slots=20)
+
+
+@pytest.fixture(scope="module")
+def shared(module_box):
+    point = ArcPoint(module_box)
+    point.start()
+    return point
+
+
+@pytest.fixture
+def point(shared, site):
+    """With the gate closed. `since` is where the test's own events begin."""
+    shared.close_gate()
+    shared.since = mark(shared.service)
+    yield shared
+    shared.open_gate()
+
+
+def running(point, site, lines="", count=1):
+    jobs = point.submit(site, lines, count)
+    for job in jobs:
+        wait_ad(point.pool, job, JobStatus=RUNNING, GridJobStatus="RUNNING")
+    return jobs
+
+
+def test_asking_as_someone_else_makes_no_job_missing(module_box, point, site):
+    service, other = point.service, module_box.owners[1]
+    [both], [by_proxy] = running(point, site, TOKEN + PROXY), running(point, site, PROXY)
+
+    module_box.token(point.token, point.owner, subject=other)
+    wait_for(lambda: "won't show it to" in (service.job(both)["reason"] or ""), "the other subject to be noticed")
+    assert "back in its place" in answer(service, "why", both)[0]["advice"]
+    for flaw in ({"lifetime": -60}, {"subject": "stranger"}):
+        seen = mark(service)
+        module_box.token(point.token, point.owner, **flaw)
+        service.wait_event("resource_denied", after=seen)
+        polls(service, site)
+        assert [service.job(job)["state"] for job in (both, by_proxy)] == ["unknown", "found"]
+        module_box.token(point.token, point.owner)
+        service.wait_event("resource_up", after=seen)
+
+    point.open_gate()
+    point.assert_done([both, by_proxy])
+    assert {name for name, _ in alarms(service, point.since)} == {"resource_denied"}
+    wait_cleaned(site)
+
+
+def test_jobs_share_one_delegation_which_is_renewed_with_the_proxy(module_box, point, site):
+    def expiries():
+        held = site.delegations().items()
+        return {name: x509.load_pem_x509_certificate(pem.encode()).not_valid_after_utc for name, pem in held if pem}
+
+    point.proxy = module_box.proxy(point.folder / "renewed", point.owner, lifetime=3600)
+    before = expiries()
+    jobs = point.submit(site, "x509userproxy = renewed", 6)
+    point.wait_started(*jobs)
+    point.service.stop()
+    point.service.start()
+    jobs += running(point, site, "x509userproxy = renewed")
+    [(name, first)] = expiries().items() - before.items()
+
+    module_box.proxy(point.proxy, point.owner, lifetime=7200)
+    point.service.wait_event("proxy_refreshed", after=point.since, count=len(jobs))
+    assert expiries().keys() == {*before, name} and (expiries()[name] - first).total_seconds() >= 3600
+    point.open_gate()
+    point.assert_done(jobs)
+
+
+def test_a_hold_leaves_the_copy_alone_and_a_removal_kills_it(point, site):
+    held, removed = running(point, site, count=2)
+    copy = point.copy(held)
+    point.run("condor_hold", held)
+    point.run("condor_rm", removed)
+    wait_gone(point.pool, removed)
+    wait_for(lambda: list(site.jobs()) == [copy], "the other copy to be killed and cleaned", PATIENCE)
+    assert "carries on there" in " ".join(answer(point.service, "why", held)[0]["sentences"])
+    point.open_gate()
+    point.service.wait_event("job_status", job=held, remote_status="COMPLETED")
+    point.run("condor_release", held)
+    point.assert_done([held])
+    assert point.final_events(removed) == [ABORT] and not alarms(point.service, point.since)
+
+
+def test_a_copy_whose_input_never_came_is_replaced_and_never_runs(module_box, point, site):
+    link = module_box.arc_link(site, round_trip=0.4)
+    for number in range(10):
+        point.write(f"more/{number}", "")
+    point.open_gate()
+    [job] = point.submit(link, "transfer_input_files = input, more")
+    first = point.copy(job)
+    point.service.kill()
+    assert site.jobs()[first] in ("ACCEPTED", "PREPARING")
+    link.round_trip = 0
+    point.service.start()
+    point.assert_done([job])
+    assert first not in (point.folder / "starts").read_text()
+    wait_cleaned(site)
+
+
+def test_an_outage_is_waited_out_and_a_wipe_is_a_loss(point, site):
+    service, [job] = point.service, running(point, site)
+    site.kill()
+    service.wait_event("resource_down", after=point.since, schedd=site.name, pool=None, cause="refused")
+    [later] = point.submit(site, PROXY)
+    site.revive()
+    wait_ad(point.pool, later, JobStatus=RUNNING)
+    assert not service.events(("job_missing", "job_held"), after=point.since)
+
+    site.wipe()
+    site.revive()
+    for each in (job, later):
+        assert "it keeps no history" in wait_ad(point.pool, each, JobStatus=HELD, GridJobId=None)["HoldReason"]
+    point.open_gate()
+    point.run("condor_release", job, later)
+    point.assert_done([job, later], runs=2)
+
+
+def test_a_job_that_cannot_go_is_held_and_costs_its_batch_nothing(point, site):
+    point.open_gate()
+    faults = {
+        "arc_resources = </Resources><Resources>": "arc_resources is not well-formed XML",
+        "batch_queue = absent": "The site refused the job: Requested queue absent",
+        "arc_rte = ENV/ABSENT": "ARC job failed: ",
+    }
+    point.service.freeze()
+    bad, good = [point.submit(site, lines)[0] for lines in faults], point.submit(site, count=2)
+    point.service.thaw()
+    point.assert_done(good)
+    for job, words in zip(bad, faults.values(), strict=True):
+        assert words in point.wait_held(job)
+    point.run("condor_rm", *bad)
+    wait_gone(point.pool, *bad)
+    wait_cleaned(site)

@@ -1,0 +1,169 @@
+"""The same jobs leave the same results under us and under the stock gridmanager, and pass from one to the other."""
+
+from xml.etree.ElementTree import fromstring
+
+import psutil
+import pytest
+
+from gridmanager.sandbox import wait_for
+from tests.harness.arc import BOTH_TYPES, PROXY, TOKEN, ArcPoint, wait_cleaned
+from tests.harness.desk import Desk
+from tests.harness.queues import COMPLETED, HELD, HOLD, PATIENCE, RUNNING, TERMINATE, WHOLE_LIFE, wait_ad
+from tests.harness.services import alarms
+
+SCRIPT = """#!/bin/sh
+printf '[%s]' "$@" "$NOTE" "$SANDBOX_RTE" "$(cat)" "$(cat 'the input')"
+echo complaint >&2
+echo first > one; echo second > two
+[ "$1" = die ] && kill -9 $$
+exit "$1"
+"""
+COMMON = """
+universe = grid
+executable = script
+input = stdin
+output = $(name).out
+error = $(name).err
+log = events.log
+transfer_input_files = the input
+leave_in_queue = true
+"""
+FULL = """
+arguments = "0 'two words' <b>&amp; it''s"
+environment = "NOTE='a<b & c' OTHER=1"
+transfer_output_files = one, two
+transfer_output_remaps = "one = $(name).one; two = below/$(name).two"
+request_cpus = 2
+request_memory = 300
+batch_queue = long
+arc_rte = ENV/SANDBOX with options
+arc_resources = <WallTime>3600</WallTime><SlotRequirement><ExclusiveExecution>0</ExclusiveExecution></SlotRequirement>
+arc_application = <Environment><Name>RAW</Name><Value>yes</Value></Environment>
+arc_data_staging = <OutputFile><Name>spare</Name></OutputFile>
+"""
+JOBS = {
+    "token": TOKEN + FULL,
+    "proxy": PROXY + FULL.replace("SANDBOX with options", "SANDBOX"),
+    "both": TOKEN + PROXY + "arguments = 3 old style\nenvironment = NOTE=old;OTHER=2",
+    "killed": TOKEN + "arguments = die",
+    "lacking": TOKEN + FULL + "transfer_output_files = absent",
+}
+EQUAL = ("JobStatus", "GridJobStatus", "ExitCode", "ExitBySignal", "NumJobStarts", "JobRunCount", "ShadowBday")
+SET = ("JobStartDate", "JobCurrentStartDate", "RemoteWallClockTime", "RemoteUserCpu", "CompletionDate")
+
+
+@pytest.fixture(scope="module")
+def site(module_box):
+    return module_box.arc("arc", slots=10)
+
+
+@pytest.fixture(scope="module")
+def point(module_box):
+    point = ArcPoint(module_box)
+    point.start()
+    return point
+
+
+def submit_all(desk, site):
+    desk.write("script", SCRIPT, 0o755)
+    desk.write("stdin", "typed")
+    desk.write("the input", "read")
+    desk.write("below/keep", "")
+    desk.box.token(desk.folder / "token", desk.owner)
+    desk.box.proxy(desk.folder / "proxy", desk.owner)
+    forms = (site.resource, f"arc https://{site.name}/arex/rest/1.0")
+    return {
+        name: desk.pool.submit(
+            f"name = {name}\ngrid_resource = {forms[name == 'proxy']}\n{COMMON}{lines}\nqueue", desk.owner, desk.folder
+        )[0]
+        for name, lines in JOBS.items()
+    }
+
+
+def result(desk, name, job):
+    desk.wait_logged([job], HOLD if name in ("killed", "lacking") else TERMINATE)
+    ad = wait_for(lambda: (ad := desk.pool.job(job))["JobStatus"] in (COMPLETED, HELD) and ad, "the end", PATIENCE)
+    if ad["JobStatus"] == HELD:
+        return ad["HoldReason"] if name == "killed" else ad["HoldReason"].partition(":")[0]
+    files = {path.name: path.read_text() for path in desk.folder.rglob(f"{name}.*")}
+    return [ad.get(each) for each in EQUAL], [each in ad for each in SET], files, desk.events(job)
+
+
+def asked_for(site, copy):
+    """What a description holds, less the names that differ from copy to copy."""
+
+    def flat(element, path):
+        path = (*path, element.tag.partition("}")[2])
+        return [(path, element.text), *(each for child in element for each in flat(child, path))]
+
+    found = flat(fromstring(site.description(copy)), ())
+    own = ("ActivityIdentification", "DelegationID")
+    return sorted((path, text or "") for path, text in found if not set(own) & set(path))
+
+
+def test_the_same_jobs_leave_the_same_results(module_box, site, point):
+    stock = Desk(module_box, module_box.pool("stock", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}), gated=False)
+    theirs, ours = submit_all(stock, site), submit_all(point, site)
+
+    results = {name: result(point, name, job) for name, job in ours.items()}
+    assert results == {name: result(stock, name, job) for name, job in theirs.items()}
+    assert results["token"][2]["token.out"] == "[0][two words][<b>&amp;][it's][a<b & c][yes][typed][read]"
+    assert results["both"][0][:3] == [COMPLETED, "FAILED", 3]
+    assert results["killed"].startswith("ARC job failed: ")
+    assert (point.folder / "killed.err").read_text() == "complaint\n"
+    assert not alarms(point.service)
+    kept = [
+        desk.pool.job(jobs["lacking"])["GridJobId"].rpartition(" ") for desk, jobs in ((point, ours), (stock, theirs))
+    ]
+    assert [resource for resource, _, _ in kept] == [site.resource] * 2
+    assert asked_for(site, kept[0][2]) == asked_for(site, kept[1][2])
+    point.run("condor_rm", ours["lacking"])
+    stock.run("condor_rm", theirs["lacking"])
+    wait_cleaned(site)
+
+
+def stock_managers(pool):
+    children = psutil.Process(pool.pid()).children()
+    return [each for each in children if each.name().startswith(("condor_gridman", "gridmanager-st"))]
+
+
+def test_jobs_in_flight_pass_from_stock_to_us_and_back(module_box, site):
+    point = ArcPoint(module_box, module_box.pool("handing", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}))
+    service, pool = point.service, point.pool
+    service.hand_back()
+    service.configure({"grid_types": ["condor"]})
+    service.take_over()
+    point.close_gate()
+    [first], [with_proxy] = point.submit(site), point.submit(site, PROXY)
+    for job in (first, with_proxy):
+        wait_ad(pool, job, JobStatus=RUNNING)
+    assert service.start().jobs() == [], "without grid_types, ARC jobs stay with the stock gridmanager"
+    service.stop()
+
+    service.configure({"grid_types": BOTH_TYPES})
+    assert "made for other grid_types" in service.cli("check").stderr
+    service.hand_back()
+    service.take_over()
+    for each in stock_managers(pool):
+        each.kill()
+    wait_for(lambda: service.cli("check").returncode == 0, "the stock gridmanager to have gone", PATIENCE)
+    service.start()
+    [second] = point.submit(site)
+    waiting = [point.gate(job) for job in (with_proxy, second)]
+    point.open_gate()
+    point.assert_done([first])
+    wait_ad(pool, second, JobStatus=RUNNING)
+    service.wait_event("proxy_refreshed", job=with_proxy)
+    assert not alarms(service)
+
+    service.stop()
+    service.configure({"grid_types": ["condor"]})
+    assert "grid_types lacks arc" in service.cli("check").stderr
+    service.hand_back()
+    for each in stock_managers(pool):
+        each.kill()
+    for gate in waiting:
+        gate.unlink()
+    point.assert_done([with_proxy, second])
+    assert [point.events(job) for job in (first, with_proxy, second)] == [WHOLE_LIFE] * 3
+    wait_cleaned(site)

@@ -1,0 +1,117 @@
+"""The operator's commands, retries, moves and DAGs, with an ARC CE beside an HTCondor-CE."""
+
+import pytest
+
+from gridmanager.sandbox import wait_for
+from tests.harness.arc import ArcPoint, wait_cleaned
+from tests.harness.desk import NEVER, alternatives
+from tests.harness.queues import PATIENCE, RUNNING, drop, wait_ad
+from tests.harness.services import alarms, answer, audit, mark, polls, prose
+
+DAGMAN = {"DAGMAN_USER_LOG_SCAN_INTERVAL": 1, "DAGMAN_USE_STRICT": 0, "DAGMAN_STARTUP_CYCLE_DETECT": "false"}
+
+
+@pytest.fixture(scope="module")
+def arc(module_box):
+    return module_box.arc("arc", slots=10)
+
+
+@pytest.fixture(scope="module")
+def ce(module_box):
+    return module_box.ce("ce", slots=2)
+
+
+@pytest.fixture(scope="module")
+def point(module_box):
+    point = ArcPoint(module_box, module_box.pool("ap", extra=DAGMAN), quality={"min_jobs": 3})
+    point.start()
+    return point
+
+
+def test_a_dag_runs_across_both_kinds_of_site(point, arc, ce):
+    for name, site in (("first", arc), ("second", ce)):
+        point.write(f"{name}.sub", point.description(site, name=name) + "queue\n")
+    point.write("both.dag", "JOB first first.sub\nJOB second second.sub\nPARENT first CHILD second\n")
+    point.run(
+        "condor_submit_dag", "-no_submit", "-dagman", str(point.pool.installation.program("condor_dagman")), "both.dag"
+    )
+    point.run("condor_submit", "both.dag.condor.sub")
+    point.run("condor_wait", "-wait", "110", "both.dag.dagman.log")
+    assert "EXITING WITH STATUS 0" in (point.folder / "both.dag.dagman.out").read_text()
+    assert point.starts() == ["first", "second"] and point.output("second") == "done second\n"
+
+
+def test_jobs_move_and_fail_over_both_ways(module_box, point, arc, ce):
+    service, full = point.service, module_box.arc("full", slots=0)
+    [to_ce], [to_arc] = point.submit(full), point.submit(ce, NEVER + "+remote_Requirements = false")
+    point.seen([to_ce], full)
+    point.seen([to_arc], ce)
+    for job, site in ((to_ce, ce), (to_arc, arc)):
+        assert answer(service, "move", job, "--to", site.resource)[0]["done"]
+    point.assert_done([to_ce, to_arc])
+    wait_cleaned(full)
+
+    for drained, other in ((full, ce), (ce, arc)):
+        answer(service, "drain", drained.resource)
+        point.assert_done(jobs := point.submit(drained, alternatives(other)))
+        service.wait_event("job_moved", job=jobs[0], to=other.resource)
+        answer(service, "resume", drained.resource)
+    assert not alarms(service)
+
+
+def test_an_operator_sees_arc_jobs_and_removes_an_orphan(point, arc):
+    service = point.service
+    point.close_gate()
+    job, dropped = point.submit(arc, count=2)
+    for each in (job, dropped):
+        wait_ad(point.pool, each, JobStatus=RUNNING)
+    row = service.job(job)
+    assert (row["grid_type"], row["site_status"], row["remote_id"]) == ("arc", "RUNNING", point.copy(job))
+    [resource] = [each for each in audit(service)[1]["resources"] if each["resource"] == arc.resource]
+    assert (resource["schedd"], resource["pool"], resource["state"], resource["running"]) == (arc.name, None, "up", 2)
+    assert f"At {arc.name} it is job {row['remote_id']}, and RUNNING" in " ".join(prose(service, "why", job).split())
+    assert arc.name in prose(service, "status")
+    assert "stays" not in prose(service, "diagnose", arc.name)
+
+    copy, seen = point.copy(dropped), mark(service)
+    service.freeze()
+    drop(point.pool, dropped)
+    service.thaw()
+    service.wait_event("orphan", after=seen, remote_id=copy)
+    assert [(each["remote_id"], each["removed"]) for each in answer(service, "orphans", "--remove")] == [(copy, True)]
+    wait_for(lambda: copy not in arc.jobs(), "the orphan to be cleaned", PATIENCE)
+    polls(service, arc)
+    assert alarms(service, seen) == [("orphan", arc.name)]
+
+    point.open_gate()
+    assert service.cli("wait", job, timeout=PATIENCE).returncode == 0
+    events = [each["event"] for each in answer(service, "history", job)[0]["events"]]
+    assert {"job_submitted", "job_status", "job_completed"} <= set(events)
+
+
+def test_failures_are_retried_counted_and_judged(module_box, point, arc):
+    service = point.service
+    module_box.token(point.folder / "second", point.owner)
+    retried = point.submit(arc, "max_retries = 1", codes="4 0")
+    broken = point.submit(arc, "scitokens_file = second\narc_rte = ENV/ABSENT", 3)
+    point.assert_done(retried, runs=2)
+
+    def judged():
+        return [each for each in service.status()["resources"] if each["verdict"] == "failing"]
+
+    [row] = wait_for(judged, "a verdict", PATIENCE)
+    assert (row["resource"], row["failed"]) == (arc.resource, 3) and "ARC job failed" in row["samples"][0]["reason"]
+    assert arc.name in prose(service, "report")
+    point.run("condor_rm", *broken)
+
+
+def test_diagnose_names_the_stage_that_fails(module_box, point, arc):
+    def failing(*arguments):
+        stages = answer(point.service, "diagnose", arc.resource, *arguments, status=1)
+        return next((each["stage"], each["detail"]) for each in stages if each["ok"] is False)
+
+    stranger = module_box.token(point.folder / "stranger", point.owner, subject="stranger")
+    stage, detail = failing("--credential", str(stranger))
+    assert stage == "read" and "does not map https://localhost/sandbox/stranger" in detail
+    point.service.env["X509_CERT_DIR"] = str(point.folder)
+    assert failing("--credential", str(point.token))[0] == "certificate"
