@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from benchmarks import at_size, churn, distance, idle, latency, plot, side_by_side
+from benchmarks import arc, at_size, churn, distance, idle, latency, plot, side_by_side
 from benchmarks.tasks import Bench, Result, Task, run_together
 
 BOTH, OURS = ("ours", "stock"), ("ours",)
@@ -40,6 +40,7 @@ PARTS = {
         churn.Size(400, 2, 2, 5, (4,), 2, stock_interval=2),
         1200,
     ),
+    "arc": Part(arc.run, BOTH, arc.Size(500, 20, 3), arc.Size(5, 2, 1), 1500),
     "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),
 }
 

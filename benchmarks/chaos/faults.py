@@ -11,8 +11,8 @@ from pathlib import Path
 import psutil
 
 from benchmarks.chaos.evidence import Evidence
-from benchmarks.chaos.gather import note_copies
-from benchmarks.chaos.plan import ACCESS_POINT, Fault
+from benchmarks.chaos.gather import arc_copies, note_copies
+from benchmarks.chaos.plan import Fault
 from benchmarks.chaos.queue_log import copies_in
 from benchmarks.chaos.stage import Stage
 from gridmanager.sandbox import SandboxError, wait_for
@@ -40,6 +40,9 @@ class Faults:
             "kill remote schedd": self._kill_daemon,
             "freeze remote schedd": self._freeze_daemon,
             "wipe spool": self._wipe,
+            "kill ARC CE": partial(self._interrupt_arc, stage.arc.kill),
+            "freeze ARC CE": partial(self._interrupt_arc, stage.arc.freeze),
+            "wipe ARC CE": partial(self._interrupt_arc, self._wipe_arc),
             "kill collector": self._kill_daemon,
             "freeze collector": self._freeze_daemon,
             "cut replies": self._cut,
@@ -63,7 +66,7 @@ class Faults:
 
     def _ambush(self, fault: Fault) -> None:
         """Returns just after a write to a queue. A step takes milliseconds, so blind timing would seldom hit one."""
-        log = self._stage.pools[fault.target or ACCESS_POINT].folder / "spool" / "job_queue.log"
+        log = self._stage.pools.get(fault.target, self._stage.local).folder / "spool" / "job_queue.log"
         deadline = time.monotonic() + AMBUSH
         with contextlib.suppress(FileNotFoundError):  # The schedd is replacing it, or it was wiped.
             size = log.stat().st_size
@@ -143,6 +146,18 @@ class Faults:
         site.wipe_spool()
         time.sleep(fault.seconds)
         site.revive()
+
+    def _interrupt_arc(self, interrupt: Callable[[], None], fault: Fault) -> None:
+        self._ambush(fault)
+        interrupt()
+        time.sleep(fault.seconds)
+        self._stage.arc.revive()
+
+    def _wipe_arc(self) -> None:
+        self._stage.arc.kill()
+        for remote_id, name in arc_copies(self._stage.arc).items():
+            self._evidence.jobs[name].destroyed.append(remote_id)
+        self._stage.arc.wipe()
 
     def _cut(self, fault: Fault) -> None:
         self._ambush(fault)

@@ -1,13 +1,15 @@
 """Collects the evidence from the queues, the ledger and the users' folders, once the jobs have drained."""
 
+import re
 from pathlib import Path
 
 from cryptography import x509
 
 from benchmarks.chaos.evidence import REMOVED, RUNNING, Copy, Evidence
+from benchmarks.chaos.plan import ARC
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
-from gridmanager.sandbox import Schedd
+from gridmanager.sandbox import ArcSite, Schedd
 
 
 def gather(stage: Stage, evidence: Evidence) -> None:
@@ -19,6 +21,12 @@ def gather(stage: Stage, evidence: Evidence) -> None:
 
     for site in stage.sites.values():
         note_copies(site, evidence)
+
+    ended = set(stage.ends.read_text().split())
+    for record in evidence.jobs.values():
+        for site, _, remote_id in (copy.partition("@") for copy in record.ran if copy not in ended):
+            if site == ARC and remote_id not in record.destroyed:  # It keeps no history.
+                record.copies.append(Copy(f"{ARC}@{remote_id}", removed_while=RUNNING))
 
     wanted = ["ChaosName", "JobStatus", "ExitCode", "GridJobId", "Managed", "RemoveReason"]
     queue = stage.local.jobs(attributes=wanted)
@@ -46,27 +54,40 @@ def note_copies(site: Schedd, evidence: Evidence) -> None:
         evidence.jobs[ad["ChaosName"]].copies.append(copy)
 
 
+def arc_copies(site: ArcSite) -> dict[str, str]:
+    """The names of the jobs, by the ids of their copies."""
+    found = {each: re.search(r"(\w+)\.result", site.description(each)) for each in site.jobs()}
+    return {remote_id: name[1] for remote_id, name in found.items() if name}
+
+
 def proxies_at_sites(stage: Stage) -> dict[str, bool]:
     """For each running pilot that has a proxy, whether the one in its site's spool lasts as long as its user's."""
     newest = dict(zip(stage.owners, (_expiry(folder / "proxy") for folder in stage.folders), strict=True))
     running = f'JobStatus == {RUNNING} && regexp("^pilot", ChaosName) && x509userproxy =!= undefined'
-    return {
+    delegated = {name: stage.arc.record(remote_id, "proxy") for remote_id, name in arc_copies(stage.arc).items()}
+    with_proxies = {ad["ChaosName"]: ad["Owner"] for ad in stage.local.jobs(running, ["ChaosName", "Owner"])}
+    at_arc = {
+        name: _expiry(pem) >= newest[with_proxies[name]] for name, pem in delegated.items() if name in with_proxies
+    }
+    return at_arc | {
         ad["ChaosName"]: _expiry(Path(ad["Iwd"], Path(ad["x509userproxy"]).name)) >= newest[ad["Owner"]]
         for site in stage.sites.values()
         for ad in site.jobs(running, ["ChaosName", "Owner", "Iwd", "x509userproxy"])
     }
 
 
-def _expiry(proxy: Path) -> float:
+def _expiry(proxy: Path | str) -> float:
     try:
-        return x509.load_pem_x509_certificate(proxy.read_bytes()).not_valid_after_utc.timestamp()
+        pem = proxy.read_bytes() if isinstance(proxy, Path) else proxy.encode()
+        return x509.load_pem_x509_certificate(pem).not_valid_after_utc.timestamp()
     except (OSError, ValueError):  # The site is replacing it.
         return 0
 
 
 def leftovers(stage: Stage) -> list[str]:
     wanted = ["ClusterId", "ProcId", "ChaosName", "JobStatus", "HoldReason", "RemoveReason"]
-    return [f"{name} has {ad}" for name, site in stage.sites.items() for ad in site.jobs(attributes=wanted)]
+    left = [f"{name} has {ad}" for name, site in stage.sites.items() for ad in site.jobs(attributes=wanted)]
+    return left + [f"{ARC} has {remote_id}, which is {state}" for remote_id, state in stage.arc.jobs().items()]
 
 
 def _writer(path: Path | None, body: str) -> str | None:

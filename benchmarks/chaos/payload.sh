@@ -2,7 +2,8 @@
 # Signs the ledger with the remote copy that it runs as. The job's first FAILURES copies exit with 3.
 # Given a file in place of SECONDS, it runs until that exists.
 ledger=$1 name=$2 failures=$3 seconds=$4
-copy=$(sed -n 's/^GlobalJobId = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD")
+copy=arc@${PWD##*/}
+[ -z "$_CONDOR_JOB_AD" ] || copy=$(sed -n 's/^GlobalJobId = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD")
 echo "$name $copy" >> "$ledger"
 copies=$(grep "^$name " "$ledger" | sort -u | wc -l)
 case $seconds in
@@ -11,4 +12,5 @@ case $seconds in
 esac
 echo "$name $copy"
 echo "$name $copy" | cat - ballast > "$name.result"
+echo "$copy" >> "$ledger.ends"
 [ "$copies" -gt "$failures" ] || exit 3

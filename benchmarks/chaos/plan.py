@@ -7,9 +7,11 @@ from random import Random
 from typing import Literal, NamedTuple
 
 ACCESS_POINT = "access"
-SITES = NEAR, FAR, TOKENS, PROXIES = "near", "far", "tokens", "proxies"
-LINKED = (FAR, TOKENS, PROXIES)  # These are behind a link.
-PARTNERS = {NEAR: FAR, FAR: NEAR, TOKENS: PROXIES, PROXIES: TOKENS}  # Each takes the other's jobs.
+SCHEDDS = NEAR, FAR, TOKENS, PROXIES = "near", "far", "tokens", "proxies"
+ARC = "arc"  # One owner goes there with a token, and the other with a proxy.
+SITES = (*SCHEDDS, ARC)
+LINKED = (FAR, TOKENS, PROXIES, ARC)  # These are behind a link.
+PARTNERS = {NEAR: FAR, FAR: NEAR, TOKENS: ARC, PROXIES: TOKENS, ARC: PROXIES}  # Who takes each one's jobs.
 OWNERS = 2
 MEAN_GAP = 0.8  # Between the starts of two faults.
 RECOVERY = 1.5  # Left to a victim after a fault, so that jobs get somewhere.
@@ -17,7 +19,7 @@ RECOVERY = 1.5  # Left to a victim after a fault, so that jobs get somewhere.
 LULL, FAULTS_PER_LULL = 10.0, 25
 CLUSTER_GAP = 3.0
 REVIEW_GAP = 3.0
-PILOT_SITES = (*SITES, PROXIES)  # They take turns.
+PILOT_SITES = (*SITES, ARC, PROXIES)  # They take turns.
 PILOT_GAP, PILOT_LIFE = 8.0, 50.0
 PILOT_PATIENCE = 20  # A pilot's policy removes it if it is idle at a greater age than this.
 MAX_MOVES = 2  # The service's failover.max_moves.
@@ -43,11 +45,14 @@ KINDS = {
     "kill local schedd": Kind(3, "schedd", (ACCESS_POINT,), 0.8),
     "restart local schedd": Kind(2, "schedd", (ACCESS_POINT,), 0.5),
     "freeze local schedd": Kind(1, "schedd", (ACCESS_POINT,), 3.0),
-    "kill remote schedd": Kind(4, "schedd", SITES, 2.5),
-    "freeze remote schedd": Kind(3, "schedd", SITES, 5.0),
-    "wipe spool": Kind(1, "schedd", SITES, 1.0),
-    "kill collector": Kind(2, "collector", (ACCESS_POINT, *SITES), 2.0),
-    "freeze collector": Kind(3, "collector", (ACCESS_POINT, *SITES), 3.0),
+    "kill remote schedd": Kind(4, "schedd", SCHEDDS, 2.5),
+    "freeze remote schedd": Kind(3, "schedd", SCHEDDS, 5.0),
+    "wipe spool": Kind(1, "schedd", SCHEDDS, 1.0),
+    "kill ARC CE": Kind(2, "server", (ARC,), 2.5),
+    "freeze ARC CE": Kind(2, "server", (ARC,), 5.0),
+    "wipe ARC CE": Kind(1, "server", (ARC,), 1.0),
+    "kill collector": Kind(2, "collector", (ACCESS_POINT, *SCHEDDS), 2.0),
+    "freeze collector": Kind(3, "collector", (ACCESS_POINT, *SCHEDDS), 3.0),
     "cut replies": Kind(5, "link", LINKED, 2.0),
     "lengthen link": Kind(4, "link", LINKED, 6.0),
     "rotate token": Kind(4, "token", tuple(map(str, range(OWNERS))), 1.2),

@@ -5,6 +5,7 @@ from typing import Any
 
 from benchmarks.chaos.checker import FEWEST_SAMPLES, Violation, check, levels
 from benchmarks.chaos.evidence import COMPLETED, REMOVED, Evidence, Record
+from benchmarks.chaos.plan import ARC
 
 MOST_TOLD = 5  # Violations that the text tells with their job's events.
 
@@ -17,6 +18,9 @@ def summarize(evidence: Evidence) -> dict[str, Any]:
         "seen": {
             "jobs completed while faults went on": evidence.completed_under_faults,
             "copies that ran": sum(len(record.ran) for record in records),
+            "copies that ran at the ARC CE": sum(
+                each.startswith(f"{ARC}@") for record in records for each in record.ran
+            ),
             "copies destroyed by wipes": sum(len(record.destroyed) for record in records),
             "jobs flagged missing": len({each["job"] for each in evidence.events if each["event"] == "job_missing"}),
             "releases by users": sum(record.releases for record in records),

@@ -5,13 +5,14 @@ import shutil
 import threading
 from pathlib import Path
 
-from benchmarks.chaos.plan import ACCESS_POINT, LINKED, MAX_MOVES, OWNERS, PROXIES, SITES, TOKENS
+from benchmarks.chaos.plan import ACCESS_POINT, ARC, LINKED, MAX_MOVES, OWNERS, PROXIES, SCHEDDS, TOKENS
 from gridmanager.sandbox import Sandbox, SandboxError
 
 HERE = Path(__file__).parent
 BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes back as output: a transfer has a middle.
 SETTINGS = {
     "mode": "manage",
+    "grid_types": ["condor", "arc"],
     "local": {"interval": "300ms"},
     "poll": {"interval": "1s", "probe_interval": "500ms", "timeout": "2s", "stale_after": "4s"},
     "submit": {"retry_delay": "500ms"},
@@ -36,18 +37,21 @@ class Stage:
     def __init__(self, box: Sandbox, plant: str | None) -> None:
         self.box = box
         self.local = box.pool(ACCESS_POINT)
-        demands = {name: name in (TOKENS, PROXIES) for name in SITES}  # Either of these two takes either credential.
-        self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, demands[name], demands[name]) for name in SITES}
+        demands = {name: name in (TOKENS, PROXIES) for name in SCHEDDS}  # Either of these two takes either credential.
+        self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, demands[name], demands[name]) for name in SCHEDDS}
         self.pools = {ACCESS_POINT: self.local, **self.sites}
-        self.links = {name: box.relay(self.sites[name], round_trip=ROUND_TRIP) for name in LINKED}
+        self.links = {name: box.relay(self.sites[name], round_trip=ROUND_TRIP) for name in LINKED if name != ARC}
+        self.arc = box.arc(ARC, 4 * SLOTS)
+        self.links[ARC] = box.arc_link(self.arc, ROUND_TRIP)
         self.resources = {name: way.resource for name, way in (self.sites | self.links).items()}
         # A user's command never meets a dying schedd, so its exit status says for certain whether it took effect.
         self.local_in_use = threading.Lock()
         self.proxy_in_use = [threading.Lock() for _ in range(OWNERS)]  # condor_submit refuses a bad one.
 
-        self.ledger = box.folder / "ledger"
-        self.ledger.touch()
-        self.ledger.chmod(0o666)
+        self.ledger, self.ends = box.folder / "ledger", box.folder / "ledger.ends"
+        for file in (self.ledger, self.ends):
+            file.touch()
+            file.chmod(0o666)
         self.owners = [box.owners[number % len(box.owners)] for number in range(OWNERS)]
         self.folders = [self._furnish(owner) for owner in self.owners]
 
@@ -79,7 +83,7 @@ class Stage:
 
     def keep_logs(self, destination: Path) -> None:
         """Copies what explains a run, and no credential."""
-        patterns = ("ledger", "service-*/log", "service-*/output", "*/log/*Log*", "*/*.log")
+        patterns = ("ledger*", "*/log/*.log", "service-*/log", "service-*/output", "*/log/*Log*", "*/*.log")
         for pattern in (*patterns, "*/spool/history", "*/spool/job_queue.log"):
             for path in self.box.folder.glob(pattern):
                 copy = destination / path.relative_to(self.box.folder)

@@ -3,7 +3,7 @@
 import time
 
 from benchmarks.chaos.evidence import COMPLETED, HELD, REMOVED, USER_HOLD, Evidence, Record
-from benchmarks.chaos.plan import PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
+from benchmarks.chaos.plan import ARC, PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
 from benchmarks.chaos.stage import Stage
 from gridmanager.sandbox import SandboxError
 
@@ -48,9 +48,9 @@ class Users:
         owner, folder = stage.owners[cluster.owner], stage.folders[cluster.owner]
         first = cluster.jobs[0]
         lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[first.site])]
-        if first.site == TOKENS:
+        if first.site == TOKENS or (first.site == ARC and not cluster.owner):
             lines += ["use_scitokens = true", f"scitokens_file = {folder / 'token'}"]
-        if first.site == PROXIES:
+        if first.site == PROXIES or (first.site == ARC and cluster.owner):
             lines.append(f"x509userproxy = {folder / 'proxy'}")
         if first.retries:
             lines.append(f"max_retries = {first.retries}")

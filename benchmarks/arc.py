@@ -1,0 +1,64 @@
+"""Jobs with a token, sent to an ARC CE that is configured as shipped and starts none of them."""
+
+import os
+import time
+from dataclasses import dataclass
+
+from benchmarks import meters, pilots
+from benchmarks.sides import TUNED, sandboxed
+from benchmarks.tasks import Bench
+
+ROUND_TRIPS = (0, 0.15)
+READY = "PENDING:PREPARING"  # A-REX has all the job's inputs, and lacks only a slot.
+# As shipped, stock makes one request at a time.
+THREADS = {"ARC_GAHP_USE_THREADS": "true"}
+
+
+@dataclass(frozen=True)
+class Size:
+    jobs: int
+    interval: int  # Seconds between polls.
+    intervals: int  # How many of them the steady state is measured over.
+
+
+def run(size: Size, bench: Bench) -> None:
+    for round_trip in ROUND_TRIPS:
+        with bench.attempt():
+            _measure(size, bench, round_trip)
+
+
+def _measure(size: Size, bench: Bench, round_trip: float) -> None:
+    tuning = {**TUNED, **THREADS, "GRIDMANAGER_JOB_PROBE_INTERVAL": size.interval}
+    settings = {"grid_types": ["condor", "arc"], "poll": {"interval": size.interval}}
+    with sandboxed(bench.side, tuning, settings) as side, side.client() as client:
+        site = side.box.arc("site", quick=False)
+        link = side.box.arc_link(site, round_trip)
+        token = side.box.token(client.folder / "token", client.owner)
+        description = {**pilots.description(client.folder, link.resource), "scitokens_file": str(token)}
+        side.start()
+
+        def totals() -> dict[str, float]:
+            return {"connections": link.connections, "cpu_s": side.cpu(), "server_cpu_s": meters.cpu(site.processes)}
+
+        def since(before: dict[str, float], periods: int = 1) -> dict[str, float]:
+            return {name: (total - before[name]) / periods for name, total in totals().items()}
+
+        def arrived() -> bool:
+            return list(site.jobs().values()).count(READY) >= size.jobs
+
+        bench.say(f"submitting {size.jobs:,} jobs at {round_trip * 1000:g} ms")
+        os.sync()
+        before, began = totals(), time.monotonic()
+        client.submit(side.access, description, size.jobs)
+        seconds = meters.seconds_until(arrived, began, "the jobs to be ready at the site", limit=240, pause=0.25)
+        figures = {"submitted_per_s": size.jobs / seconds, "seconds": seconds, **since(before)}
+        bench.report(f"submission at {round_trip * 1000:g} ms", figures)
+
+        time.sleep(size.interval)
+        before = totals()
+        time.sleep(size.interval * size.intervals)
+        bench.report(f"poll at {round_trip * 1000:g} ms", since(before, size.intervals))
+
+        followed = client.query(side.access, "JobStatus == 1 && GridJobStatus =!= undefined", ["GridJobId"])
+        assert sorted(name.split()[-1] for (name,) in followed) == sorted(site.jobs()), "not one copy of each job"
+        assert not side.outages(), "an outage was reported"
