@@ -39,6 +39,7 @@ class GridType:
     probes: bool = False  # It has `probe` or `changes_since`.
     blocks: bool = False  # It answers nobody else during a `create`.
     lingers: float = 0  # Seconds for which a copy that was removed may still look alive.
+    lapses: int = 0  # Poll intervals for which it may deny having a job that it has.
 
 
 class Target(msgspec.Struct, frozen=True):

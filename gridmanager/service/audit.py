@@ -23,7 +23,7 @@ async def observing(settings: Settings) -> AsyncIterator[tuple[Tracker, Views, C
     bugs: list[Event] = []
     announcer = Announcer(lambda event: bugs.append(event) if event.name == "internal_error" else None)
     calls, tasks = Calls(Children(settings.grid_types), lambda: settings), Tasks(announcer.report_bug)
-    mode, store = Mode(managing=False), Unsaved()
+    mode, store = Mode(managing=False, once=True), Unsaved()
     tracker = Tracker(lambda: settings, mode, calls, store, announcer, tasks, Listener())
     try:
         yield tracker, Views(tracker.fleet, tracker.local.state, mode, lambda: settings, store), calls

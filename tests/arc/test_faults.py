@@ -59,6 +59,27 @@ def test_asking_as_someone_else_makes_no_job_missing(module_box, point, site):
     wait_cleaned(site)
 
 
+def test_two_subjects_of_one_owner_each_see_their_jobs(module_box, point, site):
+    module_box.token(point.folder / "other", point.owner, subject=module_box.owners[1])
+    jobs = running(point, site) + running(point, site, "scitokens_file = other")
+    seen = mark(point.service)
+    point.service.wait_event("poll", after=seen, count=6)
+    assert not [each for each in point.service.events("poll", after=seen) if each["missing"]]
+    assert len({point.pool.job(job)["GridManagerSiteUser"] for job in jobs}) == 2
+    point.open_gate()
+    point.assert_done(jobs)
+
+
+def test_a_site_that_loses_sight_of_its_session_folder_for_a_while_loses_no_job(point, site):
+    service, [job] = point.service, running(point, site)
+    away = (site.folder / "session").rename(site.folder / "away")
+    service.wait_event("poll", after=point.since, missing=1, count=3)
+    away.rename(site.folder / "session")
+    point.open_gate()
+    point.assert_done([job])
+    assert not alarms(service, point.since)
+
+
 def test_jobs_share_one_delegation_which_is_renewed_with_the_proxy(module_box, point, site):
     def expiries():
         held = site.delegations().items()
@@ -135,6 +156,8 @@ def test_a_job_that_cannot_go_is_held_and_costs_its_batch_nothing(point, site):
         "arc_resources = </Resources><Resources>": "arc_resources is not well-formed XML",
         "batch_queue = absent": "The site refused the job: Requested queue absent",
         "arc_rte = ENV/ABSENT": "ARC job failed: ",
+        "arc_rte = ../OUTSIDE": "can't be the name of a runtime environment",
+        'transfer_output_files = input\ntransfer_output_remaps = "input = file:///absent/x"': "stage-out failed at",
     }
     point.service.freeze()
     bad, good = [point.submit(site, lines)[0] for lines in faults], point.submit(site, count=2)

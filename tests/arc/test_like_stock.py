@@ -8,13 +8,14 @@ import pytest
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import BOTH_TYPES, PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.desk import Desk
-from tests.harness.queues import COMPLETED, HELD, HOLD, PATIENCE, RUNNING, TERMINATE, WHOLE_LIFE, wait_ad
+from tests.harness.queues import COMPLETED, EXECUTE, HELD, HOLD, PATIENCE, RUNNING, TERMINATE, WHOLE_LIFE, wait_ad
 from tests.harness.services import alarms
 
 SCRIPT = """#!/bin/sh
-printf '[%s]' "$@" "$NOTE" "$SANDBOX_RTE" "$(cat)" "$(cat 'the input')"
+printf '[%s]' "$@" "$NOTE" "$SANDBOX_RTE" "$(cat)" "$(cat given)"
 echo complaint >&2
 echo first > one; echo second > two
+while [ -e GATE ]; do sleep 0.3; done
 [ "$1" = die ] && kill -9 $$
 exit "$1"
 """
@@ -25,11 +26,11 @@ input = stdin
 output = $(name).out
 error = $(name).err
 log = events.log
-transfer_input_files = the input
+transfer_input_files = given
 leave_in_queue = true
 """
 FULL = """
-arguments = "0 'two words' <b>&amp; it''s"
+arguments = "0 'two words' <b>&amp; 'it''s'"
 environment = "NOTE='a<b & c' OTHER=1"
 transfer_output_files = one, two
 transfer_output_remaps = "one = $(name).one; two = below/$(name).two"
@@ -46,10 +47,11 @@ JOBS = {
     "proxy": PROXY + FULL.replace("SANDBOX with options", "SANDBOX"),
     "both": TOKEN + PROXY + "arguments = 3 old style\nenvironment = NOTE=old;OTHER=2",
     "killed": TOKEN + "arguments = die",
+    "unrunnable": TOKEN + "arc_rte = ENV/ABSENT",
     "lacking": TOKEN + FULL + "transfer_output_files = absent",
 }
 EQUAL = ("JobStatus", "GridJobStatus", "ExitCode", "ExitBySignal", "NumJobStarts", "JobRunCount", "ShadowBday")
-SET = ("JobStartDate", "JobCurrentStartDate", "RemoteWallClockTime", "RemoteUserCpu", "CompletionDate")
+SET = ("JobStartDate", "JobCurrentStartDate", "RemoteWallClockTime", "RemoteUserCpu")
 
 
 @pytest.fixture(scope="module")
@@ -65,9 +67,9 @@ def point(module_box):
 
 
 def submit_all(desk, site):
-    desk.write("script", SCRIPT, 0o755)
+    desk.write("script", SCRIPT.replace("GATE", str(desk.write("gate", ""))), 0o755)
     desk.write("stdin", "typed")
-    desk.write("the input", "read")
+    desk.write("given", "read")
     desk.write("below/keep", "")
     desk.box.token(desk.folder / "token", desk.owner)
     desk.box.proxy(desk.folder / "proxy", desk.owner)
@@ -80,11 +82,15 @@ def submit_all(desk, site):
     }
 
 
+def over(ad):
+    return ad if ad["JobStatus"] == HELD or (ad["JobStatus"] == COMPLETED and "CompletionDate" in ad) else None
+
+
 def result(desk, name, job):
-    desk.wait_logged([job], HOLD if name in ("killed", "lacking") else TERMINATE)
-    ad = wait_for(lambda: (ad := desk.pool.job(job))["JobStatus"] in (COMPLETED, HELD) and ad, "the end", PATIENCE)
+    wait_for(lambda: {HOLD, TERMINATE} & {*desk.events(job)}, f"the end of {name}", PATIENCE)
+    ad = wait_for(lambda: over(desk.pool.job(job)), "the end", PATIENCE)
     if ad["JobStatus"] == HELD:
-        return ad["HoldReason"] if name == "killed" else ad["HoldReason"].partition(":")[0]
+        return ad["HoldReason"].partition(":")[0] if name == "lacking" else ad["HoldReason"]
     files = {path.name: path.read_text() for path in desk.folder.rglob(f"{name}.*")}
     return [ad.get(each) for each in EQUAL], [each in ad for each in SET], files, desk.events(job)
 
@@ -105,11 +111,14 @@ def test_the_same_jobs_leave_the_same_results(module_box, site, point):
     stock = Desk(module_box, module_box.pool("stock", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}), gated=False)
     theirs, ours = submit_all(stock, site), submit_all(point, site)
 
+    for desk, jobs in ((stock, theirs), (point, ours)):  # Stock records no start unless a poll sees the job run.
+        desk.wait_logged([job for name, job in jobs.items() if name != "unrunnable"], EXECUTE)
+        desk.open_gate()
     results = {name: result(point, name, job) for name, job in ours.items()}
     assert results == {name: result(stock, name, job) for name, job in theirs.items()}
     assert results["token"][2]["token.out"] == "[0][two words][<b>&amp;][it's][a<b & c][yes][typed][read]"
     assert results["both"][0][:3] == [COMPLETED, "FAILED", 3]
-    assert results["killed"].startswith("ARC job failed: ")
+    assert results["unrunnable"].startswith("ARC job failed: ")
     assert (point.folder / "killed.err").read_text() == "complaint\n"
     assert not alarms(point.service)
     kept = [

@@ -71,7 +71,7 @@ def test_an_operator_sees_arc_jobs_and_removes_an_orphan(point, arc):
     assert (resource["schedd"], resource["pool"], resource["state"], resource["running"]) == (arc.name, None, "up", 2)
     assert f"At {arc.name} it is job {row['remote_id']}, and RUNNING" in " ".join(prose(service, "why", job).split())
     assert arc.name in prose(service, "status")
-    assert "stays" not in prose(service, "diagnose", arc.name)
+    assert {each["ok"] for each in answer(service, "diagnose", arc.name)} == {True}
 
     copy, seen = point.copy(dropped), mark(service)
     service.freeze()

@@ -95,6 +95,9 @@ def _resources(ad: Ad) -> Element:
         _add(environment, "Name", name)
         for option in options:
             _add(environment, "Option", option)
+    for each in resources.iterfind(f"{_tag('RuntimeEnvironment')}/{_tag('Name')}"):
+        if ".." in (each.text or "").split("/"):  # The site would refuse it in the words that it has for a full disk.
+            raise UnfitError(f"{each.text!r} can't be the name of a runtime environment")
     return resources
 
 
@@ -110,7 +113,9 @@ def _data_staging(ad: Ad, inputs: list[File]) -> Element:
             entry = _add(element, kind)
             _add(entry, "Name", file.name)
             if file.is_url:
-                _add(_add(entry, end), "URI", file.place)
+                _add(place := _add(entry, end), "URI", file.place)
+                if end == "Target":  # To ARC, an exit code other than 0 is a failure.
+                    _add(place, "UseIfFailure", "true")
             if file.executable:
                 _add(entry, "IsExecutable", "true")
     return element

@@ -50,8 +50,11 @@ def trusting() -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=32)
-def _client(url: str, proxy: bytes | None) -> httpx.Client:
-    """Kept between calls, with its connections. It follows no redirect, and uses no proxy server."""
+def _client(url: str, token: str | None, proxy: bytes | None) -> httpx.Client:
+    """Kept between calls, with its connections. It follows no redirect, and uses no proxy server.
+
+    Each token has its own: to A-REX, a connection is for good whoever made its first request.
+    """
     context = trusting()
     if proxy:
         with open(os.memfd_create("proxy"), "wb", buffering=0) as file:  # OpenSSL takes only a path.
@@ -60,13 +63,14 @@ def _client(url: str, proxy: bytes | None) -> httpx.Client:
                 context.load_cert_chain(f"/proc/self/fd/{file.fileno()}", password=b"")
             except ssl.SSLError as error:
                 raise CallError(Failure(Cause.DENIED, f"the proxy is of no use for TLS: {error.reason}")) from None
+    bearer = {"Authorization": f"Bearer {token}"} if token else {}
     return httpx.Client(
         base_url=url,
         verify=context,
         trust_env=False,
         timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT),  # The service watches each call's progress.
         limits=httpx.Limits(max_connections=CONNECTIONS, keepalive_expiry=KEEP_ALIVE),
-        headers={"Accept": "application/json", "Accept-Encoding": "identity"},
+        headers={"Accept": "application/json", "Accept-Encoding": "identity", **bearer},
     )
 
 
@@ -74,14 +78,12 @@ class Connection:
     """With both credentials, the token says who we are."""
 
     def __init__(self, url: str, credential: Credential) -> None:
-        token = credential.token
-        self._client = _client(url, None if token else credential.proxy)
-        self._headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self._client = _client(url, credential.token, None if credential.token else credential.proxy)
 
     @contextlib.contextmanager
     def stream(self, method: str, path: str, kind: str | None = None, **options: Any) -> Iterator[httpx.Response]:
         """Yields a good reply, whose body is still to be read. `kind` is the media type of what is sent."""
-        headers = {**self._headers, "Content-Type": kind} if kind else self._headers
+        headers = {"Content-Type": kind} if kind else {}
         try:
             with self._client.stream(method, path, headers=headers, **options) as reply:
                 if not reply.is_success:

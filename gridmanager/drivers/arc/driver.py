@@ -73,7 +73,7 @@ class ArcDriver(ArcSite):
         """One call asks the site to kill a copy, and a later one finds that it has."""
         yield from self._others(tasks)
         found, live = self._found(tasks), self.rest.listing([*states.STATUSES, "KILLING"])
-        dying = {ad.id for task, ad, _ in found if _may_kill(task, ad, live.get(ad.id))}
+        dying = {ad.id for task, ad, info in found if _may_kill(task, ad.age, info.word, live.get(ad.id))}
         refused = {row.id for row in self.rest.act("kill", dying) if row.code != "202"}
         over = [ad.id for _, ad, _ in found if live.get(ad.id) in states.OVER]
         failures = dict(in_parallel(lambda each: self.rest.record(each, "failed") or "", over))
@@ -134,13 +134,10 @@ def _is_forced(task: Task) -> bool:
     return bool(task.local.intent and task.local.intent.force)
 
 
-def _may_kill(task: Task, ad: RemoteAd, live: str | None) -> bool:
+def _may_kill(task: Task, age: int, cached: str, live: str | None) -> bool:
     """Live, a job is RUNNING for as long as the batch system has it. Only the cache tells whether it still queues."""
     if _is_forced(task):
         return live in (*states.BEFORE_BATCH, "SUBMITTING", "RUNNING")
-    if live in (
-        "ACCEPTING",
-        "PREPARING",
-    ):  # The site kills whatever the state, and a fresh job is about to leave these.
-        return ad.age > SETTLES
-    return live in states.BEFORE_BATCH or (live == "RUNNING" and ad.word in states.IN_BATCH_QUEUE)
+    if live in ("ACCEPTING", "PREPARING"):
+        return age > SETTLES  # The site kills whatever the state, and a fresh job is about to leave these.
+    return live in states.BEFORE_BATCH or (live == "RUNNING" and cached in states.IN_BATCH_QUEUE)

@@ -51,4 +51,5 @@ GRID_TYPE = GridType(
     statuses=STATUSES,
     by_user=True,
     lingers=600,
+    lapses=10,  # While its session folder is not mounted, a site denies having any job.
 )

@@ -66,6 +66,9 @@ def _unfit(error: UnfitError) -> Result:
 
 def _result(job: _Finished, lacking: list[str], seconds: float) -> Result:
     info = job.info
+    if info.failed_in == "FINISHING":
+        cure = "What it left for this host has been fetched. Remove the job"
+        return Result(unfit=f"File stage-out failed at the site: {info.error or 'for unknown reason'}. {cure}.")
     if lacking and info.exit_code is not None:
         cure = "Correct transfer_output_files and release the job, or remove it"
         return Result(unfit=f"File stage-out failed: the job left no {', '.join(lacking)}. {cure}.")

@@ -104,7 +104,8 @@ class ArcSite(Driver):
             ad = ads[remote_id] = self._ad(remote_id, states.believed(known, info.word, info.proven))
             ad.global_id, ad.age = _global_id(info), int(time.time() - (info.submitted or time.time()))
             early = info.word in states.BEFORE_INPUT or not info.proven
-            if info.failed_in in states.BEFORE_INPUT or (early and not known):
+            ran = info.exit_code is not None or info.failed_in not in ("", *states.BEFORE_INPUT)
+            if (info.word in ("FAILED", "KILLED") and not ran) or (early and not known):
                 unsure.append(ad)
         for ad in unsure[MOST_CHECKS:]:
             ad.status = ad.word = None

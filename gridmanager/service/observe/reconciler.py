@@ -166,13 +166,17 @@ class Reconciler:
                 unexplained, self._unexplained = self._unexplained, set()
                 if self._local.state.health is not Health.UP:
                     suspects.clear()  # They can't be confirmed, and the next poll brings them up again.
-                result = await self._look({job for job in suspects if job.presence is Presence.SUSPECT} | unexplained)
+                result = await self._look({job for job in suspects if self._may_be_missing(job)} | unexplained)
                 if isinstance(result, tuple):
                     self._suspects.difference_update(result[1])
                     await self._confirm(*result)
                 await self.orphans.examine()
         finally:
             self._following_up = None
+
+    def _may_be_missing(self, job: TrackedJob) -> bool:
+        lapse = 0 if self._mode.once else self._site.kind.lapses * self._site.settings.poll.interval
+        return job.presence is Presence.SUSPECT and job.answered_at - job.suspected_at >= lapse
 
     async def _confirm(self, absent_at: float, absent: list[TrackedJob]) -> None:
         ids = [job.local.id for job in absent]

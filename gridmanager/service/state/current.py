@@ -25,10 +25,11 @@ class LocalState:
 
 @dataclass
 class Mode:
-    """Written by `Takeover`. `conflict` is why manage mode is holding still."""
+    """Written by `Takeover`. `conflict` is why manage mode is holding still. An audit looks only `once`."""
 
     managing: bool
     conflict: str | None = None
+    once: bool = False
 
     @property
     def may_act(self) -> bool:

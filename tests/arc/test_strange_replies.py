@@ -1,0 +1,145 @@
+"""Replies that a sound A-REX can't be made to give, from a server on loopback that says what it is told to."""
+
+import json
+import ssl
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from classad2 import ClassAd
+
+from gridmanager.bindings.credentials import Credential
+from gridmanager.core.failures import CallError, Cause
+from gridmanager.core.jobs import LocalJob, Status
+from gridmanager.drivers.arc import output
+from gridmanager.drivers.arc.connection import Connection, body
+from gridmanager.drivers.arc.rest import Rest
+from gridmanager.drivers.interface import Task
+from gridmanager.sandbox.certificates import Authority
+
+JSON = {"Content-Type": "application/json"}
+TOKEN = "the.secret.token"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.rfile.read(int(self.headers["Content-Length"] or 0))
+        self.server.asked.append(self.path)
+        status, headers, content = self.server.replies.pop(0)
+        self.send_response(status)
+        for name, value in {"Content-Length": len(content), **headers}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(content.encode())
+
+    do_POST = do_GET
+
+
+@pytest.fixture(scope="module")
+def authority():
+    return Authority()
+
+
+@pytest.fixture
+def serve(authority, tmp_path, monkeypatch):
+    """Takes the replies, in order, and gives a client of a server that will make them."""
+    (tmp_path / authority.file_name).write_bytes(authority.certificate)
+    monkeypatch.setenv("X509_CERT_DIR", str(tmp_path))
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+
+    def start(*replies, certificate=None):
+        (tmp_path / "host.pem").write_bytes(certificate or authority.host())
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+        context.load_cert_chain(tmp_path / "host.pem")
+        server.socket = context.wrap_socket(server.socket, server_side=True)
+        server.replies, server.asked = [*replies], start.asked
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        return Rest(Connection(f"https://localhost:{server.server_port}", Credential("ann", TOKEN)))
+
+    start.asked = []
+    yield start
+    server.shutdown()
+    server.server_close()
+
+
+def rows(*jobs):
+    return 201, JSON, json.dumps({"job": jobs[0] if len(jobs) == 1 else jobs})
+
+
+def failure(call, *arguments):
+    with pytest.raises(CallError) as raised:
+        call(*arguments)
+    return raised.value.failure
+
+
+@pytest.mark.parametrize(
+    ("reply", "cause"),
+    [
+        pytest.param(
+            (500, {"Content-Type": "text/plain"}, "User can't be assigned configuration"), Cause.DENIED, id="500"
+        ),
+        pytest.param(
+            (403, {"Content-Type": "text/plain"}, f"Bad token {TOKEN}"), Cause.DENIED, id="the token is echoed"
+        ),
+        pytest.param((307, {"Location": "/elsewhere"}, ""), Cause.REFUSED, id="a redirect"),
+        pytest.param((404, {}, ""), Cause.REJECTED, id="no such service"),
+        pytest.param((200, {}, "<html>"), Cause.CUT_SHORT, id="not JSON"),
+        pytest.param((200, {"Content-Length": 99}, "{}"), Cause.CUT_SHORT, id="half a reply"),
+        pytest.param((200, JSON, ""), Cause.CUT_SHORT, id="no word of the job"),
+        pytest.param(rows({"id": "other", "status-code": "404"}), Cause.CUT_SHORT, id="another job"),
+        pytest.param(rows({"id": "one", "status-code": "500"}), Cause.REJECTED, id="an error for the job"),
+    ],
+)
+def test_only_a_plain_no_says_that_a_job_is_absent(serve, reply, cause):
+    failed = failure(serve(reply).states, ["one"])
+    assert failed.cause is cause and TOKEN not in failed.reason
+    assert serve.asked == ["/jobs?action=status"]
+
+
+def test_arc_6_leaves_out_empty_lists_and_those_of_one(serve):
+    rest = serve((200, JSON, ""), rows({"id": "one", "status-code": "200", "state": "QUEUING"}))
+    assert (rest.listing(), rest.states(["one"])) == ({}, {"one": "QUEUING"})
+
+
+@pytest.mark.parametrize(
+    "certificate",
+    [
+        pytest.param(lambda authority: Authority().host(), id="an unknown authority"),
+        pytest.param(lambda authority: authority.host("other.example.org"), id="another host"),
+        pytest.param(lambda authority: authority.host(lifetime=-60), id="expired"),
+    ],
+)
+def test_a_server_that_cannot_be_verified_is_sent_nothing(serve, authority, certificate):
+    assert failure(serve(certificate=certificate(authority)).listing).cause is Cause.UNTRUSTED
+    assert serve.asked == []
+
+
+def test_a_reply_has_a_limit(serve):
+    with serve((200, JSON, " " * 101)).connection.stream("GET", "/jobs") as reply:
+        assert failure(body, reply, 100).cause is Cause.TOO_LARGE
+
+
+def fetch(rest, folder):
+    folder.mkdir()
+    ad = ClassAd({"Iwd": str(folder), "TransferOutput": "made"})
+    task = Task(LocalJob("1.0", "ap#1.0#7", "ann", Status.RUNNING, "arc ce"), "one", repr(ad))
+    [(_, result)] = output.fetch(rest, [(task, rest.infos(["one"])["one"])])
+    return result
+
+
+def ended(*states, **fields):
+    activity = {"State": ["arcrest:FAILED", *states], "ExitCode": "0", **fields}
+    return rows({"id": "one", "status-code": "200", "info_document": {"ComputingActivity": activity}})
+
+
+@pytest.mark.parametrize("name", ["..", "../beside", "/absolute", ""])
+def test_a_name_from_the_site_cannot_lead_out_of_its_folder(serve, tmp_path, name):
+    rest = serve(ended(), (200, JSON, json.dumps({"file": [name]})))
+    assert "would lead out of that folder" in fetch(rest, tmp_path / "job").unfit
+    assert len(serve.asked) == 2
+
+
+def test_a_job_whose_upload_to_storage_failed_has_not_succeeded(serve, tmp_path):
+    rest = serve(ended("nordugrid:FAILED::FINISHING", Error="no space"), (200, {}, "kept"))
+    assert "failed at the site: no space" in fetch(rest, tmp_path / "job").unfit
+    assert (tmp_path / "job/made").read_text() == "kept"
