@@ -18,6 +18,7 @@ MEASURES = {
     ("idle", "sites_cores"): ("Remote schedds' CPU, default settings", False),
     ("distance", "submitted_per_s"): ("Submission rate at 150 ms", True),
     ("distance", "completed_per_s"): ("Completion rate at 150 ms", True),
+    ("arc", "submitted_per_s"): ("Submission rate to an ARC CE at 150 ms", True),
     ("churn", "start_median_s"): ("Lag of a start under churn", False),
     ("churn", "end_median_s"): ("Lag of an end under churn", False),
     ("churn", "highest_rate"): ("Highest rate of churn", True),

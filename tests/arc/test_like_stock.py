@@ -92,6 +92,8 @@ def result(desk, name, job):
     if ad["JobStatus"] == HELD:
         return ad["HoldReason"].partition(":")[0] if name == "lacking" else ad["HoldReason"]
     files = {path.name: path.read_text() for path in desk.folder.rglob(f"{name}.*")}
+    if ad["GridJobStatus"] == "None" and not isinstance(desk, ArcPoint):  # Stock polled the copy as it was cleaned.
+        ad["GridJobStatus"] = "FAILED" if ad["ExitCode"] else "FINISHED"
     return [ad.get(each) for each in EQUAL], [each in ad for each in SET], files, desk.events(job)
 
 

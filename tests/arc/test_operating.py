@@ -1,12 +1,13 @@
 """The operator's commands, retries, moves and DAGs, with an ARC CE beside an HTCondor-CE."""
 
+import httpx
 import pytest
 
 from gridmanager.sandbox import wait_for
-from tests.harness.arc import ArcPoint, wait_cleaned
-from tests.harness.desk import NEVER, alternatives
+from tests.harness.arc import BOTH_TYPES, TOKEN, ArcPoint, wait_cleaned
+from tests.harness.desk import NEVER, Desk, alternatives
 from tests.harness.queues import PATIENCE, RUNNING, drop, wait_ad
-from tests.harness.services import alarms, answer, audit, mark, polls, prose
+from tests.harness.services import alarms, answer, audit, mark, polls, prose, states, watch
 
 DAGMAN = {"DAGMAN_USER_LOG_SCAN_INTERVAL": 1, "DAGMAN_USE_STRICT": 0, "DAGMAN_STARTUP_CYCLE_DETECT": "false"}
 
@@ -115,3 +116,20 @@ def test_diagnose_names_the_stage_that_fails(module_box, point, arc):
     assert stage == "read" and "does not map https://localhost/sandbox/stranger" in detail
     point.service.env["X509_CERT_DIR"] = str(point.folder)
     assert failing("--credential", str(point.token))[0] == "certificate"
+
+
+def test_observe_mode_follows_the_stock_gridmanagers_jobs(module_box, arc):
+    stock = Desk(module_box, module_box.pool("stock", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}))
+    module_box.token(stock.folder / "token", stock.owner)
+    port = module_box.port()
+    service = watch(module_box, stock.pool, grid_types=BOTH_TYPES, metrics={"listen": f"127.0.0.1:{port}"}).start()
+    stock.close_gate()
+    [job] = stock.submit(arc, f"{TOKEN}transfer_output_files =")
+    polls(service, arc)
+    wait_for(lambda: states(service.jobs()) == {job: ("found", "RUNNING")}, "the job to be seen running", PATIENCE)
+    assert f'schedd="{arc.name}"' in httpx.get(f"http://127.0.0.1:{port}/metrics", trust_env=False).text
+
+    stock.open_gate()
+    wait_for(lambda: not stock.pool.jobs() and not service.jobs(), "the job to leave", PATIENCE)
+    polls(service, arc)
+    assert not alarms(service)

@@ -122,6 +122,8 @@ def test_empty_files(read, content):
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 BAD_FILES = [
+    ("grid_types: []", "1: grid_types: this is empty; list condor, arc or both"),
+    ("grid_types: [condor, batch]", "1: grid_types[1]: "),
     ("poll:\n  intervall: 5", "2: poll.intervall: unknown setting; did you mean interval?"),
     ("poll:\ntimeout: 5", "2: timeout: unknown setting; timeout belongs indented under poll"),
     ("poll:\n  log: {}", "2: poll.log: unknown setting; log belongs at the top level"),
@@ -310,6 +312,22 @@ resources:
 )
 def test_overrides(read, schedd, pool, interval, probe_interval):
     assert read(OVERRIDES).for_site(schedd, pool).poll == Poll(interval, probe_interval, timeout=7)
+
+
+@pytest.mark.parametrize(
+    ("glob", "matched"),
+    [("ce*", True), ("arc CE1.org", True), ("arc https://ce1.org:443/arex", True), ("ce1.org:8443", False)],
+)
+def test_overrides_for_an_arc_ce(read, glob, matched):
+    settings = read(f"resources: [{{match: '{glob}', poll: {{interval: 7}}}}]")
+    assert (settings.for_site("ce1.org:443", "").poll.interval == 7) is matched
+
+
+@pytest.mark.parametrize("written", ["[arc, condor]", "[Condor, ARC, arc]"])
+def test_grid_types_come_out_in_one_order_and_need_a_restart(read, written):
+    settings = read(f"grid_types: {written}")
+    assert settings.grid_types == ("condor", "arc")
+    assert needs_restart(Settings(), settings) == ["grid_types"]
 
 
 def test_a_reload_keeps_what_needs_a_restart(read):
