@@ -1,6 +1,7 @@
 """Waits in condor_gridmanager's place until it has a job.
 
 The schedd keeps a gridmanager running for each owner who has grid jobs, ours included, and one with no job exits.
+So there is one of these for each owner. It asks the bindings directly: `Queue`'s imports would double its size.
 """
 
 import contextlib
@@ -10,9 +11,10 @@ import signal
 import socket
 import time
 
+import classad2
+import htcondor2
+
 from gridmanager.bindings.configuration import configured
-from gridmanager.bindings.queue import Queue
-from gridmanager.core.failures import CallError
 
 LIFETIME = 600.0  # Seconds. The schedd starts another if the owner still has grid jobs.
 SHORTEST_GAP = 2.0  # Seconds between two questions, each of which makes the schedd walk its queue.
@@ -32,15 +34,16 @@ def wait_for_job(constraint: str) -> bool:
         return True
     signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS)  # So they stay pending until condor_gridmanager can take them.
     try:
-        if not _wait(Queue(inherited[1]), constraint):
+        if not _wait(inherited[1], constraint):
             return False
-    except CallError:
+    except (htcondor2.HTCondorException, ValueError):
         pass  # condor_gridmanager has a session with the schedd that we don't, and logs its own troubles.
     signal.raise_signal(signal.SIGUSR2)  # It does nothing before it is told of new jobs.
     return True
 
 
-def _wait(queue: Queue, constraint: str) -> bool:
+def _wait(address: str, constraint: str) -> bool:
+    queue = htcondor2.Schedd(classad2.ClassAd({"MyAddress": address, "MyType": "Scheduler", "CondorVersion": ""}))
     schedd, ends = os.getppid(), time.monotonic() + LIFETIME
     listeners = _inherited_listeners()
     signals, wakeup = os.pipe2(os.O_NONBLOCK | os.O_CLOEXEC)

@@ -1,6 +1,7 @@
 """What the two queues say about a job."""
 
 from enum import IntEnum
+from sys import intern
 from typing import Literal
 
 import msgspec
@@ -92,6 +93,16 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     stderr: str | None = None  # Only once it has completed.
     grid_word: str | None = None  # Its GridJobStatus, if its site has words of its own.
     site_user: str | None = None  # Who submitted its copy, at a site that shows it to nobody else.
+
+    def __post_init__(self) -> None:
+        """Thousands of jobs repeat these. They are shared as each job is decoded, so that they leave no holes."""
+        self.owner, self.grid_resource = intern(self.owner), intern(self.grid_resource)
+        self.token, self.proxy = self.token and intern(self.token), self.proxy and intern(self.proxy)
+        self.managed = self.managed and intern(self.managed)
+        self.alternatives = self.alternatives and intern(self.alternatives)
+        if self.grid_word or self.site_user:
+            self.grid_word = self.grid_word and intern(self.grid_word)
+            self.site_user = self.site_user and intern(self.site_user)
 
     @property
     def account(self) -> str:

@@ -50,15 +50,14 @@ class Job:
     busy: bool = False
 
     def __post_init__(self) -> None:
-        _share_strings(self.local)
         self.site, self.remote_id, self.invalid = self.place_of(self.local)
 
     def read(self, local: LocalJob, asked_at: float, now: float) -> bool:
         """Takes a view of the local job, unless a newer one is known."""
         if asked_at < self.read_at:
             return False
-        old, self.local, self.read_at = self.local, local, asked_at
-        _share_strings(local)
+        # Keeping the old of two equal views lets the memory of a whole read go back to the system.
+        old, self.local, self.read_at = self.local, self.local if local == self.local else local, asked_at
         if (old.grid_job_id, old.grid_resource, old.status) != (local.grid_job_id, local.grid_resource, local.status):
             self.site, self.remote_id, self.invalid = self.place_of(self.local)
         if old.grid_job_id != local.grid_job_id:
@@ -81,6 +80,7 @@ class Job:
             ad.word, ad.user = sys.intern(ad.word), ad.user and sys.intern(ad.user)
             ad.entered = old.entered if old and old.status is ad.status else int(wall)  # Such a site gives no time.
         ad.global_id = ad.global_id and self.local.global_id  # Equal already; one string serves both.
+        self.remote_id = ad.id if ad.id == self.remote_id else self.remote_id
         self.ad, self.answered_at, self.presence, self.last_seen, self.fate = ad, asked_at, Presence.FOUND, wall, None
         return True
 
@@ -138,17 +138,6 @@ class Job:
     @property
     def site_user(self) -> str | None:
         return self.remote_id and (self.local.site_user or (self.ad.user if self.ad else None))
-
-
-def _share_strings(local: LocalJob) -> None:
-    """Thousands of jobs repeat these."""
-    intern = sys.intern
-    local.owner, local.grid_resource = intern(local.owner), intern(local.grid_resource)
-    local.token = local.token and intern(local.token)
-    local.grid_word = local.grid_word and intern(local.grid_word)
-    local.site_user = local.site_user and intern(local.site_user)
-    local.managed = local.managed and intern(local.managed)
-    local.alternatives = local.alternatives and intern(local.alternatives)
 
 
 @dataclass(slots=True)

@@ -1,6 +1,7 @@
 """`gridmanager run`: puts the parts together, and answers to signals and to systemd."""
 
 import asyncio
+import ctypes
 import fcntl
 import gc
 import os
@@ -46,6 +47,7 @@ from gridmanager.settings.schema import Settings, keep_fixed, needs_restart
 from gridmanager.workers.children import Children
 
 SUMMARY_INTERVAL = 300.0
+M_MMAP_THRESHOLD = -3  # From malloc.h.
 PRUNE_INTERVAL = 3600.0
 LOCK_PATIENCE = 2.0  # Seconds for the children of a service that was killed to follow it.
 
@@ -57,6 +59,7 @@ def run(settings: Settings, path: Path | None) -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
     gc.set_threshold(50_000, 20, 20)  # Jobs live long, and come by the hundred thousand.
+    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**17)  # Left to adapt, it keeps what a large reply once needed.
     asyncio.run(_serve(settings, path, folder, lock))
 
 

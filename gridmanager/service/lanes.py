@@ -34,7 +34,7 @@ class Lanes:
         name = f"{owner} {self._groups[owner].group_of(resource.site.key)}"
         if name not in self._probers:
             # A second child lets the others past a site that hangs.
-            self._probers[name] = SharedChild(name, Lane(working=1, most=2, patience=1.5, behind=self.polls))
+            self._probers[name] = SharedChild(name, Lane(working=1, most=2, patience=3, behind=self.polls))
         return self._probers[name]
 
     def probe_took(self, resource: Resource, seconds: float) -> None:

@@ -50,7 +50,7 @@ class ManageMode:
 
         writer = Writer(fleet, may_act, calls, tasks)
         policy = PolicyPass(fleet, local, may_act, settings, calls, announcer, tasks, timetable, ruled)
-        sites = SiteCalls(may_act, calls, store)
+        sites = SiteCalls(tracker, may_act, calls, store)
         performer = Performer(tracker, writer, JobLogs(settings, calls, announcer), sites, announcer, policy.policy)
         setbacks = Setbacks(tracker, announcer)
         self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)

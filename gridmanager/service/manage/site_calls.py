@@ -15,6 +15,7 @@ from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage.writer import PAUSED
+from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.workers.children import Lane, Session, Watch
@@ -58,8 +59,8 @@ class _Site:
 
 
 class SiteCalls:
-    def __init__(self, may_act: Callable[[], bool], calls: Calls, store: Facts) -> None:
-        self._may_act, self._calls, self._store = may_act, calls, store
+    def __init__(self, tracker: Tracker, may_act: Callable[[], bool], calls: Calls, store: Facts) -> None:
+        self._tracker, self._may_act, self._calls, self._store = tracker, may_act, calls, store
         self._sites: dict[SiteState, _Site] = defaultdict(_Site)
         self._reads = Lane(working=2, most=24, patience=0.25)
         self._changes = Lane(working=4, most=32, patience=0.25)
@@ -80,6 +81,9 @@ class SiteCalls:
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
         """`wanted` is asked during a transfer, which is cut off once it says no."""
         site, action = self._sites[resource.site], request.action
+        if action is Action.INSPECT and (report := await self._inspect_in_prober(resource.site, request)):
+            self._measure(site, request, report)
+            return report
         async with self._place(site, action, session):
             if not self._may_act():
                 return Report.of(PAUSED)
@@ -94,6 +98,15 @@ class SiteCalls:
         if report.results or not report.failure:
             resource.site.health.saw_progress(time.monotonic())
         return report
+
+    async def _inspect_in_prober(self, site: SiteState, request: Act) -> Report | None:
+        """A handshake for each resource would cost both ends far more than the read. Any failure is left to that."""
+        reader, watcher = site.polling_resource(), self._tracker.watchers.get(site)
+        if not (site.kind.probes and site.answering and reader and watcher):
+            return None
+        request.target = reader.target
+        report = await watcher.client.ask_between_probes(reader, request)
+        return None if isinstance(report, Failure) or report.failure else report
 
     @contextlib.asynccontextmanager
     async def _place(self, site: _Site, action: Action, session: Session) -> AsyncIterator[None]:

@@ -29,6 +29,7 @@ class SiteClient:
         self.lanes = calls.lanes
         self.knocker = Knocker(site, tasks, self._returned)
         self._lookups: set[asyncio.Timeout] = set()
+        self._between_probes = 0.0  # Seconds.
 
     async def ask(self, resource: Resource, request: Request[T], lane: Lane, reuse: str | None = None) -> T | Failure:
         """Only for questions that change nothing."""
@@ -39,7 +40,15 @@ class SiteClient:
         prober = self.lanes.prober(resource)
         answer, seconds = await self._timed(resource, request, prober.lane, prober.name)
         if not isinstance(answer, Failure):
-            self.lanes.probe_took(resource, seconds)
+            self.lanes.probe_took(resource, seconds + self._between_probes)
+            self._between_probes = 0.0
+        return answer
+
+    async def ask_between_probes(self, resource: Resource, request: Request[T]) -> T | Failure:
+        """That child has a session with the site already. The time counts towards the site's share of it."""
+        prober = self.lanes.prober(resource)
+        answer, seconds = await self._timed(resource, request, prober.lane, prober.name)
+        self._between_probes += seconds
         return answer
 
     async def _timed(

@@ -1,6 +1,8 @@
 """Follows the local schedd: cheaply through its job queue log, with a full read as the safety net."""
 
 import asyncio
+import contextlib
+import os
 import time
 from collections.abc import Collection
 
@@ -17,6 +19,7 @@ from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Cursor, Describe, LocalRead, ReadLocal
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
+GLANCES = 10  # At the size of that log, in each `local.interval` after one in which no job changed.
 
 
 class LocalQueue:
@@ -38,12 +41,37 @@ class LocalQueue:
         self._full_at = 0.0
         self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
+        self._tasks, self._quiet, self._glancing = tasks, False, False
         self.rounds = Rounds(tasks, self._round)
 
     def read_soon(self) -> None:
         """The regular read."""
         if time.monotonic() >= self._rest_until:
             self.rounds.hurry()
+        self.watch_log()
+
+    def watch_log(self) -> None:
+        """Until the next regular read."""
+        if not self._glancing:
+            self._glancing = True
+            self._tasks.spawn(self._glance())
+
+    async def _glance(self) -> None:
+        """The first change after a lull is read at once. A busy queue is not read any more often for that."""
+        try:
+            for _ in range(GLANCES - 1):
+                await asyncio.sleep(self._settings().local.interval / GLANCES)
+                if self._quiet and self._log_has_grown():
+                    self.rounds.hurry()
+                    return
+        finally:
+            self._glancing = False
+
+    def _log_has_grown(self) -> bool:
+        journal = self.state.schedd.journal if self.state.schedd else None
+        with contextlib.suppress(OSError):
+            return bool(journal and self._cursor and os.stat(journal).st_size > self._cursor.offset)
+        return False
 
     def _terms(self) -> object:
         return self._settings().limits, self._settings().group_by
@@ -66,7 +94,7 @@ class LocalQueue:
             if isinstance(result, Failure):
                 self._went_down(result)
                 return False
-            self._cursor = result.cursor
+            self._cursor, self._quiet = result.cursor, result.asked == []
             if result.asked is None:
                 self._full_at, self._full_terms = result.asked_at, terms
             self._registry.take(result)

@@ -8,7 +8,7 @@ from typing import cast
 from gridmanager.core.copies import KnownCopies
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
-from gridmanager.core.jobs import EXTERNAL, STARTED, Status, name_of
+from gridmanager.core.jobs import ACTIVE, EXTERNAL, STARTED, Status, name_of
 from gridmanager.core.tracking import Matching, Presence, match
 from gridmanager.drivers.interface import Answer, Known
 from gridmanager.service.announcer import Announcer
@@ -66,7 +66,7 @@ class Reconciler:
         jobs = {job: ad for ad in ads if (job := self._fleet.job_behind(ad.global_id)) and job.remote_id == ad.id}
         if jobs:
             self.take(jobs, Answer(answer.asked_at, list(jobs.values())))
-            self._unexplained.update(job for job in jobs if _lacks_hold_reason(job))
+            self._unexplained.update(job for job in jobs if self._needs_hold_reason(job))
             self._follow_up()
 
     def take_poll(self, answer: Answer, replies: Replies | None) -> Matching:
@@ -78,7 +78,7 @@ class Reconciler:
                 job.unask()
         matching = self.take(jobs, answer)
         if any(ad.hold for ad in answer.ads):
-            self._unexplained.update(filter(_lacks_hold_reason, jobs))
+            self._unexplained.update(filter(self._needs_hold_reason, jobs))
         self._newcomers = set(filter(_is_unasked, self._newcomers))
         if not (replies and replies.failures):
             self.orphans.take(matching.unowned)
@@ -174,6 +174,13 @@ class Reconciler:
         finally:
             self._following_up = None
 
+    def _needs_hold_reason(self, job: TrackedJob) -> bool:
+        """Polls leave it out, since it is long. Manage mode reads it anyway as it copies the hold to an active job."""
+        ad = job.ad
+        if not (ad and ad.hold) or ad.hold_reason is not None or ad.never_started or job.presence is not Presence.FOUND:
+            return False
+        return not (self._mode.may_act and job.local.status in ACTIVE and job.local.managed == EXTERNAL) or job.foreign
+
     def _may_be_missing(self, job: TrackedJob) -> bool:
         lapse = 0 if self._mode.once else self._site.kind.lapses * self._site.settings.poll.interval
         return job.presence is Presence.SUSPECT and job.answered_at - job.suspected_at >= lapse
@@ -208,9 +215,3 @@ class Reconciler:
 
 def _is_unasked(job: TrackedJob) -> bool:
     return job.presence is Presence.UNASKED and job.remote_id is not None and not job.departed
-
-
-def _lacks_hold_reason(job: TrackedJob) -> bool:
-    """Polls leave it out, since it is long."""
-    ad = job.ad
-    return bool(ad and ad.hold and ad.hold_reason is None and not ad.never_started and job.presence is Presence.FOUND)

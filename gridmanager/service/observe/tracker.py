@@ -92,6 +92,7 @@ class Tracker:
         self.registry.settings_changed()
         if timetable := self._timetable:
             timetable.every(self._settings().local.interval, "local", self.local.read_soon)
+            self.local.watch_log()
             timetable.every(self.credentials.interval, "credentials", self.credentials.inspect_soon)
             for watcher in self.watchers.values():
                 watcher.run_on(timetable)

@@ -30,7 +30,7 @@ class Watcher:
         reconciler: Reconciler,
         tasks: Tasks,
     ) -> None:
-        self._site, self._schedule, self._client, self._tasks = site, schedule, client, tasks
+        self._site, self._schedule, self.client, self._tasks = site, schedule, client, tasks
         self._pinger, self._verifier, self._poller, self._prober = pinger, verifier, poller, prober
         self.reconciler = reconciler
         self._rounds = Rounds(tasks, self._round)
@@ -48,8 +48,8 @@ class Watcher:
 
     def stop(self, timetable: Timetable) -> None:
         timetable.cancel(self._schedule.key)
-        self._client.knocker.reset()
-        self._client.lanes.forget(self._site)
+        self.client.knocker.reset()
+        self.client.lanes.forget(self._site)
         _release(self._waiters)
         if self._task:
             self._task.cancel()
@@ -121,7 +121,12 @@ class Watcher:
     def _plan_probe(self) -> None:
         site, resource = self._site, self._site.polling_resource()
         wanted = site.kind.probes and site.answering and site.health.polled_at is not None
-        group = self._client.lanes.prober(resource).name if resource and wanted else None
+        group = None
+        if resource and wanted:
+            if site.reader != resource.identity.owner:
+                self.client.lanes.forget(site)
+                site.reader = resource.identity.owner
+            group = self.client.lanes.prober(resource).name
         self._schedule.plan_probe(group, time.monotonic())
 
     async def _probe(self, resource: Resource) -> None:

@@ -218,6 +218,7 @@ class SiteState:
     resources: dict[Identity, Resource] = field(default_factory=dict)
     submitters: set[str] = field(default_factory=set)
     made_at: float = field(default_factory=time.monotonic)
+    reader: str | None = None  # Watcher: the owner whose child probes it. A change of owner costs another child.
     down_since: float | None = None  # HealthReporter: in seconds since the epoch
     orphans: dict[str, Orphan] = field(default_factory=dict)  # OrphanWatch
     let_go: dict[str, float] = field(default_factory=dict)  # Whoever removes a copy: until when it may linger
@@ -247,9 +248,9 @@ class SiteState:
     def polling_resource(self, user: str | None = None) -> Resource | None:
         """The resource whose credential the shared queries use: one that the site has accepted, if there is one."""
 
-        def rank(each: Resource) -> tuple[bool, bool, str]:
+        def rank(each: Resource) -> tuple[bool, bool, bool, str]:
             no_good = not each.has_credential or each.verification.refusal is not None
-            return no_good, each.verification.accepted is None, each.identity.owner
+            return no_good, each.verification.accepted is None, each.identity.owner != self.reader, each.identity.owner
 
         readers = (each for each in self.resources.values() if each.can_read and user in (None, each.user))
         return min(readers, key=rank, default=None)
