@@ -64,7 +64,7 @@ def proxies_at_sites(stage: Stage) -> dict[str, bool]:
     """For each running pilot that has a proxy, whether the one in its site's spool lasts as long as its user's."""
     newest = dict(zip(stage.owners, (_expiry(folder / "proxy") for folder in stage.folders), strict=True))
     running = f'JobStatus == {RUNNING} && regexp("^pilot", ChaosName) && x509userproxy =!= undefined'
-    delegated = {name: stage.arc.record(remote_id, "proxy") for remote_id, name in arc_copies(stage.arc).items()}
+    delegated = {name: _delegation(stage.arc, remote_id) for remote_id, name in arc_copies(stage.arc).items()}
     with_proxies = {ad["ChaosName"]: ad["Owner"] for ad in stage.local.jobs(running, ["ChaosName", "Owner"])}
     at_arc = {
         name: _expiry(pem) >= newest[with_proxies[name]] for name, pem in delegated.items() if name in with_proxies
@@ -74,6 +74,12 @@ def proxies_at_sites(stage: Stage) -> dict[str, bool]:
         for site in stage.sites.values()
         for ad in site.jobs(running, ["ChaosName", "Owner", "Iwd", "x509userproxy"])
     }
+
+
+def _delegation(site: ArcSite, remote_id: str) -> str:
+    """A-REX stages files with this. It renews the job's own proxy file only as the job changes state."""
+    named = re.search(r"^delegationid=(.*)", site.record(remote_id, "local"), re.MULTILINE)
+    return site.delegations().get(named[1], "") if named else ""
 
 
 def _expiry(proxy: Path | str) -> float:

@@ -16,7 +16,7 @@ PAYLOAD = """#!/bin/sh
 folder=$1 name=$2
 shift 2
 echo "$name $(grep ^GlobalJobId "${_CONDOR_JOB_AD:-/dev/null}" || pwd)" >> "$folder/starts"
-run=$(cut -d ' ' -f 1 "$folder/starts" | grep -cxF "$name")
+run=$(sort -u "$folder/starts" | cut -d ' ' -f 1 | grep -cxF "$name")
 while [ -e "$folder/gate" ] || [ -e "$folder/$name.gate$run" ]; do sleep 0.3; done
 echo "done $name"
 echo "run $run of $(cat input)" > "$name.result"

@@ -3,6 +3,7 @@
 import time
 from collections.abc import Collection
 
+from gridmanager.bindings import credentials
 from gridmanager.bindings.ads import parse_ad
 from gridmanager.core.credentials import another_user
 from gridmanager.core.diagnosis import Stage
@@ -49,7 +50,8 @@ class ArcDriver(ArcSite):
     def create(self, budget: int, effort: Effort) -> Results:
         delegation = None
         if proxy := self.credential.proxy:
-            delegator = Delegator(self.rest, proxy, self.memo)
+            # It may have been renewed while this batch waited, and other jobs share the delegation.
+            delegator = Delegator(self.rest, credentials.load(self.target.identity).proxy or proxy, self.memo)
             delegation, self.memo = delegator.shared(), delegator.memo
         yield from self._submission.create(budget, effort, delegation)
 

@@ -128,7 +128,9 @@ class OrphanWatch:
         The order matters. A job that is being submitted gets its remote id while it is busy, and one that is being
         removed leaves the site before it leaves the local queue.
         """
-        unowned = await self._unowned([ad for ad in ads if not self._is_busy(ad)])
+        # A job may have left while its batch is on its way. Taking its copy away would make the whole batch fail.
+        in_batches = {job.local.global_id for each in self._site.resources.values() for job in each.work.submitting}
+        unowned = await self._unowned([ad for ad in ads if ad.global_id not in in_batches and not self._is_busy(ad)])
         if isinstance(unowned, Failure):
             return unowned
         seen: dict[str, RemoteAd] = {}

@@ -141,14 +141,21 @@ class Registry:
         self._follower.jobs_read(changed)
 
     def refresh(self, read: LocalRead) -> None:
-        """Applies what a step saw of its jobs when it was done."""
-        found = {local.id: local for local in read.jobs}
+        """Applies what a step saw of its jobs when it was done. The step's own worker knows what it has changed.
+
+        Others must hear that an attempt is over, which will be no news to the next read.
+        """
+        found, parted = {local.id: local for local in read.jobs}, []
         for job in filter(None, map(self._fleet.jobs.get, read.asked or ())):
             local = found.get(job.local.id)
             if local and local.global_id == job.local.global_id:
-                self._update(job, local, read.asked_at)
+                had_copy = job.remote_id is not None
+                if self._update(job, local, read.asked_at) and had_copy and job.remote_id is None:
+                    parted.append(job)
             elif read.asked_at > job.read_at:
                 job.departed = True
+        if parted:
+            self._follower.jobs_read(parted)
 
     def _add(self, local: LocalJob, asked_at: float) -> TrackedJob:
         job = self._fleet.jobs[local.id] = TrackedJob(local, place_of, asked_at, answered_at=time.monotonic())
