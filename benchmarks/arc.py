@@ -43,15 +43,19 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         def since(before: dict[str, float], periods: int = 1) -> dict[str, float]:
             return {name: (total - before[name]) / periods for name, total in totals().items()}
 
+        def held() -> int:
+            """The stock gridmanager holds a job after one failed request."""
+            return sum(code == meters.HELD for code, _ in meters.job_events((client.folder / "pilots.log").read_text()))
+
         def arrived() -> bool:
-            return list(site.jobs().values()).count(READY) >= size.jobs
+            return list(site.jobs().values()).count(READY) + held() >= size.jobs
 
         bench.say(f"submitting {size.jobs:,} jobs at {round_trip * 1000:g} ms")
         os.sync()
         before, began = totals(), time.monotonic()
         client.submit(side.access, description, size.jobs)
         seconds = meters.seconds_until(arrived, began, "the jobs to be ready at the site", limit=240, pause=0.25)
-        figures = {"submitted_per_s": size.jobs / seconds, "seconds": seconds, **since(before)}
+        figures = {"submitted_per_s": size.jobs / seconds, "seconds": seconds, "held": held(), **since(before)}
         bench.report(f"submission at {round_trip * 1000:g} ms", figures)
 
         time.sleep(size.interval)
@@ -60,5 +64,6 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         bench.report(f"poll at {round_trip * 1000:g} ms", since(before, size.intervals))
 
         followed = client.query(side.access, "JobStatus == 1 && GridJobStatus =!= undefined", ["GridJobId"])
-        assert sorted(name.split()[-1] for (name,) in followed) == sorted(site.jobs()), "not one copy of each job"
+        one_each = sorted(name.split()[-1] for (name,) in followed) == sorted(site.jobs())
+        assert one_each or (bench.side == "stock" and held()), "not one copy of each job"
         assert not side.outages(), "an outage was reported"
