@@ -69,13 +69,17 @@ def sustained(period: Period, first: Period, seen: Seen, now: float) -> bool | N
 
 
 class Load:
-    """Starts and ends are made in the sites' queues, oldest job first. New jobs go there through their manager."""
+    """Starts and ends are made in the sites' queues, oldest job first. New jobs go there through their manager.
+
+    HTCondor looks at every file in a job's folder at each transfer, at both ends. So as at a factory, each site's jobs
+    have a folder of their own, and as in a site's spool, a folder there has few files.
+    """
 
     def __init__(self, side: Side, client: Client, size: Size) -> None:
         self._side, self._client = side, client
         self.sites = [side.site(f"site{number}") for number in range(size.sites)]
-        self.logs = [client.folder / f"{number}.log" for number in range(size.sites)]
-        self._outputs = side.box.workdir(client.owner)
+        self._folders = [side.box.workdir(client.owner) for _ in self.sites]
+        self.logs = [folder / "pilots.log" for folder in self._folders]
         each = size.jobs // size.sites
         self._clusters = [self._cluster(number, each) for number in range(size.sites)]
         seeding.seed(side, client, self._clusters)
@@ -89,9 +93,9 @@ class Load:
         self._turns = itertools.cycle(range(size.sites))
 
     def _cluster(self, number: int, count: int) -> Cluster:
-        output = {"output": f"ended.{number}.$(Process)"}
-        spooled = {"initialdir": str(self._outputs), "MY.SUBMIT_Iwd": f'"{self._client.folder}"'}
-        return Cluster(self.sites[number], count, output, output | spooled)
+        output, folder = {"output": "ended.$(Process)"}, self._folders[number]
+        here, there = {"initialdir": str(folder)}, {"MY.SUBMIT_Iwd": f'"{folder}"'}
+        return Cluster(self.sites[number], count, output | here, output | there)
 
     def play(self, rate: int, seconds: int) -> Period:
         period, began = Period(rate), time.monotonic()
@@ -106,8 +110,8 @@ class Load:
         return period
 
     def _submit(self, turns: Sequence[int], period: Period) -> None:
-        description = pilots.description(self._client.folder, "$(site)", "$(number).log")
-        rows = [{"number": str(number), "site": self.sites[number].resource} for number in turns]
+        description = pilots.description(self._client.folder, "$(site)") | {"initialdir": "$(folder)"}
+        rows = [{"folder": str(self._folders[number]), "site": self.sites[number].resource} for number in turns]
         cluster = self._client.submit(self._side.access, description, rows)
         period.made.update(((meters.GRID_SUBMIT, f"{cluster}.{proc}"), time.monotonic()) for proc in range(len(rows)))
 
@@ -117,9 +121,10 @@ class Load:
         assert starting[-1] < cluster.count, "no seeded job is left to start"
         for first in (proc for proc in ending if proc % PREPARED == 0):
             procs = range(first, min(first + PREPARED, cluster.count))
-            self._client.edit(cluster.site, cluster.remote_ids(procs), pilots.USAGE)
+            spool = self._side.box.workdir(self._client.owner)
+            self._client.edit(cluster.site, cluster.remote_ids(procs), pilots.USAGE | {"Iwd": f'"{spool}"'})
             for proc in procs:
-                pilots.write_output(self._client, self._outputs / f"ended.{number}.{proc}")
+                pilots.write_output(self._client, spool / f"ended.{proc}")
         for procs, status, code in (
             (starting, pilots.RUNNING, meters.EXECUTE),
             (ending, pilots.COMPLETED, meters.TERMINATED),
@@ -128,7 +133,7 @@ class Load:
             period.made.update(((code, job), time.monotonic()) for job in cluster.local_ids(procs))
 
     def outputs(self) -> list[Path]:
-        return [path for path in self._client.folder.glob("ended.*") if path.stat().st_size]
+        return [path for folder in self._folders for path in folder.glob("ended.*") if path.stat().st_size]
 
 
 def run(size: Size, bench: Bench) -> None:

@@ -29,14 +29,14 @@ USAGE = {
 }
 
 
-def description(folder: Path, resource: str, log: str = "pilots.log") -> dict[str, str]:
+def description(folder: Path, resource: str) -> dict[str, str]:
     if not (folder / "pilot.sh").exists():
         (folder / "pilot.sh").write_text("#!/bin/sh\necho hello\n")
     return {
         "universe": "grid",
         "grid_resource": resource,
         "executable": "pilot.sh",
-        "log": log,
+        "log": "pilots.log",
         "output": "out.$(Cluster).$(Process)",
     }
 

@@ -8,6 +8,8 @@ GROWTH = 4  # The most by which one quick call multiplies the size.
 FORGET_AFTER = 600.0  # What was measured says little about a site's load or its route after this long.
 BYTES_PER_UNIT = 32_000  # Of a job's ad. About what a distant site takes in during one round trip.
 GAP_SHARE = 0.1  # Of the time for which we had a site to ourselves, it then has to itself.
+WORTH_A_CALL = 20  # Jobs. A call for fewer is mostly overhead, for the site too.
+LONGEST_GATHERING = 4.0  # Seconds.
 
 
 class Limits(NamedTuple):
@@ -45,6 +47,15 @@ class BatchSize:
 
 def units_of(ad_bytes: int) -> int:
     return 1 + ad_bytes // BYTES_PER_UNIT
+
+
+def gathering(waiting: int, since_emptied: float, poll_interval: float) -> float:
+    """Seconds for which a line is left to fill, so that a steady trickle of jobs doesn't get a call for each.
+
+    The first job in a while waits for nothing, and nor does the rest of a long line.
+    """
+    pause = min(poll_interval / 15, LONGEST_GATHERING)
+    return 0.0 if waiting >= WORTH_A_CALL else max(pause - since_emptied, 0.0)
 
 
 def share(waiting: int, connections: int, size: int, least: int) -> int:

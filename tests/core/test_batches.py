@@ -2,7 +2,7 @@
 
 import pytest
 
-from gridmanager.core.batches import FORGET_AFTER, BatchSize, Limits, share, units_of
+from gridmanager.core.batches import FORGET_AFTER, BatchSize, Limits, gathering, share, units_of
 
 SUBMISSIONS = Limits(target=2.4, first=4, most=250)
 
@@ -69,3 +69,17 @@ def test_a_large_ad_counts_as_several_jobs():
 )
 def test_sharing_among_connections(waiting, expected):
     assert share(waiting, connections=6, size=50, least=10) == expected
+
+
+@pytest.mark.parametrize(
+    ("waiting", "since_emptied", "poll_interval", "expected"),
+    [
+        pytest.param(1, 1, 60, 3, id="a trickle waits"),
+        pytest.param(1, 4, 60, 0, id="the first job in a while goes at once"),
+        pytest.param(20, 0, 60, 0, id="a burst goes at once"),
+        pytest.param(1, 0, 15, 1, id="frequent polls shorten the wait"),
+        pytest.param(1, 0, 600, 4, id="rare polls don't lengthen it"),
+    ],
+)
+def test_gathering(waiting, since_emptied, poll_interval, expected):
+    assert gathering(waiting, since_emptied, poll_interval) == expected

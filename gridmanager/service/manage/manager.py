@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
 from typing import NamedTuple
 
-from gridmanager.core.batches import share
+from gridmanager.core.batches import gathering, share
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.lifecycle import Step
@@ -30,6 +30,7 @@ BATCH = 1000  # Jobs, for a step that no site has to bear.
 SMALLEST_FETCH = 10  # Jobs. Fewer aren't worth a connection of their own.
 GATHER_FOR = 0.05  # Seconds for which a new worker lets a batch fill.
 SWEEP_INTERVAL = 10.0  # Seconds between looks at the jobs of a resource that no poll prompts us to look at.
+GATHERED = (Line(Step.SUBMIT), Line(Step.FINISH))  # Each of their batches makes the site fork.
 # Batches under way in one line.
 WORKERS = {Line(Step.SUBMIT): 4, Line(Step.FINISH): 6, Line(Step.SUBMIT, "suspect"): 4, Line(Step.FINISH, "suspect"): 4}
 
@@ -65,6 +66,13 @@ class _SiteRoom:
     def __init__(self) -> None:
         self.transfers = _Places(AT_A_SITE)
         self.uncreated = Lane(working=2, most=AT_A_SITE[Step.SUBMIT].for_all, patience=10)
+
+
+def _gathering(resource: Resource, line: Line) -> float:
+    if (emptied_at := resource.work.emptied_at.get(line)) is None:
+        return 0.0
+    waiting, interval = len(resource.work.lines[line]), resource.site.settings.poll.interval
+    return gathering(waiting, time.monotonic() - emptied_at, interval)
 
 
 class Manager(Listener):
@@ -135,6 +143,8 @@ class Manager(Listener):
         work = resource.work
         if not work.lines.get(line) or not self.may_act() or work.paused_until.get(line.step, 0) > time.monotonic():
             return False
+        if _gathering(resource, line):
+            return False
         return line.step is not Step.SUBMIT or limits.has_room(resource, work.lines[line])
 
     def _staff(self, resource: Resource) -> None:
@@ -169,10 +179,19 @@ class Manager(Listener):
             if self._has_work(resource, line) and (
                 cases := self.planner.take(resource, line, self._size(resource, line))
             ):
+                self._let_gather(resource, line)
                 self._staff(resource)
                 await self.perform(resource, step, cases, lambda action: created() if action is Action.CREATE else None)
             else:
                 self._staff(resource)
+
+    def _let_gather(self, resource: Resource, line: Line) -> None:
+        work = resource.work
+        if line in GATHERED and not work.lines[line]:
+            work.emptied_at[line] = time.monotonic()
+            asyncio.get_running_loop().call_later(_gathering(resource, line) + 0.01, self._staff, resource)
+        else:
+            work.emptied_at.pop(line, None)
 
     def _size(self, resource: Resource, line: Line) -> int:
         sites, stages = self._performer.sites, STAGES.get(line.step, ())

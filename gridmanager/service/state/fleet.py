@@ -90,6 +90,7 @@ class Work:
     setbacks: dict[Step, int] = field(default_factory=dict)
     paused_until: dict[Step, float] = field(default_factory=dict)
     full_until: float = 0.0
+    emptied_at: dict[Line, float] = field(default_factory=dict)  # When a batch last took all of its jobs.
 
     @property
     def to_submit(self) -> Iterator[TrackedJob]:
