@@ -52,6 +52,11 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
     hold: bool = False
     to: str | None = None
     force: bool = False
+    killing: bool = False  # The site has taken a request to kill the copy, which can't be recalled.
+
+    @property
+    def stops_a_run(self) -> bool:
+        return self.force or self.killing
 
 
 class LocalJob(msgspec.Struct, array_like=True, gc=False):

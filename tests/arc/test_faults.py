@@ -3,6 +3,11 @@
 import pytest
 from cryptography import x509
 
+from gridmanager.bindings.credentials import Credential
+from gridmanager.drivers import parse_resource
+from gridmanager.drivers.arc import staging
+from gridmanager.drivers.arc.connection import Connection
+from gridmanager.drivers.arc.rest import Rest
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.queues import ABORT, HELD, PATIENCE, RUNNING, wait_ad, wait_gone
@@ -168,3 +173,17 @@ def test_a_job_that_cannot_go_is_held_and_costs_its_batch_nothing(point, site):
     point.run("condor_rm", *bad)
     wait_gone(point.pool, *bad)
     wait_cleaned(site)
+
+
+def test_the_session_folder_tells_a_started_copy_from_a_waiting_one(module_box, point, site, monkeypatch):
+    monkeypatch.setenv("X509_CERT_DIR", point.pool.env["X509_CERT_DIR"])
+    full = module_box.arc("full", slots=0)
+    [started], [waiting] = point.submit(site), point.submit(full)
+    point.wait_started(started)
+    wait_for(lambda: full.jobs() == {point.copy(waiting): "PENDING:PREPARING"}, "the other copy to wait", PATIENCE)
+    for job, place in ((started, site), (waiting, full)):
+        credential = Credential(point.owner, point.token.read_text().strip())
+        rest = Rest(Connection(parse_resource(place.resource).key, credential))
+        assert rest.has_file(point.copy(job), staging.STDOUT) is (job == started)
+    point.run("condor_rm", started, waiting)
+    wait_gone(point.pool, started, waiting)

@@ -3,6 +3,7 @@
 import json
 import ssl
 import threading
+from datetime import UTC, datetime, timedelta
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
@@ -10,9 +11,13 @@ from classad2 import ClassAd
 
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause
-from gridmanager.core.jobs import LocalJob, Status
+from gridmanager.core.jobs import Intent, LocalJob, Status
+from gridmanager.core.plans import parting
+from gridmanager.core.plans.changes import Plan
+from gridmanager.core.plans.facts import Case
 from gridmanager.drivers.arc import output
 from gridmanager.drivers.arc.connection import Connection, body
+from gridmanager.drivers.arc.driver import ArcDriver
 from gridmanager.drivers.arc.rest import Rest
 from gridmanager.drivers.interface import Task
 from gridmanager.sandbox.certificates import Authority
@@ -32,7 +37,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content.encode())
 
-    do_POST = do_GET
+    do_POST = do_HEAD = do_GET
 
 
 @pytest.fixture(scope="module")
@@ -143,3 +148,43 @@ def test_a_job_whose_upload_to_storage_failed_has_not_succeeded(serve, tmp_path)
     rest = serve(ended("nordugrid:FAILED::FINISHING", Error="no space"), (200, {}, "kept"))
     assert "failed at the site: no space" in fetch(rest, tmp_path / "job").unfit
     assert (tmp_path / "job/made").read_text() == "kept"
+
+
+def cached(word, age):
+    since = (datetime.now(UTC) - timedelta(seconds=age)).isoformat()
+    activity = {"State": [f"arcrest:{word}", "nordugrid:INLRMS"], "SubmissionTime": since, "ExitCode": "1"}
+    return rows({"id": "one", "status-code": "200", "info_document": {"ComputingActivity": activity}})
+
+
+IN_BATCH, UNLISTED = rows({"id": "one", "state": "RUNNING"}), (200, JSON, "")
+FILE, NO_FILE, TAKEN = (200, {}, ""), (404, {}, ""), rows({"id": "one", "status-code": "202"})
+CANCELLED = (200, {}, "Job is canceled by external request")
+
+
+@pytest.mark.parametrize(
+    ("killing", "replies", "expected"),
+    [
+        pytest.param(False, [cached("QUEUING", 600), IN_BATCH, NO_FILE, NO_FILE, TAKEN], "killing", id="it queues"),
+        pytest.param(False, [cached("QUEUING", 5), IN_BATCH], "later", id="it has only just come"),
+        pytest.param(False, [cached("QUEUING", 600), IN_BATCH, FILE], "job_move_dropped", id="the cache is behind"),
+        pytest.param(False, [cached("RUNNING", 600), IN_BATCH], "job_move_dropped", id="it runs"),
+        pytest.param(True, [cached("RUNNING", 600), IN_BATCH, TAKEN], "later", id="it started before the kill landed"),
+        pytest.param(
+            True, [cached("KILLED", 600), UNLISTED, CANCELLED, TAKEN, TAKEN], "job_moved", id="dead, unlisted"
+        ),
+        pytest.param(True, [cached("FINISHED", 600), UNLISTED, NO_FILE], "job_move_dropped", id="it ended by itself"),
+    ],
+)
+def test_a_move_spares_a_copy_that_has_started_and_never_keeps_one_that_it_killed(serve, killing, replies, expected):
+    local = LocalJob("1.0", "here#1.0#1", "ann", Status.IDLE, "arc here", "arc here one")
+    local.intent = Intent("move", to="arc there", killing=killing)
+    driver = ArcDriver(None)
+    driver.rest, driver.credential = serve(*replies), Credential("ann", TOKEN)
+    [(_, result)] = driver.withdraw([Task(local, "one", "")])
+    plan = parting.withdrawn(Case(local, "one"), result, 0) if result.copy else Plan()
+    assert len(serve.asked) == len(replies)
+    if expected.startswith("job_"):
+        assert [each.event for each in plan.announcements] == [expected]
+    else:
+        intended = Intent("move", to="arc there", killing=True)
+        assert (plan.changes, plan.announcements) == ([parting.intend(intended)] * (expected == "killing"), [])

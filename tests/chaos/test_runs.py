@@ -15,7 +15,7 @@ def chaos(*arguments):
 
 def test_jobs_come_through_faults_unharmed():
     status, report = chaos("--seed", "1", "--faults", "30")
-    assert report["violations"] == []
+    assert not report["violations"], json.dumps(report["violations"], indent=1)
     assert status == 0
     assert sum(report["faults"].values()) == 30
     assert report["jobs"]["succeeded"] >= 10

@@ -15,7 +15,8 @@ NEVER = "requirements = false\n"
 PAYLOAD = """#!/bin/sh
 folder=$1 name=$2
 shift 2
-echo "$name $(grep ^GlobalJobId "${_CONDOR_JOB_AD:-/dev/null}" || pwd)" >> "$folder/starts"
+attempt=$(grep -e ^GlobalJobId -e ^NumJobCompletions "${_CONDOR_JOB_AD:-/dev/null}" || pwd)
+echo "$name" $attempt >> "$folder/starts"
 run=$(sort -u "$folder/starts" | cut -d ' ' -f 1 | grep -cxF "$name")
 while [ -e "$folder/gate" ] || [ -e "$folder/$name.gate$run" ]; do sleep 0.3; done
 echo "done $name"

@@ -37,6 +37,8 @@ def lose(case: Case, result: Result, now: float) -> Plan:
 def request_move(case: Case, result: Result, now: float) -> Plan:
     if (intent := case.intent) is None:
         return Plan()
+    if case.local.intent and case.local.intent.killing:
+        intent = msgspec.structs.replace(intent, killing=True)
     fields = {"to": intent.to, "force": intent.force, "by": case.by, "reason": case.reason or None}
     return Plan([intend(intent)], [], announce("move_requested", f"The job is to move to {intent.to}.", **fields))
 
@@ -46,10 +48,12 @@ def withdrawn(case: Case, result: Result, now: float) -> Plan:
     copy, intent = result.copy, case.local.intent
     if copy is None or (copy.status is Status.REMOVED and copy.output_ready):
         return leave_behind(case, result, now)
-    if copy.status is Status.COMPLETED or (copy.status in STARTED and not (intent and intent.force)):
+    if copy.status is Status.COMPLETED or (copy.status in STARTED and not (intent and intent.stops_a_run)):
         message = f"The job stays: it is {name_of(copy.status)} at its site."
         return Plan([Set({attributes.INTENT: None}, durable=True)], [], announce("job_move_dropped", message))
-    return Plan() if copy.status is Status.REMOVED else Plan(trouble="the site did not remove it")
+    if copy.status is not Status.REMOVED:
+        return Plan(trouble="the site did not remove it")
+    return Plan([intend(msgspec.structs.replace(intent, killing=True))] if intent and not intent.killing else [])
 
 
 def leave_behind(case: Case, result: Result, now: float) -> Plan:

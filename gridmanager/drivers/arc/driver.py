@@ -10,7 +10,7 @@ from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.arc import diagnosis, output, states, usage
+from gridmanager.drivers.arc import diagnosis, output, staging, states, usage
 from gridmanager.drivers.arc.connection import in_parallel
 from gridmanager.drivers.arc.delegation import WHOLE_LIFE, Delegator
 from gridmanager.drivers.arc.rest import Info
@@ -76,8 +76,15 @@ class ArcDriver(ArcSite):
         yield from self._others(tasks)
         found, live = self._found(tasks), self.rest.listing([*states.STATUSES, "KILLING"])
         dying = {ad.id for task, ad, info in found if _may_kill(task, ad.age, info.word, live.get(ad.id))}
+        queued = [
+            ad for task, ad, _ in found if ad.id in dying and live.get(ad.id) == "RUNNING" and not _is_forced(task)
+        ]
+        for ad, has_started in in_parallel(lambda ad: self._has_output(ad.id), queued):
+            if has_started:
+                ad.status = Status.RUNNING
+                dying.remove(ad.id)
         refused = {row.id for row in self.rest.act("kill", dying) if row.code != "202"}
-        over = [ad.id for _, ad, _ in found if live.get(ad.id) in states.OVER]
+        over = [ad.id for _, ad, _ in found if ad.output_ready or live.get(ad.id) in states.OVER]
         failures = dict(in_parallel(lambda each: self.rest.record(each, "failed") or "", over))
         gone = {ad.id for _, ad, _ in found if ad.never_started or _CANCELLED in failures.get(ad.id, "")}
         refused.update(self.remove(gone))
@@ -91,6 +98,10 @@ class ArcDriver(ArcSite):
                 yield task.local.id, Result(ad)
             else:
                 yield task.local.id, Result(trouble="the site has yet to say whether it has started or ended")
+
+    def _has_output(self, remote_id: str) -> bool:
+        """Where jobs run in the session folder, this shows a start at once. The site's cache takes minutes."""
+        return any(self.rest.has_file(remote_id, name) for name in (staging.STDOUT, staging.STDERR))
 
     def cancel_unstarted(self, tasks: Collection[Task]) -> Results:
         yield from self._others(tasks)
@@ -133,13 +144,13 @@ class ArcDriver(ArcSite):
 
 
 def _is_forced(task: Task) -> bool:
-    return bool(task.local.intent and task.local.intent.force)
+    return bool(task.local.intent and task.local.intent.stops_a_run)
 
 
 def _may_kill(task: Task, age: int, cached: str, live: str | None) -> bool:
     """Live, a job is RUNNING for as long as the batch system has it. Only the cache tells whether it still queues."""
     if _is_forced(task):
         return live in (*states.BEFORE_BATCH, "SUBMITTING", "RUNNING")
-    if live in ("ACCEPTING", "PREPARING"):
+    if live in ("ACCEPTING", "PREPARING") or (live == "RUNNING" and cached in states.IN_BATCH_QUEUE):
         return age > SETTLES  # The site kills whatever the state, and a fresh job is about to leave these.
-    return live in states.BEFORE_BATCH or (live == "RUNNING" and cached in states.IN_BATCH_QUEUE)
+    return live in states.BEFORE_BATCH

@@ -130,6 +130,15 @@ class Rest:
                 raise
         return None
 
+    def has_file(self, remote_id: str, name: str) -> bool:
+        try:
+            self.connection.ask("HEAD", session_path(remote_id, name))
+        except HttpError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
+
     def awaits_input(self, remote_id: str) -> bool:
         """True only with proof that a file which the job needs from us has not arrived."""
         entries = (_FILE_NAME.findall(line) for line in (self.record(remote_id, "input") or "").split("\n"))
