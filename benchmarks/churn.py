@@ -164,12 +164,19 @@ def _steady(side: Side, load: Load, size: Size, bench: Bench) -> list[Period]:
             "sites_cores": meters.schedd_cpu(load.sites),
         }
 
+    def sizes() -> dict[str, float]:
+        processes = side.processes()
+        main, others = meters.pss(processes[:1]), meters.pss(processes[1:])
+        return {"memory_mb": main + others, "main_process_mb": main, "processes": len(processes)}
+
     before, began = totals(), time.monotonic()
     periods, memory = [], []
-    for _ in range(5):
-        with meters.sampling(side.memory, 2) as samples:
+    for number in range(1, 6):
+        with meters.sampling(sizes, 3) as samples:
             periods.append(load.play(size.rate, size.seconds // 5))
-        memory.append(statistics.median(samples))
+        medians = {name: statistics.median(each[name] for each in samples) for name in samples[0]}
+        bench.report(f"period {number}", medians)
+        memory.append(medians["memory_mb"])
     took = time.monotonic() - began
     cost = {name: (total - before[name]) / took for name, total in totals().items()}
     rate = size.rate * size.seconds / took
