@@ -48,6 +48,7 @@ from gridmanager.workers.children import Children
 
 SUMMARY_INTERVAL = 300.0
 M_MMAP_THRESHOLD = -3  # From malloc.h.
+COLLECT_YOUNG_EVERY, COLLECT_ALL_EVERY = 20.0, 3600.0
 PRUNE_INTERVAL = 3600.0
 LOCK_PATIENCE = 2.0  # Seconds for the children of a service that was killed to follow it.
 
@@ -214,6 +215,9 @@ class Daemon:
             rounds.start()
         self._timetable.every(SUMMARY_INTERVAL, "summary", self._summarize)
         self._timetable.every(PRUNE_INTERVAL, "pruning", self._prune)
+        # The collector goes by the number of objects, and a failed call leaves few, but large ones.
+        self._timetable.every(COLLECT_YOUNG_EVERY, "young garbage", lambda: gc.collect(1))
+        self._timetable.every(COLLECT_ALL_EVERY, "all garbage", lambda: gc.collect(2))
         self._prune()
         self._notifier.ready()
 

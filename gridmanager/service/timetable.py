@@ -22,7 +22,7 @@ CLOCK_STEP = 0.25  # Seconds by which it must have been set to matter.
 
 class _Entry(NamedTuple):
     seconds: float
-    action: Callable[[], None]
+    action: Callable[[], object]
     first_at: float
 
 
@@ -43,7 +43,7 @@ class Timetable:
             self._scheduler.pause()
             self._scheduler.shutdown(wait=False)
 
-    def every(self, seconds: float, name: str, action: Callable[[], None], spread: bool = False) -> None:
+    def every(self, seconds: float, name: str, action: Callable[[], object], spread: bool = False) -> None:
         """Replaces the entry of that name, unless its interval is the same.
 
         It first fires after `seconds`, or if `spread`, at the name's own offset within the interval.
@@ -70,7 +70,7 @@ class Timetable:
             replace_existing=True,
         )
 
-    async def _fire(self, action: Callable[[], None]) -> None:
+    async def _fire(self, action: Callable[[], object]) -> None:
         try:
             action()
         except Exception as error:  # The scheduler would swallow it.

@@ -1,5 +1,7 @@
 """Whatever goes wrong between us and an ARC CE, a job runs once and is never falsely missing."""
 
+import asyncio
+
 import pytest
 from cryptography import x509
 
@@ -7,6 +9,7 @@ from gridmanager.bindings.credentials import Credential
 from gridmanager.drivers import parse_resource
 from gridmanager.drivers.arc import staging
 from gridmanager.drivers.arc.connection import Connection
+from gridmanager.drivers.arc.knock import knock
 from gridmanager.drivers.arc.rest import Rest
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
@@ -187,3 +190,17 @@ def test_the_session_folder_tells_a_started_copy_from_a_waiting_one(module_box, 
         assert rest.has_file(point.copy(job), staging.STDOUT) is (job == started)
     point.run("condor_rm", started, waiting)
     wait_gone(point.pool, started, waiting)
+
+
+def test_a_knock_is_answered_only_by_a_server_that_runs(module_box, site):
+    async def knocks():
+        assert await knock(site.url)
+        site.freeze()
+        waiting = asyncio.create_task(knock(site.url))
+        await asyncio.wait([waiting], timeout=0.5)
+        answered_frozen = waiting.done()
+        site.thaw()
+        assert await waiting and not answered_frozen
+        assert not await knock(f"https://localhost:{module_box.port()}")
+
+    asyncio.run(asyncio.wait_for(knocks(), 60))

@@ -4,6 +4,7 @@ The kernel accepts connections for a server that is frozen. Only the server itse
 """
 
 import asyncio
+import contextlib
 import ssl
 from urllib.parse import urlsplit
 
@@ -11,12 +12,23 @@ PATIENCE = 30.0  # Seconds. A host that has rebooted knows nothing of the connec
 
 
 async def knock(address: str) -> bool:
-    place, trusting_nobody = urlsplit(address), ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    place = urlsplit(address)
     while True:
         try:
             async with asyncio.timeout(PATIENCE):
-                await asyncio.open_connection(place.hostname, place.port, ssl=trusting_nobody)
+                reader, writer = await asyncio.open_connection(place.hostname, place.port)
+                with contextlib.closing(writer):
+                    writer.write(_greeting(place.hostname))
+                    return bool(await reader.read(1))
         except TimeoutError:
             continue
-        except (OSError, ValueError) as error:
-            return isinstance(error, ssl.SSLCertVerificationError)
+        except (OSError, ValueError):
+            return False
+
+
+def _greeting(host: str | None) -> bytes:
+    """asyncio's own TLS would leave a third of a megabyte to the garbage collector after each knock."""
+    outgoing = ssl.MemoryBIO()
+    with contextlib.suppress(ssl.SSLWantReadError):
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=host).do_handshake()
+    return outgoing.read()
