@@ -162,20 +162,21 @@ CANCELLED = (200, {}, "Job is canceled by external request")
 
 
 @pytest.mark.parametrize(
-    ("killing", "replies", "expected"),
+    ("killing", "word", "age", "replies", "expected"),
     [
-        pytest.param(False, [cached("QUEUING", 600), IN_BATCH, NO_FILE, NO_FILE, TAKEN], "killing", id="it queues"),
-        pytest.param(False, [cached("QUEUING", 5), IN_BATCH], "later", id="it has only just come"),
-        pytest.param(False, [cached("QUEUING", 600), IN_BATCH, FILE], "job_move_dropped", id="the cache is behind"),
-        pytest.param(False, [cached("RUNNING", 600), IN_BATCH], "job_move_dropped", id="it runs"),
-        pytest.param(True, [cached("RUNNING", 600), IN_BATCH, TAKEN], "later", id="it started before the kill landed"),
-        pytest.param(
-            True, [cached("KILLED", 600), UNLISTED, CANCELLED, TAKEN, TAKEN], "job_moved", id="dead, unlisted"
-        ),
-        pytest.param(True, [cached("FINISHED", 600), UNLISTED, NO_FILE], "job_move_dropped", id="it ended by itself"),
+        pytest.param(False, "QUEUING", 600, [IN_BATCH, NO_FILE, NO_FILE, TAKEN], "killing", id="it queues"),
+        pytest.param(False, "QUEUING", 5, [IN_BATCH], "later", id="it has only just come"),
+        pytest.param(False, "QUEUING", 600, [IN_BATCH, FILE], "job_move_dropped", id="the cache is behind"),
+        pytest.param(False, "RUNNING", 600, [IN_BATCH], "job_move_dropped", id="it runs"),
+        pytest.param(True, "RUNNING", 600, [IN_BATCH, TAKEN], "later", id="it started before the kill landed"),
+        pytest.param(True, "KILLED", 600, [UNLISTED, CANCELLED, TAKEN, TAKEN], "job_moved", id="dead, unlisted"),
+        pytest.param(True, "FINISHED", 600, [UNLISTED, NO_FILE], "job_move_dropped", id="it ended by itself"),
     ],
 )
-def test_a_move_spares_a_copy_that_has_started_and_never_keeps_one_that_it_killed(serve, killing, replies, expected):
+def test_a_move_spares_a_copy_that_has_started_and_never_keeps_one_that_it_killed(
+    serve, killing, word, age, replies, expected
+):
+    replies = [cached(word, age), *replies]
     local = LocalJob("1.0", "here#1.0#1", "ann", Status.IDLE, "arc here", "arc here one")
     local.intent = Intent("move", to="arc there", killing=killing)
     driver = ArcDriver(None)
