@@ -9,6 +9,7 @@ HOLD_AFTER_FAILURES = 8  # Of one job's transfer, while its site is up. About a 
 NARROWING = 4  # A batch that fails as a whole is split into this many, until the job at fault is alone.
 FIRST_PAUSE = 0.25  # Before a step that changed nothing is taken again.
 LONGEST_RUN = 16  # Steps without a rest. No way through the lifecycle needs as many, so two are undoing each other.
+FORGET_AFTER = 30.0  # Seconds of rest, after which the time of the last step delays nothing.
 # These work for a job whose trouble is still there.
 _NO_PROOF_OF_CURE = frozenset({Step.SUBMIT, Step.RESTAGE, Step.LOOK, Step.MARK, Step.CLAIM, Step.RENEW_LEASE})
 
@@ -54,6 +55,10 @@ class Attempts:
 
     def rest(self) -> None:
         self.last_step, self.run = None, 0
+
+    def is_stale(self, now: float) -> bool:
+        """Whether it says no more than a new one would."""
+        return self.last_step is None and self.failed_step is None and now - self.last_at > FORGET_AFTER
 
     def largest_batch(self, step: Step) -> int | None:
         return self.company if step is self.failed_step else None

@@ -81,3 +81,16 @@ def test_steps_that_change_nothing_or_undo_each_other_slow_down():
     assert same.ready_at(Step.MIRROR, LONGEST_PAUSE) == undoing.ready_at(Step.MIRROR, LONGEST_PAUSE) == 160
     undoing.rest()
     assert undoing.ready_at(Step.MIRROR, LONGEST_PAUSE) == 0
+
+
+@pytest.mark.parametrize(
+    ("attempts", "now", "stale"),
+    [
+        pytest.param(Attempts(last_at=100), 200, True, id="long at rest"),
+        pytest.param(Attempts(last_at=100), 104, False, id="input that was cut off may still arrive"),
+        pytest.param(Attempts(Step.MARK, last_at=100), 200, False, id="a step may be repeating"),
+        pytest.param(failing(1), 10_000, False, id="failures count towards a hold"),
+    ],
+)
+def test_only_what_no_longer_matters_is_forgotten(attempts, now, stale):
+    assert attempts.is_stale(now) is stale

@@ -86,10 +86,10 @@ class Planner:
             return None
         if job.resource.site.name is NOWHERE and not job.invalid:
             return None  # Its site is over the limit.
-        local, attempts, now = job.local, job.attempts, time.monotonic()
+        local, tried, now = job.local, job.tried, time.monotonic()
         started_for = START_SETTLES if job.started_at is None else now - job.started_at
         ruled_on = job.ruling is not None and job.ruling.entered == local.entered
-        step = next_step(job, around, started_for, attempts.failed_step, ruled_on, _is_logged(job))
+        step = next_step(job, around, started_for, tried.failed_step if tried else None, ruled_on, _is_logged(job))
         if local.alternatives and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
             if isinstance(found, float):
@@ -97,9 +97,11 @@ class Planner:
             elif found:
                 step = Step.REQUEST_MOVE
         if (step := step or self._while_idle(job, around, now)) is None:
-            attempts.rest()
+            if tried:
+                tried.rest()
+                job.tried = None if tried.is_stale(now) else tried
             return None
-        if attempts.is_hopeless(step):
+        if tried and tried.is_hopeless(step):
             step = Step.HOLD
         if (ready_at := self._ready_at(job, step)) > now:
             self._wake(job, ready_at)

@@ -34,7 +34,8 @@ class Setbacks:
         suspects = set(outcome.cut_off if failure and _may_be_a_jobs_fault(failure) else ())
         new: dict[str, list[TrackedJob]] = defaultdict(list)
         for job in outcome.jobs:
-            attempts, trouble = job.attempts, outcome.troubles.get(job)
+            attempts = job.tried = job.attempts
+            trouble = outcome.troubles.get(job)
             if trouble:
                 attempts.failed(step, trouble, now, delay)
             elif failure and job in suspects:

@@ -57,7 +57,7 @@ class TrackedJob(Job):
     departed: bool = False
     lost_copy: str | None = None  # The remote id that it had when it was held as missing.
     queued: Line | None = None
-    attempts: Attempts = field(default_factory=Attempts)
+    tried: Attempts | None = None  # Most jobs need no step for hours.
     logged: Logged | None = None
     has_log: bool = True  # Until an event turns out to have nowhere to go.
     unclosed: tuple[Kind, ...] = ()  # Beginnings of outages that are surely in its log, with surely no end.
@@ -66,6 +66,11 @@ class TrackedJob(Job):
     usage_at: float | None = None
     group: str | None = None
     counted: int = 0  # Ledger: a hash of what it last saw of the job
+
+    @property
+    def attempts(self) -> Attempts:
+        """For reading. Only `tried` is kept."""
+        return self.tried or Attempts()
 
     @property
     def current_state(self) -> State:

@@ -11,7 +11,6 @@ from gridmanager.core.health import SiteHealth
 from gridmanager.core.ids import MalformedError, Site, submitter_of
 from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob, name_of
 from gridmanager.core.plans.changes import OWED
-from gridmanager.core.retries import Attempts
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
 from gridmanager.drivers import parse_alternatives, parse_resource, place_of
@@ -189,7 +188,7 @@ class Registry:
         self._leave(job)
         resource = self._resource_of(job)
         if resource is not job.resource:
-            job.resource, job.attempts = resource, Attempts()
+            job.resource, job.tried = resource, None
             resource.work.incoming = max(resource.work.incoming - 1, 0)
         self._enter(job)
         if local.status is not old.status:
