@@ -17,8 +17,8 @@ FEW_VALUES = 5
 LARGEST_ROUND = 5000
 WHOLE_AD = 3  # How many jobs one counts as if its whole ad is read.
 WALK_PER_JOB = 1.3e-6  # Seconds that the schedd takes to pass over one job.
-REST_PER_WALK = 3  # The schedd walks for a quarter of the time at most, unless changes pile up.
-LONGEST_REST = 1.0
+REST_PER_WALK = 4  # The schedd walks for a fifth of the time at most, unless changes pile up.
+LONGEST_REST = 2.0
 PAUSED = Failure(Cause.CUT_SHORT, "no job may be acted on now", local=True)
 
 
