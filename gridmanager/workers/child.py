@@ -6,6 +6,7 @@ After it gives up root it may be unable to read the Python installation, so ever
 import contextlib
 import ctypes
 import encodings.idna  # noqa: F401  (the socket module loads it late)
+import gc
 import os
 import resource
 import signal
@@ -78,6 +79,8 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
         except Exception as error:
             reply = framed(Frame.BUG, (clipped(repr(error)), where_raised(error)))
         connection.sendall(reply)
+        if call.reused:
+            gc.collect()  # It is off during a call, and looks at nothing that came from the fork server.
 
 
 def _answer(call: Call, kept: _Kept) -> Any:

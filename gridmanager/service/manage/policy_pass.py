@@ -53,7 +53,7 @@ class PolicyPass:
             self._policy = None
             return min(self._settings().local.interval, 1.0)
         if now - self._read_at > REREAD_AFTER:
-            found = await calls.children.call(ReadPolicy(), None, None, calls.local_timeout, "policy")
+            found = await calls.children.call(ReadPolicy(), None, None, calls.local_timeout, "local")
             self._policy, self._read_at = self._policy if isinstance(found, Failure) else found, now
         interval = self.policy().interval
         if interval <= 0:
@@ -73,7 +73,7 @@ class PolicyPass:
 
     async def _pass(self) -> None:
         request = ApplyPolicy(self._settings().our_jobs(), self.policy(), next(self._passes))
-        reuse = "policy" if len(self._fleet.jobs) < SMALL_QUEUE else None
+        reuse = "local" if len(self._fleet.jobs) < SMALL_QUEUE else None
         rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse)
         reason = rulings.reason if isinstance(rulings, Failure) and not is_outage(rulings) else None
         self._announcer.chore_done("apply periodic policy", reason, "It holds and removes no job until this works.")
