@@ -135,12 +135,10 @@ def test_a_reload_asks_the_local_schedd_only_about_what_has_changed(box, access,
     assert access.commands("query") - queries == 1  # A full read takes two: a count and a page.
 
 
-def test_the_first_change_after_a_lull_does_not_wait_for_the_next_read(box, access, site):
+def test_the_first_change_after_a_start_does_not_wait_for_the_next_read(box, access, site):
     seed(box, access, site)
     service = watch(box, access, local={"interval": "90s"}).start()
-    for _ in range(2):  # Each brings a read, and the second finds nothing.
-        service.reload({})
-        polls(service, site, 2)
+    polls(service, site, 2)
     [new] = local_jobs(box, access, site.resource, 1)
 
     wait_for(lambda: new in states(service.jobs()), "the new job", 60)

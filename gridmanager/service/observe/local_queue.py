@@ -94,7 +94,7 @@ class LocalQueue:
             if isinstance(result, Failure):
                 self._went_down(result)
                 return False
-            self._cursor, self._quiet = result.cursor, result.asked == []
+            self._cursor, self._quiet = result.cursor, not result.asked
             if result.asked is None:
                 self._full_at, self._full_terms = result.asked_at, terms
             self._registry.take(result)
