@@ -44,6 +44,8 @@ _KINDS = {
     **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.RENEW_LEASE, Action.PURGE), _BULK),
     **dict.fromkeys((Action.CANCEL, Action.CANCEL_UNSTARTED, Action.WITHDRAW), _BULK),
 }
+# Where a submission blocks nobody, small batches let the uploads of several overlap.
+_SHARED_CREATE = Limits(target=2.6, first=32, most=64)
 _TRANSFERS = (Action.PREPARE, Action.START, Action.FETCH_OUTPUT)  # They open the job's files.
 
 
@@ -52,24 +54,31 @@ class Stall(Failure, frozen=True):
 
 
 class _Site:
-    def __init__(self) -> None:
+    def __init__(self, blocks: bool) -> None:
         self.turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
         self.sizes = {action: BatchSize(kind.limits) for action, kind in _KINDS.items()}
+        if not blocks:
+            self.sizes[Action.CREATE] = BatchSize(_SHARED_CREATE)
         self.free_at = 0.0
 
 
 class SiteCalls:
     def __init__(self, tracker: Tracker, may_act: Callable[[], bool], calls: Calls, store: Facts) -> None:
         self._tracker, self._may_act, self._calls, self._store = tracker, may_act, calls, store
-        self._sites: dict[SiteState, _Site] = defaultdict(_Site)
+        self._sites: dict[SiteState, _Site] = {}
         self._reads = Lane(working=2, most=24, patience=0.25)
         self._changes = Lane(working=4, most=32, patience=0.25)
 
     def forget(self, site: SiteState) -> None:
         self._sites.pop(site, None)
 
+    def _of(self, site: SiteState) -> _Site:
+        if site not in self._sites:
+            self._sites[site] = _Site(site.kind.blocks)
+        return self._sites[site]
+
     def size(self, site: SiteState, action: Action) -> int | None:
-        sized = self._sites[site].sizes.get(action)
+        sized = self._of(site).sizes.get(action)
         return sized.size(time.monotonic()) if sized else None
 
     def session(self, resource: Resource, step: Step) -> Session:
@@ -80,7 +89,7 @@ class SiteCalls:
 
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
         """`wanted` is asked during a transfer, which is cut off once it says no."""
-        site, action = self._sites[resource.site], request.action
+        site, action = self._of(resource.site), request.action
         if action is Action.INSPECT and (report := await self._inspect_in_prober(resource.site, request)):
             self._measure(site, request, report)
             return report
