@@ -5,6 +5,7 @@ import pytest
 
 from gridmanager.sandbox import wait_for
 from tests.harness.desk import Desk
+from tests.harness.processes import children, has_ended
 from tests.harness.queues import wait_ad, wait_empty
 from tests.harness.services import manager
 
@@ -14,7 +15,7 @@ def starts(pool):
 
 
 def standing_by(pool):
-    return [child for child in psutil.Process(pool.pid()).children() if "--leave=" in " ".join(child.cmdline())]
+    return children(pool.pid(), argument="--leave=")
 
 
 @pytest.fixture
@@ -60,4 +61,4 @@ def test_it_goes_when_the_schedd_is_reconfigured_or_dies(trial):
     desk.submit(ours)  # A current schedd ignores condor_reschedule.
     [second] = wait_for(lambda: standing_by(pool), "the next wrapper")
     psutil.Process(pool.pid()).kill()
-    wait_for(lambda: not second.is_running() or second.status() == psutil.STATUS_ZOMBIE, "the wrapper to end")
+    wait_for(lambda: has_ended(second), "the wrapper to end")

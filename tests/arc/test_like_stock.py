@@ -2,12 +2,12 @@
 
 from xml.etree.ElementTree import fromstring
 
-import psutil
 import pytest
 
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import BOTH_TYPES, PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.desk import Desk
+from tests.harness.processes import STOCK, WRAPPER, children
 from tests.harness.queues import COMPLETED, EXECUTE, HELD, HOLD, PATIENCE, RUNNING, TERMINATE, WHOLE_LIFE, wait_ad
 from tests.harness.services import alarms
 
@@ -134,8 +134,7 @@ def test_the_same_jobs_leave_the_same_results(module_box, site, point):
 
 
 def stock_managers(pool):
-    children = psutil.Process(pool.pid()).children()
-    return [each for each in children if each.name().startswith(("condor_gridman", "gridmanager-st"))]
+    return children(pool.pid(), STOCK, WRAPPER)
 
 
 def test_jobs_in_flight_pass_from_stock_to_us_and_back(module_box, site):

@@ -6,12 +6,12 @@ import signal
 import subprocess
 import sys
 
-import psutil
 import pytest
 
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.sandbox import CURRENT, STABLE, wait_for
 from tests.harness.desk import Desk
+from tests.harness.processes import STOCK, WRAPPER, children
 from tests.harness.queues import PATIENCE, copy_id, wait_ad, wait_empty
 from tests.harness.services import manager, refused
 
@@ -20,7 +20,7 @@ needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs several account
 
 
 def stock_gridmanagers(schedd):
-    return [each for each in psutil.Process(schedd.pid()).children() if each.name().startswith("condor_gridmana")]
+    return children(schedd.pid(), STOCK)
 
 
 @pytest.mark.parametrize(("suite", "taken"), [(CURRENT, 0), (STABLE, 1)])
@@ -42,8 +42,7 @@ def test_one_schedd_is_taken_over_and_handed_back(box, suite, taken):
 
     service.stop()
     service.hand_back()
-    children = psutil.Process(ours.pid()).children
-    wait_for(lambda: not any("gridmanager-sto" in each.name() for each in children()), "the wrapper to end", PATIENCE)
+    wait_for(lambda: not children(ours.pid(), WRAPPER), "the wrapper to end", PATIENCE)
     host.configure("")
     wait_for(lambda: stock_gridmanagers(ours), "the stock gridmanager", 60)
     desks[ours].run("condor_rm", "1.0")

@@ -1,10 +1,10 @@
 """Each job has exactly one manager, and can change it in flight."""
 
-import psutil
 import pytest
 
 from gridmanager.sandbox import STABLE, wait_for
 from tests.harness.desk import Desk
+from tests.harness.processes import STOCK, children
 from tests.harness.queues import (
     EXECUTE,
     GRID_SUBMIT,
@@ -24,7 +24,7 @@ from tests.harness.services import manager
 
 
 def stock_gridmanagers(pool):
-    return [child for child in psutil.Process(pool.pid()).children() if child.name().startswith("condor_gridmana")]
+    return children(pool.pid(), STOCK)
 
 
 def stop_stock(pool):

@@ -3,6 +3,7 @@
 import ssl
 import urllib.request
 
+import psutil
 import pytest
 
 from gridmanager.sandbox import wait_for
@@ -73,5 +74,6 @@ def test_only_a_good_credential_gets_in_after_a_wipe_too(module_box, site, kind)
 
 
 def test_it_listens_on_loopback_only(site):
-    sockets = [each for process in site.processes if process.name() == "arched" for each in process.net_connections()]
+    pids = {process.pid for process in site.processes}
+    sockets = [each for each in psutil.net_connections() if each.pid in pids]
     assert {tuple(each.laddr) for each in sockets if each.status == "LISTEN"} == {("127.0.0.1", site.port)}
