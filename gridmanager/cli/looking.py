@@ -83,7 +83,7 @@ def _redraw(lines: list[str]) -> None:
     metavar="STATE",
     help=f"One of {', '.join(State)}. May be repeated.",
 )
-@click.option("--resource", metavar="RESOURCE", help="A remote schedd's name, or a whole GridResource.")
+@click.option("--resource", metavar="RESOURCE", help="A site's name, or a whole GridResource.")
 @click.option("--owner", metavar="NAME", help="The jobs' owner.")
 @click.option(
     "--status",
@@ -147,7 +147,7 @@ def history(settings: Settings, job: str, as_json: bool) -> None:
 @click.option("--follow", is_flag=True, help="Go on printing events as they happen, through restarts of the daemon.")
 @click.option("--after", type=click.IntRange(0, 2**63 - 1), default=0, metavar="SEQ", help="Start after this `seq`.")
 @click.option("--since", type=Duration(), help="Only those of the last so long, such as 2h.")
-@click.option("--resource", metavar="RESOURCE", help="Only this site's: a schedd's name, a GridResource or a glob.")
+@click.option("--resource", metavar="RESOURCE", help="Only this site's: its name, a GridResource or a glob.")
 @click.option("--event", "names", multiple=True, type=read_event, metavar="NAME", help="Only these. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, hidden=True)
 @with_settings

@@ -18,7 +18,7 @@ INTERRUPTED = 130  # As a shell reports Ctrl-C.
 @click.version_option(__version__, prog_name="gridmanager", message="%(prog)s %(version)s")
 @config_option
 def gridmanager(config: Path | None) -> None:
-    """Track and manage the jobs that an HTCondor schedd sends to remote schedds.
+    """Track and manage the jobs that an HTCondor schedd sends to remote sites.
 
     Exit status: 0 fine; 1 bad news, or refused; 2 wrong usage or settings; 3 could not find out.
     """

@@ -26,7 +26,7 @@ DAEMON_TIMEOUT = 10.0  # Seconds. `diagnose` does without a daemon that hangs.
     show_default=True,
     help="What a row is.",
 )
-@click.option("--resource", metavar="RESOURCE", help="Only this site: a schedd's name, a GridResource or a glob.")
+@click.option("--resource", metavar="RESOURCE", help="Only this site: its name, a GridResource or a glob.")
 @click.option("--owner", metavar="NAME", help="Only this owner's jobs.")
 @json_option
 @with_settings_or_host
@@ -53,7 +53,7 @@ def _worst_first(row: tables.Json) -> tuple[float, float]:
 def diagnose(settings: Settings, resource: str, owner: str | None, credential: Path | None, as_json: bool) -> Exit:
     """Try each stage of reaching RESOURCE, and say which fails and why.
 
-    RESOURCE is a remote schedd's name, or a whole GridResource. Only the verdict needs the daemon. Exits with 1 if a
+    RESOURCE is a site's name, or a whole GridResource. Only the verdict needs the daemon. Exits with 1 if a
     stage fails.
     """
     from gridmanager.service import diagnosis

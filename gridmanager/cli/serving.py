@@ -50,13 +50,20 @@ def run(config: Path | None) -> None:
 def audit(settings: Settings, as_json: bool) -> Exit:
     """Poll every site once and report. Needs no daemon, and changes nothing.
 
-    Exits with 1 if a job is missing or a resource isn't up.
+    Exits with 1 if a job is missing or hidden from its credential, or a resource isn't up.
     """
+    from gridmanager.drivers import GRID_TYPES
     from gridmanager.service import audit as one_round
     from gridmanager.service.checkup import FIND_THE_SCHEDD
 
     report = one_round.audit(settings)
-    troubled = [job for job in report["jobs"] if job["state"] in ("missing", "invalid")]
+    shared = {row["reason"] for row in report["resources"]}
+    hidden = [
+        job
+        for job in report["jobs"]
+        if job["state"] == "unknown" and job["reason"] not in shared and GRID_TYPES[job["grid_type"]].by_user
+    ]
+    troubled = [job for job in report["jobs"] if job["state"] in ("missing", "invalid")] + hidden
     if as_json:
         print_json(report)
     else:
@@ -64,7 +71,7 @@ def audit(settings: Settings, as_json: bool) -> Exit:
     if report["local"]["state"] != "up":
         raise RefusalError(Exit.UNKNOWN, f"the local schedd can't be read. {FIND_THE_SCHEDD}")
     fine = all(row["state"] == "up" and not row["reason"] and not row["missing"] for row in report["resources"])
-    return Exit.FINE if fine else Exit.BAD_NEWS
+    return Exit.FINE if fine and not hidden else Exit.BAD_NEWS
 
 
 @click.command()

@@ -71,18 +71,19 @@ def _order(row: Json) -> tuple[object, ...]:
 def resource_table(resources: list[Json]) -> list[str]:
     ages: dict[str | None, list[str | None]] = defaultdict(list)
     for row in sorted(resources, key=itemgetter("since")):
-        ages[row["reason"]].append(age(row["since"]))
+        if row["jobs"]:
+            ages[row["reason"]].append(age(row["since"]))
     siblings = Counter((row.get("instance"), row["schedd"], row["owner"]) for row in resources)
-    pools = Counter(schedd for schedd, _ in {(row["schedd"], row["pool"]) for row in resources})
+    namesakes = Counter(schedd for schedd, _ in {(row["schedd"], _which(row)) for row in resources})
 
     def remark(row: Json) -> str:
         """The same for all rows with one reason, so that they can share it."""
-        oldest, newest = ages[row["reason"]][0], ages[row["reason"]][-1]
-        parts = [f"pool {row['pool']}"] if pools[row["schedd"]] > 1 else []
-        alike = siblings[row.get("instance"), row["schedd"], row["owner"]] > pools[row["schedd"]]
+        parts = [_which(row)] if namesakes[row["schedd"]] > 1 else []
+        alike = siblings[row.get("instance"), row["schedd"], row["owner"]] > namesakes[row["schedd"]]
         if alike and str(row["credential"]) not in str(row["reason"]):
             parts.append(f"credential {row['credential'] or 'none'}")
         if row["reason"] and row["jobs"]:
+            oldest, newest = ages[row["reason"]][0], ages[row["reason"]][-1]
             parts.append(f"{row['reason']} (for {oldest if oldest == newest else f'{newest} to {oldest}'})")
         parts += [f"{row['missing']:,} missing"] if row["missing"] else []
         parts += [plural(row["orphans"], "orphan")] if row["orphans"] else []
@@ -96,6 +97,11 @@ def resource_table(resources: list[Json]) -> list[str]:
         lambda row: [row["schedd"], row["owner"], _state(row), *map(row.get, _NUMBERS.values())],
         remark,
     )
+
+
+def _which(row: Json) -> str:
+    """What tells a site from another of its name."""
+    return f"pool {row['pool']}" if row["pool"] else str(row["resource"])
 
 
 def _judgements(row: Json) -> list[str]:

@@ -28,6 +28,11 @@ class Site:
     def __str__(self) -> str:
         return self.grid_resource
 
+    def is_called(self, text: str) -> bool:
+        """By its name alone, in any letter case. A site with no pool has a port in its name, which may be implied."""
+        name = self.schedd.lower()
+        return text.strip().lower() in (name, name if self.pool else name.removesuffix(":443"))
+
 
 class Place(NamedTuple):
     """Where a job's attributes say that it is or should go, or else why they can't be understood."""

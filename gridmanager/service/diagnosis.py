@@ -62,9 +62,9 @@ class _Diagnosis:
             sites = {parse_resource(text)}
         except MalformedError as error:
             if len(text.split()) != 1 or not text.strip().isprintable():
-                raise RefusalError(Exit.USAGE, f"{error}, nor a remote schedd's name") from None
+                raise RefusalError(Exit.USAGE, f"{error}. Give a site's name, or a whole GridResource") from None
             listed = (parse_resource(row["resource"]) for row in self._known or ())
-            sites = {site for site in listed if site.schedd.lower() == text.strip().lower()}
+            sites = {site for site in listed if site.is_called(text)}
             whole = False
         else:
             whole = True
@@ -79,11 +79,11 @@ class _Diagnosis:
             )
             for job in () if isinstance(read, Failure) else read.jobs:
                 site = place_of(job).site
-                if site and (site in sites if whole else site.schedd.lower() == name.lower()):
+                if site and (site in sites if whole else site.is_called(name)):
                     users.setdefault(site, Counter())[Identity(job.account, job.token, job.proxy)] += 1
         if len(users) != 1:
             which = f"it could be {' or '.join(sorted(map(str, users)))}" if users else "no job is known to use it"
-            raise RefusalError(Exit.USAGE, f"remote schedd {text!r}: {which}; give the whole GridResource")
+            raise RefusalError(Exit.USAGE, f"site {text!r}: {which}; give the whole GridResource")
         return users.popitem()
 
     async def _choose(

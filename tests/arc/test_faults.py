@@ -14,7 +14,7 @@ from gridmanager.drivers.arc.rest import Rest
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.queues import ABORT, HELD, PATIENCE, RUNNING, wait_ad, wait_gone
-from tests.harness.services import alarms, answer, mark, polls
+from tests.harness.services import alarms, answer, mark, polls, prose
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,7 @@ def test_asking_as_someone_else_makes_no_job_missing(module_box, point, site):
     module_box.token(point.token, point.owner, subject=other)
     wait_for(lambda: "won't show it to" in (service.job(both)["reason"] or ""), "the other subject to be noticed")
     assert "back in its place" in answer(service, "why", both)[0]["advice"]
+    assert "won't show it to" in " ".join(prose(service, "audit", status=1).split())
     for flaw in ({"lifetime": -60}, {"subject": "stranger"}):
         seen = mark(service)
         module_box.token(point.token, point.owner, **flaw)
@@ -116,7 +117,7 @@ def test_a_hold_leaves_the_copy_alone_and_a_removal_kills_it(point, site):
     point.run("condor_rm", removed)
     wait_gone(point.pool, removed)
     wait_for(lambda: list(site.jobs()) == [copy], "the other copy to be killed and cleaned", PATIENCE)
-    assert "carries on there" in " ".join(answer(point.service, "why", held)[0]["sentences"])
+    assert "leaves its copy alone" in " ".join(answer(point.service, "why", held)[0]["sentences"])
     point.open_gate()
     point.service.wait_event("job_status", job=held, remote_status="COMPLETED")
     point.run("condor_release", held)
@@ -173,6 +174,8 @@ def test_a_job_that_cannot_go_is_held_and_costs_its_batch_nothing(point, site):
     point.assert_done(good)
     for job, words in zip(bad, faults.values(), strict=True):
         assert words in point.wait_held(job)
+    point.service.wait_event("job_held", job=bad[2])
+    wait_for(lambda: "has no copy at" in prose(point.service, "why", bad[2]), "`why` to know that the copy is gone")
     point.run("condor_rm", *bad)
     wait_gone(point.pool, *bad)
     wait_cleaned(site)

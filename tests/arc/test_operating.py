@@ -114,6 +114,8 @@ def test_diagnose_names_the_stage_that_fails(module_box, point, arc):
     stranger = module_box.token(point.folder / "stranger", point.owner, subject="stranger")
     stage, detail = failing("--credential", str(stranger))
     assert stage == "read" and "does not map https://localhost/sandbox/stranger" in detail
+    astray = answer(point.service, "diagnose", f"arc {arc.name}/arx", "--credential", str(point.token), status=1)
+    assert any("for /arx/rest/1.0/jobs. Check the path" in each["detail"] for each in astray)
     point.service.env["X509_CERT_DIR"] = str(point.folder)
     assert failing("--credential", str(point.token))[0] == "certificate"
 

@@ -39,6 +39,19 @@ def test_forms_of_a_resource(resource, url):
 
 
 @pytest.mark.parametrize(
+    ("resource", "name", "called"),
+    [
+        pytest.param("arc ce.example.org", "CE.example.org", True, id="the port is implied"),
+        pytest.param("arc ce.example.org", "ce.example.org:443", True, id="the port is given"),
+        pytest.param("arc ce.example.org:8443", "ce.example.org", False, id="another port"),
+        pytest.param("condor ce.example.org:443 pool", "ce.example.org", False, id="a schedd's name is exact"),
+    ],
+)
+def test_a_site_by_its_name(resource, name, called):
+    assert parse_resource(resource).is_called(name) is called
+
+
+@pytest.mark.parametrize(
     ("parse", "text"),
     [
         pytest.param(parse_resource, "arc", id="no host"),

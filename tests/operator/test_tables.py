@@ -1,9 +1,13 @@
 """Tables are laid out by the room that text takes on a screen."""
 
+import time
+
 import pytest
 from rich.cells import cell_len
 
+from gridmanager.cli.status_table import resource_table
 from gridmanager.cli.tables import Column, table
+from gridmanager.core.text import iso
 
 
 def test_wide_characters_keep_the_columns_in_line():
@@ -16,3 +20,19 @@ def test_wide_characters_keep_the_columns_in_line():
 def test_a_shortened_name_keeps_both_ends(name, width):
     shown = Column("SCHEDD").fit(name, width)
     assert (cell_len(shown), shown[0], shown[-1], "~" in shown) == (width, name[0], name[-1], True)
+
+
+def down(resource, jobs, days):
+    counts = dict.fromkeys(("idle", "running", "held", "failed", "missing", "orphans"), 0)
+    absent = dict.fromkeys(("pool", "credential", "drain", "drained", "verdict"))
+    names = {"resource": resource, "schedd": "ce:443", "owner": "ann"}
+    trouble = {"state": "down", "reason": "connection refused", "since": iso(time.time() - days * 86400 - 60)}
+    return {**counts, **absent, **names, **trouble, "jobs": jobs, "groups": []}
+
+
+def test_an_outage_takes_no_age_from_a_resource_without_jobs():
+    assert "refused (for 2d)" in " ".join(resource_table([down("arc ce", 1, days=2), down("arc ce", 0, days=9)]))
+
+
+def test_two_services_of_one_host_are_told_apart():
+    assert "arc ce/arx" in " ".join(resource_table([down("arc ce", 1, days=2), down("arc ce/arx", 1, days=2)]))

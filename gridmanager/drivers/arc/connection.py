@@ -119,8 +119,11 @@ def _refusal(reply: httpx.Response) -> HttpError:
         cause = Cause.FULL
     else:
         cause = Cause.REFUSED if status in (429, 502, 503, 504) or reply.is_redirect else Cause.REJECTED
-    redirect = ". Redirects are not followed" if reply.is_redirect else ""
-    return HttpError(status, Failure(cause, clipped(f"HTTP {status} {said}{redirect}")))
+    if reply.is_redirect:
+        said += ". Redirects are not followed"
+    elif status == 404 and reply.request.method == "POST":
+        said += f" for {reply.request.url.path}. Check the path in the GridResource"
+    return HttpError(status, Failure(cause, clipped(f"HTTP {status} {said}")))
 
 
 def explain(error: BaseException) -> Failure:

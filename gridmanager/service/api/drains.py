@@ -77,7 +77,7 @@ class Drains:
         if is_glob(text):
             return [text]
         drained = filter(None, (site_named(drain.match) for drain in self._downtimes.listed()))
-        named = [site for site in drained if site.schedd.lower() == text.lower()]
+        named = [site for site in drained if site.is_called(text)]
         known = self._sites(Drain(text)) if named else [site.name for site in self._queries.sites(text)]
         return [str(site) for site in dict.fromkeys([*named, *known])]
 

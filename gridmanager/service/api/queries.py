@@ -16,6 +16,7 @@ from gridmanager.core.ids import MalformedError, parse_selector, split_id
 from gridmanager.core.jobs import AWAITS_INPUT, ENDED, Ending, Status
 from gridmanager.core.text import iso
 from gridmanager.core.tracking import State
+from gridmanager.drivers import GRID_TYPES
 from gridmanager.report.history import History
 from gridmanager.report.log import as_json
 from gridmanager.service.api import protocol, why
@@ -57,7 +58,7 @@ class Queries:
             return self._fleet.real_sites()
         if found := self._views.sites_named(text):
             return found
-        raise RefusalError(Exit.USAGE, f"no job uses a remote schedd {text!r}; `gridmanager status` lists them")
+        raise RefusalError(Exit.USAGE, f"no job uses a site {text!r}; `gridmanager status` lists them")
 
     async def jobs(self, request: protocol.Jobs) -> msgspec.Raw:
         self._require_queue()
@@ -135,7 +136,9 @@ class Queries:
         if read.jobs and self._local_state.health is not Health.UP:
             return RefusalError(Exit.UNKNOWN, f"job {selector} is not read yet: the local schedd is only just back")
         if read.jobs:
-            return RefusalError(Exit.USAGE, f"job {selector} is not a job of grid_types that meets local.constraint")
+            text = f"job {selector} is not a job of grid_types that meets local.constraint"
+            kind = "".join(read.jobs[0].grid_resource.lower().split()[:1])
+            return RefusalError(Exit.USAGE, f"{text}. Its grid type is {kind}" if kind in GRID_TYPES else text)
         if await self._history.of_job(selector):
             return RefusalError(Exit.UNKNOWN, f"job {selector} has left the queue, and {NO_ENDING}")
         return RefusalError(Exit.USAGE, f"there is no job {selector}, in the local queue or in its history")

@@ -114,11 +114,11 @@ class Views:
         return alternatives_problem(local)
 
     def sites_named(self, text: str) -> list[SiteState]:
-        """By a remote schedd's name or a whole GridResource."""
+        """By a site's name or a whole GridResource."""
         try:
             wanted = parse_resource(text)
         except MalformedError:
-            return [site for site in self._fleet.real_sites() if site.name.schedd.lower() == text.strip().lower()]
+            return [site for site in self._fleet.real_sites() if site.name.is_called(text)]
         return [site for site in self._fleet.real_sites() if site.name == wanted]
 
     def summary(self) -> tuple[str, dict[str, int]]:

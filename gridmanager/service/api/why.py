@@ -20,8 +20,8 @@ from gridmanager.service.state.registry import alternatives_problem
 
 HELD_BY_A_PERSON = 1  # The hold code of condor_hold.
 _UNTRUSTED = (
-    "Tell the site about its certificate. If that is sound, add its issuer to this host's {}."
-    " The job's own credential is not the cause, and the job waits."
+    "Check that the job names the site as its certificate does. Tell the site about its certificate. If that is sound,"
+    " add its issuer to this host's {}. The job's own credential is not the cause, and the job waits."
 )
 
 
@@ -66,7 +66,8 @@ class Explainer:
         if state is State.FINISHED:
             return [f"It is over, and {schedd} no longer has it."]
         if state is State.UNSUBMITTED:
-            sentences = [f"It has not been submitted to {schedd}."]
+            tried = job.local.system_holds or job.local.not_before
+            sentences = [f"It has no copy at {schedd} now." if tried else f"It has not been submitted to {schedd}."]
             if reason and reason.startswith("its site is throttled"):
                 sentences.append("It waits, and is not held, while trial jobs show whether the site has recovered.")
             if job.local.not_before > now:
@@ -82,8 +83,10 @@ class Explainer:
             held = job.ad.hold_reason if job.ad and job.ad.hold != OUR_HOLD else None
             if held and not _in_hold_reason(job, held):
                 sentences.append(f"The site's hold reason: {held}")
+        if state is State.FOUND and job.resource.user and (other := another_user(job.site_user, job.resource.user)):
+            sentences.append(f"Another credential finds it, but nothing can be done with it: {other}")
         if job.remote_id and job.local.status is Status.HELD and not job.resource.site.kind.holds:
-            sentences.append("Its site can't hold a job, so it carries on there. A release follows that same copy.")
+            sentences.append("Its site can't hold a job, so the hold leaves its copy alone. A release follows that.")
         if job.local.intent and job.local.intent.to:
             sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
         if trouble := job.attempts.trouble:
@@ -115,6 +118,8 @@ class Explainer:
             return f"No job is being acted on: {self._mode.conflict}"
         if state is State.MISSING:
             once = "" if local.status is Status.HELD else f"Once {manager} has held it, "
+            if self._mode.managing and job.remote_id and local.status is Status.HELD and not local.held_as_missing:
+                once = "Once it is held as missing, which for a job that has run takes a release, "
             return f"{once}`condor_release {local.id}` submits it afresh; `condor_rm {local.id}` gives it up."
         ending = Ending(local.id, None, local.status, local.exit_code, local.exit_signal)
         if advice := _after_failing(ending, local.grid_resource, local.stderr):
@@ -138,7 +143,7 @@ class Explainer:
                 return f"Wait, or send it elsewhere with `gridmanager move`: its site is {obstacle}."
             return f"Wait for {manager} to submit it."
         if job.remote_status is Status.IDLE:
-            return "Wait: it is in the site's queue. If that takes too long, ask the site why it doesn't match."
+            return "Wait: it is in the site's queue. If that takes too long, ask the site why it doesn't start."
         if job.remote_status is Status.COMPLETED:
             return f"Wait for {manager} to fetch its output."
         if job.remote_status is Status.HELD:

@@ -55,7 +55,7 @@ class Fates:
             request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
             endings = await self._client.ask(resource, request, self._client.lanes.chores)
             if endings is None:
-                default = "it keeps no history"
+                default = "it keeps no history that could say why"
             elif not isinstance(endings, Failure):
                 fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
                 default = "its history has no record of it"
