@@ -4,7 +4,7 @@ import contextlib
 import os
 import signal
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
 
@@ -40,7 +40,7 @@ class Faults:
             "kill remote schedd": self._kill_daemon,
             "freeze remote schedd": self._freeze_daemon,
             "wipe spool": self._wipe,
-            "kill ARC CE": partial(self._interrupt_arc, stage.arc.kill),
+            "kill ARC CE": partial(self._interrupt_arc, self._kill_arc),
             "freeze ARC CE": partial(self._interrupt_arc, stage.arc.freeze),
             "wipe ARC CE": partial(self._interrupt_arc, self._wipe_arc),
             "kill collector": self._kill_daemon,
@@ -153,11 +153,20 @@ class Faults:
         time.sleep(fault.seconds)
         self._stage.arc.revive()
 
+    def _kill_arc(self) -> None:
+        """A-REX loses a job whose state it was replacing."""
+        self._stage.arc.kill()
+        self._note_arc_losses(but=self._stage.arc.jobs())
+
     def _wipe_arc(self) -> None:
         self._stage.arc.kill()
-        for remote_id, name in arc_copies(self._stage.arc).items():
-            self._evidence.jobs[name].destroyed.append(remote_id)
+        self._note_arc_losses()
         self._stage.arc.wipe()
+
+    def _note_arc_losses(self, but: Collection[str] = ()) -> None:
+        for remote_id, name in arc_copies(self._stage.arc).items():
+            if remote_id not in but and remote_id not in (destroyed := self._evidence.jobs[name].destroyed):
+                destroyed.append(remote_id)
 
     def _cut(self, fault: Fault) -> None:
         self._ambush(fault)

@@ -56,7 +56,7 @@ def note_copies(site: Schedd, evidence: Evidence) -> None:
 
 def arc_copies(site: ArcSite) -> dict[str, str]:
     """The names of the jobs, by the ids of their copies."""
-    found = {each: re.search(r"(\w+)\.result", site.description(each)) for each in site.jobs()}
+    found = {each: re.search(r"(\w+)\.result", site.description(each)) for each in site.described()}
     return {remote_id: name[1] for remote_id, name in found.items() if name}
 
 

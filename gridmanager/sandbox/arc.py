@@ -79,6 +79,11 @@ class ArcSite:
                     states[path.stem] = path.read_text().strip()
         return states
 
+    def described(self) -> set[str]:
+        """Also the jobs that have no state: A-REX deletes the old one first, and may be killed at that moment."""
+        jobs = self._control / "jobs"
+        return {"".join(path.relative_to(jobs).parent.parts) for path in jobs.glob("*/*/*/*/description")}
+
     def description(self, job: str) -> str:
         """The job's ADL."""
         return self.record(job, "description")
@@ -135,6 +140,10 @@ class ArcSite:
         """SIGSTOP, until `thaw`: connections are accepted and never answered."""
         for daemon in self._daemons.values():
             daemon.send_signal(signal.SIGSTOP)
+
+    def freeze_manager(self) -> None:
+        """Until `thaw`, requests are answered and none is carried out."""
+        self._daemons["manager"].send_signal(signal.SIGSTOP)
 
     def thaw(self) -> None:
         for daemon in self._daemons.values():

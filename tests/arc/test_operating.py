@@ -90,6 +90,27 @@ def test_an_operator_sees_arc_jobs_and_removes_an_orphan(point, arc):
     assert {"job_submitted", "job_status", "job_completed"} <= set(events)
 
 
+def test_a_copy_that_the_site_is_slow_to_remove_is_no_orphan_after_a_restart(point, arc):
+    service, seen = point.service, mark(point.service)
+    point.close_gate()
+    job, removed = point.submit(arc, count=2)
+    for each in (job, removed):
+        wait_ad(point.pool, each, JobStatus=RUNNING)
+    copy = point.copy(removed)
+    arc.freeze_manager()
+    try:
+        point.run("condor_rm", removed)
+        service.wait_event("job_left", job=removed)
+        service.stop()
+        service.start()
+        polls(service, arc, 4)
+        assert copy in arc.jobs() and not alarms(service, seen)
+    finally:
+        arc.thaw()
+        point.open_gate()
+    point.assert_done([job])
+
+
 def test_failures_are_retried_counted_and_judged(module_box, point, arc):
     service = point.service
     module_box.token(point.folder / "second", point.owner)

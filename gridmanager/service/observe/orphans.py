@@ -99,7 +99,11 @@ class OrphanWatch:
         if isinstance(found, Failure) or not self._site.resources:
             return
         for ad in found:
-            if not self._is_harmless(ad):
+            if self._is_harmless(ad):
+                continue
+            if self._may_linger(ad):
+                self._clear(ad)
+            else:
                 self._announce(ad)
         for ad, resource in await self._remove(filter(self._is_harmless, found), "its submission was interrupted"):
             if (ad.id, ad.global_id) in self._removed.items():
@@ -111,6 +115,13 @@ class OrphanWatch:
     def _is_harmless(self, ad: RemoteAd) -> bool:
         """An unowned copy that never got its input holds nobody's work, so manage mode removes it unasked."""
         return ad.never_started and self._stale_copies.may_remove
+
+    def _may_linger(self, ad: RemoteAd) -> bool:
+        """Whether we may have asked the site to remove it just before a restart."""
+        site = self._site
+        if ad.id in self._former_owners or self._fact(ad) in self._store.facts("orphan"):
+            return False
+        return self._stale_copies.may_remove and time.monotonic() < site.made_at + site.kind.lingers
 
     def _announce(self, ad: RemoteAd) -> None:
         site = self._site
