@@ -15,7 +15,7 @@ NEVER = "requirements = false\n"
 PAYLOAD = """#!/bin/sh
 folder=$1 name=$2
 shift 2
-attempt=$(grep -e ^GlobalJobId -e ^NumJobCompletions "${_CONDOR_JOB_AD:-/dev/null}" || pwd)
+attempt=$(grep -f "$folder/run_attributes" "${_CONDOR_JOB_AD:-/dev/null}" || pwd)
 echo "$name" $attempt >> "$folder/starts"
 run=$(sort -u "$folder/starts" | cut -d ' ' -f 1 | grep -cxF "$name")
 while [ -e "$folder/gate" ] || [ -e "$folder/$name.gate$run" ]; do sleep 0.3; done
@@ -39,6 +39,7 @@ class Desk:
         self.write("payload", PAYLOAD, 0o755)
         self.write("input", "the input")
         self.write("starts", "", 0o666)
+        self.tell_runs_apart_by("GlobalJobId", "NumJobCompletions")
         if gated:
             self.close_gate()
 
@@ -50,6 +51,10 @@ class Desk:
         for each in (path, path.parent):
             os.chown(each, pwd.getpwnam(self.owner).pw_uid, -1)
         return path
+
+    def tell_runs_apart_by(self, *attributes):
+        """Of the copy's ad."""
+        self.write("run_attributes", "".join(f"^{name}\n" for name in attributes))
 
     def description(self, site, lines="", name=ID, codes="0"):
         return (

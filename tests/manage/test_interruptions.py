@@ -50,6 +50,8 @@ class Stage:
     def __init__(self, box, site, still):
         overrides = [{"match": still.name, "failover": {"after_idle": "1s"}}]
         self.point, self.site, self.still = AccessPoint(box, resources=overrides), site, still
+        # A site's schedd that is killed may count a copy's completion and then run it again.
+        self.point.tell_runs_apart_by("GlobalJobId")
         self.stories = {}
         for kind, (lines, codes) in STORIES.items():
             for job in self.point.submit(site, lines.format(site=site, still=still), 2, codes=codes):
