@@ -94,12 +94,14 @@ def test_a_limit_on_run_time_is_enforced_during_the_run_as_stock_does(box, site)
         job = jobs[desk][case]
         desk.wait_logged([job], ABORT if "remove" in case else HOLD)
         if "remove" in case:
-            ad = wait_for(lambda: desk.pool.history(f"ClusterId == {job.split('.')[0]}"), f"{job} to leave", PATIENCE)[
-                0
-            ]
+            cluster = f"ClusterId == {job.split('.')[0]}"
+            [ad] = wait_for(lambda: desk.pool.history(cluster), f"{job} to leave", PATIENCE)
         else:
             ad = wait_ad(desk.pool, job, JobStatus=HELD)
-        return {name: ad.get(name) for name in VERDICT}, desk.events(job)
+        events = desk.events(job)
+        if desk is stock and events[-2:] == [ABORT, ABORT]:  # Now and then stock logs one removal twice.
+            events.pop()
+        return {name: ad.get(name) for name in VERDICT}, events
 
     for case in LIMITS:
         assert outcome(ours, case) == outcome(stock, case), case
