@@ -3,10 +3,15 @@
 import os
 from itertools import pairwise
 
-from gridmanager.sandbox import wait_for
+import pytest
+
+from gridmanager.drivers.condor.news import MOST_USERS
+from gridmanager.sandbox import CURRENT, OLD_PEERS, STABLE, wait_for
 from tests.harness.queues import drop
 from tests.harness.seeding import link, local_jobs, plant_copies, seed
 from tests.harness.services import alarms, mark, polls, states, watch
+
+USERS = "QUERY_USERREC_ADS"
 
 
 def test_owners_and_spellings_share_one_query_per_interval(box, access, site):
@@ -54,8 +59,7 @@ def test_probes_bring_the_news_and_a_poll_only_for_what_changes_cannot_show(box,
     service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
     service.wait_event("orphan", remote_id=late_copy)
 
-    queries = site.commands("query")
-    wait_for(lambda: site.commands("query") >= queries + 6, "some probes")
+    wait_for(lambda: site.commands(USERS) >= 6, "some probes")
     assert len(service.events("poll")) == 1
 
     site.run("condor_hold", "-reason", "the disk is full", first.remote_id)
@@ -70,6 +74,41 @@ def test_probes_bring_the_news_and_a_poll_only_for_what_changes_cannot_show(box,
     service.wait_event("job_status", job=unstamped.id, remote_status="HELD")
     drop(site, lost.remote_id)
     service.wait_event("job_missing", job=lost.id)
+
+
+@pytest.mark.parametrize("suite", [CURRENT, STABLE])
+def test_a_quiet_site_need_not_fork_for_a_probe(box, access, suite):
+    access.configure("SEC_FS_ENFORCE_CHANNEL_BINDING = false")
+    site = box.pool("site", suite=suite, extra=OLD_PEERS)
+    [pair] = seed(box, access, site)
+    service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
+    wait_for(lambda: site.commands(USERS), "the site to be found quiet")
+
+    queries, probes = site.commands("query"), site.commands(USERS)
+    wait_for(lambda: site.commands(USERS) >= probes + 6, "some probes")
+    assert site.commands("query") == queries
+
+    site.run("condor_hold", pair.remote_id)
+    service.wait_event("job_status", job=pair.id, remote_status="HELD")
+
+
+@pytest.mark.parametrize("why", ["too many users", "it knows no reader"])
+def test_a_site_whose_users_cannot_be_listed_is_probed_for_its_totals(box, access, site, why):
+    [pair] = seed(box, access, site)
+    if why == "too many users":
+        site.run("condor_qusers", "-add", *(f"user{number}@localhost" for number in range(MOST_USERS)))
+    else:
+        site.configure("SEC_READ_AUTHENTICATION_METHODS = PASSWORD")
+    service = watch(box, access, {"interval": "1h", "probe_interval": "200ms"}).start()
+    service.wait_event("poll")
+
+    queries = site.commands("query")
+    wait_for(lambda: site.commands("query") >= queries + 10, "some probes")
+    site.run("condor_hold", pair.remote_id)
+    service.wait_event("job_status", job=pair.id, remote_status="HELD")
+
+    assert site.commands(USERS) <= 1
+    assert (len(service.events("poll")), alarms(service)) == (1, [])
 
 
 def test_news_needs_no_poll_at_a_site_that_never_stops_changing(box, access, site):

@@ -1,5 +1,6 @@
 """The questions that a remote schedd gets every few seconds, put so that they cost it little."""
 
+import contextlib
 import time
 from collections.abc import Collection
 from typing import NamedTuple
@@ -15,7 +16,9 @@ from gridmanager.drivers.interface import Answer
 
 OVERLAP = 5  # Seconds between a change's time stamp and its commit, at most, unless it is to wait for the next poll.
 RECOUNT_AFTER = 300.0  # Seconds. Changes to our jobs and to others' can cancel out in the totals.
+MOST_USERS = 50  # A schedd answers nobody else while it lists its users.
 _COUNTED = ("Idle", "Running", "Removed", "Completed", "Held", "Suspended")
+_USER_COUNTS = [f"Num{kind}{name}" for kind in ("", "Scheduler") for name in _COUNTED]
 
 
 class _Count(NamedTuple):
@@ -27,23 +30,34 @@ class _Count(NamedTuple):
     at: float
 
 
-_last_counts: dict[tuple[str, str], _Count] = {}  # It lasts as long as the child.
+# These last as long as the child.
+_last_counts: dict[tuple[str, str], _Count] = {}
+_without_user_counts: set[str] = set()  # Addresses.
 
 
 def counts(queue: Queue, submitters: Collection[str]) -> list[int]:
     """Counting our jobs makes a schedd walk its queue. It keeps the totals of all jobs, and gives them for nothing."""
     ours = submitted_by(submitters)
     last, now = _last_counts.get((queue.address, ours)), time.monotonic()
-    if last and last.calm and now - last.at < RECOUNT_AFTER:
-        with queue.calling() as schedd:
-            unwalked = schedd.query("false", limit=0, opts=htcondor2.QueryOpt.SummaryOnly)[0]
-        if _numbers(unwalked, "Allusers") == last.totals:
-            return last.ours
+    if last and last.calm and now - last.at < RECOUNT_AFTER and _totals(queue) == last.totals:
+        return last.ours
     summary = queue.summary(ours)
     totals = _numbers(summary, "Allusers")
     calm = any(totals) and last is not None and totals == last.totals
     count = _last_counts[queue.address, ours] = _Count(_numbers(summary), totals, calm, now)
     return count.ours
+
+
+def _totals(queue: Queue) -> list[int]:
+    """A schedd forks to answer any query for jobs, but not one for its users. Old ones know no such query."""
+    if queue.address not in _without_user_counts:
+        with contextlib.suppress(CallError), queue.calling() as schedd:
+            users = schedd.queryUserAds(projection=_USER_COUNTS, limit=MOST_USERS + 1)
+            if 0 < len(users) <= MOST_USERS and all(number(user, "NumIdle") is not None for user in users):
+                return [sum(each) for each in zip(*(_numbers(user, "Num") for user in users), strict=True)]
+        _without_user_counts.add(queue.address)
+    with queue.calling(reading=True) as schedd:
+        return _numbers(schedd.query("false", limit=0, opts=htcondor2.QueryOpt.SummaryOnly)[0], "Allusers")
 
 
 def _numbers(summary: Ad, prefix: str = "") -> list[int]:
