@@ -20,7 +20,7 @@ class Lanes:
 
     def __init__(self) -> None:
         self.polls = Lane(working=4, most=256, patience=0.25)
-        self.pings = Lane(working=4, most=64, patience=0.25)
+        self.pings = Lane(working=4, most=64, patience=0.25, behind=self.polls)
         self.lookups = Lane(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
         self.checks = Lane(working=2, most=64, patience=0.25, behind=self.polls)
         self.actions = Lane(working=4, most=64, patience=2)

@@ -30,7 +30,8 @@ from gridmanager.workers.messages import GREETING, HEADER, REUSE_FOR, Call, Fram
 
 MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
 _PR_SET_PDEATHSIG = 1
-_prctl = ctypes.CDLL(None).prctl
+_libc = ctypes.CDLL(None)
+_prctl, _malloc_trim = _libc.prctl, _libc.malloc_trim
 _decode = msgspec.msgpack.Decoder(Call).decode
 warnings.simplefilter("ignore")
 
@@ -81,6 +82,8 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
         connection.sendall(reply)
         if call.reused:
             gc.collect()  # It is off during a call, and looks at nothing that came from the fork server.
+            if not isinstance(call.request, messages.Probe):
+                _malloc_trim(0)  # Or an idle child would keep the heap of its largest call.
 
 
 def _answer(call: Call, kept: _Kept) -> Any:
