@@ -192,6 +192,7 @@ class Daemon:
             await stopping
         starting.cancel()
         self._notifier.stopping()
+        self._control.close()
         await self._tasks.stop()
         self._announcer.say("stopped", "gridmanager has stopped. Jobs at their sites carry on.")
 

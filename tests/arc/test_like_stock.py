@@ -7,7 +7,7 @@ import pytest
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import BOTH_TYPES, PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.desk import Desk
-from tests.harness.processes import STOCK, WRAPPER, children
+from tests.harness.processes import STOCK, WRAPPER, children, end
 from tests.harness.queues import COMPLETED, EXECUTE, HELD, HOLD, PATIENCE, RUNNING, TERMINATE, WHOLE_LIFE, wait_ad
 from tests.harness.services import alarms
 
@@ -147,6 +147,7 @@ def test_jobs_in_flight_pass_from_stock_to_us_and_back(module_box, site):
     [first], [with_proxy] = point.submit(site), point.submit(site, PROXY)
     for job in (first, with_proxy):
         wait_ad(pool, job, JobStatus=RUNNING)
+    point.wait_logged([first, with_proxy], EXECUTE)
     assert service.start().jobs() == [], "without grid_types, ARC jobs stay with the stock gridmanager"
     service.stop()
 
@@ -154,8 +155,7 @@ def test_jobs_in_flight_pass_from_stock_to_us_and_back(module_box, site):
     assert "made for other grid_types" in service.cli("check").stderr
     service.hand_back()
     service.take_over()
-    for each in stock_managers(pool):
-        each.kill()
+    end(stock_managers(pool))
     wait_for(lambda: service.cli("check").returncode == 0, "the stock gridmanager to have gone", PATIENCE)
     service.start()
     [second] = point.submit(site)
@@ -170,8 +170,7 @@ def test_jobs_in_flight_pass_from_stock_to_us_and_back(module_box, site):
     service.configure({"grid_types": ["condor"]})
     assert "grid_types lacks arc" in service.cli("check").stderr
     service.hand_back()
-    for each in stock_managers(pool):
-        each.kill()
+    end(stock_managers(pool))
     for gate in waiting:
         gate.unlink()
     point.assert_done([with_proxy, second])

@@ -1,6 +1,10 @@
 """Looks at processes that may end while they are looked at."""
 
+import contextlib
+
 import psutil
+
+from gridmanager.sandbox import wait_for
 
 STOCK, WRAPPER = "condor_gridmana", "gridmanager-sto"  # The kernel keeps 15 characters of a name.
 
@@ -14,6 +18,14 @@ def children(pid, *names, argument=""):
         and each.info["name"].startswith(names or "")
         and argument in " ".join(each.info["cmdline"])
     ]
+
+
+def end(processes):
+    """Returns once they are dead. Each may have ended by itself."""
+    for each in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            each.kill()
+    wait_for(lambda: all(map(has_ended, processes)), "the processes to end")
 
 
 def has_ended(process):

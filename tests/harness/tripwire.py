@@ -7,6 +7,8 @@ from pathlib import Path
 
 import psutil
 
+from tests.harness.processes import end
+
 
 class Tripwire:
     def __init__(self, point, when):
@@ -38,8 +40,8 @@ class Pause:
             self._child = None
 
     def kill(self):
-        if not self.over():
-            self._child.kill()
+        if self._child:
+            end([self._child])
 
     def resume(self):
         self._path.unlink()

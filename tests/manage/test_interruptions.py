@@ -4,14 +4,18 @@ tests/plans interrupts every change in memory. This shows that real daemons beha
 """
 
 import itertools
+import signal
 import time
 from dataclasses import dataclass
 
+import psutil
 import pytest
 
 from gridmanager.sandbox import wait_for
+from gridmanager.service.api.protocol import SOCKET_NAME
 from tests.harness.desk import AccessPoint
-from tests.harness.queues import ABORT, COMPLETED, HELD, HOLD, IDLE, PATIENCE, RUNNING, id_of
+from tests.harness.processes import has_ended
+from tests.harness.queues import ABORT, COMPLETED, HELD, HOLD, IDLE, PATIENCE, RUNNING, WHOLE_LIFE, id_of
 from tests.harness.tripwire import Tripwire
 
 PARKED = "+remote_Requirements = false"
@@ -139,3 +143,27 @@ def test_every_write_can_be_interrupted(box, when, faults):
         time.sleep(0.03)
     stage.assert_well()
     assert tripwire.points() >= POINTS
+
+
+def test_a_stop_between_a_change_and_its_event_loses_no_event(box):
+    point, site = AccessPoint(box), box.pool("site", slots=1)
+    tripwire, service = Tripwire(point, "after"), point.service
+    point.close_gate()
+    [job] = point.submit(site)
+
+    def started():
+        for pause in tripwire.paused():
+            if pause.point == f"write: JobStatus {RUNNING}":
+                return True
+            pause.resume()
+        return False
+
+    service.start()
+    process = psutil.Process(service.pid)
+    wait_for(started, "the job to start", PATIENCE)
+    service.process.send_signal(signal.SIGTERM)
+    wait_for(lambda: not (service.state_dir / SOCKET_NAME).exists(), "the service to begin to stop", PATIENCE)
+    wait_for(lambda: tripwire.resume_all() or has_ended(process), "the service to stop", PATIENCE)
+    assert (service.process.wait(), point.events(job)) == (0, WHOLE_LIFE[:-1])
+    assert service.events()[-1]["event"] == "stopped"
+    assert not service.events(("internal_error", "action_failed"))

@@ -1,5 +1,8 @@
 """Each job has exactly one manager, and can change it in flight."""
 
+import contextlib
+
+import psutil
 import pytest
 
 from gridmanager.sandbox import STABLE, wait_for
@@ -29,7 +32,8 @@ def stock_gridmanagers(pool):
 
 def stop_stock(pool):
     for process in stock_gridmanagers(pool):
-        process.terminate()
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.terminate()
         process.wait(PATIENCE)
 
 

@@ -19,6 +19,7 @@ from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.writer import Writer
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
+from gridmanager.service.tasks import Tasks
 from gridmanager.workers.children import Session
 from gridmanager.workers.messages import Act, JobPlan, LocalRead, LogEntry, SystemPolicy, Written
 
@@ -44,6 +45,7 @@ class Performer:
     logs: JobLogs
     sites: SiteCalls
     announcer: Announcer
+    tasks: Tasks
     policy: Callable[[], SystemPolicy]
 
     async def perform(
@@ -108,7 +110,8 @@ class _Batch:
         troubles = self.outcome.troubles
         troubles.update((job, plan.trouble) for job, plan in plans.items() if plan.trouble)
         writing = {job: plan for job, plan in plans.items() if plan.needs_writer}
-        made = await self._write(writing, whole_ads) if writing else set()
+        with self._parts.tasks.spared():  # Nothing would make up for the events of a change that is cut off from them.
+            made = await self._write(writing, whole_ads) if writing else set()
         return [
             job
             for job, plan in plans.items()

@@ -59,7 +59,7 @@ class Writer:
         self._waiting.append(waiting)
         if not self._running:
             self._running = True
-            self._tasks.spawn(self._keep_writing())
+            self._tasks.spawn(self._keep_writing(), spared=True)
         return await asyncio.shield(waiting.done)
 
     async def _keep_writing(self) -> None:
@@ -69,7 +69,8 @@ class Writer:
                 backlog, result = bool(self._waiting), await self._round(joined)
                 for each in joined:
                     each.done.set_result(result)
-                if isinstance(result, Written) and any(each.plans for each in joined) and not backlog:
+                hurried = backlog or self._tasks.stopping
+                if isinstance(result, Written) and any(each.plans for each in joined) and not hurried:
                     reading = 2 * len(self._fleet.jobs) * WALK_PER_JOB
                     await asyncio.sleep(min((reading + result.walking) * REST_PER_WALK, LONGEST_REST))
         finally:
