@@ -17,17 +17,20 @@ class KnownCopies:
         self.changing = False
         self._counts: Counter[Status | None] = Counter()
         self._probed: list[int] = []
+        self._news_since_probed = False
 
     def take_poll(self, ads: Iterable[RemoteAd], cursor: int | None) -> None:
         self.ads, self.cursor = {ad.id: ad for ad in ads}, cursor
         self._counts = Counter(map(_counted_as, self.ads.values()))
         self._probed = [self._counts[status] for status in COUNTED]
+        self._news_since_probed = False
         self.changing = self.changing and cursor is not None
 
     def take_counts(self, counts: Sequence[int]) -> bool:
-        """Returns whether they have moved since the last probe or poll."""
+        """Returns whether they have moved since the last probe or poll, or since the changes that came after it."""
         before, self._probed = self._probed, list(counts)
-        return self._probed != before
+        had_news, self._news_since_probed = self._news_since_probed, False
+        return self._probed != before or (had_news and not self.adds_up())
 
     def take_changes(self, ads: Iterable[RemoteAd], cursor: int | None) -> None:
         """Answers overlap, so not every ad is news."""
@@ -38,6 +41,7 @@ class KnownCopies:
             if old:
                 self._counts[_counted_as(old)] -= 1
             self.changing = self.changing or old is None or _progress(old) != _progress(ad)
+        self._news_since_probed |= self.changing
         if cursor is not None:
             self.cursor = cursor
 

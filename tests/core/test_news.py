@@ -38,6 +38,22 @@ def test_whether_the_counts_moved_there_was_news_and_it_adds_up(probed, changes,
     assert (moved, copies.changing, copies.adds_up()) == expected
 
 
+def test_counts_that_are_back_at_the_last_probes_after_changes_have_moved_once():
+    copies = KnownCopies()
+    copies.take_poll([IDLE, RUNNING, DONE], cursor=100)
+    copies.take_changes([RemoteAd("a", Status.RUNNING)], cursor=None)
+    copies.take_changes([], cursor=None)
+    assert [copies.take_counts(counts()) for _ in range(2)] == [True, False]
+
+
+def test_counts_that_the_changes_explain_have_not_moved_again():
+    copies = KnownCopies()
+    copies.take_poll([IDLE, RUNNING, DONE], cursor=100)
+    copies.take_counts(counts(0, 2))
+    copies.take_changes([RemoteAd("a", Status.RUNNING)], cursor=None)
+    assert not copies.take_counts(counts(0, 2))
+
+
 def test_the_cursor_stays_until_an_answer_has_one_and_a_poll_may_set_it_back():
     copies, cursors = KnownCopies(), []
     for take, cursor in (
