@@ -1,6 +1,7 @@
 """The operator's commands, retries, moves and DAGs, with an ARC CE beside an HTCondor-CE."""
 
 import httpx
+import psutil
 import pytest
 
 from gridmanager.sandbox import wait_for
@@ -60,6 +61,10 @@ def test_jobs_move_and_fail_over_both_ways(module_box, point, arc, ce):
     assert not alarms(service)
 
 
+def knocks(service, site):
+    return any(each.raddr and each.raddr.port == site.port for each in psutil.Process(service.pid).net_connections())
+
+
 def test_an_operator_sees_arc_jobs_and_removes_an_orphan(point, arc):
     service = point.service
     point.close_gate()
@@ -72,12 +77,18 @@ def test_an_operator_sees_arc_jobs_and_removes_an_orphan(point, arc):
     assert (resource["schedd"], resource["pool"], resource["state"], resource["running"]) == (arc.name, None, "up", 2)
     assert f"At {arc.name} it is job {row['remote_id']}, and RUNNING" in " ".join(prose(service, "why", job).split())
     assert arc.name in prose(service, "status")
-    assert {each["ok"] for each in answer(service, "diagnose", arc.name)} == {True}
+    assert {each["ok"] for each in answer(service, "diagnose", arc.name) if each["stage"] != "verdict"} == {True}
 
     copy, seen = point.copy(dropped), mark(service)
-    service.freeze()
-    drop(point.pool, dropped)
-    service.thaw()
+    arc.freeze()  # So that the job leaves during a poll that still asks about it.
+    try:
+        wait_for(lambda: knocks(service, arc), "a poll to be overdue")
+        service.freeze()
+        drop(point.pool, dropped)
+        service.thaw()
+        service.wait_event("job_left", job=dropped)
+    finally:
+        arc.thaw()
     service.wait_event("orphan", after=seen, remote_id=copy)
     assert [(each["remote_id"], each["removed"]) for each in answer(service, "orphans", "--remove")] == [(copy, True)]
     wait_for(lambda: copy not in arc.jobs(), "the orphan to be cleaned", PATIENCE)

@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
+from typing import NamedTuple
 
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
@@ -21,6 +22,13 @@ from gridmanager.workers.messages import Look, ReadJobs
 RECHECK_AFTER = 10  # Poll intervals for which a job that turned out to be someone else's business is left alone.
 
 
+class _FormerOwner(NamedTuple):
+    """It is kept `until` then even if no poll shows the copy as unowned. One under way won't, and a listing can lag."""
+
+    resource: Resource
+    until: float
+
+
 class OrphanWatch:
     def __init__(
         self,
@@ -34,7 +42,7 @@ class OrphanWatch:
     ) -> None:
         self._site, self._fleet, self._local_state, self._stale_copies = site, fleet, local_state, stale_copies
         self._calls, self._store, self._announcer = calls, store, announcer
-        self._former_owners: dict[str, Resource] = {}  # By remote id, of jobs that left a copy here.
+        self._former_owners: dict[str, _FormerOwner] = {}  # By remote id, of jobs that left a copy here.
         self._candidates: list[RemoteAd] = []
         self._cleared: dict[str, tuple[object, float]] = {}  # By remote id: how it looked, and until when.
         self._removed: dict[str, str | None] = {}  # Global ids by remote id. A site may be slow to drop them.
@@ -46,7 +54,10 @@ class OrphanWatch:
 
     def expect(self, remote_id: str, owner: Resource) -> None:
         """Should this copy turn out to be an orphan, it is that resource's."""
-        self._former_owners[remote_id] = owner
+        self._former_owners[remote_id] = _FormerOwner(owner, self._recheck_at())
+
+    def _recheck_at(self) -> float:
+        return time.monotonic() + RECHECK_AFTER * self._site.settings.poll.interval
 
     def _fact(self, ad: RemoteAd) -> str:
         return f"{self._site.key} {ad.id} {ad.global_id}"
@@ -77,13 +88,14 @@ class OrphanWatch:
         announced = {key for key in store.facts("orphan") if key.startswith(f"{site.key} ")}
         for key in announced - {self._fact(ad) for ad in unowned.values()}:
             store.drop_fact("orphan", key)
-        self._former_owners = {each: owner for each, owner in self._former_owners.items() if each in unowned}
+        self._former_owners = {
+            each: owner for each, owner in self._former_owners.items() if each in unowned or owner.until > now
+        }
         self._removed = {each: global_id for each, global_id in self._removed.items() if each in unowned}
         self._cleared = {each: how for each, how in self._cleared.items() if each in unowned and how[1] > now}
 
     def _clear(self, ad: RemoteAd) -> None:
-        until = time.monotonic() + RECHECK_AFTER * self._site.settings.poll.interval
-        self._cleared[ad.id] = ((ad.global_id, ad.status), until)
+        self._cleared[ad.id] = ((ad.global_id, ad.status), self._recheck_at())
 
     def _is_cleared(self, ad: RemoteAd) -> bool:
         return ad.id in self._cleared and self._cleared[ad.id][0] == (ad.global_id, ad.status)
@@ -209,8 +221,8 @@ class OrphanWatch:
         site = self._site
         recorded = self._store.facts("orphan").get(self._fact(ad))
         job = self._fleet.job_behind(ad.global_id)
-        known = self._former_owners.get(ad.id) or (job.resource if job else None)
-        identity = known.identity if known else None
+        known = self._former_owners.get(ad.id) or job
+        identity = known.resource.identity if known else None
 
         def rank(each: Resource) -> tuple[bool, ...]:
             return ad.user not in (None, each.user), each.key != recorded, each.identity != identity
