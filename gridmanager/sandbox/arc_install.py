@@ -25,10 +25,11 @@ EDITS = (
     ("share/arc/ConfigCentral.pm", "use JSON::XS;", "use JSON::PP;"),
     ("share/arc/ConfigCentral.pm", "use XML::Simple;", ""),
     ("share/arc/CEinfo.pl", "package CEInfo;\n", f"package CEInfo;\nuse Time::HiRes;{AWAIT_NEWS}"),
-    # The fork back end's pauses are not settings. A-REX adds 10 s between scans, so one scan has to lead to the next.
+    # The fork back end's pauses are not settings. A-REX adds 10 s between scans, so the script has to loop by itself.
     ("share/arc/submit-fork-job", "sleep 1\n", "sleep 0.1\n"),
     ("share/arc/cancel-fork-job", "sleep 5\n", "sleep 0.5\n"),
-    ("share/arc/scan-fork-job", "sleep 10\n", 'sleep 1\nexec "$0" "$@"\n'),
+    ("share/arc/scan-fork-job", "\nfor control_dir in ", "\nwhile true; do\nfor control_dir in "),
+    ("share/arc/scan-fork-job", "sleep 10\n", "sleep 1\ndone\n"),
 )
 
 

@@ -22,7 +22,7 @@ from gridmanager.sandbox.schedd import Schedd
 
 Event = dict[str, Any]
 QUICK = {
-    "local": {"interval": "200ms"},
+    "local": {"interval": "500ms"},
     "poll": {"interval": "1s", "probe_interval": None, "timeout": "3s"},
     "ping": {"interval": "300ms", "max_interval": "1s"},
 }

@@ -22,7 +22,7 @@ from gridmanager.workers.messages import Advertise
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
 LONGEST_GATHERING = 10.0  # Seconds for which sites that are due gather, so that one child serves them all.
-LONGEST_AD_INTERVAL = 60.0
+SHORTEST_AD_INTERVAL, LONGEST_AD_INTERVAL = 4.0, 60.0  # Each round takes a fresh child.
 AD_LIFETIME = 5  # Intervals. That is how the ad of a forgotten resource goes.
 
 
@@ -76,12 +76,12 @@ class Publisher(Listener):
 
     async def _advertise(self) -> float:
         now = time.monotonic()
-        interval = min(self._settings().poll.interval, LONGEST_AD_INTERVAL)
+        interval = min(max(self._settings().poll.interval, SHORTEST_AD_INTERVAL), LONGEST_AD_INTERVAL)
         if now - self._advertised_at < 1:
             return self._advertised_at + 1 - now  # Changes come in bursts.
         self._advertised_at = now
         self._timetable.every(interval, "Grid ads", self.rounds.hurry)
-        lifetime = max(round(AD_LIFETIME * interval), 10)
+        lifetime = round(AD_LIFETIME * interval)
         ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in self._fleet.resources()]
         if ads and self._mode.conflict is None:
             timeout = self._settings().poll.timeout

@@ -14,7 +14,7 @@ from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Conflict, Describe, FindConflicts, LocalSchedd
 
-LONGEST_INTERVAL = 30.0  # Seconds between checks.
+SHORTEST_INTERVAL, LONGEST_INTERVAL = 5.0, 30.0  # Seconds between checks. Each takes a fresh child.
 UNCHECKED = "it has not yet been checked that these jobs have no other manager"
 
 
@@ -92,4 +92,4 @@ class Takeover(Listener):
                 self._announcer.say("manage_resumed", "These jobs have no other manager any more.")
             self._mode.conflict, self._announced = None, False
             self._on_resume()
-        return interval
+        return interval if self._mode.conflict else max(interval, SHORTEST_INTERVAL)
