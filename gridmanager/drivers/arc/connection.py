@@ -16,6 +16,7 @@ import httpx
 
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
+from gridmanager.drivers.arc.pairing import PairingSocket
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -56,6 +57,7 @@ def _client(url: str, token: str | None, proxy: bytes | None) -> httpx.Client:
     Each token has its own: to A-REX, a connection is for good whoever made its first request.
     """
     context = trusting()
+    context.sslsocket_class = PairingSocket
     if proxy:
         with open(os.memfd_create("proxy"), "wb", buffering=0) as file:  # OpenSSL takes only a path.
             file.write(proxy)
