@@ -139,7 +139,7 @@ def _announcement(event: dict[str, Any], by_id: dict[str, Record]) -> Iterator[F
     if event["event"] == "job_missing":
         record, copy = by_id[event["job"]], event.get("remote_id")
         if not record.destroyed or (copy and copy not in record.destroyed):
-            yield "falsely missing", f"no wipe destroyed its copy {copy}"
+            yield "falsely missing", f"no fault destroyed its copy {copy}"
         elif record.status == COMPLETED and not record.releases and not _moves(record):
             yield "resubmitted unasked", f"its copy {copy} was lost and might have run, and its user never released it"
     elif event["event"] == "orphan":

@@ -33,7 +33,7 @@ class Record:
     moves: int = 0  # Asked for, whatever came of it.
     undone_holds: int = 0
     unasked_holds: list[str] = field(default_factory=list)
-    # The remote ids of its copies that were in a queue when that was wiped.
+    # The remote ids of its copies that were in a queue when that was wiped, or that their site lost by itself.
     destroyed: list[str] = field(default_factory=list)
     # How often the local schedd was killed just after the removal.
     interruptions: int = 0

@@ -7,6 +7,7 @@ from cryptography import x509
 
 from benchmarks.chaos.evidence import REMOVED, RUNNING, Copy, Evidence
 from benchmarks.chaos.plan import ARC
+from benchmarks.chaos.schedd_log import cut_holds
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
 from gridmanager.sandbox import ArcSite, Schedd
@@ -47,9 +48,14 @@ def gather(stage: Stage, evidence: Evidence) -> None:
 
 def note_copies(site: Schedd, evidence: Evidence) -> None:
     """From the site's history, which can be read while its schedd is dead."""
-    wanted = ["ChaosName", "GlobalJobId", "JobStatus", "LastJobStatus", "JobLastStartDate"]
+    wanted = ["ChaosName", "GlobalJobId", "JobStatus", "LastJobStatus", "JobLastStartDate", "QDate"]
+    cut = cut_holds((site.folder / "log" / "SchedLog").read_text(errors="replace"))
     for ad in {ad["GlobalJobId"]: ad for ad in site.history(attributes=wanted)}.values():
         removed_while = ad.get("LastJobStatus") if ad["JobStatus"] == REMOVED else None
+        remote_id = ad["GlobalJobId"].split("#")[1]
+        if removed_while == RUNNING and cut.get(remote_id, 0) >= ad["QDate"]:  # After a wipe, ids are used again.
+            evidence.jobs[ad["ChaosName"]].destroyed.append(remote_id)
+            removed_while = None
         copy = Copy(ad["GlobalJobId"], removed_while, restarted=bool(ad.get("JobLastStartDate")))
         evidence.jobs[ad["ChaosName"]].copies.append(copy)
 

@@ -21,7 +21,7 @@ def summarize(evidence: Evidence) -> dict[str, Any]:
             "copies that ran at the ARC CE": sum(
                 each.startswith(f"{ARC}@") for record in records for each in record.ran
             ),
-            "copies destroyed by wipes": sum(len(record.destroyed) for record in records),
+            "copies destroyed by faults": sum(len(record.destroyed) for record in records),
             "jobs flagged missing": len({each["job"] for each in evidence.events if each["event"] == "job_missing"}),
             "releases by users": sum(record.releases for record in records),
             "moves asked for by users": sum(record.moves for record in records),

@@ -1,6 +1,7 @@
-"""The checker's rules, the plan and the reader of queue logs, with no daemons."""
+"""The checker's rules, the plan and the readers of a schedd's logs, with no daemons."""
 
 from dataclasses import replace
+from datetime import datetime
 from itertools import pairwise
 
 import pytest
@@ -20,6 +21,7 @@ from benchmarks.chaos.evidence import (
 )
 from benchmarks.chaos.plan import ENDS_SERVICE, KINDS, Fault, Job, make_plan
 from benchmarks.chaos.queue_log import copies_in
+from benchmarks.chaos.schedd_log import cut_holds
 
 A, B, ELSEWHERE = "near@localhost#7.0#1", "near@localhost#8.0#2", "far@localhost#3.0#2"
 GOOD = Record(Job("job1"), "1.0", ran=[A], status=COMPLETED, exit_code=0, outputs=[A, A], log=[0, 27, 1, 5])
@@ -176,3 +178,15 @@ def test_a_queue_log_gives_the_jobs_that_were_committed_and_not_destroyed():
 103 2.0 ChaosName "job4"
 10"""
     assert copies_in(log) == [("job1", "1.0"), ("job2", "1.1")]
+
+
+def test_only_a_hold_that_the_schedd_took_back_counts_as_cut():
+    log = """12/29/26 10:58:38 Job 50.0 put on hold: held at the access point (by user nobody)
+12/29/26 10:58:39 Shadow pid 27784 for job 50.0 exited with status 102
+12/29/26 10:58:39 (cid:750) actOnJobs: client not responding: aborting
+12/29/26 10:58:40 Job 52.0 put on hold: held at the access point (by user nobody)
+12/29/26 10:58:40 Job 52.1 put on hold: held at the access point (by user nobody)
+12/29/26 10:58:41 (cid:756) actOnJobs: client not responding: aborting
+12/29/26 10:58:42 Job 53.0 put on hold: held at the access point (by user nobody)
+"""
+    assert cut_holds(log) == dict.fromkeys(("52.0", "52.1"), datetime(2026, 12, 29, 10, 58, 41).timestamp())
