@@ -20,7 +20,7 @@ from benchmarks.chaos.evidence import (
 )
 from benchmarks.chaos.plan import MAX_MOVES, PARTNERS
 
-# The history database's page cache fills up to 2 MB, and each call in flight holds a descriptor.
+# The history database's page cache fills up to 2 MB, and a killed child's descriptor stays open for a while.
 ALLOWED_GROWTH = Sample(megabytes=6, descriptors=8)
 FEWEST_SAMPLES = 40  # Of the service. With fewer, a quarter of them may hold no quiet moment.
 Finding = tuple[str, str]

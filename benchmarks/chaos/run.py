@@ -18,6 +18,7 @@ from benchmarks.chaos.plan import RECOVERY, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
 from gridmanager.sandbox import Sandbox, wait_for
+from gridmanager.workers.children import KEPT_FOR_CALLS, KEPT_FOR_SESSIONS
 
 CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
 LONGEST_PAUSE = 10.0
@@ -94,8 +95,10 @@ def _inflict_and_rest(faults: Faults, fault: Fault) -> None:
 def _sample(stage: Stage, evidence: Evidence) -> None:
     with contextlib.suppress(psutil.Error):  # The last restart may still be under way.
         process = psutil.Process(stage.service.pid)
-        if process.children():  # It has no fork server until it has loaded its modules.
-            evidence.samples.append(Sample(process.memory_info().rss / 2**20, process.num_fds()))
+        if children := process.children(recursive=True):  # It has no fork server until it has loaded its modules.
+            # Each child takes a descriptor. Their number swings with the load, and is a leak only past what is kept.
+            expected = min(len(children), KEPT_FOR_CALLS[0] + KEPT_FOR_SESSIONS[0])
+            evidence.samples.append(Sample(process.memory_info().rss / 2**20, process.num_fds() - expected))
 
 
 def _await_renewals(stage: Stage, faults: Faults, evidence: Evidence, patience: float) -> None:
