@@ -19,6 +19,7 @@ class Size:
     jobs: int
     interval: int  # Seconds between polls.
     intervals: int  # How many of them the steady state is measured over.
+    short_interval: int  # For as long again. What that adds is the cost of the polls.
 
 
 def run(size: Size, bench: Bench) -> None:
@@ -40,8 +41,14 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         def totals() -> dict[str, float]:
             return {"connections": link.connections, "cpu_s": side.cpu(), "server_cpu_s": meters.cpu(site.processes)}
 
-        def since(before: dict[str, float], periods: int = 1) -> dict[str, float]:
-            return {name: (total - before[name]) / periods for name, total in totals().items()}
+        def since(before: dict[str, float]) -> dict[str, float]:
+            return {name: total - before[name] for name, total in totals().items()}
+
+        def steady() -> dict[str, float]:
+            time.sleep(2 * size.interval)
+            before = totals()
+            time.sleep(size.interval * size.intervals)
+            return since(before)
 
         def held() -> int:
             """The stock gridmanager holds a job after one failed request."""
@@ -58,10 +65,12 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         figures = {"submitted_per_s": size.jobs / seconds, "seconds": seconds, "held": held(), **since(before)}
         bench.report(f"submission at {round_trip * 1000:g} ms", figures)
 
-        time.sleep(size.interval)
-        before = totals()
-        time.sleep(size.interval * size.intervals)
-        bench.report(f"poll at {round_trip * 1000:g} ms", since(before, size.intervals))
+        slow = steady()
+        bench.report(f"interval at {round_trip * 1000:g} ms", {name: slow[name] / size.intervals for name in slow})
+        side.poll_every(size.short_interval)
+        polls = size.intervals * (size.interval / size.short_interval - 1)
+        each = {name: (total - slow[name]) / polls for name, total in steady().items()}
+        bench.report(f"poll at {round_trip * 1000:g} ms", each)
 
         followed = client.query(side.access, "JobStatus == 1 && GridJobStatus =!= undefined", ["GridJobId"])
         one_each = sorted(name.split()[-1] for (name,) in followed) == sorted(site.jobs())

@@ -13,6 +13,7 @@ from typing import TypeVar
 
 import psutil
 
+from gridmanager.access_point.stock_wrapper import STOCK
 from gridmanager.sandbox import SandboxError, Schedd
 from gridmanager.sandbox.host import LogReader
 
@@ -34,7 +35,7 @@ def stock_processes(schedd: Schedd) -> list[psutil.Process]:
     found = []
     for child in psutil.Process(schedd.pid()).children():
         with contextlib.suppress(psutil.Error):
-            if "gridmana" in child.name():
+            if "gridmana" in child.name() or any(each.startswith(STOCK) for each in child.cmdline()):
                 found += tree(child.pid)
     return found
 

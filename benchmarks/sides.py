@@ -40,6 +40,12 @@ class Side:
             self.access.unconfigure(NO_STOCK)
             self.access.run("condor_reschedule")
 
+    def poll_every(self, seconds: int) -> None:
+        if self.service:
+            self.service.reload({"poll": {"interval": seconds}})
+        else:
+            self.access.configure(f"GRIDMANAGER_JOB_PROBE_INTERVAL = {seconds}")
+
     def site(self, name: str) -> Pool:
         return self.box.pool(name, extra=AS_SHIPPED, quick=False)
 

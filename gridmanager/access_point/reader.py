@@ -21,7 +21,7 @@ from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.text import printable
 from gridmanager.drivers.condor.site import find_schedd
-from gridmanager.workers.messages import LocalRead, LocalSchedd, ReadLocal
+from gridmanager.workers.messages import LocalRead, LocalSchedd, QueueRead, ReadLocal
 
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 LONGEST_GROUP = 100
@@ -61,7 +61,8 @@ def describe(name: str | None) -> LocalSchedd:
     where = location(name)
     settings = running_settings(where)
     log = settings.get("JOB_QUEUE_LOG")
-    here = name is None or runs_here(settings.get("PID"))
+    pid = settings.get("PID")
+    here = name is None or runs_here(pid)
     delay = str(settings.get("GRIDMANAGER_CONTACT_SCHEDD_DELAY") or "")
     return LocalSchedd(
         name=text(where, "Name") or name or "",
@@ -70,6 +71,7 @@ def describe(name: str | None) -> LocalSchedd:
         spool=settings.get("SPOOL") if here else None,
         stock_delay=int(delay) if delay.isdecimal() else 5,
         policy=policy.system_policy(settings),
+        pid=int(pid) if runs_here(pid) else None,
     )
 
 
@@ -80,7 +82,7 @@ def runs_here(pid: str | None) -> bool:
         return False
 
 
-def read(queue: Queue, request: ReadLocal) -> LocalRead:
+def read(queue: Queue, request: ReadLocal) -> QueueRead:
     ours = f"({request.constraint})"
     names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint), *filter(None, [request.group_by]))
     jobs = _Jobs(request.group_by)
@@ -91,7 +93,7 @@ def read(queue: Queue, request: ReadLocal) -> LocalRead:
     else:
         changed, cursor = found
         asked, asked_at = list(changed.union(request.also)), time.monotonic()
-        result = LocalRead(asked_at, jobs.of(queue.select(asked, jobs.names, ours)), asked)
+        result = QueueRead.of(asked_at, jobs.of(queue.select(asked, jobs.names, ours)), asked)
         if not result.asked:
             queue.answers()
     result.cursor, result.groups = cursor, jobs.groups
@@ -126,7 +128,7 @@ class _Jobs:
         return jobs
 
 
-def _read_all(queue: Queue, ours: str, limit: int, reader: _Jobs) -> LocalRead:
+def _read_all(queue: Queue, ours: str, limit: int, reader: _Jobs) -> QueueRead:
     asked_at = time.monotonic()
     total = number(queue.summary(ours), "Jobs") or 0
     pages = total // PAGE + 1
@@ -137,7 +139,9 @@ def _read_all(queue: Queue, ours: str, limit: int, reader: _Jobs) -> LocalRead:
             # Jobs that are at a site come first: those are the ones that can come to harm.
             jobs.sort(key=lambda job: (job.grid_job_id is None, len(job.id), job.id))
             del jobs[limit:]
-    return LocalRead(asked_at, jobs, None, left_out=max(total - limit, 0))
+    result = QueueRead.of(asked_at, jobs, None)
+    result.left_out = max(total - limit, 0)
+    return result
 
 
 def _selected(selectors: list[str]) -> str:

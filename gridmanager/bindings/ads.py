@@ -102,7 +102,8 @@ def _slim(ad: Ad, names: tuple[str, ...]) -> dict[str, Any]:
             # A projected reply spells the names as they were asked for.
             if attributes.LOWER_CASE.isdisjoint(map(str.lower, found.keys() - attributes.SPELLINGS)):
                 if "\\/Expr(" in printed:
-                    found |= _evaluated(ad, [name for name in names if str(found.get(name)).startswith("/Expr(")])
+                    texts = [name for name, each in found.items() if type(each) is str and each[:6] == "/Expr("]
+                    found |= _evaluated(ad, [name for name in texts if name in names])
                 return found
     return _evaluated(ad, names)
 

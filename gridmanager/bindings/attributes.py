@@ -16,10 +16,8 @@ LOCAL = OURS + _names("""
     ManagedManager ReleaseReason NumSystemHolds Nonessential Err
 """)
 
-POLLED = _names("""
-    ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus StageInFinish JobFinishedHookDone
-    HoldReasonCode HoldReasonSubCode TimerRemove
-""")
+BRIEF = _names("ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus JobFinishedHookDone TimerRemove")
+POLLED = BRIEF + _names("StageInFinish HoldReasonCode HoldReasonSubCode")  # These tell only of held and removed jobs.
 DETAILED = POLLED + _names("HoldReason LeaveJobInQueue RoutedFromJobId ServerTime")
 ENDING = _names("ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal RemoveReason")
 SPELLINGS = frozenset(LOCAL + DETAILED)

@@ -17,3 +17,13 @@ def configured_list(name: str) -> list[str]:
 def override(name: str, value: str) -> None:
     """For this process, until it reads the configuration again. A value for tools would hide a general one."""
     htcondor2.param[name] = htcondor2.param[f"TOOL.{name}"] = value
+
+
+def use_all_ports() -> None:
+    """Call it before the first connection.
+
+    Each connection holds its port for a minute after it ends. With SO_REUSEADDR, which only a listener needs, Linux
+    searches half as many ports before it looks further. Within a configured range, HTCondor does its own search.
+    """
+    if not any(configured(name) for name in ("OUT_LOWPORT", "LOWPORT")):
+        override("ALWAYS_REUSEADDR", "false")

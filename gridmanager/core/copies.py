@@ -19,9 +19,14 @@ class KnownCopies:
         self._probed: list[int] = []
         self._news_since_probed = False
 
-    def take_poll(self, ads: Iterable[RemoteAd], cursor: int | None) -> None:
-        self.ads, self.cursor = {ad.id: ad for ad in ads}, cursor
-        self._counts = Counter(map(_counted_as, self.ads.values()))
+    @property
+    def calm(self) -> bool:
+        return bool(self.ads) and not (self.changing or self._counts[Status.HELD] or self._counts[Status.REMOVED])
+
+    def take_poll(self, ads: dict[str, RemoteAd], cursor: int | None) -> None:
+        self.ads, self.cursor = ads, cursor
+        self._counts = Counter([ad.status for ad in ads.values()])
+        self._counts[Status.RUNNING] += self._counts.pop(Status.TRANSFERRING_OUTPUT, 0)
         self._probed = [self._counts[status] for status in COUNTED]
         self._news_since_probed = False
         self.changing = self.changing and cursor is not None

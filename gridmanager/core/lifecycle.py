@@ -97,6 +97,16 @@ def next_step(
     return step or (Step.HAND_BACK if owes_event else None)
 
 
+def is_at_rest(job: Job, now: float, proxy_expiry: float | None) -> bool:
+    """Whether a job that needed no step still needs none, after a poll that showed it as it was."""
+    local, ad = job.local, job.ad
+    if ad is None or job.presence is not Presence.FOUND or ad.never_started:
+        return False
+    if local.lease or local.marked_down or local.marked_unknown:
+        return False
+    return not (proxy_expiry and proxy_is_due(local, proxy_expiry, now))
+
+
 def _under_way(job: Job, around: Circumstances, started_for: float, failing: Step | None) -> Step | None:
     local = job.local
     if job.invalid:

@@ -56,10 +56,15 @@ class Job:
         """Takes a view of the local job, unless a newer one is known."""
         if asked_at < self.read_at:
             return False
-        # Keeping the old of two equal views lets the memory of a whole read go back to the system.
+        # Keeping the old of two equal values lets the memory of a whole read go back to the system.
         old, self.local, self.read_at = self.local, self.local if local == self.local else local, asked_at
+        if (local.id, local.global_id) == (old.id, old.global_id):
+            local.id, local.global_id = old.id, old.global_id
+        if local.grid_job_id == old.grid_job_id:
+            local.grid_job_id = old.grid_job_id
         if (old.grid_job_id, old.grid_resource, old.status) != (local.grid_job_id, local.grid_resource, local.status):
-            self.site, self.remote_id, self.invalid = self.place_of(self.local)
+            self.site, remote_id, self.invalid = self.place_of(self.local)
+            self.remote_id = self.remote_id if remote_id == self.remote_id else remote_id
         if old.grid_job_id != local.grid_job_id:
             # Only a question asked from now on is sure to have been asked after the copy was made.
             self.answered_at, self.presence, self.ad = now, Presence.UNASKED, None
@@ -80,7 +85,7 @@ class Job:
             ad.word, ad.user = sys.intern(ad.word), ad.user and sys.intern(ad.user)
             ad.entered = old.entered if old and old.status is ad.status else int(wall)  # Such a site gives no time.
         ad.global_id = ad.global_id and self.local.global_id  # Equal already; one string serves both.
-        self.remote_id = ad.id if ad.id == self.remote_id else self.remote_id
+        ad.id = self.remote_id if self.remote_id and ad.id == self.remote_id else ad.id
         self.ad, self.answered_at, self.presence, self.last_seen, self.fate = ad, asked_at, Presence.FOUND, wall, None
         return True
 
@@ -142,8 +147,13 @@ class Job:
 
 @dataclass(slots=True)
 class Matching:
-    """What an answer changed. `changed` pairs each job with its previous remote status."""
+    """What an answer changed. `changed` pairs each job with its previous remote status.
 
+    `news` are all the jobs but those that it showed exactly as they were. `ads` are all of its own, by remote id.
+    """
+
+    ads: dict[str, RemoteAd] = field(default_factory=dict)
+    news: list[Job] = field(default_factory=list)
     changed: list[tuple[Job, Status | None]] = field(default_factory=list)
     reappeared: list[Job] = field(default_factory=list)
     suspects: list[Job] = field(default_factory=list)
@@ -153,18 +163,25 @@ class Matching:
 def match(jobs: Iterable[Job], ads: Iterable[RemoteAd], asked_at: float, wall: float) -> Matching:
     """Applies a complete answer to the jobs that its question covered."""
     by_id = {ad.id: ad for ad in ads}
-    owned = set()
-    result = Matching()
+    result, found = Matching(), Presence.FOUND
+    owned = result.ads
     for job in jobs:
+        ad, old = by_id.get(job.remote_id or ""), job.ad
+        if ad is not None and old is not None and job.presence is found and asked_at >= job.answered_at:
+            if ad.word:
+                ad.entered = old.entered
+            if ad == old and not ad.never_started:
+                owned[old.id], job.answered_at, job.last_seen = old, asked_at, wall
+                continue
+        result.news.append(job)
         if job.remote_id is None:
             continue
-        ad = by_id.get(job.remote_id)
         if ad is None or not ad.is_copy_of(job.local.global_id):
             job.lack(asked_at)
             if job.presence is Presence.SUSPECT:
                 result.suspects.append(job)
             continue
-        owned.add(ad.id)
+        owned[job.remote_id] = ad
         previous = job.ad.status if job.ad and not job.ad.never_started else None
         was_missing = job.presence is Presence.MISSING
         if job.see(ad, asked_at, wall):
@@ -174,6 +191,7 @@ def match(jobs: Iterable[Job], ads: Iterable[RemoteAd], asked_at: float, wall: f
                 result.changed.append((job, previous))
     if len(owned) < len(by_id):
         result.unowned = [ad for ad in by_id.values() if ad.id not in owned]
+        owned.update((ad.id, ad) for ad in result.unowned)
     return result
 
 

@@ -1,6 +1,6 @@
 """The kinds of site, by the first word of a `GridResource`. Importing this loads no driver's client library."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable
 from functools import lru_cache
 from pkgutil import resolve_name
 
@@ -16,6 +16,11 @@ GRID_TYPES: dict[str, GridType] = {condor.NAME: condor.GRID_TYPE, arc.NAME: arc.
 def load_drivers(names: Iterable[str]) -> dict[str, type[Driver]]:
     """For children only."""
     return {name: resolve_name(GRID_TYPES[name].driver) for name in names}
+
+
+def load_knock(name: str) -> Callable[[str], Awaitable[bool]]:
+    knock: Callable[[str], Awaitable[bool]] = resolve_name(GRID_TYPES[name].knock)
+    return knock
 
 
 def grid_type_of(text: str) -> GridType | None:

@@ -1,7 +1,7 @@
 """What each kind of site provides. A driver knows sites and nothing else: it never touches the local queue."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -29,7 +29,7 @@ class GridType:
     authorities: str  # The setting that names the certificate authorities that we trust.
     parse_resource: Callable[[str], Site]
     parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
-    knock: Callable[[str], Awaitable[bool]]
+    knock: str  # A coroutine function, as `module:name`. Children don't load it, nor asyncio with it.
     driver: str  # The `Driver`, as `module:class`. Only children load it.
     stages: tuple[str, ...]  # Of `diagnose`, in order. `Driver.diagnose` tries all but `credential` and the directory.
     statuses: Mapping[str, Status] | None = None  # What its own words in GridJobStatus mean, if it has any.
@@ -37,6 +37,7 @@ class GridType:
     holds: bool = False  # It can hold a copy, and release it.
     leases: bool = False
     probes: bool = False  # It has `probe` or `changes_since`.
+    reconnects: bool = False  # Its polls show the credential anew now and then, so they need no fresh child for that.
     blocks: bool = False  # It answers nobody else during a `create`.
     lingers: float = 0  # Seconds for which a copy that was removed may still look alive.
     lapses: int = 0  # Poll intervals for which it may deny having a job that it has.
@@ -51,13 +52,16 @@ class Target(msgspec.Struct, frozen=True):
 
 
 class Known(msgspec.Struct):
-    """For a site that goes `by_user`: the last word on each copy, if it is known to have been started.
+    """A site is `calm` if nothing has lately changed there, and no copy is known to be held or removed.
 
-    The `memo` is the one that came with this user's last poll.
+    The rest is for one that goes `by_user`: the last word on each copy, if it is known to have been started, and the
+    `memo` that came with this user's last poll. A poll that is `afresh` relies on no earlier one.
     """
 
     words: dict[str, str | None] = {}
     memo: bytes = b""
+    afresh: bool = False
+    calm: bool = False
 
 
 class Answer(msgspec.Struct):

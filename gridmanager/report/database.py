@@ -46,6 +46,7 @@ PRAGMA user_version = 2;
 SET_FACT = "INSERT OR REPLACE INTO facts VALUES (CAST(? AS TEXT), CAST(? AS TEXT), CAST(? AS TEXT))"
 DROP_FACT = "DELETE FROM facts WHERE kind = CAST(? AS TEXT) AND key = CAST(? AS TEXT)"
 SIDE_FILES = ("-wal", "-shm", "-journal")
+CACHE_KB = 512  # The system's cache has the rest.
 WAL_BYTES = 16 << 20  # What the write-ahead log shrinks back to after a burst.
 SEQ_LEAP = 10**10  # More events than one file will ever have held.
 MOST_SCANNED = 20_000  # Events in one read, however few of them are wanted.
@@ -87,6 +88,7 @@ class Database:
         try:
             self._connection.execute("PRAGMA journal_mode = WAL")
             self._connection.execute("PRAGMA synchronous = FULL")
+            self._connection.execute(f"PRAGMA cache_size = -{CACHE_KB}")
             self._connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
             if version == 1:
                 self._connection.executescript(f"BEGIN IMMEDIATE; {TO_FORMAT_2} COMMIT;")

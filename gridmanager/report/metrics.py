@@ -5,7 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 
-import msgspec
 from prometheus_client import (
     CollectorRegistry,
     Counter,
@@ -18,47 +17,12 @@ from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gridmanager.core.events import LEVELS, Event
 from gridmanager.core.text import printable
+from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
 
 SITE = ("schedd", "pool")
 OWNER = (*SITE, "owner")
 RESOURCE_STATES = ("unknown", "up", "down", "denied")
 POLL_BUCKETS = (0.1, 0.5, 2, 10, 30)  # Seconds. Few, because each is a series for every site.
-
-
-class ResourceSample(msgspec.Struct, frozen=True):
-    schedd: str
-    pool: str
-    owner: str
-    state: str
-    drained: bool
-    jobs: dict[tuple[str, str | None], int]
-    """Counts by job state and remote status."""
-    orphans: int
-    credential_expiry: float | None
-    held: int = 0
-    verdict: str | None = None
-    throttled: bool = False
-    degraded_groups: int = 0
-    outcomes: dict[str, int] = {}
-    """Counts within `quality.window`, by kind."""
-
-
-class SiteSample(msgspec.Struct, frozen=True):
-    schedd: str
-    pool: str
-    last_poll: float | None
-    poll_interval: float
-
-
-class Snapshot(msgspec.Struct, frozen=True):
-    """Read on another thread, so it must share nothing that the loop goes on changing."""
-
-    mode: str
-    local_up: bool
-    reload_ok: bool
-    invalid_jobs: int
-    resources: Sequence[ResourceSample]
-    sites: Sequence[SiteSample]
 
 
 class Metrics:

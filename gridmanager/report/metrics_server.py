@@ -14,7 +14,8 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 
 from prometheus_client.exposition import ThreadingWSGIServer
 
-from gridmanager.report.metrics import Metrics, Snapshot
+from gridmanager.report.metrics import Metrics
+from gridmanager.report.samples import Snapshot
 
 MAX_CLIENTS = 64  # Far below the usual limit of 1,024 descriptors.
 MAX_REQUEST = 8192  # Bytes.

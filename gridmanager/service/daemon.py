@@ -12,13 +12,10 @@ from pathlib import Path
 
 from gridmanager import __version__
 from gridmanager.core.events import Event
-from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.report.history import History, NewerDatabase
 from gridmanager.report.hooks import Hooks
 from gridmanager.report.log import Log
-from gridmanager.report.metrics import Metrics
-from gridmanager.report.metrics_server import MetricsServer
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket
@@ -29,7 +26,7 @@ from gridmanager.service.api.reports import Reports
 from gridmanager.service.api.views import Views
 from gridmanager.service.api.why import Explainer
 from gridmanager.service.calls import Calls
-from gridmanager.service.listeners import Listener, Listeners
+from gridmanager.service.listeners import Listeners
 from gridmanager.service.manage.assembly import ManageMode
 from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.relocation import Relocation
@@ -37,7 +34,7 @@ from gridmanager.service.manage.takeover import Takeover
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.quality.assembly import Quality
 from gridmanager.service.state.current import Mode
-from gridmanager.service.state.fleet import Resource, SiteState
+from gridmanager.service.state.fleet import Resource
 from gridmanager.service.systemd import Notifier
 from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.service.timetable import Timetable
@@ -52,6 +49,8 @@ COLLECT_YOUNG_EVERY, COLLECT_ALL_EVERY = 20.0, 3600.0
 PRUNE_INTERVAL = 3600.0
 LOCK_PATIENCE = 2.0  # Seconds for the children of a service that was killed to follow it.
 
+_libc = ctypes.CDLL(None)
+
 
 def run(settings: Settings, path: Path | None) -> None:
     """Raises RefusalError if it can't start."""
@@ -60,8 +59,13 @@ def run(settings: Settings, path: Path | None) -> None:
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 65_536), most_files))
     gc.set_threshold(50_000, 20, 20)  # Jobs live long, and come by the hundred thousand.
-    ctypes.CDLL(None).mallopt(M_MMAP_THRESHOLD, 2**17)  # Left to adapt, it keeps what a large reply once needed.
+    _libc.mallopt(M_MMAP_THRESHOLD, 2**17)  # Left to adapt, it keeps what a large reply once needed.
     asyncio.run(_serve(settings, path, folder, lock))
+
+
+def _free_memory() -> None:
+    gc.collect(1)
+    _libc.malloc_trim(0)
 
 
 def _lock(folder: Path) -> int:
@@ -90,30 +94,22 @@ async def _serve(settings: Settings, path: Path | None, folder: Path, lock: int)
         await daemon.close()
 
 
-class _MetricsFeed(Listener):
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
-
-    def site_polled(self, site: SiteState, failure: Failure | None) -> None:
-        if failure:
-            self._metrics.count_failure(site.name.schedd, site.name.pool, failure.cause)
-
-    def site_forgotten(self, site: SiteState) -> None:
-        self._metrics.forget(site.name.schedd, site.name.pool)
-
-
 class Daemon:
     def __init__(self, settings: Settings, path: Path | None, folder: Path, lock: int) -> None:
         self._in_force, self._path, self._folder = settings, path, folder
         self._notifier = Notifier()
-        self._log, self._metrics, self._hooks = Log(), Metrics(), Hooks(self._emit)
+        self._log, self._hooks = Log(), Hooks(self._emit)
+        self._exporter = None
+        if address := settings.metrics.address():
+            from gridmanager.service.exporter import Exporter
+
+            self._exporter = Exporter(address)
         try:
             self._configure(settings)
             self._history = History(folder, self._emit)
         except (SettingsError, NewerDatabase) as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
         self._assemble(Children(self._settings().grid_types, [lock]))
-        self._metrics_server: MetricsServer | None = None
         self._stopping = asyncio.Event()
         self._reload_ok = True
 
@@ -129,7 +125,8 @@ class Daemon:
         tracker = self._tracker = Tracker(settings, mode, calls, store, announcer, tasks, listeners)
         fleet, local = tracker.fleet, tracker.local.state
         relocation = Relocation(fleet, tracker.registry, self._settings, store, announcer)
-        listeners.add(_MetricsFeed(self._metrics))
+        if self._exporter:
+            listeners.add(self._exporter)
 
         self._manager: Manager | None = None
         self._takeover: Takeover | None = None
@@ -173,7 +170,8 @@ class Daemon:
         if event.name != "poll":
             self._history.record(event)
         self._log.write(event)
-        self._metrics.observe(event)
+        if self._exporter:
+            self._exporter.metrics.observe(event)
         self._hooks.offer(event)
         self._quality.ledger.hear(event)
 
@@ -217,17 +215,15 @@ class Daemon:
         self._timetable.every(SUMMARY_INTERVAL, "summary", self._summarize)
         self._timetable.every(PRUNE_INTERVAL, "pruning", self._prune)
         # The collector goes by the number of objects, and a failed call leaves few, but large ones.
-        self._timetable.every(COLLECT_YOUNG_EVERY, "young garbage", lambda: gc.collect(1))
+        self._timetable.every(COLLECT_YOUNG_EVERY, "young garbage", _free_memory)
         self._timetable.every(COLLECT_ALL_EVERY, "all garbage", lambda: gc.collect(2))
         self._prune()
         self._notifier.ready()
 
     def _listen_for_metrics(self) -> None:
-        if address := self._settings().metrics.address():
+        if self._exporter:
             try:
-                self._metrics_server = MetricsServer(
-                    self._metrics,
-                    address,
+                self._exporter.listen(
                     lambda: self._views.snapshot(self._reload_ok),
                     lambda: self._tracker.local.state.health is Health.UP and self._mode.conflict is None,
                 )
@@ -279,8 +275,8 @@ class Daemon:
 
     async def close(self) -> None:
         self._control.close()
-        if self._metrics_server:
-            self._metrics_server.close()
+        if self._exporter:
+            self._exporter.close()
         self._timetable.stop()
         await self._tasks.stop()
         self._calls.children.close()

@@ -21,6 +21,7 @@ import msgspec
 from gridmanager.access_point import accounts, policy, reader, takeover, writer
 from gridmanager.access_point.eventlog import EventLog
 from gridmanager.bindings import claims, credentials
+from gridmanager.bindings.configuration import use_all_ports
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, clipped, where_raised
 from gridmanager.core.plans.facts import Action
@@ -57,6 +58,7 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
     with contextlib.suppress(ValueError):  # The service was started with a lower limit.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core would hold the credential.
+    use_all_ports()
     connection.setblocking(True)
     connection.sendall(GREETING.pack(os.getpid()))
     incoming = connection.makefile("rb")

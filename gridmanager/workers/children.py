@@ -44,6 +44,7 @@ WATCH_EVERY = 1.0  # Seconds.
 # push out the children that probe, nor hold its memory for long.
 KEPT_FOR_CALLS = (48, 75.0)
 KEPT_FOR_SESSIONS = (24, 20.0)
+BRIEFLY = 7.0  # Seconds, for a child that is one too many, or has no session with a site to lose.
 
 Watch: TypeAlias = Callable[[float], Failure | None]
 """Is told for how long a call has made no progress, and returns the reason for cutting it off, if there is one."""
@@ -176,6 +177,9 @@ class _Kept:
 
     def add(self, child: _Child, reuse: str) -> None:
         child.kept_for, left = reuse, child.born_at + REUSE_FOR - time.monotonic()
+        alike = [each for each in self._expiries if (each.owner, each.kept_for) == (child.owner, reuse)]
+        if child.owner is None or any(each.born_at < child.born_at for each in alike):
+            left = min(left, BRIEFLY)
         self._expiries[child] = asyncio.get_running_loop().call_later(min(self._idle_for, left), self._drop, child)
         if len(self._expiries) > self._most:
             self._drop(next(iter(self._expiries)))

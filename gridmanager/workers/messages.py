@@ -1,6 +1,7 @@
 """What the service asks of a child process, and what comes back. Plain data only; this never loads the bindings."""
 
 import struct
+from collections.abc import Iterable, Iterator
 from enum import IntEnum
 from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
 
@@ -66,6 +67,7 @@ class LocalSchedd(msgspec.Struct, frozen=True):
     spool: str | None
     stock_delay: float
     policy: SystemPolicy = SystemPolicy()
+    pid: int | None = None  # If it runs on this host.
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -82,9 +84,27 @@ class LocalRead(msgspec.Struct):
     asked_at: float
     jobs: list[LocalJob]
     asked: list[str] | None
+
+
+class QueueRead(msgspec.Struct):
+    """A `LocalRead` for following the queue, with `jobs` by id and still encoded.
+
+    Most are known already. Decoded all at once, they would take as much memory again, and little of it would go back.
+    """
+
+    asked_at: float
+    jobs: dict[str, msgspec.Raw]
+    asked: list[str] | None
     cursor: Cursor | None = None
     left_out: int = 0
     groups: dict[str, str] = {}  # By job id, if the request had `group_by`.
+
+    @classmethod
+    def of(cls, asked_at: float, jobs: Iterable[LocalJob], asked: list[str] | None) -> "QueueRead":
+        return cls(asked_at, {job.id: msgspec.Raw(msgspec.msgpack.encode(job)) for job in jobs}, asked)
+
+    def decoded(self) -> Iterator[LocalJob]:
+        return map(msgspec.msgpack.Decoder(LocalJob).decode, self.jobs.values())
 
 
 class Conflict(msgspec.Struct):
@@ -181,10 +201,10 @@ class FindLocalName(Request[str]):
     name: str | None
 
 
-class ReadLocal(Request[LocalRead]):
+class ReadLocal(Request[QueueRead]):
     """Reads what changed since `cursor`, and the jobs in `also`. With no cursor it reads the whole queue."""
 
-    reply = LocalRead
+    reply = QueueRead
     constraint: str
     journal: str | None
     cursor: Cursor | None

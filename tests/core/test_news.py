@@ -11,6 +11,10 @@ from gridmanager.core.probe_groups import MOST_GROUPS, ProbeGroups
 IDLE, RUNNING, DONE = RemoteAd("a", Status.IDLE), RemoteAd("b", Status.RUNNING), RemoteAd("c", Status.COMPLETED)
 
 
+def by_id(*ads):
+    return {ad.id: ad for ad in ads}
+
+
 def counts(idle=1, running=1, completed=1):
     return [idle, running, 0, completed, 0, 0]
 
@@ -32,7 +36,7 @@ NEWS = {
 @pytest.mark.parametrize(("probed", "changes", "expected"), NEWS.values(), ids=NEWS)
 def test_whether_the_counts_moved_there_was_news_and_it_adds_up(probed, changes, expected):
     copies = KnownCopies()
-    copies.take_poll([IDLE, RUNNING, DONE], cursor=100)
+    copies.take_poll(by_id(IDLE, RUNNING, DONE), cursor=100)
     moved = copies.take_counts(probed)
     copies.take_changes(changes, cursor=None)
     assert (moved, copies.changing, copies.adds_up()) == expected
@@ -40,7 +44,7 @@ def test_whether_the_counts_moved_there_was_news_and_it_adds_up(probed, changes,
 
 def test_counts_that_are_back_at_the_last_probes_after_changes_have_moved_once():
     copies = KnownCopies()
-    copies.take_poll([IDLE, RUNNING, DONE], cursor=100)
+    copies.take_poll(by_id(IDLE, RUNNING, DONE), cursor=100)
     copies.take_changes([RemoteAd("a", Status.RUNNING)], cursor=None)
     copies.take_changes([], cursor=None)
     assert [copies.take_counts(counts()) for _ in range(2)] == [True, False]
@@ -48,7 +52,7 @@ def test_counts_that_are_back_at_the_last_probes_after_changes_have_moved_once()
 
 def test_counts_that_the_changes_explain_have_not_moved_again():
     copies = KnownCopies()
-    copies.take_poll([IDLE, RUNNING, DONE], cursor=100)
+    copies.take_poll(by_id(IDLE, RUNNING, DONE), cursor=100)
     copies.take_counts(counts(0, 2))
     copies.take_changes([RemoteAd("a", Status.RUNNING)], cursor=None)
     assert not copies.take_counts(counts(0, 2))
@@ -62,7 +66,7 @@ def test_the_cursor_stays_until_an_answer_has_one_and_a_poll_may_set_it_back():
         (copies.take_changes, 130),
         (copies.take_poll, 20),
     ):
-        take([], cursor)
+        take({}, cursor)
         cursors.append(copies.cursor)
     assert cursors == [100, 100, 130, 20]
 

@@ -14,8 +14,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from gridmanager.core.events import Event
 from gridmanager.report import metrics_server
-from gridmanager.report.metrics import Metrics, ResourceSample, SiteSample, Snapshot
+from gridmanager.report.metrics import Metrics
 from gridmanager.report.metrics_server import MetricsServer
+from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
 
 ROOT = Path(__file__).parents[2]
 ALERTS = ROOT / "config" / "alerts.yml"

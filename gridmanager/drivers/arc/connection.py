@@ -51,7 +51,7 @@ def trusting() -> ssl.SSLContext:
 
 
 @lru_cache(maxsize=32)
-def _client(url: str, token: str | None, proxy: bytes | None) -> httpx.Client:
+def _client(url: str, token: str | None, proxy: bytes | None) -> tuple[httpx.Client, httpx.HTTPTransport]:
     """Kept between calls, with its connections. It follows no redirect, and uses no proxy server.
 
     Each token has its own: to A-REX, a connection is for good whoever made its first request.
@@ -66,21 +66,27 @@ def _client(url: str, token: str | None, proxy: bytes | None) -> httpx.Client:
             except ssl.SSLError as error:
                 raise CallError(Failure(Cause.DENIED, f"the proxy is of no use for TLS: {error.reason}")) from None
     bearer = {"Authorization": f"Bearer {token}"} if token else {}
-    return httpx.Client(
+    limits = httpx.Limits(max_connections=CONNECTIONS, keepalive_expiry=KEEP_ALIVE)
+    transport = httpx.HTTPTransport(verify=context, trust_env=False, limits=limits)
+    client = httpx.Client(
         base_url=url,
-        verify=context,
+        transport=transport,
         trust_env=False,
         timeout=httpx.Timeout(None, connect=CONNECT_TIMEOUT),  # The service watches each call's progress.
-        limits=httpx.Limits(max_connections=CONNECTIONS, keepalive_expiry=KEEP_ALIVE),
         headers={"Accept": "application/json", "Accept-Encoding": "identity", **bearer},
     )
+    return client, transport
 
 
 class Connection:
     """With both credentials, the token says who we are."""
 
     def __init__(self, url: str, credential: Credential) -> None:
-        self._client = _client(url, credential.token, None if credential.token else credential.proxy)
+        self._client, self._transport = _client(url, credential.token, None if credential.token else credential.proxy)
+
+    def hang_up(self) -> None:
+        """The next request makes a new connection."""
+        self._transport.close()
 
     @contextlib.contextmanager
     def stream(self, method: str, path: str, kind: str | None = None, **options: Any) -> Iterator[httpx.Response]:

@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 
 from gridmanager.core.ids import MalformedError, Site
-from gridmanager.drivers.arc.knock import knock
 from gridmanager.drivers.arc.states import STATUSES
 from gridmanager.drivers.interface import GridType
 
@@ -45,11 +44,12 @@ GRID_TYPE = GridType(
     authorities="X509_CERT_DIR",
     parse_resource=parse_resource,
     parse_job_id=parse_job_id,
-    knock=knock,
+    knock="gridmanager.drivers.arc.knock:knock",
     driver="gridmanager.drivers.arc.driver:ArcDriver",
     stages=("name", "connection", "certificate", "credential", "read", "write", "round_trip"),
     statuses=STATUSES,
     by_user=True,
+    reconnects=True,
     lingers=600,
     lapses=10,  # While its session folder is not mounted, a site denies having any job.
 )

@@ -19,6 +19,7 @@ from gridmanager.drivers.interface import Answer, Driver, Known
 
 MOST_CHECKS = 100  # Of one call, for whether a copy has its input. Each takes two requests.
 MOST_STRANGERS = 2000  # Jobs that one poll asks about only to learn whose they are.
+LIST_EVERY = 5  # Polls.
 _NO_JOB = "gridmanager-ping"
 
 
@@ -27,6 +28,7 @@ class _Memo(msgspec.Struct, array_like=True):
 
     ours: set[str] = set()
     others: set[int] = set()
+    until_listing: int = 0  # Polls.
 
 
 class ArcSite(Driver):
@@ -72,9 +74,26 @@ class ArcSite(Driver):
         return False
 
     def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
-        """The jobs are asked for by id. The listing only finds copies that no job points to."""
-        answer = self.look(known.words, known)
+        """The jobs are asked for by id. Now and then a listing finds the copies that no job points to.
+
+        That poll has a new connection too, since only its first request shows that the credential is still taken.
+        """
         memo = msgspec.msgpack.decode(known.memo, type=_Memo) if known.memo else _Memo()
+        if lists := known.afresh or not memo.until_listing:
+            self.rest.connection.hang_up()
+        answer = self.look(known.words, known)
+        if lists:
+            ours, memo = self._list(submitters, limit, known, memo)
+        else:
+            ours = self.rest.infos(memo.ours - known.words.keys())
+            memo = _Memo(set(ours), memo.others, memo.until_listing - 1)
+        answer.ads += self.copies(ours, {}).values()
+        answer.memo = msgspec.msgpack.encode(memo)
+        return answer
+
+    def _list(
+        self, submitters: Collection[str], limit: int, known: Known, memo: _Memo
+    ) -> tuple[dict[str, Info], _Memo]:
         listing = self.rest.listing()
         if len(listing) > limit:
             raise CallError(Failure(Cause.TOO_LARGE, f"the site lists more than {limit:,} jobs (limits.reply)"))
@@ -83,16 +102,16 @@ class ArcSite(Driver):
         infos = self.rest.infos({*strangers, *memo.ours} - known.words.keys())
         ours = {each: info for each, info in infos.items() if submitter_of(_global_id(info) or "") in submitters}
         others = {sums[each] for each, info in infos.items() if info.proven and each in sums and each not in ours}
-        answer.ads += self.copies(ours, {}).values()
-        answer.memo = msgspec.msgpack.encode(_Memo(set(ours), others | memo.others.intersection(sums.values())))
-        return answer
+        others |= memo.others.intersection(sums.values())
+        unplaced = any(each not in ours and checksum not in others for each, checksum in sums.items())
+        return ours, _Memo(set(ours), others, 0 if unplaced else LIST_EVERY - 1)
 
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
         asked_at, words = time.monotonic(), known.words
         said = self.rest.states([each for each in remote_ids if words.get(each)])
-        plain = {each: word for each, word in said.items() if not states.needs_proof(words[each], word)}
+        plain = {each: word for each, told in said.items() if (word := states.without_proof(words[each], told))}
         doubtful = [each for each in remote_ids if each not in plain and (each in said or not words.get(each))]
-        ads = [self._ad(each, states.believed(words[each], word, False)) for each, word in plain.items()]
+        ads = [self._ad(each, word) for each, word in plain.items()]
         ads += self.copies(self.rest.infos(doubtful), words).values()
         return Answer(asked_at, ads, user=self.credential.user)
 
@@ -107,6 +126,8 @@ class ArcSite(Driver):
             ran = info.exit_code is not None or info.failed_in not in ("", *states.BEFORE_INPUT)
             if (info.word in ("FAILED", "KILLED") and not ran) or (early and not known):
                 unsure.append(ad)
+        if not unsure:
+            return ads
         for ad in unsure[MOST_CHECKS:]:
             ad.status = ad.word = None
         for ad, waits in in_parallel(lambda ad: self.rest.awaits_input(ad.id), unsure[:MOST_CHECKS]):

@@ -1,5 +1,7 @@
 """ARC's words for a job's state, and when to believe them."""
 
+from functools import lru_cache
+
 from gridmanager.core.jobs import Status
 
 BEFORE_INPUT = ("ACCEPTING", "ACCEPTED", "PREPARING")  # In these, a job may still lack its input.
@@ -20,6 +22,12 @@ _RANKS = {word: rank for rank, word in enumerate((*_WAITING, *_STARTED))}
 def needs_proof(known: str | None, said: str) -> bool:
     """Until its information system has seen a job, a site calls it RUNNING in the queue, and has no exit code."""
     return said != known and STATUSES.get(said, Status.IDLE) is not Status.IDLE
+
+
+@lru_cache(maxsize=1024)
+def without_proof(known: str | None, said: str) -> str | None:
+    """The word to go by, if the site's bare word is enough."""
+    return None if needs_proof(known, said) else believed(known, said, False)
 
 
 def believed(known: str | None, said: str, proven: bool) -> str:

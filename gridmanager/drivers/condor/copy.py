@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Hashable, Mapping, Sequence
+from functools import lru_cache
 from typing import Any
 
 from gridmanager.bindings import attributes
@@ -122,11 +123,10 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) ->
     copy = {name.lower(): (name, "undefined") for name in attributes.SUBMIT_DEFAULTS}
     overrides = {}
     for name, expression in usage.as_submitted(ad, source(ad)).items():
-        lower = name.lower()
-        if lower.startswith("remote_") and len(name) > 7:
-            overrides[lower[7:]] = (name[7:], expression)
-        elif lower not in _NOT_SENT and not lower.startswith(("submit_", "gridmanager")) and not name.endswith("_RAW"):
+        if lower := _sent_under(name):
             copy[lower] = (name, expression)
+        elif len(name) > 7 and name[:7].lower() == "remote_":
+            overrides[name[7:].lower()] = (name[7:], expression)
     copy.update((name.lower(), (name, each)) for name, each in _defaults(ad, lease_expiry, spool).items())
 
     for spellings in _ALTERNATIVE_SPELLINGS:
@@ -150,6 +150,15 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) ->
     }
 
 
+@lru_cache(maxsize=4096)
+def _sent_under(name: str) -> str | None:
+    """The name in lower case, if the copy gets that attribute as it is."""
+    lower = name.lower()
+    is_override = lower.startswith("remote_") and len(name) > 7
+    is_ours = lower in _NOT_SENT or lower.startswith(("submit_", "gridmanager")) or name.endswith("_RAW")
+    return None if is_override or is_ours else lower
+
+
 def _defaults(ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, str]:
     """What replaces the job's own attributes, unless it has `remote_` ones."""
     ours = {**_FIXED, "LeaveJobInQueue": _KEEP, "Cmd": literal(files.executable(ad, spool))}
@@ -166,12 +175,19 @@ def _defaults(ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, 
 def cluster_key(copy: Mapping[str, str]) -> Hashable:
     """Copies with equal keys mean the same in one remote cluster as each would in its own."""
     values = {name.lower(): expression for name, expression in copy.items()}
-    alone = values["jobuniverse"] not in ("5", "9") or any(
-        _NEEDS_OWN_CLUSTER.match(name) or _reads_own_id(expression) for name, expression in values.items()
+    names = frozenset(copy)
+    alone = (
+        values["jobuniverse"] not in ("5", "9") or _need_own_cluster(names) or any(map(_reads_own_id, copy.values()))
     )
-    return copy["SubmitterGlobalJobId"] if alone else (frozenset(copy), *map(values.get, _OF_THE_CLUSTER))
+    return copy["SubmitterGlobalJobId"] if alone else (names, *map(values.get, _OF_THE_CLUSTER))
 
 
+@lru_cache(maxsize=16)
+def _need_own_cluster(names: frozenset[str]) -> bool:
+    return any(_NEEDS_OWN_CLUSTER.match(name.lower()) for name in names)
+
+
+@lru_cache(maxsize=256)
 def _reads_own_id(expression: str) -> bool:
     is_text = expression.startswith('"') and expression.count('"') == 2 and "$$(" not in expression
     return not is_text and bool(_OWN_ID.search(expression))

@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 
 from gridmanager.core.ids import MalformedError, Site
-from gridmanager.drivers.condor.knock import knock
 from gridmanager.drivers.interface import GridType
 
 NAME = "condor"
@@ -39,7 +38,7 @@ GRID_TYPE = GridType(
     authorities="AUTH_SSL_CLIENT_CADIR",
     parse_resource=parse_resource,
     parse_job_id=parse_job_id,
-    knock=knock,
+    knock="gridmanager.drivers.condor.knock:knock",
     driver="gridmanager.drivers.condor.driver:CondorDriver",
     stages=("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip"),
     holds=True,

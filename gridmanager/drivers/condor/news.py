@@ -12,6 +12,7 @@ from gridmanager.bindings.ads import Ad, number, remote_ad
 from gridmanager.bindings.expressions import submitted_by
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.jobs import Status
 from gridmanager.drivers.interface import Answer
 
 OVERLAP = 5  # Seconds between a change's time stamp and its commit, at most, unless it is to wait for the next poll.
@@ -70,11 +71,17 @@ def changed_since(cursor: int) -> str:
     return f"(EnteredCurrentStatus >= {cursor} || JobFinishedHookDone >= {cursor})"
 
 
-def listing(queue: Queue, constraint: str, limit: int) -> Answer:
-    """Its cursor is a time on the schedd's own clock, so ours may differ."""
+def listing(queue: Queue, constraint: str, limit: int, brief: bool = False) -> Answer:
+    """Its cursor is a time on the schedd's own clock, so ours may differ.
+
+    One that is `brief` is a seventh shorter, and is asked for again in full if a job is held or removed.
+    """
     asked_at = time.monotonic()
-    ads = queue.query(constraint, attributes.POLLED, limit + 1)
+    ads = queue.query(constraint, attributes.BRIEF if brief else attributes.POLLED, limit + 1)
     if len(ads) > limit:
         raise CallError(Failure(Cause.TOO_LARGE, f"it returns more than {limit:,} jobs (limits.reply)"))
     began = number(ads[0], "ServerTime") if ads else None
-    return Answer(asked_at, [remote_ad(ad, attributes.POLLED) for ad in ads], began and began - OVERLAP)
+    ads = [remote_ad(ad, attributes.POLLED) for ad in ads]
+    if brief and not {Status.HELD, Status.REMOVED}.isdisjoint(ad.status for ad in ads):
+        return listing(queue, constraint, limit)
+    return Answer(asked_at, ads, began and began - OVERLAP)

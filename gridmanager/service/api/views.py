@@ -16,7 +16,7 @@ from gridmanager.core.text import iso, plural, printable, span
 from gridmanager.core.tracking import Presence, State
 from gridmanager.core.verdicts import DEGRADED, MOST_SAMPLES, TROUBLED, Counts, Sample, Verdict
 from gridmanager.drivers import parse_resource
-from gridmanager.report.metrics import ResourceSample, SiteSample, Snapshot
+from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
 from gridmanager.service.quality import limits
 from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.state.facts import Facts

@@ -75,14 +75,20 @@ class _Batch:
         stage, later = stages[0], stages[1:]
         jobs = [job for job in jobs if stage.is_for(self._cases[job])]
         while jobs and not self.outcome.failure:
-            results = await self._call(stage.action, jobs) if stage.action else dict.fromkeys(jobs, Result())
-            now = time.time()
-            plans = {job: stage.plan(self._cases[job], result, now) for job, result in results.items()}
-            going_on = await self._carry_out(plans, whole_ads=bool(later) and later[0].action in NEED_ADS)
+            going_on, jobs = await self._take(stage, jobs, whole_ads=bool(later) and later[0].action in NEED_ADS)
             if later and going_on:
                 await self.run(later, going_on)
-            # A submission makes its copies a transaction at a time, and starts each lot before it makes the next.
-            jobs = [job for job in jobs if job not in results] if stage.action is Action.CREATE else []
+
+    async def _take(
+        self, stage: Stage, jobs: list[TrackedJob], whole_ads: bool
+    ) -> tuple[list[TrackedJob], list[TrackedJob]]:
+        """Returns the jobs that go on, and those that are still to take this stage."""
+        results = await self._call(stage.action, jobs) if stage.action else dict.fromkeys(jobs, Result())
+        # A submission makes its copies a transaction at a time, and starts each lot before it makes the next.
+        rest = [job for job in jobs if job not in results] if stage.action is Action.CREATE else []
+        now = time.time()
+        plans = {job: stage.plan(self._cases[job], results.pop(job), now) for job in list(results)}
+        return await self._carry_out(plans, whole_ads), rest
 
     async def _call(self, action: Action, jobs: list[TrackedJob]) -> dict[TrackedJob, Result]:
         parts, resource = self._parts, self._resource

@@ -122,6 +122,7 @@ class Manager(Listener):
     def site_polled(self, site: SiteState, failure: Failure | None) -> None:
         for resource in () if failure else site.resources.values():
             resource.work.incoming = 0
+            self.planner.polled(resource)
 
     def resource_changed(self, resource: Resource) -> None:
         resource.work.paused_until.clear()

@@ -12,7 +12,15 @@ from itertools import islice
 from gridmanager.core.health import Health
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import DISAPPEARED, STARTED, Status
-from gridmanager.core.lifecycle import START_SETTLES, TRANSFER_STEPS, Circumstances, Step, next_step, wanted_marks
+from gridmanager.core.lifecycle import (
+    START_SETTLES,
+    TRANSFER_STEPS,
+    Circumstances,
+    Step,
+    is_at_rest,
+    next_step,
+    wanted_marks,
+)
 from gridmanager.core.plans.facts import Case
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
@@ -42,6 +50,20 @@ class Planner:
         if not self._scheduled:
             self._scheduled = True
             asyncio.get_running_loop().call_soon(self._think)
+
+    def polled(self, resource: Resource) -> None:
+        """Steps fall due with time too, for a job of which the poll had no news."""
+        wall, expiry, running = time.time(), resource.proxy_expiry, Status.RUNNING
+        usage_due = time.monotonic() - resource.site.settings.poll.usage_interval
+        self.reconsider(
+            job
+            for job in resource.jobs.values()
+            if job.tried
+            or job.queued
+            or job.local.alternatives
+            or (job.local.status is running and (job.usage_at is None or job.usage_at < usage_due))
+            or not is_at_rest(job, wall, expiry)
+        )
 
     def _think(self) -> None:
         jobs, self._dirty, self._scheduled = self._dirty, {}, False

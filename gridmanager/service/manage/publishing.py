@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections import Counter
+from functools import partial
 
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Cause, Failure
@@ -22,7 +23,7 @@ from gridmanager.workers.messages import Advertise
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
 LONGEST_GATHERING = 10.0  # Seconds for which sites that are due gather, so that one child serves them all.
-SHORTEST_AD_INTERVAL, LONGEST_AD_INTERVAL = 4.0, 60.0  # Each round takes a fresh child.
+SHORTEST_AD_INTERVAL, LONGEST_AD_INTERVAL = 4.0, 60.0
 AD_LIFETIME = 5  # Intervals. That is how the ad of a forgotten resource goes.
 
 
@@ -84,8 +85,11 @@ class Publisher(Listener):
         lifetime = round(AD_LIFETIME * interval)
         ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in self._fleet.resources()]
         if ads and self._mode.conflict is None:
-            timeout = self._settings().poll.timeout
-            self._report(await self._calls.children.call(Advertise(ads), None, self._calls.lanes.chores, timeout))
+            send = partial(
+                self._calls.children.call, Advertise(ads), None, self._calls.lanes.chores, self._settings().poll.timeout
+            )
+            # A collector that has restarted has forgotten the reused child's session.
+            self._report(await send() if isinstance(sent := await send("local"), Failure) else sent)
         return NEVER
 
     def _report(self, result: bool | Failure) -> None:

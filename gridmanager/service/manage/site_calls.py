@@ -37,7 +37,7 @@ class _Kind(NamedTuple):
 # These take the same few round trips for any number of jobs.
 _BULK = _Kind(Limits(target=3, first=100, most=2000, least=100), "change")
 _KINDS = {
-    Action.CREATE: _Kind(Limits(target=2.6, first=4, most=250), "create"),
+    Action.CREATE: _Kind(Limits(target=2.6, first=4, most=128), "create"),
     Action.FETCH_OUTPUT: _Kind(Limits(target=10, first=20, most=100)),
     Action.REFRESH_CREDENTIAL: _Kind(Limits(target=10, first=5, most=250), "refresh"),
     Action.INSPECT: _Kind(Limits(target=3, first=50, most=250, least=50)),

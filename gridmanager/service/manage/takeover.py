@@ -15,6 +15,7 @@ from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.workers.messages import Conflict, Describe, FindConflicts, LocalSchedd
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 5.0, 30.0  # Seconds between checks. Each takes a fresh child.
+CHECK_EVERY = 6  # Times `local.interval`, while all is well.
 UNCHECKED = "it has not yet been checked that these jobs have no other manager"
 
 
@@ -92,4 +93,5 @@ class Takeover(Listener):
                 self._announcer.say("manage_resumed", "These jobs have no other manager any more.")
             self._mode.conflict, self._announced = None, False
             self._on_resume()
-        return interval if self._mode.conflict else max(interval, SHORTEST_INTERVAL)
+        routine = min(max(CHECK_EVERY * self._settings().local.interval, SHORTEST_INTERVAL), LONGEST_INTERVAL)
+        return interval if self._mode.conflict else routine

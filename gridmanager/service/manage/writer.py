@@ -65,16 +65,20 @@ class Writer:
     async def _keep_writing(self) -> None:
         try:
             while self._waiting:
-                joined = self._next_round()
-                backlog, result = bool(self._waiting), await self._round(joined)
-                for each in joined:
-                    each.done.set_result(result)
-                hurried = backlog or self._tasks.stopping
-                if isinstance(result, Written) and any(each.plans for each in joined) and not hurried:
-                    reading = 2 * len(self._fleet.jobs) * WALK_PER_JOB
-                    await asyncio.sleep(min((reading + result.walking) * REST_PER_WALK, LONGEST_REST))
+                if rest := await self._serve(self._next_round()):
+                    await asyncio.sleep(rest)
         finally:
             self._running = False
+
+    async def _serve(self, joined: list[_Waiting]) -> float:
+        """Returns for how long the schedd is to rest."""
+        backlog, result = bool(self._waiting), await self._round(joined)
+        for each in joined:
+            each.done.set_result(result)
+        if backlog or self._tasks.stopping or isinstance(result, Failure) or not any(each.plans for each in joined):
+            return 0.0
+        reading = 2 * len(self._fleet.jobs) * WALK_PER_JOB
+        return min((reading + result.walking) * REST_PER_WALK, LONGEST_REST)
 
     def _next_round(self) -> list[_Waiting]:
         joined: list[_Waiting] = []
@@ -95,7 +99,7 @@ class Writer:
         polled = [pair for each in joined for pair in each.polled.items()]
         request = Write([plan for each in joined for plan in each.plans], polled)
         try:
-            result = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse="writer")
+            result = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse="local")
         except Exception as error:  # Every step waits here, so none may be left without an answer.
             self._tasks.report_bug(error)
             result = Failure(Cause.CRASHED, "the service met a bug of its own")

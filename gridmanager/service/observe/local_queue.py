@@ -6,6 +6,8 @@ import os
 import time
 from collections.abc import Collection
 
+import psutil
+
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.text import span
@@ -16,10 +18,12 @@ from gridmanager.service.state.current import CurrentSettings, LocalState
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import Cursor, Describe, LocalRead, ReadLocal
+from gridmanager.workers.messages import Cursor, Describe, QueueRead, ReadLocal
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
+ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.
 GLANCES = 10  # At the size of that log, in each `local.interval` after one in which no job changed.
+_AWAKE = (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
 
 
 class LocalQueue:
@@ -38,7 +42,7 @@ class LocalQueue:
         self.state = LocalState()
         self._turn = asyncio.Lock()
         self._cursor: Cursor | None = None
-        self._full_at = 0.0
+        self._read_at = self._full_at = 0.0
         self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
         self._tasks, self._quiet, self._glancing = tasks, False, False
@@ -46,9 +50,23 @@ class LocalQueue:
 
     def read_soon(self) -> None:
         """The regular read."""
-        if time.monotonic() >= self._rest_until:
+        if time.monotonic() >= self._rest_until and not self._is_idle():
             self.rounds.hurry()
         self.watch_log()
+
+    def _is_idle(self) -> bool:
+        """Whether the schedd has lately answered, has written nothing since, and has neither ended nor been stopped."""
+        schedd, cursor = self.state.schedd, self._cursor
+        if not (schedd and schedd.journal and schedd.pid and cursor and self._quiet and self.state.health is Health.UP):
+            return False
+        now, local = time.monotonic(), self._settings().local
+        if now - self._read_at > ASK_EVERY * local.interval or now - self._full_at > local.full_interval:
+            return False
+        try:
+            log, state = os.stat(schedd.journal), psutil.Process(schedd.pid).status()
+        except (OSError, psutil.Error):
+            return False
+        return (log.st_ino, log.st_size) == (cursor.inode, cursor.offset) and state in _AWAKE
 
     def watch_log(self) -> None:
         """Until the next regular read."""
@@ -94,7 +112,7 @@ class LocalQueue:
             if isinstance(result, Failure):
                 self._went_down(result)
                 return False
-            self._cursor, self._quiet = result.cursor, not result.asked
+            self._cursor, self._quiet, self._read_at = result.cursor, not result.asked, result.asked_at
             if result.asked is None:
                 self._full_at, self._full_terms = result.asked_at, terms
             self._registry.take(result)
@@ -102,7 +120,7 @@ class LocalQueue:
                 self._came_up()
             return True
 
-    async def _attempt(self, also: Collection[str], afresh: bool) -> LocalRead | Failure:
+    async def _attempt(self, also: Collection[str], afresh: bool) -> QueueRead | Failure:
         settings = self._settings()
         if afresh or self.state.schedd is None:
             found = await self._calls.children.call(Describe(settings.local.schedd), None, None, settings.poll.timeout)

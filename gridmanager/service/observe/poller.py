@@ -48,6 +48,7 @@ class Poller:
         """`afresh` rules out a child that has a session with the site already."""
         site, began = self._site, time.monotonic()
         request = Poll(resource.target, sorted(site.submitters), self._settings().limits.reply)
+        request.known.calm = self._reconciler.copies.calm
         answer: Answer | Failure
         if site.kind.by_user:
             replies = await self._ask_each_user(request, afresh)
@@ -83,6 +84,7 @@ class Poller:
         """While the site answers any user, a failure is only that user's."""
 
         async def ask(resource: Resource, known: Known) -> Answer | Failure:
+            known.afresh = afresh
             return await self._ask(resource, Poll(resource.target, request.submitters, request.limit, known), afresh)
 
         site = self._site
@@ -101,7 +103,7 @@ class Poller:
         client, began = self._client, time.monotonic()
         prober, is_small = client.lanes.prober(resource), len(self._reconciler.copies.ads) <= SMALL_POLL
         if self._shared_polls_left and is_small and not afresh and self._site.answering and prober.lane.has_room:
-            self._shared_polls_left -= 1
+            self._shared_polls_left -= not self._site.kind.reconnects
             answer = await client.ask(resource, request, prober.lane, prober.name)
             # An old session can be the cause of a quick failure, but not of a long silence.
             if not isinstance(answer, Failure) or time.monotonic() - began > self._site.settings.poll.timeout / 2:

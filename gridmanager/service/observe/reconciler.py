@@ -1,6 +1,7 @@
 """Applies one site's answers to its jobs, and confirms each absence before it is announced."""
 
 import asyncio
+import itertools
 import time
 from collections.abc import Callable, Collection
 from typing import cast
@@ -24,6 +25,8 @@ from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJ
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.messages import Look
 
+REVIEW_EVERY = 10  # Polls. At the others, the listeners hear only of the jobs that have changed.
+
 
 class Reconciler:
     def __init__(
@@ -45,6 +48,7 @@ class Reconciler:
         self._announcer, self._tasks, self._listener, self._on_failure = announcer, tasks, listener, on_failure
         self._fleet, self.orphans, self.fates = fleet, orphans, fates
         self.copies = KnownCopies()
+        self._polls = itertools.count()
         self._newcomers: set[TrackedJob] = set()
         self._suspects: set[TrackedJob] = set()
         self._unexplained: set[TrackedJob] = set()
@@ -71,12 +75,12 @@ class Reconciler:
 
     def take_poll(self, answer: Answer, replies: Replies | None) -> Matching:
         """With `replies`, the poll was made user by user."""
-        self.copies.take_poll(answer.ads, answer.cursor)
         jobs = replies.covered if replies else list(self._site.jobs())
         for job in {*self._site.jobs()}.difference(jobs) if replies else ():
             if job.answered_at < answer.asked_at:
                 job.unask()
-        matching = self.take(jobs, answer)
+        matching = self.take(jobs, answer, only_news=next(self._polls) % REVIEW_EVERY > 0)
+        self.copies.take_poll(matching.ads, answer.cursor)
         if any(ad.hold for ad in answer.ads):
             self._unexplained.update(filter(self._needs_hold_reason, jobs))
         self._newcomers = set(filter(_is_unasked, self._newcomers))
@@ -85,7 +89,7 @@ class Reconciler:
         self._follow_up()
         return matching
 
-    def take(self, jobs: Collection[TrackedJob], answer: Answer) -> Matching:
+    def take(self, jobs: Collection[TrackedJob], answer: Answer, only_news: bool = False) -> Matching:
         """`jobs` are those that the question covered."""
         site = self._site
         idle_since = {job: job.ad.entered for job in jobs if job.local.moves and job.ad}
@@ -112,7 +116,7 @@ class Reconciler:
                 job, "job_status", message, previous=name_of(previous), remote_status=name_of(status)
             )
         self._suspects.update(cast(list[TrackedJob], matching.suspects))
-        self._listener.jobs_changed(jobs)
+        self._listener.jobs_changed(cast(list[TrackedJob], matching.news) if only_news else jobs)
         return matching
 
     async def look(self, jobs: Collection[TrackedJob]) -> Failure | None:

@@ -105,7 +105,9 @@ class Work:
         """The job keeps its place if it is in that line already."""
         if line != job.queued:
             if job.queued:
-                del self.lines[job.queued][job]
+                del (waiting := self.lines[job.queued])[job]
+                if not waiting:
+                    waiting.clear()  # Only this gives back the room that a long line took.
             if line:
                 self.lines.setdefault(line, {})[job] = None
             job.queued = line

@@ -21,7 +21,7 @@ from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, SiteState, TrackedJob
 from gridmanager.service.state.groups import GroupNames
 from gridmanager.settings.schema import SiteSettings
-from gridmanager.workers.messages import LocalRead
+from gridmanager.workers.messages import LocalRead, QueueRead
 
 MOST_STRAYED = 20_000
 FACTS_OF_JOBS = ("missing", "invalid", "stranded")  # Their keys are global ids.
@@ -108,15 +108,14 @@ class Registry:
             most = getattr(self._settings().limits, limit)
             self._announcer.say("limit_reached", f"There are more than {most:,} {limit}. {consequence}", limit=limit)
 
-    def take(self, read: LocalRead) -> None:
+    def take(self, read: QueueRead) -> None:
         """Applies a read of the local queue. Only this adds and drops jobs, and its calls never overlap."""
         jobs = self._fleet.jobs
-        present = {local.id for local in read.jobs}
-        for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in present]:
+        for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in read.jobs]:
             if job := jobs.get(gone):
                 self._drop(job, announce=not read.left_out)
         changed, left_out = [], read.left_out
-        for local in read.jobs:
+        for local in read.decoded():
             job = jobs.get(local.id)
             if job and job.local.global_id != local.global_id:
                 self._drop(job)  # The schedd has lost its spool, and is handing out ids again.
