@@ -19,7 +19,7 @@ class Size:
     jobs: int
     interval: int  # Seconds between polls.
     intervals: int  # How many of them the steady state is measured over.
-    short_interval: int  # For as long again. What that adds is the cost of the polls.
+    short_interval: int  # Measured for as long. What it adds is the cost of the polls.
 
 
 def run(size: Size, bench: Bench) -> None:
@@ -44,8 +44,9 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         def since(before: dict[str, float]) -> dict[str, float]:
             return {name: total - before[name] for name, total in totals().items()}
 
-        def steady() -> dict[str, float]:
-            time.sleep(2 * size.interval)
+        def steady(interval: int) -> dict[str, float]:
+            side.poll_every(interval)
+            time.sleep(size.interval)
             before = totals()
             time.sleep(size.interval * size.intervals)
             return since(before)
@@ -65,12 +66,12 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         figures = {"submitted_per_s": size.jobs / seconds, "seconds": seconds, "held": held(), **since(before)}
         bench.report(f"submission at {round_trip * 1000:g} ms", figures)
 
-        slow = steady()
-        bench.report(f"interval at {round_trip * 1000:g} ms", {name: slow[name] / size.intervals for name in slow})
-        side.poll_every(size.short_interval)
+        # The short interval goes first, so that what is left over from the submission counts against the polls.
+        time.sleep(3 * size.interval)
+        fast, slow = steady(size.short_interval), steady(size.interval)
         polls = size.intervals * (size.interval / size.short_interval - 1)
-        each = {name: (total - slow[name]) / polls for name, total in steady().items()}
-        bench.report(f"poll at {round_trip * 1000:g} ms", each)
+        bench.report(f"interval at {round_trip * 1000:g} ms", {name: slow[name] / size.intervals for name in slow})
+        bench.report(f"poll at {round_trip * 1000:g} ms", {name: (fast[name] - slow[name]) / polls for name in slow})
 
         followed = client.query(side.access, "JobStatus == 1 && GridJobStatus =!= undefined", ["GridJobId"])
         one_each = sorted(name.split()[-1] for (name,) in followed) == sorted(site.jobs())

@@ -41,8 +41,10 @@ class Side:
             self.access.run("condor_reschedule")
 
     def poll_every(self, seconds: int) -> None:
+        """Nothing but the polls changes its pace."""
         if self.service:
-            self.service.reload({"poll": {"interval": seconds}})
+            said = self.service.reload({"resources": [{"match": "*", "poll": {"interval": seconds}}]})
+            assert said["event"] == "reloaded", said
         else:
             self.access.configure(f"GRIDMANAGER_JOB_PROBE_INTERVAL = {seconds}")
 

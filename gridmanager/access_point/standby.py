@@ -17,7 +17,7 @@ from gridmanager.access_point import standby_signals
 from gridmanager.access_point.standby_signals import SIGNALS, STOP, Signals
 from gridmanager.bindings.configuration import configured
 
-LIFETIME = 600.0  # Seconds. The schedd starts another if the owner still has grid jobs.
+LIFETIME = 600.0  # Seconds from its start or last waking. The schedd starts another if the owner still has grid jobs.
 SHORTEST_GAP = 2.0  # Seconds between two questions, each of which makes the schedd walk its queue.
 QUIET_AFTER = 15.0  # Seconds with no question, after which the bindings are given up until the next.
 
@@ -46,7 +46,7 @@ def _wait(address: str, constraint: str) -> bool:
     schedd, ends = os.getppid(), time.monotonic() + LIFETIME
     signals = Signals()
     due: float | None = 0.0
-    wanted, asked, leaving = _AT_FIRST, 0.0, False
+    wanted, asked, leaving = _AT_FIRST, 0.0, signal.SIGHUP in signal.sigpending()
     while os.getppid() == schedd:
         now = time.monotonic()
         leaving = leaving or now >= ends

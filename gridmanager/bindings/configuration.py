@@ -25,5 +25,5 @@ def use_all_ports() -> None:
     Each connection holds its port for a minute after it ends. With SO_REUSEADDR, which only a listener needs, Linux
     searches half as many ports before it looks further. Within a configured range, HTCondor does its own search.
     """
-    if not any(configured(name) for name in ("OUT_LOWPORT", "LOWPORT")):
+    if not any(configured(name) for name in ("LOWPORT", "IN_LOWPORT", "OUT_LOWPORT")):
         override("ALWAYS_REUSEADDR", "false")

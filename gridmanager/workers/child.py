@@ -84,7 +84,7 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
         connection.sendall(reply)
         if call.reused:
             gc.collect()  # It is off during a call, and looks at nothing that came from the fork server.
-            if not isinstance(call.request, messages.Probe):
+            if not isinstance(call.request, messages.Probe | messages.Poll):
                 _malloc_trim(0)  # Or an idle child would keep the heap of its largest call.
 
 

@@ -62,3 +62,15 @@ def test_it_goes_when_the_schedd_is_reconfigured_or_dies(trial):
     [second] = wait_for(lambda: standing_by(pool), "the next wrapper")
     psutil.Process(pool.pid()).kill()
     wait_for(lambda: has_ended(second), "the wrapper to end")
+
+
+def test_after_a_quiet_spell_it_waits_without_the_bindings_and_still_serves_the_others(trial):
+    pool, ours, desk, _ = trial
+    [waiting] = standing_by(pool)
+    other = ours.add_schedd("other")
+    wait_for(lambda: not any("condor" in each.path for each in waiting.memory_maps()), "the bindings to be given up")
+
+    [theirs] = desk.submit(other)
+    wait_ad(pool, theirs, GridJobStatus="IDLE", Managed="External")
+    assert psutil.Process(waiting.pid).name().startswith("condor_gridmana")
+    assert starts(pool) == 1

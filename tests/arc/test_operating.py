@@ -167,3 +167,18 @@ def test_observe_mode_follows_the_stock_gridmanagers_jobs(module_box, arc):
     wait_for(lambda: not stock.pool.jobs() and not service.jobs(), "the job to leave", PATIENCE)
     polls(service, arc)
     assert not alarms(service)
+
+
+def test_the_copy_of_a_last_job_is_found_before_its_resource_is_forgotten(module_box, arc):
+    point = ArcPoint(module_box, module_box.pool("forgetful"), poll={"interval": "2s", "forget_after": "6s"})
+    point.start()
+    point.close_gate()
+    [job] = point.submit(arc)
+    wait_ad(point.pool, job, JobStatus=RUNNING)
+    copy = point.copy(job)
+    answer(point.service, "poll")  # This lists the site's jobs, so the next listing is as far off as it can be.
+    point.service.freeze()
+    drop(point.pool, job)
+    point.service.thaw()
+    point.service.wait_event("orphan", remote_id=copy)
+    point.open_gate()

@@ -3,7 +3,7 @@
 import random
 
 from gridmanager.core.jobs import ENDED, OUR_HOLD, Intent, LocalJob, RemoteAd, Status
-from gridmanager.core.lifecycle import Circumstances, Step, next_step
+from gridmanager.core.lifecycle import Circumstances, Step, is_at_rest, next_step
 from gridmanager.core.plans.steps import LOCAL_STEPS
 from gridmanager.core.tracking import Job, Presence
 from gridmanager.drivers import place_of
@@ -93,3 +93,18 @@ def test_no_state_leads_to_a_harmful_step():
             assert harm(job, around, step) is None, (step, job, around)
             taken.add(step)
     assert taken == set(Step) - {Step.REQUEST_MOVE, Step.COPY_USAGE}  # Those are the planner's to choose.
+
+
+def test_neither_time_nor_a_good_poll_gives_a_step_to_a_job_at_rest():
+    chance, at_rest = random.Random(2), 0
+    for _ in range(STATES):
+        job, _ = any_state(chance)
+        job.local.delegated_expiry, job.local.delegated_source_expiry = 9000, 20_000
+        if job.ad:
+            job.ad.lease_expiry = 1060
+        before = Circumstances(1000, answering=chance.random() < 0.5, proxy_expiry=chance.choice([None, 20_000]))
+        later = Circumstances(chance.choice([1001, 8000]), proxy_expiry=chance.choice([None, 20_000, 30_000]))
+        if next_step(job, before, started_for=0) is None and is_at_rest(job, later.now, later.proxy_expiry):
+            assert next_step(job, later) is None, (job, before, later)
+            at_rest += 1
+    assert at_rest > 1000

@@ -125,3 +125,29 @@ def test_a_missing_job_is_found_again():
 )
 def test_orphans(copy, orphan):
     assert is_orphan(copy, {"4.0": ad(id="4.0"), "3.0": ad(id="3.0", global_id="ap#9.0#1")}) is orphan
+
+
+@pytest.mark.parametrize(
+    ("first", "again", "is_news"),
+    [
+        pytest.param(ad(), ad(), False, id="the same ad"),
+        pytest.param(ad(word="RUNNING"), ad(word="RUNNING"), False, id="the same word, from a site that gives no time"),
+        pytest.param(ad(word="RUNNING"), ad(word="FINISHING"), True, id="another word"),
+        pytest.param(ad(), ad(entered=9), True, id="the same status, entered again"),
+        pytest.param(ad(), ad(lease_expiry=9), True, id="a longer lease"),
+        pytest.param(ad(), ad(global_id="ap#2.0#9"), True, id="another job under its id"),
+        pytest.param(*(ad(Status.HELD, never_started=True) for _ in "12"), True, id="still without its input"),
+    ],
+)
+def test_only_a_job_that_is_not_as_it_was_is_news(first, again, is_news):
+    job = Job(local(), place_of)
+    assert match([job], [first], asked_at=1, wall=10).news == [job]
+    matching = match([job], [again], asked_at=2, wall=20)
+    assert (matching.news, list(matching.ads), job.answered_at) == ([job] * is_news, ["5.0"], 2)
+    assert job.last_seen == (10 if matching.suspects else 20)
+
+
+def test_a_suspect_that_shows_up_as_it_was_is_news():
+    job = suspect()
+    assert match([job], [ad()], asked_at=3, wall=0).news == [job]
+    assert seen(job) == (State.FOUND, Status.RUNNING)

@@ -310,6 +310,9 @@ def test_an_outage_is_marked_in_pairs_and_published(box):
         return pool.run("condor_status", "-grid", "-af", *names).strip()
 
     wait_for(lambda: published("Name", "Owner", "IdleJobs") == f"{site.resource} {desk.owner} 1", "a Grid ad")
+    pool.kill("collector")
+    pool.revive("collector")
+    wait_for(lambda: published("Name") == site.resource, "the ad to reach a collector that has restarted")
     site.kill()
     died = time.time()
     ad = wait_ad(pool, job, CurrentStatusUnknown=True, JobStatus=IDLE)

@@ -205,3 +205,28 @@ def test_a_reply_larger_than_memory_allows_fails_only_its_own_poll(box, access, 
     assert service.wait_event("poll_failed", schedd=site.name, timeout=300)["cause"] in ("crashed", "too_large")
     assert states(service.jobs()) == {drowned.id: ("unknown", None), healthy.id: ("found", "IDLE")}
     assert alarms(service) == [("poll_failed", site.name)]
+
+
+def test_a_hold_at_a_calm_site_is_seen_with_its_code(box, access, site):
+    [pair] = seed(box, access, site)
+    service = watch(box, access).start()
+    polls(service, site, 3)
+    service.freeze()
+    site.run("condor_hold", pair.remote_id)
+    site.run("condor_qedit", pair.remote_id, "HoldReasonCode", "16")  # It waits for its input, which is no news.
+    service.thaw()
+    polls(service, site)
+    assert service.events("job_status") == []
+    site.run("condor_qedit", pair.remote_id, "HoldReasonCode", "3")
+    service.wait_event("job_status", remote_status="HELD")
+
+
+def test_a_local_schedd_that_writes_nothing_is_seldom_asked_and_its_end_is_still_noticed(box, access, site):
+    seed(box, access, site)
+    service = watch(box, access, local={"interval": "1s"}).start()
+    polls(service, site, 5)
+    before = access.commands("query")
+    polls(service, site, 12)
+    assert access.commands("query") - before <= 2
+    access.kill()
+    service.wait_event("local_down")

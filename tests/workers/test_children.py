@@ -37,6 +37,7 @@ def run(scenario):
 
 def test_only_the_most_recently_used_are_kept(monkeypatch):
     monkeypatch.setattr(module, "KEPT_FOR_CALLS", (2, 600))
+    monkeypatch.setattr(module, "BRIEFLY", 600)
 
     async def scenario(children, left):
         await children.call(NOTHING, None, None, 60, "often")
@@ -53,6 +54,7 @@ def test_only_the_most_recently_used_are_kept(monkeypatch):
     "limits",
     [
         pytest.param({"KEPT_FOR_CALLS": (9, 0.2), "KEPT_FOR_SESSIONS": (9, 0.2)}, id="idle for too long"),
+        pytest.param({"BRIEFLY": 0.2, "KEPT_FOR_SESSIONS": (9, 600)}, id="it serves only the local schedd"),
         pytest.param({"REUSE_FOR": 0.2}, id="too old"),
     ],
 )

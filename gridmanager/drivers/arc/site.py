@@ -19,7 +19,7 @@ from gridmanager.drivers.interface import Answer, Driver, Known
 
 MOST_CHECKS = 100  # Of one call, for whether a copy has its input. Each takes two requests.
 MOST_STRANGERS = 2000  # Jobs that one poll asks about only to learn whose they are.
-LIST_EVERY = 5  # Polls.
+LIST_EVERY = 10  # Polls.
 _NO_JOB = "gridmanager-ping"
 
 

@@ -40,7 +40,8 @@ async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos:
             if (resource := site.polling_resource(user)) is None:
                 return
             words = {copy: _last_word(job) for job, copy in theirs[user].items()}
-            arriving = {copy for job, copy in theirs[user].items() if job in job.resource.work.submitting}
+            submitting = (job for each in site.resources.values() for job in each.work.submitting)
+            arriving = {theirs[user][job] for job in submitting if job in theirs[user]}
             words |= dict.fromkeys(arriving, "ACCEPTING")  # Whether their input is there is about to change.
             answer = await ask(resource, Known(words, (memos or {}).get(user, b"")))
         if isinstance(answer, Failure):
@@ -48,8 +49,8 @@ async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos:
             return
         replies.answered.append(user)
         if answer.user == user:  # Otherwise the file has been replaced since it was inspected.
-            replies.answer.ads += (ad for ad in answer.ads if ad.id not in arriving)
-            replies.covered += (job for job, copy in theirs[user].items() if copy == job.remote_id not in arriving)
+            replies.answer.ads += [ad for ad in answer.ads if ad.id not in arriving]
+            replies.covered += [job for job, copy in theirs[user].items() if copy == job.remote_id not in arriving]
             if memos is not None and answer.memo is not None:
                 memos[user] = answer.memo
 

@@ -52,6 +52,11 @@ class OrphanWatch:
     def has_work(self) -> bool:
         return bool(self._candidates) or self._sweep_due
 
+    @property
+    def expects_copies(self) -> bool:
+        """Whether a job has lately left a copy that we did not remove, and that is not yet known for an orphan."""
+        return bool(self._former_owners.keys() - self._site.let_go.keys() - self._site.orphans.keys())
+
     def expect(self, remote_id: str, owner: Resource) -> None:
         """Should this copy turn out to be an orphan, it is that resource's."""
         self._former_owners[remote_id] = _FormerOwner(owner, self._recheck_at())

@@ -41,6 +41,7 @@ class Poller:
         self._pinger, self._verifier, self._reconciler = pinger, verifier, reconciler
         self._reporter, self._announcer, self._listener = reporter, announcer, listener
         self._failure_announced = False
+        self._was_quick = False  # So a poll has time to ask twice, should a site turn out not to be calm.
         self._shared_polls_left = 0
         self._memos: dict[str, bytes] = {}  # By user.
 
@@ -48,7 +49,7 @@ class Poller:
         """`afresh` rules out a child that has a session with the site already."""
         site, began = self._site, time.monotonic()
         request = Poll(resource.target, sorted(site.submitters), self._settings().limits.reply)
-        request.known.calm = self._reconciler.copies.calm
+        request.known.calm = self._was_quick and self._reconciler.copies.calm
         answer: Answer | Failure
         if site.kind.by_user:
             replies = await self._ask_each_user(request, afresh)
@@ -57,6 +58,7 @@ class Poller:
             answer = replies.answer if replies.answered else failure
         else:
             replies, answer = None, await self._ask(resource, request, afresh)
+        self._was_quick = not isinstance(answer, Failure) and time.monotonic() - began < site.settings.poll.timeout / 4
         self._schedule.polled(began, time.monotonic(), worked=not isinstance(answer, Failure))
         if isinstance(answer, Failure):
             self._listener.site_polled(site, answer)
@@ -84,7 +86,7 @@ class Poller:
         """While the site answers any user, a failure is only that user's."""
 
         async def ask(resource: Resource, known: Known) -> Answer | Failure:
-            known.afresh = afresh
+            known.afresh = afresh or not known.words or self._reconciler.orphans.expects_copies
             return await self._ask(resource, Poll(resource.target, request.submitters, request.limit, known), afresh)
 
         site = self._site
