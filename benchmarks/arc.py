@@ -3,6 +3,7 @@
 import os
 import time
 from dataclasses import dataclass
+from itertools import groupby, pairwise
 
 from benchmarks import meters, pilots
 from benchmarks.sides import TUNED, sandboxed
@@ -10,6 +11,7 @@ from benchmarks.tasks import Bench
 
 ROUND_TRIPS = (0, 0.15)
 READY = "PENDING:PREPARING"  # A-REX has all the job's inputs, and lacks only a slot.
+BYTES_PER_JOB = 20  # At least, in a reply that tells of every job.
 # As shipped, stock makes one request at a time.
 THREADS = {"ARC_GAHP_USE_THREADS": "true"}
 
@@ -26,6 +28,12 @@ def run(size: Size, bench: Bench) -> None:
     for round_trip in ROUND_TRIPS:
         with bench.attempt():
             _measure(size, bench, round_trip)
+
+
+def _replies(totals: list[int], least: int) -> int:
+    """How often a running total of bytes rose by that much with no pause."""
+    rises = (after - before for before, after in pairwise(totals))
+    return sum(sum(burst) >= least for _, burst in groupby(rises, bool))
 
 
 def _measure(size: Size, bench: Bench, round_trip: float) -> None:
@@ -47,9 +55,11 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         def steady(interval: int) -> dict[str, float]:
             side.poll_every(interval)
             time.sleep(size.interval)
-            before = totals()
-            time.sleep(size.interval * size.intervals)
-            return since(before)
+            before, seconds = totals(), size.interval * size.intervals
+            with meters.sampling(lambda: link.reply_bytes, 0.1) as replied:
+                time.sleep(seconds)
+            # A side may not keep up with the interval. A listing is part of a poll, not one more.
+            return {**since(before), "polls": min(_replies(replied, size.jobs * BYTES_PER_JOB), seconds / interval)}
 
         def held() -> int:
             """The stock gridmanager holds a job after one failed request."""
@@ -67,11 +77,12 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
         bench.report(f"submission at {round_trip * 1000:g} ms", figures)
 
         # The short interval goes first, so that what is left over from the submission counts against the polls.
-        time.sleep(3 * size.interval)
+        time.sleep(size.interval * size.intervals)
         fast, slow = steady(size.short_interval), steady(size.interval)
-        polls = size.intervals * (size.interval / size.short_interval - 1)
+        polls = fast["polls"] - slow.pop("polls")
         bench.report(f"interval at {round_trip * 1000:g} ms", {name: slow[name] / size.intervals for name in slow})
-        bench.report(f"poll at {round_trip * 1000:g} ms", {name: (fast[name] - slow[name]) / polls for name in slow})
+        each = {name: (fast[name] - slow[name]) / polls for name in slow}
+        bench.report(f"poll at {round_trip * 1000:g} ms", {**each, "polls": polls})
 
         followed = client.query(side.access, "JobStatus == 1 && GridJobStatus =!= undefined", ["GridJobId"])
         one_each = sorted(name.split()[-1] for (name,) in followed) == sorted(site.jobs())

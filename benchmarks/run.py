@@ -40,7 +40,7 @@ PARTS = {
         churn.Size(400, 2, 2, 5, (4,), 2, stock_interval=2),
         1200,
     ),
-    "arc": Part(arc.run, BOTH, arc.Size(500, 10, 4, 1), arc.Size(5, 3, 3, 1), 1500),
+    "arc": Part(arc.run, BOTH, arc.Size(500, 10, 6, 1), arc.Size(5, 3, 3, 1), 1500),
     "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),
 }
 

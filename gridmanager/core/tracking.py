@@ -170,7 +170,7 @@ def match(jobs: Iterable[Job], ads: Iterable[RemoteAd], asked_at: float, wall: f
         if ad is not None and old is not None and job.presence is found and asked_at >= job.answered_at:
             if ad.word:
                 ad.entered = old.entered
-            if ad == old and not ad.never_started:
+            if (ad is old or ad == old) and not ad.never_started:
                 owned[old.id], job.answered_at, job.last_seen = old, asked_at, wall
                 continue
         result.news.append(job)

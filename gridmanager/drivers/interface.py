@@ -55,20 +55,23 @@ class Known(msgspec.Struct):
     """A site is `calm` if nothing has lately changed there, and no copy is known to be held or removed.
 
     The rest is for one that goes `by_user`: the last word on each copy, if it is known to have been started, and the
-    `memo` that came with this user's last poll. A poll that is `afresh` relies on no earlier one.
+    `memo` that came with this user's last poll. A poll that is `afresh` relies on no earlier one. With `has_ads`, the
+    service has an ad for each of those words, so a poll need not repeat them.
     """
 
     words: dict[str, str | None] = {}
     memo: bytes = b""
     afresh: bool = False
     calm: bool = False
+    has_ads: bool = False
 
 
 class Answer(msgspec.Struct):
     """A site's complete reply to a question asked at the monotonic time `asked_at`.
 
     A poll or `changes_since` may give a `cursor`, from which the next `changes_since` goes on. `user` is who we
-    were to a site that goes by that.
+    were to a site that goes by that. If it is `as_known`, the site has every copy of `Known.words` in just that state,
+    and `ads` are only the others.
     """
 
     asked_at: float
@@ -76,6 +79,7 @@ class Answer(msgspec.Struct):
     cursor: int | None = None
     user: str | None = None
     memo: bytes | None = None
+    as_known: bool = False
 
 
 class Task(msgspec.Struct):

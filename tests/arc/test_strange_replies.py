@@ -19,7 +19,7 @@ from gridmanager.drivers.arc import output
 from gridmanager.drivers.arc.connection import Connection, body
 from gridmanager.drivers.arc.driver import ArcDriver
 from gridmanager.drivers.arc.rest import Rest
-from gridmanager.drivers.interface import Task
+from gridmanager.drivers.interface import Known, Task
 from gridmanager.sandbox.certificates import Authority
 
 JSON = {"Content-Type": "application/json"}
@@ -122,6 +122,24 @@ def test_a_server_that_cannot_be_verified_is_sent_nothing(serve, authority, cert
 def test_a_reply_has_a_limit(serve):
     with serve((200, JSON, " " * 101)).connection.stream("GET", "/jobs") as reply:
         assert failure(body, reply, 100).cause is Cause.TOO_LARGE
+
+
+@pytest.mark.parametrize(
+    ("has_ads", "second", "expected"),
+    [
+        pytest.param(True, ("200", "PREPARING"), None, id="nothing has changed"),
+        pytest.param(False, ("200", "PREPARING"), {"one": "QUEUING", "two": "PREPARING"}, id="the ads are wanted"),
+        pytest.param(True, ("200", "QUEUING"), {"one": "QUEUING", "two": "QUEUING"}, id="one has moved on"),
+        pytest.param(True, ("404", ""), {"one": "QUEUING"}, id="one is denied"),
+    ],
+)
+def test_an_answer_leaves_out_the_ads_only_if_every_copy_is_as_known(serve, has_ads, second, expected):
+    said = {"one": ("200", "QUEUING"), "two": second}
+    driver = ArcDriver(None)
+    reply = rows(*({"id": each, "status-code": code, "state": word} for each, (code, word) in said.items()))
+    driver.rest, driver.credential = serve(reply), Credential("ann", TOKEN)
+    answer = driver.look(said, Known({"one": "QUEUING", "two": "PREPARING"}, has_ads=has_ads))
+    assert (answer.as_known, {ad.id: ad.word for ad in answer.ads}) == (expected is None, expected or {})
 
 
 def fetch(rest, folder):

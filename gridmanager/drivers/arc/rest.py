@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from datetime import datetime
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
@@ -29,6 +29,10 @@ class Row(msgspec.Struct):
     state: str = ""
     info_document: dict[str, Any] | str = ""
     delegation_id: list[str] | str = []
+
+
+class _Id(msgspec.Struct):
+    id: str
 
 
 class _Rows(msgspec.Struct):
@@ -91,22 +95,23 @@ class Rest:
             raise CallError(Failure(Cause.REJECTED, clipped(f"the site's reply does not fit the submission{said}")))
         return rows
 
-    def act(self, action: str, remote_ids: Collection[str]) -> Iterator[Row]:
+    def act(self, action: str, remote_ids: Collection[str]) -> list[Row]:
         """Leaves out just those jobs of which the site says that it has none. Silence about a job is a failure."""
-        rest = iter(remote_ids)
+        rest, found = iter(remote_ids), []
         while some := set(islice(rest, IDS_AT_ONCE)):
-            content = msgspec.json.encode({"job": [{"id": each} for each in some]})
+            content = msgspec.json.encode({"job": list(map(_Id, some))})
             reply = self.connection.ask("POST", f"/jobs?action={action}", "application/json", content=content)
             rows = {row.id: row for row in listed(decoded(reply, _Rows).job)}
             if rows.keys() != some:
                 raise CallError(Failure(Cause.CUT_SHORT, "the reply does not cover the jobs that were asked about"))
-            yield from (row for row in rows.values() if row.code != "404")
+            found += [row for row in rows.values() if row.code != "404"]
+        return found
 
-    def _read(self, action: str, remote_ids: Collection[str]) -> Iterator[Row]:
-        for row in self.act(action, remote_ids):
+    def _read(self, action: str, remote_ids: Collection[str]) -> list[Row]:
+        for row in (rows := self.act(action, remote_ids)):
             if row.code != "200":
                 raise CallError(Failure(Cause.REJECTED, clipped(f"it can't tell of a job: {row.code} {row.reason}")))
-            yield row
+        return rows
 
     def states(self, remote_ids: Collection[str]) -> dict[str, str]:
         return {row.id: row.state for row in self._read("status", remote_ids)}

@@ -109,6 +109,8 @@ class ArcSite(Driver):
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
         asked_at, words = time.monotonic(), known.words
         said = self.rest.states([each for each in remote_ids if words.get(each)])
+        if known.has_ads and said == words:
+            return Answer(asked_at, [], user=self.credential.user, as_known=True)
         plain = {each: word for each, told in said.items() if (word := states.without_proof(words[each], told))}
         doubtful = [each for each in remote_ids if each not in plain and (each in said or not words.get(each))]
         ads = [self._ad(each, word) for each, word in plain.items()]

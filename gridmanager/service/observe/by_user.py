@@ -39,18 +39,24 @@ async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos:
         async with turns:
             if (resource := site.polling_resource(user)) is None:
                 return
-            words = {copy: _last_word(job) for job, copy in theirs[user].items()}
+            copies = theirs[user]
+            ads = [ad for job, copy in copies.items() if (ad := job.ad) and ad.id == copy and not ad.never_started]
+            if has_ads := len(ads) == len(copies):
+                words = {ad.id: ad.word for ad in ads}
+            else:
+                words = {copy: _last_word(job) for job, copy in copies.items()}
             submitting = (job for each in site.resources.values() for job in each.work.submitting)
-            arriving = {theirs[user][job] for job in submitting if job in theirs[user]}
+            arriving = {copies[job] for job in submitting if job in copies}
             words |= dict.fromkeys(arriving, "ACCEPTING")  # Whether their input is there is about to change.
-            answer = await ask(resource, Known(words, (memos or {}).get(user, b"")))
+            answer = await ask(resource, Known(words, (memos or {}).get(user, b""), has_ads=has_ads and not arriving))
         if isinstance(answer, Failure):
             replies.failures[resource] = answer
             return
         replies.answered.append(user)
         if answer.user == user:  # Otherwise the file has been replaced since it was inspected.
             replies.answer.ads += [ad for ad in answer.ads if ad.id not in arriving]
-            replies.covered += [job for job, copy in theirs[user].items() if copy == job.remote_id not in arriving]
+            replies.answer.ads += ads if answer.as_known else ()
+            replies.covered += [job for job, copy in copies.items() if copy == job.remote_id not in arriving]
             if memos is not None and answer.memo is not None:
                 memos[user] = answer.memo
 

@@ -81,7 +81,7 @@ class Reconciler:
                 job.unask()
         matching = self.take(jobs, answer, only_news=next(self._polls) % REVIEW_EVERY > 0)
         self.copies.take_poll(matching.ads, answer.cursor)
-        if any(ad.hold for ad in answer.ads):
+        if self._site.kind.holds and any(ad.hold for ad in answer.ads):
             self._unexplained.update(filter(self._needs_hold_reason, jobs))
         self._newcomers = set(filter(_is_unasked, self._newcomers))
         if not (replies and replies.failures):
@@ -93,7 +93,7 @@ class Reconciler:
         """`jobs` are those that the question covered."""
         site = self._site
         idle_since = {job: job.ad.entered for job in jobs if job.local.moves and job.ad}
-        matching = match((job for job in jobs if job.resource.site is site), answer.ads, answer.asked_at, time.time())
+        matching = match([job for job in jobs if job.resource.site is site], answer.ads, answer.asked_at, time.time())
         flagged = self._store.facts("missing")
         changed = cast(list[tuple[TrackedJob, Status | None]], matching.changed)
         for job in {*cast(list[TrackedJob], matching.reappeared), *(job for job, _ in changed if flagged)}:
