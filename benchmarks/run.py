@@ -10,6 +10,7 @@ import click
 
 from benchmarks import arc, at_size, churn, distance, idle, latency, plot, side_by_side
 from benchmarks.tasks import Bench, Result, Task, run_together
+from gridmanager.sandbox.install import STABLE
 
 BOTH, OURS = ("ours", "stock"), ("ours",)
 QUICK_LIMIT = 240
@@ -32,6 +33,13 @@ PARTS = {
     "distant-sites": Part(distance.many_sites, OURS, distance.Size(120, 20), distance.Size(3, 2), 400),
     "side-by-side": Part(
         side_by_side.run, BOTH, side_by_side.Size(10_000, 2_000, 20, 5), side_by_side.Size(40, 20, 2, 2), 900
+    ),
+    "old-daemons": Part(
+        side_by_side.run,
+        BOTH,
+        side_by_side.Size(10_000, 2_000, 20, 5, STABLE),
+        side_by_side.Size(40, 20, 2, 2, STABLE),
+        900,
     ),
     "churn": Part(
         churn.run,

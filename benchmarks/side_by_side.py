@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from benchmarks import meters, pilots
 from benchmarks.sides import TUNED, sandboxed
 from benchmarks.tasks import Bench
+from gridmanager.sandbox.install import CURRENT
 
 SITES = 4
 
@@ -16,11 +17,13 @@ class Size:
     completions: int
     interval: int  # Seconds between polls.
     intervals: int  # How many of them the steady state is measured over.
+    suite: str = CURRENT  # Of Debian, whose HTCondor all the daemons are.
 
 
 def run(size: Size, bench: Bench) -> None:
     tuning = {**TUNED, "GRIDMANAGER_JOB_PROBE_INTERVAL": size.interval}
-    with sandboxed(bench.side, tuning, {"poll": {"interval": size.interval}}) as side, side.client() as client:
+    settings = {"poll": {"interval": size.interval}}
+    with sandboxed(bench.side, tuning, settings, size.suite) as side, side.client() as client:
         sites = [side.site(f"site{number}") for number in range(SITES)]
         side.start()
         bench.say(f"submitting {size.jobs:,} jobs")

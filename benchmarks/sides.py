@@ -9,6 +9,7 @@ import psutil
 from benchmarks import meters
 from benchmarks.client import Client
 from gridmanager.sandbox import Pool, Sandbox
+from gridmanager.sandbox.install import CURRENT
 
 TUNED = {
     "GRIDMANAGER_MAX_PENDING_REQUESTS": 1000,
@@ -74,8 +75,10 @@ class Side:
 
 
 @contextlib.contextmanager
-def sandboxed(name: str, tuning: Mapping[str, object] = {}, settings: Mapping[str, Any] = {}) -> Iterator[Side]:
-    with Sandbox() as box:
+def sandboxed(
+    name: str, tuning: Mapping[str, object] = {}, settings: Mapping[str, Any] = {}, suite: str = CURRENT
+) -> Iterator[Side]:
+    with Sandbox(suite) as box:
         side = Side(box, name, tuning, settings)
         yield side
         bugs = side.service.events("internal_error") if side.service else []

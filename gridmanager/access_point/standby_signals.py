@@ -59,6 +59,8 @@ def _turn_away(listener: int) -> None:
 
 
 def main(schedd: int, ends: float, wrapper: list[str]) -> None:
+    with contextlib.suppress(OSError), open("/proc/self/comm", "w") as name:  # What `ps` and `pkill` go by.
+        name.write(os.path.basename(wrapper[0]))
     signals = Signals()
     while os.getppid() == schedd:
         received = signals.wait(ends - time.monotonic())

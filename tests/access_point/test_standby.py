@@ -5,7 +5,7 @@ import pytest
 
 from gridmanager.sandbox import wait_for
 from tests.harness.desk import Desk
-from tests.harness.processes import children, has_ended
+from tests.harness.processes import WRAPPER, children, has_ended
 from tests.harness.queues import wait_ad, wait_empty
 from tests.harness.services import manager
 
@@ -69,6 +69,7 @@ def test_after_a_quiet_spell_it_waits_without_the_bindings_and_still_serves_the_
     [waiting] = standing_by(pool)
     other = ours.add_schedd("other")
     wait_for(lambda: not any("condor" in each.path for each in waiting.memory_maps()), "the bindings to be given up")
+    wait_for(lambda: psutil.Process(waiting.pid).name().startswith(WRAPPER), "it to have its name back")
 
     [theirs] = desk.submit(other)
     wait_ad(pool, theirs, GridJobStatus="IDLE", Managed="External")
