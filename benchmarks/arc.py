@@ -3,15 +3,14 @@
 import os
 import time
 from dataclasses import dataclass
-from itertools import groupby, pairwise
 
-from benchmarks import meters, pilots
+from benchmarks import arc_ceiling, meters, pilots
+from benchmarks.arc_ceiling import READY
 from benchmarks.sides import TUNED, sandboxed
 from benchmarks.tasks import Bench
 
 ROUND_TRIPS = (0, 0.15)
-READY = "PENDING:PREPARING"  # A-REX has all the job's inputs, and lacks only a slot.
-BYTES_PER_JOB = 20  # At least, in a reply that tells of every job.
+STOCK_CONNECTIONS = 2  # For each poll.
 # As shipped, stock makes one request at a time.
 THREADS = {"ARC_GAHP_USE_THREADS": "true"}
 
@@ -25,15 +24,11 @@ class Size:
 
 
 def run(size: Size, bench: Bench) -> None:
+    if bench.side == "ours":
+        arc_ceiling.run(size.jobs, bench)
     for round_trip in ROUND_TRIPS:
         with bench.attempt():
             _measure(size, bench, round_trip)
-
-
-def _replies(totals: list[int], least: int) -> int:
-    """How often a running total of bytes rose by that much with no pause."""
-    rises = (after - before for before, after in pairwise(totals))
-    return sum(sum(burst) >= least for _, burst in groupby(rises, bool))
 
 
 def _measure(size: Size, bench: Bench, round_trip: float) -> None:
@@ -56,10 +51,11 @@ def _measure(size: Size, bench: Bench, round_trip: float) -> None:
             side.poll_every(interval)
             time.sleep(size.interval)
             before, seconds = totals(), size.interval * size.intervals
-            with meters.sampling(lambda: link.reply_bytes, 0.1) as replied:
-                time.sleep(seconds)
-            # A side may not keep up with the interval. A listing is part of a poll, not one more.
-            return {**since(before), "polls": min(_replies(replied, size.jobs * BYTES_PER_JOB), seconds / interval)}
+            time.sleep(seconds)
+            spent = since(before)
+            # Ours keep to a timetable. Stock's interval begins when its last poll has ended.
+            polls = seconds / interval if side.service else spent["connections"] / STOCK_CONNECTIONS
+            return {**spent, "polls": polls}
 
         def held() -> int:
             """The stock gridmanager holds a job after one failed request."""
