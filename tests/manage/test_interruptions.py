@@ -52,7 +52,8 @@ class Stage:
     """Plays the users and the site's administrator."""
 
     def __init__(self, box, site, still):
-        overrides = [{"match": still.name, "failover": {"after_idle": "1s"}}]
+        # Each death of the site can send a job that has no copy yet back again, and that uses up two moves.
+        overrides = [{"match": still.name, "failover": {"after_idle": "1s", "max_moves": 2 * len(POINTS)}}]
         self.point, self.site, self.still = AccessPoint(box, resources=overrides), site, still
         # A site's schedd that is killed may count a copy's completion and then run it again.
         self.point.tell_runs_apart_by("GlobalJobId")
