@@ -21,6 +21,10 @@ def _in_iwd(ad: Ad, path: str) -> str:
     return os.path.join("/", text(ad, sent_as(ad, "Iwd")) or "", path)
 
 
+def iwd_of(ad: Ad) -> str:
+    return _in_iwd(ad, "")
+
+
 def listed(ad: Ad, name: str) -> list[str]:
     return [entry.strip() for entry in (text(ad, name) or "").split(",") if entry.strip()]
 
@@ -120,7 +124,7 @@ def write_problem(paths: list[str]) -> str | None:
 
 def make_durable(jobs: list[tuple[Ad, Ad]]) -> list[str | None]:
     """Flushes fetched output to disk. Gives, for each local ad and its copy, why the site's copy must be kept."""
-    return flush_all([(_outputs(ad, copy), _in_iwd(ad, "")) for ad, copy in jobs])
+    return flush_all([(_outputs(ad, copy), iwd_of(ad)) for ad, copy in jobs])
 
 
 def flush_all(jobs: list[tuple[list[str], str]]) -> list[str | None]:

@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from gridmanager.bindings import listing
 from gridmanager.bindings.ads import Ad, number, parse_ad
 from gridmanager.bindings.expressions import acting_among
 from gridmanager.bindings.queue import Queue
@@ -32,7 +33,9 @@ def fetch(queue: Queue, copies: list[tuple[Task, Ad]]) -> Results:
         fit.append(_Finished(task, ad, remote))
         for name, wanted in copy.before_fetching(ad, remote).items():
             queue.set([task.remote_id], name, wanted)
-    troubles = dict(_retrieve(queue, [each.task for each in fit]))
+    tasks = [each.task for each in fit]
+    crowded = any(map(listing.is_crowded, {files.iwd_of(each.ad) for each in fit}))
+    troubles = {} if crowded and _retrieve_without_listing(queue, tasks) else dict(_retrieve(queue, tasks))
     troubles |= _left_out(queue, [each for each in fit if each.task.local.id not in troubles])
     fetched = [each for each in fit if each.task.local.id not in troubles]
     problems = files.make_durable([(each.ad, each.copy) for each in fetched])
@@ -44,6 +47,19 @@ def fetch(queue: Queue, copies: list[tuple[Task, Ad]]) -> Results:
         )
     for job, trouble in troubles.items():
         yield job, Result(trouble=trouble)
+
+
+def _retrieve_without_listing(queue: Queue, tasks: list[Task]) -> bool:
+    """Whether that worked for all of them."""
+    queue.takes_writes()  # The transfer resumes this session. Making one may need a listing, as of a folder of tokens.
+    try:
+        with queue.calling() as schedd:
+            listing.unable_to_list(lambda: schedd.retrieve(acting_among(task.remote_id for task in tasks)))
+    except CallError as error:
+        if error.failure.cause not in (Cause.REJECTED, Cause.DENIED):
+            raise
+        return False
+    return True
 
 
 def _retrieve(queue: Queue, tasks: list[Task]) -> Iterator[tuple[str, str]]:
