@@ -75,8 +75,9 @@ def _begin(env: Mapping[str, str], owner: str, folder: Path) -> None:
     end_with_parent()
     os.environ.clear()
     os.environ.update(env)
-    import htcondor2  # noqa: F401  It reads its configuration now, and the owner may be unable to read this Python.
+    import htcondor2  # The owner may be unable to read this Python.
 
+    htcondor2.reload_config()  # The main module may have imported it before this environment was set.
     become(owner)
     os.chdir(folder)
 
