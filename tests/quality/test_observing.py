@@ -38,6 +38,7 @@ def test_every_attempt_counts_once_whether_or_not_it_was_seen(box):
 
     site.run("condor_rm", "-reason", "past its wall time", service.job(pilot)["remote_id"])
     wait_for(lambda: "past its wall time" in str(service.job(pilot)), "the pilot's fate", PATIENCE)
+    desk.wait_held(pilot)  # So that the removal doesn't race with the stock gridmanager's hold.
     desk.run("condor_qedit", lingering, "LeaveJobInQueue", "false")
     desk.run("condor_rm", pilot, held)
     wait_gone(access, pilot, held, lingering)
