@@ -8,7 +8,6 @@ from pathlib import Path
 from benchmarks import meters
 from benchmarks.client import Client
 from gridmanager.sandbox import Schedd
-from gridmanager.sandbox.host import LogReader
 
 RUNNING, COMPLETED, HELD = 2, 4, 5
 OUTPUT = "hello\n" * 200
@@ -74,21 +73,19 @@ def complete(client: Client, access: Schedd, sites: Sequence[Schedd], each: int,
         for folder, name in client.query(site, chosen, ["Iwd", "Out"]):
             write_output(client, Path(folder, name))
         client.edit(site, chosen, USAGE)
-    log = LogReader(client.folder / "pilots.log")
-    log.new_lines()
-    logged = 0
+    with meters.following([client.folder / "pilots.log"]) as seen:
 
-    def completed() -> bool:
-        """Each query makes the schedd fork, and so slows what is measured. It is asked once the log has them all."""
-        nonlocal logged
-        logged += sum(code == meters.TERMINATED for code, _ in meters.job_events("\n".join(log.new_lines())))
-        return logged >= each * len(sites) and not client.has(access, f"ProcId < {each} && JobStatus != {COMPLETED}")
+        def completed() -> bool:
+            """Each query makes the schedd fork, which slows what is measured. So the log must have them all first."""
+            logged = sum(code == meters.TERMINATED for code, _ in list(seen))
+            unfinished = f"ProcId < {each} && JobStatus != {COMPLETED}"
+            return logged >= each * len(sites) and not client.has(access, unfinished)
 
-    os.sync()
-    began = time.monotonic()
-    for site in sites:
-        client.enter(site, chosen, COMPLETED)
-    seconds = meters.seconds_until(completed, began, "the jobs to complete", pause=pause)
+        os.sync()
+        began = time.monotonic()
+        for site in sites:
+            client.enter(site, chosen, COMPLETED)
+        seconds = meters.seconds_until(completed, began, "the jobs to complete", pause=pause)
     fetched = sum(path.stat().st_size > 0 for path in client.folder.glob("out.*"))
     assert fetched == each * len(sites), f"{fetched} outputs arrived"
     return fetched / seconds
