@@ -12,7 +12,7 @@ from gridmanager.sandbox.certificates import Authority
 from gridmanager.sandbox.host import daemon_user, write_secret
 from tests.harness.desk import PAYLOAD, AccessPoint, Desk
 from tests.harness.folders import Listings, needs_landlock
-from tests.harness.queues import COMPLETED, EXECUTE, HELD, RUNNING, copy_id, wait_ad
+from tests.harness.queues import EXECUTE, HELD, RUNNING, copy_id, wait_ad
 from tests.harness.services import answer, mark
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")
@@ -131,21 +131,19 @@ def test_an_owners_idtoken_serves_a_job_that_names_no_credential(ap, ce, desk):
 
 
 @needs_landlock
-def test_a_transfer_does_not_list_a_crowded_folder(ap, ce, desk):
-    crowd(desk)
+@pytest.mark.parametrize(("crowded", "by_the_transfer"), [(True, 0), (False, 1)])
+def test_a_transfer_lists_the_folder_unless_it_is_crowded(ce, desk, crowded, by_the_transfer):
+    if crowded:
+        crowd(desk)
     lines = f"scitokens_file = {desk.box.token(desk.folder / 'token', desk.owner)}"
     desk.write("payload", PAYLOAD.replace("exit ", "mkdir -p a/b; echo c > a/b/c; exit "), 0o755)
-    jobs = desk.submit(ce, f"{lines}\ntransfer_output_files = a, $(Cluster).$(Process).result", 2)
-    desk.wait_logged(jobs, EXECUTE)
-    ap.service.stop()  # So that one batch fetches both.
-    desk.open_gate()
-    for job in jobs:
-        wait_ad(ce, copy_id(ap.pool, job), JobStatus=COMPLETED)
+    [job] = desk.submit(ce, f"{lines}\ntransfer_output_files = a, $(Cluster).$(Process).result")
+    desk.wait_logged([job], EXECUTE)
     listings = Listings(desk.folder)
-    ap.service.start()
-    desk.assert_done(jobs)
+    desk.open_gate()
+    desk.assert_done([job])
     assert (desk.folder / "a/b/c").read_text() == "c\n"
-    assert listings.stop() == 1  # The look that found it crowded.
+    assert listings.stop() == 1 + by_the_transfer  # The first is the look at whether it is crowded.
 
 
 def test_why_says_who_held_a_job_and_where_one_failed(ap, ce, desk):
