@@ -4,6 +4,7 @@ A write by id is cheap, but a guard or a read makes the schedd walk its whole qu
 and those that wait at the same guarded write share it. The walks of a round don't grow with its jobs or their sites.
 """
 
+import os
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Iterable
@@ -12,13 +13,14 @@ from dataclasses import dataclass, field
 from gridmanager.access_point import eventlog
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, has, local_job, value
-from gridmanager.bindings.expressions import Reference, literal, status_in
+from gridmanager.bindings.expressions import Expression, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import ACTIVE, ENDED, EXTERNAL, LocalJob, Status
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Set, SetIf
+from gridmanager.drivers.files import iwd_of
 from gridmanager.workers.messages import JobPlan, Write, Written
 
 MOST_VALUES = 2  # Of one attribute that get a guarded write each. More than that go by way of a staged attribute.
@@ -140,7 +142,7 @@ class Round:
                 self._guarded(jobs, name, to, guard)
             return
         self._set((job, {STAGED + name: to}) for job, to in changes)
-        self._guarded([job for job, _ in changes if job.made], name, Reference(STAGED + name), guard)
+        self._guarded([job for job, _ in changes if job.made], name, Expression(STAGED + name), guard)
         for job, to in changes:
             job.staged[name] = to
 
@@ -154,7 +156,7 @@ class Round:
         )
         self._set((job, {STAGED + name: None for name in job.staged}) for job in jobs if job.made)
 
-    def _guarded(self, jobs: list[_Job], name: str, to: Field | Reference, guard: Guard) -> None:
+    def _guarded(self, jobs: list[_Job], name: str, to: Field | Expression, guard: Guard) -> None:
         began, durable = time.monotonic(), name in ("JobStatus", "GridJobId", "Managed")
         count = self._edit(jobs, lambda ids: self._queue.set(ids, name, to, GUARDS[guard], durable))
         for job in jobs:
@@ -200,7 +202,8 @@ class Round:
                 texts[job] = repr(ads[job])
             except UnicodeDecodeError:
                 self._troubles[job] = "its ad has an attribute whose name is not text"
-        return Written(asked_at, views, made, texts, self._troubles, self._walking)
+        folders = {job: os.fsencode(iwd_of(ads[job])) for job in whole & ads.keys()}
+        return Written(asked_at, views, made, texts, self._troubles, folders, self._walking)
 
 
 def _stands(plan: JobPlan, view: LocalJob | None) -> bool:

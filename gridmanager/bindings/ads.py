@@ -46,6 +46,11 @@ def has(ad: Ad, name: str) -> bool:
         return True
 
 
+def is_blank(ad: Ad, name: str) -> bool:
+    """Whether it is absent, undefined or empty, and is no expression that might come to give something else."""
+    return not has(ad, name) or (not value(ad, name) and repr(ad.lookup(name)) in ("undefined", '""'))
+
+
 def text(ad: Ad, name: str) -> str | None:
     found = value(ad, name)
     return found if isinstance(found, str) else None

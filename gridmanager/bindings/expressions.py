@@ -24,16 +24,16 @@ def in_plain_ascii(expression: str) -> str:
     return 'eval("{}")'.format(_AWKWARD.sub(_octal, expression).replace('"', '\\"'))
 
 
-class Reference(NamedTuple):
-    """The value of another attribute."""
+class Expression(NamedTuple):
+    """Text that is to be evaluated, such as the name of another attribute."""
 
-    name: str
+    text: str
 
 
-def literal(value: str | float | bool | Reference | None) -> str:
+def literal(value: str | float | bool | Expression | None) -> str:
     """A whole attribute value."""
-    if isinstance(value, Reference):
-        return value.name
+    if isinstance(value, Expression):
+        return value.text
     if value is None:
         return "undefined"
     if isinstance(value, bool):

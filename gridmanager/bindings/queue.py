@@ -10,7 +10,7 @@ import htcondor2
 from gridmanager.bindings import credentials, handshake
 from gridmanager.bindings.ads import Ad, Scalar, job_id, number
 from gridmanager.bindings.errors import classify
-from gridmanager.bindings.expressions import Reference, acting_among, among, literal
+from gridmanager.bindings.expressions import Expression, acting_among, among, literal
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import split_id
@@ -94,9 +94,10 @@ class Queue:
         self,
         jobs: Collection[str],
         name: str,
-        value: Scalar | Reference,
+        value: Scalar | Expression,
         where: str | None = None,
         durable: bool = True,
+        tell_shadow: bool = False,
     ) -> int:
         """Sets one attribute in one transaction, and returns on how many jobs.
 
@@ -105,6 +106,8 @@ class Queue:
         if not jobs:
             return 0
         flags = htcondor2.TransactionFlag.Default if durable else htcondor2.TransactionFlag.NonDurable
+        if tell_shadow:  # It has the job's ad as that was when the run began.
+            flags |= htcondor2.TransactionFlag.SetDirty
         if where is None:
             try:
                 with self.calling() as schedd:
@@ -121,6 +124,22 @@ class Queue:
             if "matching constraint" not in error.failure.reason or any(self.select(jobs, ["ClusterId"], where)):
                 raise
         return 0
+
+    def set_each(
+        self, jobs: Sequence[str], name: str, value: Scalar | Expression, tell_shadow: bool = False
+    ) -> dict[str, str]:
+        """Returns a site's reason for each job that it refuses. One of them fails a whole edit, so that is halved."""
+        try:
+            self.set(jobs, name, value, tell_shadow=tell_shadow)
+        except CallError as error:
+            if error.failure.cause is not Cause.REJECTED:
+                raise
+            self.takes_writes()
+            if len(jobs) == 1:
+                return {jobs[0]: error.failure.reason}
+            halves = (jobs[: len(jobs) // 2], jobs[len(jobs) // 2 :])
+            return {job: why for half in halves for job, why in self.set_each(half, name, value, tell_shadow).items()}
+        return {}
 
     def act(
         self, action: Action, jobs: Collection[str], reason: str, where: str | None = None, subcode: int = 0

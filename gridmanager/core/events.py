@@ -41,6 +41,7 @@ LEVELS: dict[str, Level] = {
     "proxy_refreshed": "debug",
     "action_failed": "warning",
     "transfer_stalled": "warning",
+    "output_refused": "warning",
     "resource_down": "warning",
     "resource_denied": "warning",
     "resource_up": "info",

@@ -1,12 +1,11 @@
 """The files that a job names. All of this runs as its owner."""
 
-import errno
 import os
 import re
 import stat
-from collections.abc import Iterator
 
 from gridmanager.bindings.ads import Ad, has, number, text, value
+from gridmanager.drivers.output.staging import PREFIX
 
 _URL = re.compile(r"[a-zA-Z][\w+.-]*://")
 _REMAP = re.compile(r"((?:\\=|[^;=])+)=((?:\\;|[^;])*)")  # A backslash escapes only what would end the name or path.
@@ -29,7 +28,7 @@ def listed(ad: Ad, name: str) -> list[str]:
     return [entry.strip() for entry in (text(ad, name) or "").split(",") if entry.strip()]
 
 
-def _transfers(ad: Ad, what: str) -> bool:
+def transfers(ad: Ad, what: str) -> bool:
     return value(ad, sent_as(ad, f"Transfer{what}")) is not False
 
 
@@ -54,10 +53,15 @@ def inputs(ad: Ad) -> list[str]:
     expanded = []
     for entry in listed(ad, sent_as(ad, "TransferInput")):
         if entry.endswith("/") and is_file(entry):
-            expanded += [entry + name for name in sorted(os.listdir(_in_iwd(ad, entry)))]
+            expanded += [entry + name for name in contents(_in_iwd(ad, entry))]
         else:
             expanded.append(entry)
     return expanded
+
+
+def contents(folder: str) -> list[str]:
+    """Less any staging folder, in which another job's output is arriving."""
+    return sorted(name for name in os.listdir(folder) if not name.startswith(PREFIX))
 
 
 def input_problem(ad: Ad, spool: str | None) -> str | None:
@@ -65,9 +69,9 @@ def input_problem(ad: Ad, spool: str | None) -> str | None:
         paths = inputs(ad)
         if awkward := next((each for each in paths if "," in each or each != each.strip()), None):
             return f"transfer_input_files can't name {awkward!r}: list its folder without the / at the end"
-        if _transfers(ad, "Executable"):
+        if transfers(ad, "Executable"):
             paths.append(text(ad, "remote_Cmd") or executable(ad, spool))
-        if _transfers(ad, "In"):
+        if transfers(ad, "In"):
             paths.append(text(ad, sent_as(ad, "In")) or "")
         for path in (_in_iwd(ad, each) for each in paths if is_file(each)):
             descriptor = open_to_read(path)
@@ -88,77 +92,3 @@ def remaps(rules: str | None) -> dict[str, str]:
     """From `transfer_output_remaps`: paths by name."""
     pairs = _REMAP.findall(rules or "")
     return {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}
-
-
-def _outputs(ad: Ad, copy: Ad) -> list[str]:
-    """Where the files that the site has named will land."""
-    places = remaps(text(ad, sent_as(ad, "TransferOutputRemaps")))
-    streams = [text(ad, sent_as(ad, name)) for name in ("Out", "Err") if _transfers(ad, name)]
-    # A site that passes the job on to a batch system doesn't say what it has spooled.
-    asked = [os.path.basename(each.rstrip("/")) for each in listed(ad, sent_as(ad, "TransferOutput"))]
-    names = [each for each in listed(copy, "SpooledOutputFiles") or asked if not each.startswith("_condor_std")]
-    paths = [*streams, *(places.get(name, name) for name in names)]
-    return [_in_iwd(ad, path) for path in paths if path and is_file(path)]
-
-
-def output_problem(ad: Ad, copy: Ad) -> str | None:
-    return write_problem(_outputs(ad, copy))
-
-
-def write_problem(paths: list[str]) -> str | None:
-    for path in paths:
-        # A transfer makes the missing folders on the way.
-        nearest = path
-        while not os.path.lexists(nearest):
-            nearest = os.path.dirname(nearest)
-        if os.access(nearest, os.W_OK):
-            continue
-        if os.path.exists(nearest) and os.statvfs(nearest).f_flag & os.ST_RDONLY:
-            return (
-                f"can't write {path}: {nearest} is read-only for the service. If its owner can write there,"
-                " ReadOnlyPaths in gridmanager's systemd unit covers it: add it to ReadWritePaths"
-            )
-        return f"can't write {path}: {nearest} is not writable by the job's owner"
-    return None
-
-
-def make_durable(jobs: list[tuple[Ad, Ad]]) -> list[str | None]:
-    """Flushes fetched output to disk. Gives, for each local ad and its copy, why the site's copy must be kept."""
-    return flush_all([(_outputs(ad, copy), iwd_of(ad)) for ad, copy in jobs])
-
-
-def flush_all(jobs: list[tuple[list[str], str]]) -> list[str | None]:
-    """The same, for each job's paths and its folder."""
-    flushed: dict[str, str | None] = {}  # Jobs share folders.
-    problems = []
-    for outputs, iwd in jobs:
-        paths = list(dict.fromkeys(each for path in outputs for each in _made_for(path, iwd)))
-        flushed.update((path, _flush(path)) for path in paths if path not in flushed)
-        problems.append(next(filter(None, map(flushed.get, paths)), None))
-    return problems
-
-
-def _made_for(path: str, iwd: str) -> Iterator[str]:
-    """The path, all that is in it, and the folders that a transfer may have made on the way to it."""
-    for folder, _, names in os.walk(path):
-        yield from (folder, *(os.path.join(folder, name) for name in names))
-    yield path
-    while path.strip("/") and not iwd.startswith(os.path.join(path, "")):
-        yield (path := os.path.dirname(path))
-
-
-def _flush(path: str) -> str | None:
-    try:
-        descriptor = open_to_read(path)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
-    except PermissionError:
-        if not os.path.isdir(path):  # Above a folder of one's own, there may be others that one can only pass through.
-            os.sync()  # The job has made a file that its owner can't read.
-    except OSError as error:
-        # A job needn't make every file that it names, and a pipe or a device has nothing to flush.
-        if error.errno not in (errno.ENOENT, errno.EINVAL, errno.ENXIO):
-            return f"can't flush {path} to disk: {error.strerror}"
-    return None

@@ -171,8 +171,11 @@ class Driver(ABC):
         """Cancels copies that were never started. They stay at the site, as proof of that, until `purge`."""
 
     @abstractmethod
-    def fetch_output(self, tasks: Collection[Task]) -> Results:
-        """Yields the final values of each job whose output is now on disk, or the `copy` if that has not ended."""
+    def fetch_output(self, tasks: Collection[Task], staging_name: str) -> Results:
+        """Yields the final values of each job whose output is now on disk, or the `copy` if that has not ended.
+
+        The files go by way of `drivers.output`, whose staging folders must have that name.
+        """
 
     @abstractmethod
     def purge(self, tasks: Collection[Task]) -> None:

@@ -36,7 +36,7 @@ def _results(driver: Driver, request: Act, effort: Effort) -> Results:
             driver.purge(tasks)
         case Action.FETCH_OUTPUT:
             ads = {task.local.id: task.ad for task in tasks}
-            for job, result in driver.fetch_output(tasks):
+            for job, result in driver.fetch_output(tasks, request.staging_name):
                 if result.failed:
                     result.judgement = policy.after_failure(parse_ad(ads[job]), result.failed)
                 elif not (result.copy or result.trouble or result.unfit):

@@ -20,12 +20,13 @@ import msgspec
 
 from gridmanager.access_point import accounts, policy, reader, takeover, writer
 from gridmanager.access_point.eventlog import EventLog
-from gridmanager.bindings import claims, credentials
+from gridmanager.bindings import claims, confinement, credentials
 from gridmanager.bindings.configuration import use_all_ports
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, clipped, where_raised
 from gridmanager.core.plans.facts import Action
 from gridmanager.drivers.interface import Driver
+from gridmanager.drivers.output import staging
 from gridmanager.workers import acting, messages
 from gridmanager.workers.messages import GREETING, HEADER, REUSE_FOR, Call, Frame, framed
 
@@ -69,8 +70,9 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
         try:
             if isinstance(call.request, messages.LogEvents):
                 kept.log = kept.log or EventLog()
-            if call.owner and call.owner != owner:
-                credentials.become(call.owner)
+            if call.owner is not None and call.owner != owner:
+                with confinement.keeping_chroot():
+                    credentials.become(call.owner)
                 owner = call.owner
                 die_with(server)  # A change of user clears the setting.
             htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
@@ -124,6 +126,8 @@ def _answer(call: Call, kept: _Kept) -> Any:
             return credentials.inspect_all(request)
         case messages.DescribeCredential():
             return claims.describe(request.identity)
+        case messages.RemoveStaging():
+            return staging.remove_left(request.name, map(os.fsdecode, request.folders))
         case messages.SiteRequest():
             goes_on = isinstance(request, messages.Act) and request.action in (Action.CREATE, Action.START)
             if kept.driver is None or not goes_on:

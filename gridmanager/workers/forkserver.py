@@ -10,6 +10,7 @@ import sys
 import htcondor2
 
 from gridmanager.drivers import load_drivers
+from gridmanager.drivers.condor import redirection
 from gridmanager.workers import child
 from gridmanager.workers.messages import RELOAD
 
@@ -23,6 +24,8 @@ def _reap(*_: object) -> None:
 def main(control: socket.socket, service: int, grid_types: list[str]) -> None:
     child.die_with(service)
     drivers = load_drivers(grid_types)
+    os.environ.update(redirection.ENVIRONMENT)
+    htcondor2.reload_config()
     # systemd signals the whole unit. The service decides when its children end.
     for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ignored, signal.SIG_IGN)

@@ -135,7 +135,8 @@ class JobPlan(msgspec.Struct):
 class Written(msgspec.Struct):
     """`jobs` are as they were after the round, and those in `made` had their whole plan carried out.
 
-    `ads` are those asked for, less the ones for jobs with no log. `walking` is the time spent on guarded writes.
+    `ads` are those asked for, less the ones for jobs with no log. `folders` are where the output of those with
+    a whole ad goes. `walking` is the time spent on guarded writes.
     """
 
     asked_at: float
@@ -143,6 +144,7 @@ class Written(msgspec.Struct):
     made: set[str]
     ads: dict[str, str]
     troubles: dict[str, str]
+    folders: dict[str, bytes]
     walking: float
 
 
@@ -303,6 +305,14 @@ class DescribeCredential(Request[Stage]):
     identity: Identity
 
 
+class RemoveStaging(Request[bool]):
+    """Removes what the fetch with that name has left in these folders. Replies whether it could."""
+
+    reply = bool
+    name: str
+    folders: list[bytes]
+
+
 class SiteRequest(Request[Reply]):
     """A call of a `Driver`'s method, which says what it means."""
 
@@ -362,7 +372,7 @@ class Discard(SiteRequest[list[str]]):
 
 
 class Act(SiteRequest[Report]):
-    """`spool` is the local schedd's. `budget` is for `create`."""
+    """`spool` is the local schedd's. `budget` is for `create`, and `staging_name` for `fetch_output`."""
 
     reply = Report
     action: Action
@@ -371,6 +381,7 @@ class Act(SiteRequest[Report]):
     spool: str | None
     budget: int = 0
     memo: str = ""
+    staging_name: str = ""
 
 
 AnyRequest: TypeAlias = (
@@ -390,6 +401,7 @@ AnyRequest: TypeAlias = (
     | Advertise
     | Inspect
     | DescribeCredential
+    | RemoveStaging
     | Diagnose
     | Locate
     | Ping

@@ -2,15 +2,29 @@
 
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
+from gridmanager.core.failures import clipped
 from gridmanager.core.jobs import DONE, STARTED, Ending, Intent, Status
 from gridmanager.core.pacing import backoff
 from gridmanager.core.plans import holding, parting
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Result
+from gridmanager.core.text import plural
+
+MOST_NAMED = 5  # Of the files that were refused.
 
 
 def fetched(case: Case, result: Result, now: float) -> Plan:
-    """The output is safe on disk. The job completes, or its exit policy holds it or runs it again."""
+    """The output is safe on disk. What was refused is told with the attempt's end, and so only once."""
+    plan, count = _judged(case, result, now), len(result.refused)
+    if count:
+        message = f"The site sent {plural(count, 'file')} that it should not have. The job's proper output is in place."
+        reason = clipped("; ".join(result.refused[:MOST_NAMED]))
+        plan.announcements = [*announce("output_refused", message, files=count, reason=reason), *plan.announcements]
+    return plan
+
+
+def _judged(case: Case, result: Result, now: float) -> Plan:
+    """The job completes, or its exit policy holds it or runs it again."""
     local, judged = case.local, result.judgement
     if judged is None:
         return Plan()

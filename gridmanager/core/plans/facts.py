@@ -70,6 +70,7 @@ class Result(msgspec.Struct, omit_defaults=True):
 
     `trouble` may pass, and the call is tried again. `unfit` takes a person, and is the reason for a hold. So is
     `failed`, for a copy that ended with no exit status. `word` is the site's own for the state that the call left.
+    `refused` says of each file that the site should not have sent what it is, and why not.
     """
 
     copy: RemoteAd | None = None
@@ -82,6 +83,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     unfit: str | None = None
     failed: str | None = None
     word: str | None = None
+    refused: list[str] = []
     seconds: float = 0.0
 
 

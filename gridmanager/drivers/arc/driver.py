@@ -112,7 +112,7 @@ class ArcDriver(ArcSite):
             ad.status = Status.REMOVED if ad.id in killed else ad.status
             yield task.local.id, Result(ad)
 
-    def fetch_output(self, tasks: Collection[Task]) -> Results:
+    def fetch_output(self, tasks: Collection[Task], staging_name: str) -> Results:
         yield from self._others(tasks)
         ended = []
         for task, ad, info in self._found(tasks):
@@ -122,7 +122,7 @@ class ArcDriver(ArcSite):
                 ended.append((task, info))
             else:
                 yield task.local.id, Result(trouble="the site has yet to say how it ended")
-        yield from output.fetch(self.rest, ended)
+        yield from output.fetch(self.rest, ended, staging_name)
 
     def purge(self, tasks: Collection[Task]) -> None:
         for reason in self.remove([task.remote_id for task in self._own(tasks)]).values():

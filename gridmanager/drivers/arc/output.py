@@ -1,9 +1,8 @@
-"""Fetches the output of finished copies from an ARC CE, and makes sure that it is on disk."""
+"""Fetches the output of finished copies from an ARC CE, by way of a staging folder."""
 
-import contextlib
 import os
 import time
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
 from gridmanager.bindings.ads import Ad, parse_ad
 from gridmanager.core.failures import CallError, Cause, clipped
@@ -15,57 +14,84 @@ from gridmanager.drivers.arc.connection import HttpError, body, in_parallel
 from gridmanager.drivers.arc.rest import Folder, Info, Rest, decoded, listed, session_path
 from gridmanager.drivers.arc.staging import File, UnfitError
 from gridmanager.drivers.interface import Results, Task
+from gridmanager.drivers.output import delivery
+from gridmanager.drivers.output.delivery import Delivered, Destination
+from gridmanager.drivers.output.staging import Staging, fetch_staged
 
 DEEPEST = 50  # Folders within folders.
+LONGEST_NAME = 255  # Bytes, of one step of a path.
 _CURE = "The output is kept at the site: mend that, then release the job"
 
 
-class _Finished(NamedTuple):
+@dataclass(eq=False)
+class _Finished:
+    """Each of its `places` is staged under its number in that list. `output` and `error` may share one."""
+
     task: Task
     info: Info
     ad: Ad
     wanted: list[File]
+    places: list[str]
+    lacking: list[str] = field(default_factory=list)
+    refused: list[str] = field(default_factory=list)
+
+    def locate(self, name: str, is_folder: bool) -> Destination:
+        number, _, chosen = name.partition("/")
+        return Destination(self.places[int(number)], chosen)
 
 
-class _Outcome(NamedTuple):
-    lacking: list[str]
-    setback: Result | None = None
-
-
-def fetch(rest: Rest, ended: list[tuple[Task, Info]]) -> Results:
-    began, fit = time.monotonic(), []
+def fetch(rest: Rest, ended: list[tuple[Task, Info]], name: str) -> Results:
+    fit = []
     for task, info in ended:
         ad = parse_ad(task.ad)
         try:
             wanted = [each for each in staging.outputs(ad) if not each.is_url and each.place != os.devnull]
-            if problem := files.write_problem([each.place for each in wanted]):
+            places = list(dict.fromkeys(each.place for each in wanted))
+            if problem := delivery.write_problem(places):
                 raise UnfitError(problem)
-            fit.append(_Finished(task, info, ad, wanted))
+            fit.append(_Finished(task, info, ad, wanted, places))
         except UnfitError as error:
             yield task.local.id, _unfit(error)
-    done, failure = list[tuple[_Finished, _Outcome]](), None
+    by_id = {job.task.local.id: job for job in fit}
+    folders = {job.task.local.id: files.iwd_of(job.ad) for job in fit}
+    yield from fetch_staged(name, folders, lambda folder, ids: _fetch_into(folder, rest, [by_id[each] for each in ids]))
+
+
+def _fetch_into(folder: Staging, rest: Rest, jobs: list[_Finished]) -> Results:
+    done, failure = list[tuple[_Finished, Result | None]](), None
+    folder.empty_for(job.task.remote_id for job in jobs)
     try:
-        done.extend(in_parallel(lambda job: _download_all(rest, job), fit))
+        done.extend(in_parallel(lambda job: _download_all(rest, job, folder.folder_of(job.task.remote_id)), jobs))
     except CallError as error:
         failure = error
-    # A site that has lost a job says the same of its files as of one that the job never made.
-    there = rest.states([job.task.remote_id for job, outcome in done if outcome.lacking])
-    unflushed = files.flush_all([([each.place for each in job.wanted], staging.iwd(job.ad)) for job, _ in done])
-    for (job, outcome), problem in zip(done, unflushed, strict=True):
-        if outcome.setback or problem:
-            yield job.task.local.id, outcome.setback or Result(trouble=problem)
-        elif not outcome.lacking or job.task.remote_id in there:
-            yield job.task.local.id, _result(job, outcome.lacking, time.monotonic() - began)
+    yield from ((job.task.local.id, setback) for job, setback in done if setback)
+    fetched = [job for job, setback in done if setback is None]
+    arrivals = [(job.task.remote_id, job.ad, job.locate) for job in fetched]
+    for job, delivered in zip(fetched, delivery.deliver(folder, arrivals, sites_modes=False), strict=True):
+        if job.lacking and not _surely_lacks(rest, job):
+            yield job.task.local.id, Result(trouble="the site denied having the job while its output was fetched")
+        else:
+            yield job.task.local.id, _result(job, delivered)
     if failure:
         raise failure
 
 
-def _unfit(error: UnfitError) -> Result:
+def _surely_lacks(rest: Rest, job: _Finished) -> bool:
+    """A site whose file system is away says the same of a job's files as of one that the job never made."""
+    remote_id = job.task.remote_id
+    return bool(rest.states([remote_id])) and not any(rest.has_file(remote_id, name) for name in job.lacking)
+
+
+def _unfit(error: UnfitError | str) -> Result:
     return Result(unfit=f"File stage-out failed: {error}. {_CURE}.")
 
 
-def _result(job: _Finished, lacking: list[str], seconds: float) -> Result:
-    info = job.info
+def _result(job: _Finished, delivered: Delivered) -> Result:
+    info, lacking = job.info, job.lacking
+    if delivered.obstacle:
+        return _unfit(delivered.obstacle)
+    if delivered.trouble:
+        return Result(trouble=delivered.trouble)
     if info.failed_in == "FINISHING":
         cure = "What it left for this host has been fetched. Remove the job"
         return Result(unfit=f"File stage-out failed at the site: {info.error or 'for unknown reason'}. {cure}.")
@@ -75,45 +101,42 @@ def _result(job: _Finished, lacking: list[str], seconds: float) -> Result:
     counted = job.task.local.grid_status in (Status.RUNNING, Status.COMPLETED)
     values = usage.at_end(job.ad, info, counted, int(time.time()))
     failed = f"{FAILED_AT_SITE}: {info.error}" if info.error else f"{FAILED_AT_SITE} for unknown reason"
-    return Result(values=values, word=info.word, failed=failed if info.exit_code is None else None, seconds=seconds)
+    refused = job.refused + delivered.refused
+    return Result(values=values, word=info.word, failed=failed if info.exit_code is None else None, refused=refused)
 
 
-def _download_all(rest: Rest, job: _Finished) -> _Outcome:
-    lacking, written = [], set[str]()
+def _download_all(rest: Rest, job: _Finished, folder: str) -> Result | None:
+    """Returns the job's setback, if it has one."""
+    numbers = {place: str(number) for number, place in enumerate(job.places)}
     for file in job.wanted:
         try:
-            _download(rest, job.task.remote_id, file, written)
+            _download(rest, job, file.name, os.path.join(folder, numbers[file.place]))
         except UnfitError as error:
-            return _Outcome([], _unfit(error))
+            return _unfit(error)
         except OSError as error:
-            return _Outcome(
-                [], Result(trouble=clipped(f"can't write {error.filename or file.place}: {error.strerror}"))
-            )
+            return Result(trouble=clipped(f"can't write {file.place}: {error.strerror}"))
         except HttpError as error:
             if error.status == 404:
-                lacking.append(file.name)
+                job.lacking.append(file.name)
             elif error.failure.cause is Cause.REJECTED:
-                return _Outcome([], Result(trouble=clipped(f"the site did not send {file.name}: {error}")))
+                return Result(trouble=clipped(f"the site did not send {file.name}: {error}"))
             else:
                 raise
-    return _Outcome(lacking)
+    return None
 
 
-def _download(rest: Rest, remote_id: str, file: File, written: set[str]) -> None:
-    """A place that is `written` already is added to: `output` and `error` may be one file."""
-    with rest.connection.stream("GET", session_path(remote_id, file.name)) as reply:
+def _download(rest: Rest, job: _Finished, name: str, staged: str) -> None:
+    with rest.connection.stream("GET", session_path(job.task.remote_id, name)) as reply:
         if reply.headers.get("Content-Type") != "application/json":
-            with contextlib.suppress(FileExistsError):
-                os.makedirs(os.path.dirname(file.place))
-            with open(file.place, "ab" if file.place in written else "wb") as target:
+            with open(staged, "ab") as target:
                 target.writelines(reply.iter_raw())
-            written.add(file.place)
             return
         folder = decoded(body(reply), Folder)
-    if file.name.count("/") >= DEEPEST:
+    if name.count("/") >= DEEPEST:
         raise UnfitError(f"its folders are nested more than {DEEPEST} deep")
-    os.makedirs(file.place, exist_ok=True)
-    for name in (*listed(folder.file), *listed(folder.dir)):
-        if not staging.is_plain(name):
-            raise UnfitError(f"the site lists {name!r} in {file.name}, which would lead out of that folder")
-        _download(rest, remote_id, File(f"{file.name}/{name}", os.path.join(file.place, name)), written)
+    os.makedirs(staged, exist_ok=True)
+    for entry in dict.fromkeys((*listed(folder.file), *listed(folder.dir))):
+        if staging.is_plain(entry) and len(os.fsencode(entry)) <= LONGEST_NAME:
+            _download(rest, job, f"{name}/{entry}", os.path.join(staged, entry))
+        else:
+            job.refused.append(clipped(f"{entry!r} in {name}, which is no name of a file in that folder"))

@@ -81,10 +81,11 @@ def _expanded(file: File) -> Iterator[File]:
     elif not stat.S_ISDIR(status.st_mode) or file.executable:
         raise UnfitError(f"{file.place} is not a file")
     else:
-        for entry in sorted(os.scandir(file.place), key=lambda each: each.name):
-            if entry.is_symlink() and entry.is_dir():
-                raise UnfitError(f"{entry.path} is a link to a folder, which can't be sent")
-            yield from _expanded(File(os.path.join(file.name, entry.name), entry.path))
+        for name in files.contents(file.place):
+            path = os.path.join(file.place, name)
+            if os.path.islink(path) and os.path.isdir(path):
+                raise UnfitError(f"{path} is a link to a folder, which can't be sent")
+            yield from _expanded(File(os.path.join(file.name, name), path))
 
 
 def outputs(ad: Ad) -> list[File]:

@@ -19,6 +19,9 @@ from gridmanager.drivers.condor import usage
 STAGE_IN_LIMIT = 8 * 3600  # Seconds for which a copy that never got its input is kept as proof of that.
 SHADOW_LEASE = 2400  # Seconds. Without one, the site's shadow can't reconnect to a running job.
 
+# A copy keeps these twice, so that one edit can point all copies at a staging folder: see redirection.py.
+KEPT_AS = {"Iwd": "GridManagerOutputFolder", "TransferOutputRemaps": "GridManagerOutputRemaps"}
+
 _NOT_SENT = frozenset(name.lower() for name in attributes.NOT_SENT)
 _ALTERNATIVE_SPELLINGS = ({"args", "arguments"}, {"env", "envdelim", "environment"})
 # Macro expansion rescans what it has put in, and then trips over these.
@@ -100,6 +103,13 @@ def output_paths(ad: Ad) -> dict[str, str]:
     return paths
 
 
+def output_settings(ad: Ad) -> dict[str, str]:
+    """`Iwd`, `Out`, `Err` and the remaps as the job's copy is given them."""
+    paths = output_paths(ad)
+    names = ("Iwd", "Out", "Err", "TransferOutputRemaps")
+    return {name: text(ad, f"remote_{name}") or paths.get(name) or text(ad, name) or "" for name in names}
+
+
 def unsupported(ad: Ad) -> str | None:
     """A hold reason, if the job asks for what can't work at a site."""
     for name, option in _LOCAL_FILES.items():
@@ -114,7 +124,7 @@ def unsupported(ad: Ad) -> str | None:
     return None
 
 
-def _only_on_success(ad: Ad) -> bool:
+def only_on_success(ad: Ad) -> bool:
     return (text(ad, files.sent_as(ad, "WhenToTransferOutput")) or "").upper().replace("_", "") == "ONSUCCESS"
 
 
@@ -136,6 +146,7 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) ->
 
     # These come last. Whatever the job asks, the copy must be known for ours, and must wait for its input.
     last = {"SubmitterId": literal(submitter_of(job.global_id)), "SubmitterGlobalJobId": literal(job.global_id)}
+    last.update((KEPT_AS[name], literal(each)) for name, each in output_settings(ad).items() if name in KEPT_AS)
     if text(ad, files.sent_as(ad, "TransferInput")):
         last["TransferInput"] = literal(",".join(files.inputs(ad)))
     # A site streams only as far as its own spool, and then leaves that file out of what it sends back.
@@ -167,7 +178,7 @@ def _defaults(ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, 
         ours.update(TimerRemove=str(lease_expiry), LeaveJobInQueue=f"{_KEEP} && time() < TimerRemove")
     if (number(ad, "remote_JobUniverse") or 5) in _SHADOW_RECONNECTS:
         ours["JobLeaseDuration"] = str(SHADOW_LEASE)
-    if _only_on_success(ad):  # Otherwise this would make the site drop the output of a job that fails.
+    if only_on_success(ad):  # Otherwise this would make the site drop the output of a job that fails.
         ours["JobSuccessExitCode"] = str(number(ad, "JobSuccessExitCode") or 0)
     return ours
 
@@ -191,24 +202,6 @@ def _need_own_cluster(names: frozenset[str]) -> bool:
 def _reads_own_id(expression: str) -> bool:
     is_text = expression.startswith('"') and expression.count('"') == 2 and "$$(" not in expression
     return not is_text and bool(_OWN_ID.search(expression))
-
-
-def before_fetching(ad: Ad, copy: Ad) -> dict[str, str]:
-    """The texts to set in a finished copy. The bindings write where it says, and fail for a file that it lacks."""
-    changes = {}
-    paths = output_paths(ad)
-    for name in ("Iwd", "Out", "Err", "TransferOutputRemaps"):
-        wanted = text(ad, f"remote_{name}") or paths.get(name) or text(ad, name) or ""
-        used = f"SUBMIT_{name}" if value(copy, f"SUBMIT_{name}") is not None or name == "Iwd" else name
-        if (text(copy, used) or "") not in (wanted, wanted or os.devnull):
-            changes[f"SUBMIT_{name}"] = wanted
-    failed = value(copy, "ExitBySignal") is True or number(copy, "ExitCode") != number(copy, "JobSuccessExitCode")
-    if _only_on_success(ad) and failed and not text(copy, "SpooledOutputFiles"):
-        changes["SpooledOutputFiles"] = ""
-        # Older execute nodes keep not even the streams of such a job. That shows when a first fetch has failed.
-        if number(copy, "StageOutStart") and "Cedar" not in source(copy).get("TransferOutputStats", ""):
-            changes.update(Out=os.devnull, Err=os.devnull)
-    return changes
 
 
 def _carried(expression: str) -> str:

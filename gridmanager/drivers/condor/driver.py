@@ -87,12 +87,11 @@ class CondorDriver(RemoteSchedd):
         self.queue.act("Remove", _ids(unstarted), "its input never arrived", _UNSTARTED)
         return ((task.local.id, Result(ad)) for task, ad in self._copies(tasks))
 
-    def fetch_output(self, tasks: Collection[Task]) -> Results:
+    def fetch_output(self, tasks: Collection[Task], staging_name: str) -> Results:
         copies = self._whole_copies(tasks)
         yield from ((task.local.id, Result(slim)) for task, slim, _ in copies if slim.status is not Status.COMPLETED)
-        yield from output.fetch(
-            self.queue, [(task, ad) for task, slim, ad in copies if slim.status is Status.COMPLETED]
-        )
+        ended = [(task, ad) for task, slim, ad in copies if slim.status is Status.COMPLETED]
+        yield from output.fetch(self.queue, ended, staging_name)
 
     def purge(self, tasks: Collection[Task]) -> None:
         copies = self._copies(tasks)

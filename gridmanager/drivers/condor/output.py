@@ -1,91 +1,131 @@
-"""Fetches the output of finished copies from a remote schedd, and makes sure that it is on disk."""
+"""Fetches the output of finished copies from a remote schedd, by way of a staging folder."""
 
-import time
-from collections.abc import Iterator
-from typing import NamedTuple
+from dataclasses import dataclass, field
 
-from gridmanager.bindings import listing
-from gridmanager.bindings.ads import Ad, number, parse_ad
+from gridmanager.bindings import confinement
+from gridmanager.bindings.ads import Ad, number, parse_ad, text
 from gridmanager.bindings.expressions import acting_among
 from gridmanager.bindings.queue import Queue
-from gridmanager.core.failures import CallError, Cause
+from gridmanager.core.events import Field
+from gridmanager.core.failures import CallError, Cause, clipped
 from gridmanager.core.plans.facts import Result
 from gridmanager.drivers import files
-from gridmanager.drivers.condor import copy
-from gridmanager.drivers.condor.usage import usage
+from gridmanager.drivers.condor import redirection
+from gridmanager.drivers.condor.destinations import Destinations
+from gridmanager.drivers.condor.usage import SPOOLED, usage
 from gridmanager.drivers.interface import Results, Task
+from gridmanager.drivers.output import delivery
+from gridmanager.drivers.output.delivery import Delivered
+from gridmanager.drivers.output.staging import Staging, fetch_staged
+
+LONGEST_LIST = 2**20  # Characters, of the names in `SpooledOutputFiles`.
+_ANOTHER_ACCOUNT = "the credential may now map to another account"
 
 
-class _Finished(NamedTuple):
+@dataclass(eq=False)
+class _Finished:
+    """`unlisted` are the names that we took off the copy's list, since the job did not ask for them."""
+
     task: Task
     ad: Ad
     copy: Ad
+    destinations: Destinations
+    unlisted: list[str] = field(default_factory=list)
 
 
-def fetch(queue: Queue, copies: list[tuple[Task, Ad]]) -> Results:
-    began, fit = time.monotonic(), []
-    for task, remote in copies:
+def fetch(queue: Queue, copies: list[tuple[Task, Ad]], name: str) -> Results:
+    fit = []
+    for task, copy in copies:
         ad = parse_ad(task.ad)
-        if problem := files.output_problem(ad, remote):
-            cure = "The output is kept at the site: mend that, then release the job"
-            yield task.local.id, Result(unfit=f"Error receiving files from schedd: {problem}. {cure}.")
-            continue
-        fit.append(_Finished(task, ad, remote))
-        for name, wanted in copy.before_fetching(ad, remote).items():
-            queue.set([task.remote_id], name, wanted)
-    tasks = [each.task for each in fit]
-    crowded = any(map(listing.is_crowded, {files.iwd_of(each.ad) for each in fit}))
-    troubles = {} if crowded and _retrieve_without_listing(queue, tasks) else dict(_retrieve(queue, tasks))
-    troubles |= _left_out(queue, [each for each in fit if each.task.local.id not in troubles])
-    fetched = [each for each in fit if each.task.local.id not in troubles]
-    problems = files.make_durable([(each.ad, each.copy) for each in fetched])
-    seconds = time.monotonic() - began
-    for each, problem in zip(fetched, problems, strict=True):
-        yield (
-            each.task.local.id,
-            Result(trouble=problem) if problem else Result(values=usage(each.copy), seconds=seconds),
-        )
-    for job, trouble in troubles.items():
-        yield job, Result(trouble=trouble)
+        job = _Finished(task, ad, copy, Destinations(ad, copy))
+        if problem := delivery.write_problem(job.destinations.named()):
+            yield task.local.id, _unfit(problem)
+        else:
+            fit.append(job)
+    refused = redirection.redirect(queue, {job.task.remote_id: (job.ad, job.copy) for job in fit})
+    for job in fit:
+        if job.task.remote_id in refused:
+            yield job.task.local.id, Result(trouble=f"the site won't let its copy be changed; {_ANOTHER_ACCOUNT}")
+    by_id = {job.task.local.id: job for job in fit if job.task.remote_id not in refused}
+    folders = {each: files.iwd_of(job.ad) for each, job in by_id.items()}
+    yield from fetch_staged(
+        name, folders, lambda folder, ids: _fetch_into(folder, queue, [by_id[each] for each in ids])
+    )
 
 
-def _retrieve_without_listing(queue: Queue, tasks: list[Task]) -> bool:
-    """Whether that worked for all of them."""
-    queue.takes_writes()  # The transfer resumes this session. Making one may need a listing, as of a folder of tokens.
+def _fetch_into(folder: Staging, queue: Queue, jobs: list[_Finished]) -> Results:
+    """A transfer fails as a whole, so one that does is halved until the job at fault is alone."""
+    if (trouble := _retrieve(folder, queue, jobs)) is None:
+        left_out = _left_out(queue, jobs)
+        for job in left_out:
+            yield job.task.local.id, Result(trouble=f"the site sent no output for it; {_ANOTHER_ACCOUNT}")
+        sent = [job for job in jobs if job not in left_out]
+        arrivals = [(job.task.remote_id, job.ad, job.destinations.locate) for job in sent]
+        for job, delivered in zip(sent, delivery.deliver(folder, arrivals, sites_modes=True), strict=True):
+            yield job.task.local.id, _result(job, delivered)
+    elif len(jobs) > 1:
+        yield from _fetch_into(folder, queue, jobs[: len(jobs) // 2])
+        yield from _fetch_into(folder, queue, jobs[len(jobs) // 2 :])
+    elif not jobs[0].unlisted and _unlist_unasked(queue, jobs[0]):
+        yield from _fetch_into(folder, queue, jobs)
+    else:
+        yield jobs[0].task.local.id, Result(trouble=trouble)
+
+
+def _retrieve(folder: Staging, queue: Queue, jobs: list[_Finished]) -> str | None:
+    """Returns why it failed, if that may be one job's fault."""
+    remote_ids = [job.task.remote_id for job in jobs]
+    folder.empty_for(remote_ids)
     try:
         with queue.calling() as schedd:
-            listing.unable_to_list(lambda: schedd.retrieve(acting_among(task.remote_id for task in tasks)))
+            confinement.run_in(folder.incoming, lambda: schedd.retrieve(acting_among(remote_ids)))
     except CallError as error:
         if error.failure.cause not in (Cause.REJECTED, Cause.DENIED):
             raise
-        return False
-    return True
+        queue.takes_writes()  # It also makes a new session, if the last has just run out.
+        return error.failure.reason
+    return None
 
 
-def _retrieve(queue: Queue, tasks: list[Task]) -> Iterator[tuple[str, str]]:
-    """Yields each job that fails, with the reason."""
-    if not tasks:
-        return
-    try:
-        with queue.calling() as schedd:
-            schedd.retrieve(acting_among(task.remote_id for task in tasks))
-    except CallError as error:
-        if error.failure.cause is not Cause.REJECTED:
-            raise
-        queue.takes_writes()
-        if len(tasks) == 1:
-            yield tasks[0].local.id, error.failure.reason
-        else:
-            yield from _retrieve(queue, tasks[: len(tasks) // 2])
-            yield from _retrieve(queue, tasks[len(tasks) // 2 :])
+def _unlist_unasked(queue: Queue, job: _Finished) -> bool:
+    """A name that the site can't send, or that the bindings won't take, must not cost the job its proper output."""
+    listed = files.listed(job.copy, SPOOLED)
+    job.unlisted = [name for name in listed if not job.destinations.may_ask_for(name)]
+    rest = ",".join(name for name in listed if name not in job.unlisted)
+    return bool(job.unlisted) and not queue.set_each([job.task.remote_id], SPOOLED, rest)
 
 
-def _left_out(queue: Queue, finished: list[_Finished]) -> dict[str, str]:
+def _left_out(queue: Queue, finished: list[_Finished]) -> list[_Finished]:
     """A site leaves out, with no error, a job that has gone or that it takes for someone else's."""
     after = queue.fetch([each.task.remote_id for each in finished], ["ClusterId", "ProcId", "StageOutStart"])
-    return {
-        each.task.local.id: "the site sent no output for it; the credential may now map to another account"
+    return [
+        each
         for each in finished
         if (now := after.get(each.task.remote_id)) is None
         or (number(now, "StageOutStart") or 0) < (number(each.copy, "ServerTime") or 1)
-    }
+    ]
+
+
+def _unfit(problem: str) -> Result:
+    cure = "The output is kept at the site: mend that, then release the job"
+    return Result(unfit=f"Error receiving files from schedd: {problem}. {cure}.")
+
+
+def _result(job: _Finished, delivered: Delivered) -> Result:
+    if delivered.obstacle:
+        return _unfit(delivered.obstacle)
+    if delivered.trouble:
+        return Result(trouble=delivered.trouble)
+    refused = [*delivered.refused, *(clipped(f"{name}, which the job did not ask for") for name in job.unlisted)]
+    return Result(values={**usage(job.copy), **_spooled(job, delivered)}, refused=refused)
+
+
+def _spooled(job: _Finished, delivered: Delivered) -> dict[str, Field]:
+    """condor_transfer_data sends what this lists, so it has only what we put in place.
+
+    Without it, the schedd goes by the job's own list, or by what is new. That is right where a part of it would not be.
+    """
+    if text(job.copy, SPOOLED) is None:
+        return {}
+    names = ",".join(name for name in files.listed(job.copy, SPOOLED) if name in delivered.placed)
+    return {SPOOLED: names if len(names) <= LONGEST_LIST and names.isprintable() else None}

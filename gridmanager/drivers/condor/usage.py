@@ -14,6 +14,7 @@ from gridmanager.core.attributes import SUBMITTED
 from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
+SPOOLED = "SpooledOutputFiles"  # It names files of this host, so only a fetch sets it.
 MOST_CHIRPS = 100  # HTCondor's own limit, CHIRP_DELAYED_UPDATE_MAX_ATTRS.
 
 _USUAL = frozenset(name.lower() for name in attributes.COPIED_BACK)
@@ -23,7 +24,7 @@ def usage(copy: Ad) -> dict[str, Scalar]:
     """Only listed attributes, and only as plain values: a site can't plant an expression, a path or a policy."""
     found: dict[str, Scalar] = {}
     for name in (*_listed(), *_chirped(copy)[:MOST_CHIRPS]):
-        each = value(copy, name)
+        each = None if name.lower() == SPOOLED.lower() else value(copy, name)
         if isinstance(each, str):
             found[name] = printable(each[:LONGEST_COPIED_TEXT])
         elif each is not None and math.isfinite(each):
@@ -71,6 +72,8 @@ def as_submitted(ad: Ad, expressions: Mapping[str, str]) -> dict[str, str]:
         kept = msgspec.convert(json.loads(text(ad, SUBMITTED) or "{}"), dict[str, str])
     except (ValueError, RecursionError):  # Its owner has edited it.
         kept = {}
+    ours = overwritten(kept)  # Its owner could add any other.
+    kept = {name: each for name, each in kept.items() if name.lower() in ours}
     return {**{name: each for name, each in expressions.items() if name.lower() not in stale}, **_sizes(ad), **kept}
 
 

@@ -52,7 +52,7 @@ class ManageMode:
         policy = PolicyPass(fleet, local, may_act, settings, calls, announcer, tasks, timetable, ruled)
         sites = SiteCalls(tracker, may_act, calls, store)
         logs = JobLogs(settings, calls, announcer)
-        performer = Performer(tracker, writer, logs, sites, announcer, tasks, policy.policy)
+        performer = Performer(tracker, writer, logs, sites, tracker.staging, announcer, tasks, policy.policy)
         setbacks = Setbacks(tracker, announcer)
         self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
         self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)

@@ -4,6 +4,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import ACTIVE, LocalJob
@@ -18,6 +19,7 @@ from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.writer import Writer
 from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.staging_records import StagingRecords
 from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.children import Session
@@ -44,6 +46,7 @@ class Performer:
     writer: Writer
     logs: JobLogs
     sites: SiteCalls
+    staging: StagingRecords
     announcer: Announcer
     tasks: Tasks
     policy: Callable[[], SystemPolicy]
@@ -69,6 +72,7 @@ class _Batch:
         self._parts, self._resource, self._session = parts, resource, session
         self._cases, self._after_call = cases, after_call
         self._ads: dict[str, str] = {}
+        self._folders: dict[TrackedJob, bytes] = {}
         self.outcome = Outcome(list(cases))
 
     async def run(self, stages: Sequence[Stage], jobs: list[TrackedJob]) -> None:
@@ -96,9 +100,15 @@ class _Batch:
         tasks = [Task(case.local, case.remote_id or "", self._ads.pop(case.local.id, "")) for case in cases]
         schedd = parts.tracker.local.state.schedd
         request = Act(resource.target, action, tasks, parts.policy(), schedd.spool if schedd else None)
-        report = await parts.sites.act(self._session, resource, request, lambda: any(map(_needs_transfer, jobs)))
+        act = partial(parts.sites.act, self._session, resource, request, lambda: any(map(_needs_transfer, jobs)))
         if action is Action.FETCH_OUTPUT:
+            folders = [self._folders[job] for job in jobs]
+            async with parts.staging.recorded(resource.identity.owner, folders) as (request.staging_name, left_nothing):
+                if not (report := await act()).failure:
+                    left_nothing()
             await self._session.release()
+        else:
+            report = await act()
         self._after_call(action)
         if action in (Action.CANCEL, Action.PURGE, Action.WITHDRAW):
             resource.site.removed(task.remote_id for task in tasks)
@@ -146,7 +156,7 @@ class _Batch:
             if view := views.get(job):
                 self._cases[job].local = view
             if whole_ads and job.local.id in written.ads:
-                self._ads[job.local.id] = written.ads[job.local.id]
+                self._ads[job.local.id], self._folders[job] = written.ads[job.local.id], written.folders[job.local.id]
         asked = [job.local.id for job in plans]
         parts.tracker.registry.refresh(LocalRead(written.asked_at, list(views.values()), asked))
         return set(made)

@@ -24,6 +24,7 @@ from gridmanager.service.observe.reconciler import Reconciler
 from gridmanager.service.observe.stale_copies import StaleCopies
 from gridmanager.service.observe.verifier import Verifier
 from gridmanager.service.observe.watcher import Watcher
+from gridmanager.service.staging_records import StagingRecords
 from gridmanager.service.state.current import CurrentSettings, Mode
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
@@ -54,6 +55,7 @@ class Tracker:
             fleet, settings, calls, store, announcer, tasks, on_change=self._credential_changed
         )
         self.stale_copies = StaleCopies(fleet, self.local, mode, calls, store, announcer)
+        self.staging = StagingRecords(store, calls, announcer, tasks)
         self.watchers: dict[SiteState, Watcher] = {}
         self._timetable: Timetable | None = None  # Once it runs.
 
@@ -77,6 +79,8 @@ class Tracker:
         self._timetable = timetable
         self.local.rounds.start()
         self.credentials.rounds.start()
+        self.staging.remove_left()  # In either mode, since the jobs may have been handed back.
+        timetable.every(3600, "staging folders", self.staging.remove_left)
         self.settings_changed()
 
     async def one_round(self) -> bool:

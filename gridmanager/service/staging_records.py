@@ -1,0 +1,56 @@
+"""Remembers where each fetch may have a staging folder, so that one is removed even after a power cut."""
+
+import contextlib
+import json
+import os
+import secrets
+from collections.abc import AsyncIterator, Callable, Iterable
+
+from gridmanager.core.failures import Failure
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.calls import Calls
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.tasks import Tasks
+from gridmanager.workers.children import Lane
+from gridmanager.workers.messages import RemoveStaging
+
+_FACT = "staging"
+
+
+class StagingRecords:
+    def __init__(self, store: Facts, calls: Calls, announcer: Announcer, tasks: Tasks) -> None:
+        self._store, self._calls, self._announcer, self._tasks = store, calls, announcer, tasks
+        self._in_use: set[str] = set()
+        self._lane = Lane(working=2, most=8, patience=1)
+
+    @contextlib.asynccontextmanager
+    async def recorded(self, account: str, folders: Iterable[bytes]) -> AsyncIterator[tuple[str, Callable[[], None]]]:
+        """Yields a name for one fetch, and what to call if its child has come to the end, and so has left nothing."""
+        name = secrets.token_hex(8)
+        self._in_use.add(name)
+        self._store.set_fact(_FACT, name, json.dumps([account, *map(os.fsdecode, set(folders))]))
+        try:
+            await self._store.flush()
+            yield name, lambda: self._store.drop_fact(_FACT, name)
+        finally:
+            self._in_use.remove(name)
+            if name in self._store.facts(_FACT):
+                self._start_removal(name)
+
+    def remove_left(self) -> None:
+        """What an earlier run left, or what could not be removed at the time."""
+        for name in self._store.facts(_FACT).keys() - self._in_use:
+            self._start_removal(name)
+
+    def _start_removal(self, name: str) -> None:
+        self._in_use.add(name)
+        self._tasks.spawn(self._remove(name)).add_done_callback(lambda _: self._in_use.discard(name))
+
+    async def _remove(self, name: str) -> None:
+        account, *folders = json.loads(self._store.facts(_FACT)[name])
+        request = RemoveStaging(name, list(map(os.fsencode, folders)))
+        removed = await self._calls.children.call(request, account, self._lane, self._calls.local_timeout)
+        if removed is True:
+            self._store.drop_fact(_FACT, name)
+        reason = removed.reason if isinstance(removed, Failure) else None if removed else "it can't be deleted"
+        self._announcer.chore_done(f"remove a staging folder of {account}", reason, "It is tried again each hour.")
