@@ -49,6 +49,8 @@ class ArcSite:
         self._issuer = security.issuer
         self._keeper = keeper
         self._daemons: dict[str, Process] = {}
+        self._sessions, self._hidden = folder / "session", folder / "session.hidden"
+        self._stalled: list[psutil.Process] = []
         make_folder(folder / "log")
         make_folder(folder / "tmp", mode=0o1777)
         self._make_spool()
@@ -101,7 +103,7 @@ class ArcSite:
 
     def session(self, job: str) -> Path:
         """The folder that the job's inputs are uploaded to, and that it runs in."""
-        return self.folder / "session" / job
+        return self._sessions / job
 
     def delegations(self) -> dict[str, str]:
         """By its id, what each delegation holds, in PEM. There is no certificate until the client has signed one."""
@@ -122,9 +124,7 @@ class ArcSite:
         It waits for a moment at which no job is being started, because A-REX would start such a job again.
         """
         wait_for(self._freeze_between_starts, f"{self.name} to have no job that is being started")
-        for process in self.processes:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                process.kill()
+        _send(self.processes, signal.SIGKILL)
         for daemon in self._daemons.values():
             daemon.wait()
 
@@ -158,8 +158,36 @@ class ArcSite:
             (self.folder / part).rename(lost)
         self._make_spool()
 
+    def hide_sessions(self) -> None:
+        """Leaves an empty folder, as a lost mount does, until `restore_sessions`. The site denies each job that it had.
+
+        The manager and the running jobs stand still meanwhile, or they would fail for want of their files. So a new job
+        is accepted, and waits. Don't `thaw`, `revive` or `kill` the site in between.
+        """
+        self.freeze()
+        while more := [each for each in self._session_users() if each not in self._stalled]:  # One may have forked.
+            self._stalled += more
+            _send(more, signal.SIGSTOP)
+        self._sessions.rename(self._hidden)
+        make_folder(self._sessions)
+        self._daemons["web"].send_signal(signal.SIGCONT)
+
+    def restore_sessions(self) -> None:
+        """The jobs' files are back, beside those that came meanwhile, and all goes on."""
+        self.freeze()
+        _merge(self._hidden, self._sessions)
+        _send(self._stalled, signal.SIGCONT)
+        self._stalled = []
+        self.thaw()
+
+    def _session_users(self) -> list[psutil.Process]:
+        """The manager's helpers, and the jobs, which it has detached."""
+        helpers = psutil.Process(self._daemons["manager"].pid).children(recursive=True)
+        folders = {each: each.info["cwd"] for each in psutil.process_iter(["cwd"])}
+        return helpers + [each for each, cwd in folders.items() if cwd and Path(cwd).is_relative_to(self._sessions)]
+
     def _make_spool(self) -> None:
-        make_folder(self.folder / "session")
+        make_folder(self._sessions)
         for part in (".", *STATUS_FOLDERS, "jobs", "rte", "rte/enabled"):
             make_folder(self._control / part)
         script = self._control / "rte" / "enabled" / RUNTIME_ENVIRONMENT
@@ -194,3 +222,20 @@ class ArcLink(Link):
         self.name = f"localhost:{self.port}"
         self.resource = f"arc {self.name}"
         self.url = f"https://{self.name}/arex"
+
+
+def _send(processes: list[psutil.Process], number: int) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.NoSuchProcess):
+            process.send_signal(number)
+
+
+def _merge(source: Path, destination: Path) -> None:
+    """By renaming, as running jobs have their folders and files open. An upload under way may have made one anew."""
+    for entry in source.iterdir():
+        target = destination / entry.name
+        if entry.is_dir() and target.is_dir():
+            _merge(entry, target)
+        else:
+            entry.replace(target)
+    source.rmdir()
