@@ -1,7 +1,10 @@
 """What the local schedd knows of jobs that have ended: in its history, or while they linger in its queue."""
 
+from collections.abc import Iterable
+
 import classad2
 
+from gridmanager.access_point import users
 from gridmanager.access_point.reader import group_of
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, local_job, number, text, value
@@ -20,7 +23,7 @@ _USAGE = (*_CORES, "RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "QDat
 
 def read(queue: Queue, request: ReadAccounts) -> Accounts:
     names = [*attributes.LOCAL, *_USAGE, *filter(None, [request.group_by])]
-    queued = [_account(ad, request.group_by) for ad in queue.select(request.jobs, names)]
+    queued = _accounts(queue, queue.select(request.jobs, names), request.group_by)
     read_before = (
         f"GlobalJobId =?= {operand(request.after)}" if request.after else f"EnteredCurrentStatus < {request.began}"
     )
@@ -34,7 +37,13 @@ def read(queue: Queue, request: ReadAccounts) -> Accounts:
         queue.answers()
         return Accounts(queued, [], request.after)
     last = next((text(ad, "GlobalJobId") for ad in (*ads, *newest)), request.after)
-    return Accounts(queued, [_account(ad, request.group_by) for ad in reversed(ads)], last)
+    return Accounts(queued, _accounts(queue, reversed(ads), request.group_by), last)
+
+
+def _accounts(queue: Queue, ads: Iterable[Ad], group_by: str | None) -> list[Account]:
+    found = [_account(ad, group_by) for ad in ads]
+    users.set_accounts(queue, [each.local for each in found])
+    return found
 
 
 def _account(ad: Ad, group_by: str | None) -> Account:

@@ -6,13 +6,14 @@ and `success_exit_code`.
 
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, source, text, value
+from gridmanager.bindings.ads import UNDEFINED, Ad, attempt_of, job_id, number, parse_ad, parsed, source, text, value
 from gridmanager.bindings.expressions import literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core import attributes
+from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import ACTIVE, EXTERNAL, Status
 from gridmanager.core.plans.facts import Hold, Judgement, Ruling
@@ -62,7 +63,20 @@ def system_policy(settings: Any) -> SystemPolicy:
 
     interval = _evaluated(parse_ad("[]"), setting("PERIODIC_EXPR_INTERVAL"), number)
     holds, removals = list(rules("SYSTEM_PERIODIC_HOLD")), list(rules("SYSTEM_PERIODIC_REMOVE"))
-    return SystemPolicy(holds, removals, 60 if interval is None else interval)
+    return SystemPolicy(holds, removals, 60 if interval is None else interval, _edit_rules(setting))
+
+
+def _edit_rules(setting: Callable[[str], str | None]) -> EditRules:
+    def words(*names: str) -> str:
+        return " ".join(setting(name) or "" for name in names).replace(",", " ")
+
+    def attributes_in(*kinds: str) -> frozenset[str]:
+        names = (f"{prefix}{kind}_JOB_ATTRS" for kind in kinds for prefix in ("", "SYSTEM_"))
+        return frozenset(words(*names).lower().split())
+
+    all_trusted = _evaluated(parse_ad("[]"), setting("QUEUE_ALL_USERS_TRUSTED")) is True
+    protected = frozenset() if all_trusted else attributes_in("PROTECTED")
+    return EditRules(protected, attributes_in("IMMUTABLE", "SECURE"), frozenset(words("QUEUE_SUPER_USERS").split()))
 
 
 def _evaluated(ad: Ad, expression: str | None, read: Any = value) -> Any:
@@ -182,7 +196,8 @@ def after_failure(ad: Ad, reason: str) -> Judgement:
 
 
 def _attempt(ad: Ad) -> int:
-    return number(ad, attributes.ATTEMPT) or (number(ad, "NumJobCompletions") or 0) + 1
+    counted = number(ad, "NumJobCompletions") or 0
+    return attempt_of(value(ad, attributes.ATTEMPT), counted) or counted + 1
 
 
 def _update(ad: Ad, values: Mapping[str, Field]) -> None:

@@ -10,7 +10,7 @@ import classad2
 import htcondor2
 import psutil
 
-from gridmanager.access_point import policy, queue_log
+from gridmanager.access_point import policy, queue_log, users
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text, value
 from gridmanager.bindings.errors import classify
@@ -21,7 +21,7 @@ from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.text import printable
 from gridmanager.drivers.condor.site import find_schedd
-from gridmanager.workers.messages import LocalRead, LocalSchedd, QueueRead, ReadLocal
+from gridmanager.workers.messages import LocalRead, LocalSchedd, QueueRead, ReadLocal, SystemPolicy
 
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 LONGEST_GROUP = 100
@@ -72,7 +72,16 @@ def describe(name: str | None) -> LocalSchedd:
         stock_delay=int(delay) if delay.isdecimal() else 5,
         policy=policy.system_policy(settings),
         pid=int(pid) if runs_here(pid) else None,
+        maps_users=users.maps_users(text(where, "CondorVersion") or ""),
     )
+
+
+def read_policy(queue: Queue) -> SystemPolicy:
+    if not (settings := running_settings(queue.location)).get(
+        "PID"
+    ):  # To have no word of its rules is not to have none.
+        raise CallError(Failure(Cause.CUT_SHORT, "it does not reveal its settings", local=True))
+    return policy.system_policy(settings)
 
 
 def runs_here(pid: str | None) -> bool:
@@ -85,7 +94,7 @@ def runs_here(pid: str | None) -> bool:
 def read(queue: Queue, request: ReadLocal) -> QueueRead:
     ours = f"({request.constraint})"
     names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint), *filter(None, [request.group_by]))
-    jobs = _Jobs(request.group_by)
+    jobs = _Jobs(queue, request.group_by)
     found = request.journal and request.cursor and queue_log.changes(request.journal, request.cursor, names)
     if not found or len(found[0]) > MOST_CHANGES:
         cursor = queue_log.end(request.journal) if request.journal else None
@@ -108,23 +117,22 @@ def group_of(ad: Ad, group_by: str) -> str | None:
 class _Jobs:
     """Turns ads into jobs, and notes their groups."""
 
-    def __init__(self, group_by: str | None) -> None:
-        self._group_by = group_by
+    def __init__(self, queue: Queue, group_by: str | None) -> None:
+        self._queue, self._group_by = queue, group_by
         self._extra = group_by is not None and group_by.lower() not in map(str.lower, attributes.LOCAL)
         self.names = (*attributes.LOCAL, group_by) if group_by and self._extra else attributes.LOCAL
         self.groups: dict[str, str] = {}
 
     def of(self, ads: Iterable[Ad]) -> list[LocalJob]:
-        if self._group_by is None:
-            return [local_job(ad) for ad in ads]
         jobs = []
         for ad in ads:
-            group = group_of(ad, self._group_by)
+            group = self._group_by and group_of(ad, self._group_by)
             if group and self._extra:
                 del ad[self._group_by]  # With an attribute that it doesn't know, `local_job` takes the slow way.
             jobs.append(local_job(ad))
             if group:
                 self.groups[jobs[-1].id] = group
+        users.set_accounts(self._queue, jobs)
         return jobs
 
 
@@ -154,7 +162,7 @@ def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str) -> Loc
     ads = queue.query(
         constraint if selectors is None else f"{_selected(selectors)} && ({constraint})", attributes.LOCAL
     )
-    return LocalRead(asked_at, [local_job(ad) for ad in ads], selectors)
+    return LocalRead(asked_at, _Jobs(queue, None).of(ads), selectors)
 
 
 def read_jobs_at(queue: Queue, name: str, constraint: str) -> LocalRead:

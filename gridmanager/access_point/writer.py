@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 
 from gridmanager.access_point import eventlog
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, has, local_job, value
+from gridmanager.bindings.ads import Ad, has, is_written_as, local_job, value
 from gridmanager.bindings.expressions import Expression, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause
-from gridmanager.core.jobs import ACTIVE, ENDED, EXTERNAL, LocalJob, Status
-from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Set, SetIf
+from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, FOUND_AGAIN, LocalJob, Status
+from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Release, Set, SetIf
 from gridmanager.drivers.files import iwd_of
 from gridmanager.workers.messages import JobPlan, Write, Written
 
@@ -33,6 +33,7 @@ GUARDS = {
     Guard.HELD: status_in(Status.HELD),
     Guard.NOT_OVER: f"!{status_in(*sorted(ENDED))}",
 }
+_HELD_AS_MISSING = f"substr(HoldReason, 0, {len(DISAPPEARED)}) =?= {literal(DISAPPEARED)}"
 # The order in which plans make their guarded writes. Serving the earliest lets its plans catch up with the others.
 _ORDER = ("HoldReasonSubCode", "HoldReasonCode", "HoldReason", "RemoveReason", "JobStatus", "GridJobId", "Managed")
 
@@ -112,6 +113,8 @@ class Round:
                     self._set_if([(job, each.value) for job, each in turn if isinstance(each, SetIf)], name, guard)
                 case Dequeue():
                     self._queue.act("RemoveX", [job.id for job, _ in turn if job.leaving], "")
+                case Release():
+                    self._queue.act("Release", [job.id for job, _ in turn], FOUND_AGAIN, _HELD_AS_MISSING)
 
     def _set(self, changes: Iterable[tuple[_Job, dict[str, Field]]], durable: bool = False) -> None:
         """One transaction for all the jobs that get the same value. Syncing the last one syncs them all."""
@@ -149,8 +152,9 @@ class Round:
     def _settle(self, jobs: list[_Job]) -> None:
         """Puts each staged value in its reference's place, unless a user has written there since."""
         ads = self._queue.fetch([job.id for job in jobs], _projection({name for job in jobs for name in job.staged}))
+        # It goes by the reference and not by its value, which the job's owner may have edited.
         self._set(
-            (job, {name: to for name, to in job.staged.items() if value(ads[job.id], name) == to})
+            (job, {name: to for name, to in job.staged.items() if is_written_as(ads[job.id], name, STAGED + name)})
             for job in jobs
             if job.id in ads
         )
@@ -195,6 +199,8 @@ class Round:
             ads |= self._queue.fetch(logging)
         ads |= self._queue.fetch(whole)
         views = {job: local_job(ad) for job, ad in ads.items()}
+        for job, view in views.items():
+            view.os_user = plans[job].local.os_user  # Only the reader asks for it.
         made = {job for job in made if _stands(plans[job], views.get(job))}
         texts = {}
         for job in (logging | whole) & made & ads.keys():
@@ -231,4 +237,4 @@ def _place(change: Change) -> tuple[int, str, int]:
             return _ORDER.index("JobStatus"), guard, status
         case SetIf(name, _, guard):
             return _ORDER.index(name), guard, 0
-    return len(_ORDER), "", 0
+    return len(_ORDER), type(change).__name__, 0

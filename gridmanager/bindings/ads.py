@@ -11,6 +11,7 @@ import msgspec
 from gridmanager.bindings import attributes
 from gridmanager.core import attributes as ours
 from gridmanager.core.failures import clipped
+from gridmanager.core.ids import job_of
 from gridmanager.core.jobs import AWAITS_INPUT, EXTERNAL, LATEST_TIME, Ending, Intent, LocalJob, RemoteAd, Status
 from gridmanager.drivers import grid_type_of
 
@@ -48,7 +49,11 @@ def has(ad: Ad, name: str) -> bool:
 
 def is_blank(ad: Ad, name: str) -> bool:
     """Whether it is absent, undefined or empty, and is no expression that might come to give something else."""
-    return not has(ad, name) or (not value(ad, name) and repr(ad.lookup(name)) in ("undefined", '""'))
+    return not has(ad, name) or is_written_as(ad, name, "undefined") or is_written_as(ad, name, '""')
+
+
+def is_written_as(ad: Ad, name: str, expression: str) -> bool:
+    return has(ad, name) and bool(ad.lookup(name) == classad2.ExprTree(expression))
 
 
 def text(ad: Ad, name: str) -> str | None:
@@ -132,9 +137,16 @@ def _status(found: object) -> Status | None:
 
 def _intent(found: object) -> Intent | None:
     try:
-        return msgspec.json.decode(found, type=Intent) if isinstance(found, str) else None
+        intent = msgspec.json.decode(found, type=Intent) if isinstance(found, str) else None
     except msgspec.DecodeError:
         return None
+    return intent if intent and (intent.kind == "move") == bool(intent.to) else None
+
+
+def attempt_of(stored: object, completions: object) -> int:
+    """The attempt that is being judged, or 0. It is the next to be counted, or has just been: owners can edit it."""
+    attempt, counted = _whole(stored) or 0, _whole(completions) or 0
+    return attempt if attempt in (counted, counted + 1) else 0
 
 
 def local_job(ad: Ad) -> LocalJob:
@@ -144,9 +156,14 @@ def local_job(ad: Ad) -> LocalJob:
     signalled = get("ExitBySignal") is True
     kind, word = grid_type_of(_words(get("GridJobId")) or _words(get("GridResource")) or ""), get("GridJobStatus")
     own_words = kind and kind.statuses
+    job, global_id = f"{get('ClusterId')}.{get('ProcId')}", _words(get("GlobalJobId")) or ""
+    # Its owner can edit this, and it is what ties a copy to its job, and all that we keep of the job.
+    forged = job_of(global_id) != job or len(global_id) > LONGEST_GLOBAL_ID
     return LocalJob(
-        id=f"{get('ClusterId')}.{get('ProcId')}",
-        global_id=_words(get("GlobalJobId")) or "",
+        id=job,
+        global_id=f"#{job}" if forged else global_id,
+        forged=forged,
+        denied=get(ours.DENIED) is True,
         owner=_words(get("Owner")) or "",
         status=_status(get("JobStatus")),
         grid_resource=_words(get("GridResource")) or "",
@@ -172,8 +189,8 @@ def local_job(ad: Ad) -> LocalJob:
         moves=_whole(get(ours.MOVES)) or 0,
         not_before=_whole(get(ours.NOT_BEFORE)) or 0,
         intent=_intent(get(ours.INTENT)),
-        attempt=_whole(get(ours.ATTEMPT)) or 0,
-        os_user=None if get("OsUser") == get("Owner") else _words(get("OsUser")),
+        attempt=attempt_of(get(ours.ATTEMPT), get("NumJobCompletions")),
+        user=_words(get("User")) or "",
         other_manager=get("Managed") == EXTERNAL and _words(get("ManagedManager")) is not None,
         release_reason=sys.intern(clipped(released)) if isinstance(released := get("ReleaseReason"), str) else None,
         system_holds=_whole(get("NumSystemHolds")) or 0,
@@ -195,7 +212,6 @@ def remote_ad(ad: Ad, names: tuple[str, ...] = attributes.DETAILED) -> RemoteAd:
         status is Status.REMOVED and (_whole(get("StageInFinish")) or 0) <= 0,
         get("JobFinishedHookDone") is not None,
     )
-    found.lease_expiry = _whole(get("TimerRemove"))
     if status is Status.HELD:
         found.hold = (_whole(get("HoldReasonCode")) or 0, _whole(get("HoldReasonSubCode")) or 0)
         found.never_started = found.hold[0] == AWAITS_INPUT
@@ -222,4 +238,11 @@ def ending(ad: Ad, global_id: str) -> Ending:
         reason and clipped(reason),
         _words(where["GridResource"]),
         _path(where, "Err"),
+        _removed_unstarted(ad),
     )
+
+
+def _removed_unstarted(ad: Ad) -> bool:
+    from_hold = (number(ad, "JobStatus"), number(ad, "LastJobStatus")) == (Status.REMOVED, Status.HELD)
+    code = number(ad, "HoldReasonCode") or number(ad, "LastHoldReasonCode")
+    return from_hold and code == AWAITS_INPUT and not number(ad, "JobStartDate")

@@ -1,8 +1,15 @@
 """The job attributes that we read, copy and keep."""
 
-from gridmanager.core.attributes import ATTEMPT, INTENT, MOVES, NOT_BEFORE, ORIGIN, PROXY_DUE, PROXY_SOURCE, SITE_USER
+from collections.abc import Iterable
+from fnmatch import fnmatchcase
 
-OURS = (INTENT, ATTEMPT, NOT_BEFORE, ORIGIN, MOVES, PROXY_SOURCE, PROXY_DUE, SITE_USER)
+from gridmanager.bindings.configuration import configured_list
+from gridmanager.core import attributes as ours
+
+OURS = (
+    *(ours.INTENT, ours.ATTEMPT, ours.NOT_BEFORE, ours.ORIGIN, ours.MOVES),
+    *(ours.PROXY_SOURCE, ours.PROXY_DUE, ours.SITE_USER, ours.DENIED),
+)
 
 
 def _names(words: str) -> tuple[str, ...]:
@@ -12,14 +19,15 @@ def _names(words: str) -> tuple[str, ...]:
 LOCAL = OURS + _names("""
     ClusterId ProcId GlobalJobId Owner JobStatus GridResource GridJobId GridJobStatus Managed EnteredCurrentStatus Iwd
     ScitokensFile x509userproxy HoldReason HoldReasonCode ExitCode ExitSignal ExitBySignal GridResourceUnavailableTime
-    CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives OsUser
-    ManagedManager ReleaseReason NumSystemHolds Nonessential Err
+    CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives User
+    ManagedManager ReleaseReason NumSystemHolds Nonessential Err NumJobCompletions
 """)
 
-BRIEF = _names("ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus JobFinishedHookDone TimerRemove")
+BRIEF = _names("ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus JobFinishedHookDone")
 POLLED = BRIEF + _names("StageInFinish HoldReasonCode HoldReasonSubCode")  # These tell only of held and removed jobs.
 DETAILED = POLLED + _names("HoldReason LeaveJobInQueue RoutedFromJobId ServerTime")
 ENDING = _names("ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal RemoveReason")
+UNSTARTED = _names("LastJobStatus HoldReasonCode LastHoldReasonCode JobStartDate")  # These tell if it never ran.
 SPELLINGS = frozenset(LOCAL + DETAILED)
 LOWER_CASE = frozenset(name.lower() for name in SPELLINGS)
 
@@ -68,7 +76,20 @@ _DESCRIBING = _names("""
 _RESERVED = frozenset(name.lower() for name in NOT_SENT + _DESCRIBING)
 
 
-def is_reserved(name: str) -> bool:
+def _is_reserved(name: str) -> bool:
     """Whether it is one that says whose the job is, what it runs, or how it is managed."""
     lower = name.lower()
     return lower in _RESERVED or lower.startswith(("gridmanager", "remote_", "submit_", "periodic", "onexit"))
+
+
+def chirped(names: Iterable[str]) -> list[str]:
+    """Those that a running job may set for itself."""
+    matching: list[str] = []
+    every = list(names)
+    for pattern in configured_list("CHIRP_DELAYED_UPDATE_PREFIX"):
+        start, wanted = pattern.partition("*")[0].lower(), pattern.lower()
+        matching += (name for name in every if name.lower().startswith(start) and fnmatchcase(name.lower(), wanted))
+    # However wide a pattern is, a site sets nothing that names the job, its files or its policy.
+    return [
+        name for name in dict.fromkeys(matching) if name.isascii() and name.isidentifier() and not _is_reserved(name)
+    ]

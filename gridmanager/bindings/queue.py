@@ -27,10 +27,10 @@ def submit_description(lines: dict[str, str]) -> Any:
 
 
 class Queue:
-    """The local schedd, unless it is given an identity to present."""
+    """The local schedd, unless it is given an identity to present. `maps_users` is as in `LocalSchedd`."""
 
-    def __init__(self, address: str, identity: Identity | None = None) -> None:
-        self.address = address
+    def __init__(self, address: str, identity: Identity | None = None, maps_users: bool = False) -> None:
+        self.address, self.maps_users = address, maps_users
         self._identity = identity
         self.location = classad2.ClassAd({"MyAddress": address, "MyType": "Scheduler", "CondorVersion": ""})
         self._schedd = htcondor2.Schedd(self.location)

@@ -8,5 +8,6 @@ MOVES = "GridManagerMoves"
 PROXY_SOURCE = "GridManagerProxyExpiration"
 PROXY_DUE = "GridManagerProxyRefreshTime"
 SITE_USER = "GridManagerSiteUser"
+DENIED = "GridManagerDeniedBySite"
 SUBMITTED = "GridManagerSubmittedValues"
 STAGED = "GridManagerStaged"  # A prefix, before the name of the attribute that is to get the value.

@@ -8,6 +8,7 @@ import msgspec
 
 DISAPPEARED = "Job disappeared from remote schedd"  # Frameworks match on these words.
 FAILED_AT_SITE = "ARC job failed"  # The stock gridmanager's words too, for an end with no exit code.
+FOUND_AGAIN = "The site has the job again"  # Begins the reason of a release of ours.
 LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
 AWAITS_INPUT = 16  # The hold code of a job whose input is still on its way to its schedd.
 OUR_HOLD = (1, 9618)  # Code and subcode of a hold that we carried to a site.
@@ -53,6 +54,12 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
     to: str | None = None
     force: bool = False
     killing: bool = False  # The site has taken a request to kill the copy, which can't be recalled.
+    killed: bool = False  # The site has shown the copy as dead. Once it is cleaned away, nothing could prove that.
+
+    @property
+    def is_final(self) -> bool:
+        """Whether it goes ahead whatever has become of the copy."""
+        return self.kind != "move" or self.force or self.killed
 
     @property
     def stops_a_run(self) -> bool:
@@ -90,7 +97,8 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     not_before: int = 0
     intent: Intent | None = None
     attempt: int = 0
-    os_user: str | None = None
+    user: str = ""  # As it authenticated to the schedd, with its domain.
+    os_user: str | None = None  # From the schedd's record of that user, if the account has another name.
     other_manager: bool = False  # One that gives its name, such as a job router.
     release_reason: str | None = None
     system_holds: int = 0
@@ -98,10 +106,13 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     stderr: str | None = None  # Only once it has completed.
     grid_word: str | None = None  # Its GridJobStatus, if its site has words of its own.
     site_user: str | None = None  # Who submitted its copy, at a site that shows it to nobody else.
+    denied: bool = False  # We held it because its site denied having it, which was no proof.
+    forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
 
     def __post_init__(self) -> None:
         """Thousands of jobs repeat these. They are shared as each job is decoded, so that they leave no holes."""
         self.owner, self.grid_resource = intern(self.owner), intern(self.grid_resource)
+        self.user, self.os_user = intern(self.user), self.os_user and intern(self.os_user)
         self.token, self.proxy = self.token and intern(self.token), self.proxy and intern(self.proxy)
         self.managed = self.managed and intern(self.managed)
         self.alternatives = self.alternatives and intern(self.alternatives)
@@ -126,6 +137,12 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     def held_as_missing(self) -> bool:
         return self.status is Status.HELD and (self.hold_reason or "").startswith(DISAPPEARED)
 
+    @property
+    def released_by_a_person(self) -> bool:
+        """A schedd signs the reason of a release that a user asks for, and not one by periodic policy."""
+        reason = self.release_reason or ""
+        return "(by user " in reason and not reason.startswith(FOUND_AGAIN)
+
     def agrees_with(self, other: "LocalJob") -> bool:
         """Whether a step chosen for one view is still right for the other."""
         return (
@@ -149,7 +166,6 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     never_started: bool = False  # It can't have run: it waits to be started, or was removed before it was.
     output_ready: bool = False
     hold: tuple[int, int] | None = None
-    lease_expiry: int | None = None
     hold_reason: str | None = None
     kept: bool = False
     age: int = 0
@@ -173,6 +189,7 @@ class Ending(msgspec.Struct, array_like=True):
     remove_reason: str | None = None
     resource: str | None = None  # These two are known of a local job only.
     stderr: str | None = None
+    never_started: bool = False  # It was removed while it still waited for its input.
 
     def __str__(self) -> str:
         if self.status is Status.REMOVED:

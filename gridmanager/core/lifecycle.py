@@ -10,6 +10,9 @@ from gridmanager.core.jobs import ACTIVE, DONE, EXTERNAL, OUR_HOLD, LocalJob, Re
 from gridmanager.core.tracking import Job, Presence
 
 START_SETTLES = 30.0  # Seconds that a site may take to let a copy go after it was told to start it.
+# The codes of holds by a person, by policy, and at submission. With any other, a daemon has given up on the job for the
+# moment, as condor_gridmanager does over a proxy that it can't read. Nobody has asked for its run to be thrown away.
+_HOLDS_THAT_STOP = (None, 1, 3, 5, 15, 26, 27, 46, 47)
 
 
 class Step(StrEnum):
@@ -23,12 +26,15 @@ class Step(StrEnum):
     RELEASE_REMOTE = "release at the site"
     HOLD = "hold"
     LOSE = "hold as missing"
+    HOLD_DENIED = "hold until its site finds it"
+    RESUME = "carry on with its copy"
+    GIVE_UP = "give its copy up"
     REQUEST_MOVE = "move"
+    REFUSE_INTENT = "drop the request"
     DETACH = "withdraw"
     RERUN = "clear the attempt away"
     LEAVE_BEHIND = "leave the copy behind"
     RESTAGE = "submit afresh"
-    RENEW_LEASE = "renew the lease"
     REFRESH_PROXY = "refresh the proxy"
     LOOK = "look"
     ARRIVE = "note the arrival"
@@ -57,6 +63,7 @@ class Circumstances:
     refused_for_long: bool = False
     proxy_expiry: float | None = None
     holds: bool = True  # The site can hold a copy. Otherwise that carries on, and its job catches up once released.
+    proves_absence: bool = True  # Its word that it has no such job is proof.
 
 
 def next_step(
@@ -88,7 +95,7 @@ def next_step(
     owes_event = local.status is Status.HELD and local.managed == EXTERNAL
     if owes_event and failing is not Step.HAND_BACK:
         return Step.HAND_BACK
-    step = _under_way(job, around, started_for, failing)
+    step = _under_way(job, around, started_for)
     # Policy must judge the job as it is, so news from its site comes first, and above all its end.
     has_ended = around.usable and job.presence is Presence.FOUND and job.remote_status is Status.COMPLETED
     news = Step.FINISH if has_ended and not local.intent else Step.MIRROR if step is Step.MIRROR else None
@@ -102,15 +109,19 @@ def is_at_rest(job: Job, now: float, proxy_expiry: float | None) -> bool:
     local, ad = job.local, job.ad
     if ad is None or job.presence is not Presence.FOUND or ad.never_started:
         return False
-    if local.lease or local.marked_down or local.marked_unknown:
+    if local.denied or local.marked_down or local.marked_unknown:
         return False
     return not (proxy_expiry and proxy_is_due(local, proxy_expiry, now))
 
 
-def _under_way(job: Job, around: Circumstances, started_for: float, failing: Step | None) -> Step | None:
+def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | None:
     local = job.local
     if job.invalid:
         return None if local.status is Status.HELD else Step.HOLD
+    if local.denied and job.presence is Presence.FOUND:
+        return Step.RESUME
+    if job.presence is Presence.MISSING and not around.proves_absence and not (local.intent and local.intent.is_final):
+        return _while_denied(local, around)
     if local.intent:
         return _parting(job, around)
     if job.remote_id is None:
@@ -132,16 +143,16 @@ def _under_way(job: Job, around: Circumstances, started_for: float, failing: Ste
         return Step.RESTAGE if started_for >= START_SETTLES or job.ad.status is Status.REMOVED else Step.LOOK
     if job.ad.status is None:
         return None
-    step = _following(local, job.ad, around)
-    if (
-        local.lease
-        and lease_is_due(local.lease, job.ad.lease_expiry, around.now)
-        and job.ad.status is not Status.REMOVED
-    ):
-        # News is quick, so it goes first. Of two steps, the one that has just failed lets the other have its turn.
-        waits = failing is Step.RENEW_LEASE or (step is Step.MIRROR and failing is not step)
-        return step if step and waits else Step.RENEW_LEASE
-    return step
+    return _following(local, job.ad, around)
+
+
+def _while_denied(local: LocalJob, around: Circumstances) -> Step | None:
+    """A release by periodic policy is nobody's word that the job may run twice, so it is held again."""
+    if local.status is Status.HELD:
+        return None
+    if local.denied and local.released_by_a_person:
+        return Step.GIVE_UP if around.usable else None
+    return Step.HOLD_DENIED
 
 
 def _only_following(job: Job, around: Circumstances) -> Step | None:
@@ -187,9 +198,9 @@ def _parting(job: Job, around: Circumstances) -> Step | None:
     assert intent is not None
     if job.remote_id is None or intent.kind == "lost":
         return Step.LEAVE_BEHIND
+    cannot_run_twice = intent.kind == "rerun" or intent.killed
     if around.usable:
-        return Step.RERUN if intent.kind == "rerun" else Step.DETACH
-    cannot_run_twice = intent.kind == "rerun"
+        return Step.RERUN if cannot_run_twice else Step.DETACH
     return Step.LEAVE_BEHIND if around.unusable and (intent.force or cannot_run_twice) else None
 
 
@@ -198,7 +209,8 @@ def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
         if not around.holds:
             return None
         if ad.status in ACTIVE:
-            return Step.HOLD_REMOTE
+            is_meant = local.hold_code in _HOLDS_THAT_STOP or local.grid_status is Status.HELD
+            return Step.HOLD_REMOTE if is_meant else None
         # Fetching the output tells the log that the job ran, and goes by GridJobStatus to do so once.
         return Step.MIRROR if local.grid_status is not ad.status and ad.status is not Status.COMPLETED else None
     if ad.status is Status.COMPLETED:
@@ -214,10 +226,6 @@ def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
     if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
         return Step.REFRESH_PROXY
     return None
-
-
-def lease_is_due(duration: int, expiry: int | None, now: float) -> bool:
-    return expiry is None or expiry - now < duration * 2 / 3
 
 
 def proxy_is_due(local: LocalJob, source_expiry: float, now: float) -> bool:

@@ -104,11 +104,12 @@ class Job:
         if self.presence in (Presence.FOUND, Presence.SUSPECT):
             self.presence = Presence.UNASKED
 
-    def confirm(self, absent_at: float) -> bool:
+    def confirm(self, absent_at: float, is_proof: bool = True) -> bool:
         """Declares the job missing, if the direct query asked at `absent_at` and a later local read agree."""
         if self.presence is not Presence.SUSPECT or self.suspected_at > absent_at or self.read_at < absent_at:
             return False
-        if self.busy or (self.local.intent and self.local.intent.kind != "lost"):
+        intent = self.local.intent
+        if self.busy or (intent and intent.kind != "lost" and (is_proof or intent.is_final)):
             return False  # We may be taking the copy away ourselves.
         self.presence = Presence.MISSING
         return True

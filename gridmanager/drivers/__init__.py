@@ -61,6 +61,8 @@ def listed_sites(local: LocalJob) -> tuple[Site, ...]:
 
 
 def place_of(local: LocalJob) -> Place:
+    if local.forged:
+        return Place(problem="GlobalJobId is not the one that the schedd gave the job")
     try:
         site = parse_resource(local.grid_resource)
     except MalformedError as error:

@@ -40,7 +40,8 @@ class GridType:
     reconnects: bool = False  # Its polls show the credential anew now and then, so they need no fresh child for that.
     blocks: bool = False  # It answers nobody else during a `create`.
     lingers: float = 0  # Seconds for which a copy that was removed may still look alive.
-    lapses: int = 0  # Poll intervals for which it may deny having a job that it has.
+    # Unless this is 0, it may deny having a job that it has. Such a job is reported after so many poll intervals.
+    lapses: int = 0
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -64,6 +65,7 @@ class Known(msgspec.Struct):
     afresh: bool = False
     calm: bool = False
     has_ads: bool = False
+    unstarted: list[str] = []  # For `look`: copies that may have been removed before they got their input.
 
 
 class Answer(msgspec.Struct):
@@ -126,7 +128,7 @@ class Driver(ABC):
 
     @abstractmethod
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
-        """These jobs, in detail. That it lacks one proves that the site doesn't have it."""
+        """These jobs, in detail. That it lacks one proves that the site doesn't have it, unless that `lapses`."""
 
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending] | None:
         """What the site remembers of jobs that it no longer has, the latest first, if it keeps a history."""

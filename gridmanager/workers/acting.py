@@ -4,6 +4,7 @@ import time
 
 from gridmanager.access_point import policy
 from gridmanager.bindings.ads import parse_ad
+from gridmanager.bindings.attributes import chirped
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.plans.facts import Action, Result
 from gridmanager.drivers.interface import Driver, Effort, Results
@@ -15,9 +16,13 @@ def act(driver: Driver, request: Act) -> Report:
     asked_at, effort = time.monotonic(), Effort()
     results: dict[str, Result] = {}
     failure, driver.memo = None, request.memo
+    locked = request.policy.edits.protected | request.policy.edits.immutable
     try:
         for job, result in _results(driver, request, effort):
             results[job] = result
+            for name in chirped(result.values) if locked else ():
+                if name.lower() in locked:  # A job can chirp any value, and the writer is a queue super user.
+                    del result.values[name]
     except CallError as error:
         failure = _true_cause(driver, error.failure)
     if request.action is not Action.CREATE:

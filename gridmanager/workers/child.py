@@ -91,7 +91,7 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
 
 
 def _answer(call: Call, kept: _Kept) -> Any:
-    queue = Queue(call.local_address or "")
+    queue = Queue(call.local_address or "", maps_users=call.maps_users)
     match request := call.request:
         case messages.Describe():
             return reader.describe(request.name)
@@ -111,7 +111,7 @@ def _answer(call: Call, kept: _Kept) -> Any:
             assert kept.log is not None
             return kept.log.write_all(request.entries)
         case messages.ReadPolicy():
-            return policy.system_policy(reader.running_settings(queue.location))
+            return reader.read_policy(queue)
         case messages.ApplyPolicy():
             return policy.rulings(queue, request)
         case messages.ReadJobsAt():

@@ -219,7 +219,8 @@ class Session:
                 reason = f"could not start a child process: {str(error) or 'no answer'}"
                 return Failure(Cause.CRASHED, reason, local=True)
         child, self._fit, self._calls = self._child, False, self._calls + 1
-        call = framed(Frame.CALL, Call(owner, children.local_address, timeout, bool(reuse), cast(AnyRequest, request)))
+        local = children.local_address, children.maps_users
+        call = framed(Frame.CALL, Call(owner, *local, timeout, bool(reuse), cast(AnyRequest, request)))
         try:
             async with asyncio.timeout(timeout):
                 kind, data = await (child.watched(call, watch) if watch else child.exchange(call))
@@ -259,6 +260,7 @@ class Children:
     def __init__(self, grid_types: Iterable[str] = GRID_TYPES, locks: Sequence[int] = ()) -> None:
         """Children inherit `locks`, so that the next service can't start while one of them lives."""
         self.local_address: str | None = None
+        self.maps_users = True
         self.on_bug: Callable[[str, str], None] = lambda reason, where: None
         self._grid_types, self._locks = list(grid_types), locks
         self._renewals = 0

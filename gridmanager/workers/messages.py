@@ -9,6 +9,7 @@ import msgspec
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.diagnosis import Stage
+from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Ending, LocalJob
@@ -56,6 +57,7 @@ class SystemPolicy(msgspec.Struct, frozen=True):
     holds: list[SystemRule] = []
     removals: list[SystemRule] = []
     interval: int = 60
+    edits: EditRules = msgspec.field(default_factory=EditRules)
 
 
 class LocalSchedd(msgspec.Struct, frozen=True):
@@ -68,6 +70,7 @@ class LocalSchedd(msgspec.Struct, frozen=True):
     stock_delay: float
     policy: SystemPolicy = SystemPolicy()
     pid: int | None = None  # If it runs on this host.
+    maps_users: bool = True  # It may run a user's jobs under an account of another name.
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -420,6 +423,7 @@ class Call(msgspec.Struct):
 
     owner: str | None
     local_address: str | None
+    maps_users: bool
     timeout: float
     reused: bool
     request: AnyRequest

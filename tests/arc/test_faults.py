@@ -13,7 +13,7 @@ from gridmanager.drivers.arc.knock import knock
 from gridmanager.drivers.arc.rest import Rest
 from gridmanager.sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
-from tests.harness.queues import ABORT, HELD, PATIENCE, RUNNING, wait_ad, wait_gone
+from tests.harness.queues import ABORT, PATIENCE, RUNNING, wait_ad, wait_gone
 from tests.harness.services import alarms, answer, mark, polls, prose
 
 
@@ -153,7 +153,7 @@ def test_an_outage_is_waited_out_and_a_wipe_is_a_loss(point, site):
     site.wipe()
     site.revive()
     for each in (job, later):
-        assert "it keeps no history" in wait_ad(point.pool, each, JobStatus=HELD, GridJobId=None)["HoldReason"]
+        assert "may run twice" in point.wait_held(each)
     point.open_gate()
     point.run("condor_release", job, later)
     point.assert_done([job, later], runs=2)

@@ -142,11 +142,11 @@ def test_an_answer_leaves_out_the_ads_only_if_every_copy_is_as_known(serve, has_
     assert (answer.as_known, {ad.id: ad.word for ad in answer.ads}) == (expected is None, expected or {})
 
 
-def fetch(rest, folder):
-    folder.mkdir()
-    ad = ClassAd({"Iwd": str(folder), "TransferOutput": "made"})
+def fetch(rest, folder, **attributes):
+    folder.mkdir(exist_ok=True)
+    ad = ClassAd({"Iwd": str(folder), "TransferOutput": "made", **attributes})
     task = Task(LocalJob("1.0", "ap#1.0#7", "ann", Status.RUNNING, "arc ce"), "one", repr(ad))
-    [(_, result)] = output.fetch(rest, [(task, rest.infos(["one"])["one"])])
+    [(_, result)] = output.fetch(rest, [(task, rest.infos(["one"])["one"])], "test")
     return result
 
 
@@ -155,11 +155,38 @@ def ended(*states, **fields):
     return rows({"id": "one", "status-code": "200", "info_document": {"ComputingActivity": activity}})
 
 
-@pytest.mark.parametrize("name", ["..", "../beside", "/absolute", ""])
+@pytest.mark.parametrize("name", ["..", "../beside", "/absolute", "", "x" * 256])
 def test_a_name_from_the_site_cannot_lead_out_of_its_folder(serve, tmp_path, name):
-    rest = serve(ended(), (200, JSON, json.dumps({"file": [name]})))
-    assert "would lead out of that folder" in fetch(rest, tmp_path / "job").unfit
-    assert len(serve.asked) == 2
+    rest = serve(ended(), (200, JSON, json.dumps({"file": [name, "proper"]})), (200, {}, "output"))
+    result = fetch(rest, tmp_path / "job")
+    assert "no name of a file in that folder" in result.refused[0] and result.values["ExitCode"] == 0
+    assert [
+        str(path.relative_to(tmp_path)) for path in tmp_path.rglob("*") if path.suffix != ".pem" and "job" in path.parts
+    ] == ["job", "job/made", "job/made/proper"]
+    assert len(serve.asked) == 3
+
+
+def test_a_site_replaces_no_executable_and_follows_no_link_in_a_folder(serve, tmp_path):
+    (made := tmp_path / "job/made").mkdir(parents=True)
+    (made / "run.sh").write_text("own")
+    (made / "link").symlink_to(tmp_path)
+    listings = [json.dumps(each) for each in ({"file": "run.sh", "dir": "link"}, {"file": "planted"})]
+    rest = serve(ended(), (200, JSON, listings[0]), (200, {}, "theirs"), (200, JSON, listings[1]), (200, {}, "theirs"))
+    assert len(fetch(rest, tmp_path / "job", Cmd="made/run.sh").refused) == 2
+    assert (made / "run.sh").read_text() == "own" and not (tmp_path / "planted").exists()
+
+
+def test_a_file_that_is_cut_short_leaves_the_old_one_whole(serve, tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "job/made").write_text("the last run's")
+    with pytest.raises(CallError):
+        fetch(serve(ended(), (200, {"Content-Length": "100"}, "half")), tmp_path / "job")
+    assert [path.read_text() for path in (tmp_path / "job").iterdir()] == ["the last run's"]
+
+
+def test_a_file_that_the_site_denied_for_a_moment_is_not_taken_for_one_that_the_job_never_made(serve, tmp_path):
+    back = rows({"id": "one", "status-code": "200", "state": "FINISHED"})
+    assert fetch(serve(ended(), (404, {}, ""), back, (200, {}, "")), tmp_path / "job").trouble
 
 
 def test_a_job_whose_upload_to_storage_failed_has_not_succeeded(serve, tmp_path):
@@ -187,7 +214,7 @@ CANCELLED = (200, {}, "Job is canceled by external request")
         pytest.param(False, "QUEUING", 600, [IN_BATCH, FILE], "job_move_dropped", id="the cache is behind"),
         pytest.param(False, "RUNNING", 600, [IN_BATCH], "job_move_dropped", id="it runs"),
         pytest.param(True, "RUNNING", 600, [IN_BATCH, TAKEN], "later", id="it started before the kill landed"),
-        pytest.param(True, "KILLED", 600, [UNLISTED, CANCELLED, TAKEN, TAKEN], "job_moved", id="dead, unlisted"),
+        pytest.param(True, "KILLED", 600, [UNLISTED, CANCELLED], "killed", id="dead, unlisted"),
         pytest.param(True, "FINISHED", 600, [UNLISTED, NO_FILE], "job_move_dropped", id="it ended by itself"),
     ],
 )
@@ -205,5 +232,5 @@ def test_a_move_spares_a_copy_that_has_started_and_never_keeps_one_that_it_kille
     if expected.startswith("job_"):
         assert [each.event for each in plan.announcements] == [expected]
     else:
-        intended = Intent("move", to="arc there", killing=True)
-        assert (plan.changes, plan.announcements) == ([parting.intend(intended)] * (expected == "killing"), [])
+        intended = Intent("move", to="arc there", killing=True, killed=expected == "killed")
+        assert (plan.changes, plan.announcements) == ([parting.intend(intended)] * (expected != "later"), [])

@@ -61,6 +61,7 @@ OWN_TO_EACH_COPY = {
     *("AutoClusterAttrs", "Scheduler"),
 }
 DIFFERENCES = {
+    **dict.fromkeys(("GridManagerOutputFolder", "GridManagerOutputRemaps"), "for stock, should it fetch the output"),
     "LeaveJobInQueue": "ours also keeps a copy that never got its input, as proof that it didn't run",
     "CondorPlatform": "the submit engine signs its work",
     "SubmitVersion": "the same",

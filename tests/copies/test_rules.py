@@ -1,8 +1,5 @@
 """What goes into a copy, what comes back from one, and which copies share a cluster. No daemon is needed."""
 
-import errno
-import os
-
 import classad2
 import htcondor2
 import pytest
@@ -20,7 +17,7 @@ def job(attributes="", number=1):
 
 
 def built(ad, spool=None):
-    return copy.build(local_job(ad), ad, None, spool)
+    return copy.build(local_job(ad), ad, spool)
 
 
 @pytest.fixture
@@ -104,32 +101,19 @@ def test_a_folder_whose_contents_cant_be_sent(tmp_path, names, words):
     assert words in files.input_problem(job(f'Iwd = "{tmp_path}"; remote_TransferInput = "{names}"'), None)
 
 
-def test_a_relative_folder_that_does_not_exist_is_judged():
-    problem = files.output_problem(job('Iwd = "no/such"; Out = "out"'), classad2.ClassAd())
-    assert (problem is None) is os.access("/", os.W_OK)
+def test_a_folder_is_sent_without_the_output_that_is_arriving_in_it(tmp_path):
+    (tmp_path / "data").touch()
+    (tmp_path / ".gridmanager-1-2.").mkdir()
+    assert files.inputs(job(f'Iwd = "{tmp_path}"; TransferInput = "./"')) == ["./data"]
 
 
-@pytest.mark.parametrize("broken", ["out", "results/deep/file", "results", "made", "made/for", ""])
-def test_output_that_cant_be_flushed_is_reported_for_its_job(tmp_path, monkeypatch, broken):
-    pairs = []
-    for folder in (tmp_path / "good", tmp_path / "bad"):
-        for path in (folder / "out", folder / "results/deep/file", folder / "made/for/it"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.touch()
-        ad = job(f'Iwd = "{folder}"; Out = "out"; Err = "never made"; TransferOutputRemaps = "it=made/for/it"')
-        pairs.append((ad, classad2.ClassAd({"SpooledOutputFiles": "results,it"})))
-
-    def fsync(descriptor):
-        if os.path.samefile(f"/proc/self/fd/{descriptor}", tmp_path / "bad" / broken):
-            raise OSError(errno.EIO, os.strerror(errno.EIO))
-
-    monkeypatch.setattr(os, "fsync", fsync)
-    assert files.make_durable(pairs) == [None, f"can't flush {tmp_path / 'bad' / broken} to disk: Input/output error"]
+def test_an_owner_adds_nothing_to_a_copy_by_editing_the_values_that_we_kept():
+    kept = r'''GridManagerSubmittedValues = "{\"ImageSize\": \"7\", \"AcctGroup\": \"1\"}"'''
+    attributes = built(job(f'GridJobStatus = undefined; AcctGroup = "own"; {kept}'))
+    assert (attributes["ImageSize"], attributes["AcctGroup"]) == ("7", '"own"')
 
 
-def test_a_folder_that_only_the_unit_makes_read_only_names_its_setting(tmp_path, monkeypatch):
-    monkeypatch.setattr(os, "access", lambda *_: False)
-    ad = job(f'Iwd = "{tmp_path}"; Out = "out"')
-    assert "not writable by the job's owner" in files.output_problem(ad, classad2.ClassAd())
-    monkeypatch.setattr(os, "statvfs", lambda _: os.statvfs_result((0,) * 8 + (os.ST_RDONLY, 0)))
-    assert "ReadWritePaths" in files.output_problem(ad, classad2.ClassAd())
+def test_a_site_names_no_file_of_this_host_while_its_copy_runs():
+    assert usage.usage(classad2.ClassAd({"SpooledOutputFiles": "/home/ann/.ssh/key", "ImageSize": 7})) == {
+        "ImageSize": 7
+    }

@@ -1,7 +1,7 @@
 import pytest
 from msgspec.structs import replace
 
-from gridmanager.core.jobs import OUR_HOLD, Intent, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import FOUND_AGAIN, OUR_HOLD, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, proxy_is_due
 from gridmanager.core.tracking import Job, Presence
 from gridmanager.drivers import place_of
@@ -61,8 +61,6 @@ def copy(status, **fields):
         ({}, copy(HELD, never_started=True), UP, Step.RESTAGE),
         ({}, copy(REMOVED, never_started=True), UP, Step.RESTAGE),
         ({}, copy(REMOVED), UP, Step.MIRROR),
-        ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 59), UP, Step.RENEW_LEASE),
-        ({"lease": 90}, copy(IDLE, lease_expiry=NOW + 61), UP, None),
         # Holds.
         (HANDED_BACK, copy(RUNNING), UP, Step.HOLD_REMOTE),
         ({}, copy(HELD, hold=(12, 2)), UP, Step.MIRROR),
@@ -127,17 +125,7 @@ def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, local, step):
         pytest.param({}, copy(RUNNING), {"ruled_on": True}, Step.MIRROR, id="news comes before policy"),
         pytest.param({}, copy(RUNNING), {"ruled_on": True, "failing": Step.MIRROR}, Step.ENFORCE, id="unless it fails"),
         pytest.param({}, copy(COMPLETED), {"ruled_on": True}, Step.LOOK, id="so does its end"),
-        pytest.param({"lease": 90}, copy(COMPLETED), {"ruled_on": True}, Step.RENEW_LEASE, id="whatever is next"),
-        pytest.param({"lease": 90}, copy(RUNNING), {}, Step.MIRROR, id="news comes before a lease"),
-        pytest.param(
-            {"lease": 90}, copy(RUNNING), {"failing": Step.MIRROR}, Step.RENEW_LEASE, id="but can't starve it"
-        ),
-        pytest.param(
-            {"lease": 90}, copy(COMPLETED, output_ready=True), {}, Step.RENEW_LEASE, id="a lease before output"
-        ),
-        pytest.param(
-            {"lease": 90}, copy(COMPLETED, output_ready=True), {"failing": Step.RENEW_LEASE}, Step.FINISH, id="nor that"
-        ),
+        pytest.param({"lease": 90}, copy(COMPLETED, output_ready=True), {}, Step.FINISH, id="a lease is no step"),
         pytest.param(
             {"status": HELD},
             copy(RUNNING),
@@ -178,3 +166,44 @@ def test_when_a_proxy_is_sent_again(sent, source_then, source_now, due):
 def test_a_short_lived_delegation_waits_for_its_due_time(due_time, due):
     local = replace(LOCAL, delegated_expiry=NOW + 100, delegated_source_expiry=NOW + 9000, delegation_due=due_time)
     assert proxy_is_due(local, NOW + 9000, NOW) is due
+
+
+@pytest.mark.parametrize(
+    ("local", "step"),
+    [
+        pytest.param({"hold_code": 1}, Step.HOLD_REMOTE, id="condor_hold"),
+        pytest.param({"hold_code": 3}, Step.HOLD_REMOTE, id="its own policy"),
+        pytest.param({"hold_code": 26}, Step.HOLD_REMOTE, id="the system's policy"),
+        pytest.param({"hold_code": 12, "grid_status": HELD}, Step.HOLD_REMOTE, id="the site's, since released there"),
+        pytest.param({"hold_code": 0}, None, id="condor_gridmanager's own"),
+        pytest.param({"hold_code": 4}, None, id="a bad credential"),
+    ],
+)
+def test_only_a_hold_that_somebody_meant_stops_a_run(local, step):
+    job = Job(replace(LOCAL, **HANDED_BACK, **local), place_of, presence=Presence.FOUND, ad=copy(RUNNING))
+    assert next_step(job, Circumstances(NOW)) is step
+
+
+BY_A_PERSON, BY_POLICY = "via condor_release (by user ann)", "The job attribute PeriodicRelease expression 'true'"
+
+
+@pytest.mark.parametrize(
+    ("local", "step"),
+    [
+        pytest.param({}, Step.HOLD_DENIED, id="it is held"),
+        pytest.param({**HANDED_BACK, "denied": True}, None, id="and keeps its id"),
+        pytest.param(HANDED_BACK, None, id="as does one that its owner held"),
+        pytest.param({"denied": True, "release_reason": BY_A_PERSON}, Step.GIVE_UP, id="a person's release"),
+        pytest.param({"release_reason": BY_A_PERSON}, Step.HOLD_DENIED, id="a release from another hold"),
+        pytest.param({"denied": True, "release_reason": BY_POLICY}, Step.HOLD_DENIED, id="a release by policy"),
+        pytest.param(
+            {"denied": True, "release_reason": f"{FOUND_AGAIN} (by user root)"}, Step.HOLD_DENIED, id="our own release"
+        ),
+        pytest.param({"intent": MOVE}, Step.HOLD_DENIED, id="an unforced move"),
+        pytest.param({"intent": FORCED}, Step.DETACH, id="a forced move"),
+        pytest.param({"intent": replace(MOVE, killed=True)}, Step.RERUN, id="a move whose copy was seen dead"),
+    ],
+)
+def test_a_denial_that_is_no_proof_never_becomes_one(local, step):
+    job = Job(replace(LOCAL, **local), place_of, presence=Presence.MISSING, fate="it keeps no history")
+    assert next_step(job, Circumstances(NOW, proves_absence=False)) is step

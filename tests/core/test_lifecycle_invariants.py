@@ -29,6 +29,8 @@ def any_state(chance):
         lease=often(None, 60),
         not_before=often(0, 2000),
         intent=often(None, *INTENTS),
+        denied=often(False, True),
+        release_reason=pick([None, "by policy", "via condor_release (by user ann)"]),
     )
     job = Job(local, place_of, fate=pick([None, "removed"]))
     if job.remote_id:
@@ -45,6 +47,7 @@ def any_state(chance):
         answering=health == "up",
         refused_for_long=health == "denied" and pick([True, False]),
         proxy_expiry=often(None, 9000),
+        proves_absence=often(True, False),
     )
     return job, around
 
@@ -63,7 +66,10 @@ def harm(job, around, step):
         Step.ENFORCE: live and local.managed == "External",
         Step.HAND_BACK: local.status is Status.HELD,
         Step.RERUN: intent and intent.kind == "rerun",
-        Step.LOSE: local.status not in ENDED and job.presence is Presence.MISSING,
+        Step.LOSE: local.status not in ENDED and job.presence is Presence.MISSING and around.proves_absence,
+        Step.HOLD_DENIED: live and job.presence is Presence.MISSING,
+        Step.RESUME: local.denied and job.presence is Presence.FOUND,
+        Step.GIVE_UP: live and local.denied and "by user" in (local.release_reason or ""),
         Step.LEAVE_BEHIND: intent and (not job.remote_id or intent.kind != "move" or intent.force),
         Step.RELEASE_REMOTE: live and ad and ad.status is Status.HELD,
         Step.HOLD_REMOTE: local.status is Status.HELD,
@@ -92,7 +98,11 @@ def test_no_state_leads_to_a_harmful_step():
         ):
             assert harm(job, around, step) is None, (step, job, around)
             taken.add(step)
-    assert taken == set(Step) - {Step.REQUEST_MOVE, Step.COPY_USAGE}  # Those are the planner's to choose.
+    assert taken == set(Step) - {
+        Step.REQUEST_MOVE,
+        Step.REFUSE_INTENT,
+        Step.COPY_USAGE,
+    }  # Those are the planner's to choose.
 
 
 def test_neither_time_nor_a_good_poll_gives_a_step_to_a_job_at_rest():
@@ -100,8 +110,6 @@ def test_neither_time_nor_a_good_poll_gives_a_step_to_a_job_at_rest():
     for _ in range(STATES):
         job, _ = any_state(chance)
         job.local.delegated_expiry, job.local.delegated_source_expiry = 9000, 20_000
-        if job.ad:
-            job.ad.lease_expiry = 1060
         before = Circumstances(1000, answering=chance.random() < 0.5, proxy_expiry=chance.choice([None, 20_000]))
         later = Circumstances(chance.choice([1001, 8000]), proxy_expiry=chance.choice([None, 20_000, 30_000]))
         if next_step(job, before, started_for=0) is None and is_at_rest(job, later.now, later.proxy_expiry):

@@ -62,7 +62,7 @@ def test_a_batch_that_fails_is_narrowed_down_to_one_job():
     ("failed", "then", "cured"),
     [
         pytest.param(Step.FINISH, Step.FINISH, True, id="the step works"),
-        pytest.param(Step.FINISH, Step.RENEW_LEASE, False, id="a step that proves nothing"),
+        pytest.param(Step.FINISH, Step.MARK, False, id="a step that proves nothing"),
         pytest.param(Step.SUBMIT, Step.SUBMIT, False, id="the site may still drop the input"),
         pytest.param(Step.SUBMIT, Step.ARRIVE, True, id="it has arrived"),
     ],

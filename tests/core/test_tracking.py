@@ -134,7 +134,7 @@ def test_orphans(copy, orphan):
         pytest.param(ad(word="RUNNING"), ad(word="RUNNING"), False, id="the same word, from a site that gives no time"),
         pytest.param(ad(word="RUNNING"), ad(word="FINISHING"), True, id="another word"),
         pytest.param(ad(), ad(entered=9), True, id="the same status, entered again"),
-        pytest.param(ad(), ad(lease_expiry=9), True, id="a longer lease"),
+        pytest.param(ad(), ad(output_ready=True), True, id="its output is ready"),
         pytest.param(ad(), ad(global_id="ap#2.0#9"), True, id="another job under its id"),
         pytest.param(*(ad(Status.HELD, never_started=True) for _ in "12"), True, id="still without its input"),
     ],

@@ -6,12 +6,10 @@ import sys
 
 import pytest
 
-from gridmanager.bindings.listing import CROWDED
 from gridmanager.sandbox import CURRENT, STABLE, wait_for
 from gridmanager.sandbox.certificates import Authority
 from gridmanager.sandbox.host import daemon_user, write_secret
-from tests.harness.desk import PAYLOAD, AccessPoint, Desk
-from tests.harness.folders import Listings, needs_landlock
+from tests.harness.desk import AccessPoint, Desk
 from tests.harness.queues import EXECUTE, HELD, RUNNING, copy_id, wait_ad
 from tests.harness.services import answer, mark
 
@@ -40,11 +38,6 @@ def both(desk, token_lifetime=3600, subject=None):
     token = desk.box.token(desk.folder / "token", desk.owner, lifetime=token_lifetime)
     proxy = desk.box.proxy(desk.folder / "proxy", desk.owner, subject=subject)
     return token, proxy, f"scitokens_file = {token}\nx509userproxy = {proxy}"
-
-
-def crowd(desk):
-    for number in range(CROWDED):
-        desk.write(f"old.{number}", "")
 
 
 def resource_of(service, credential):
@@ -121,29 +114,12 @@ def test_an_owners_idtoken_serves_a_job_that_names_no_credential(ap, ce, desk):
     lines = f"SEC_TOKEN_DIRECTORY = {folder}\nSEC_CLIENT_AUTHENTICATION_METHODS = FS,IDTOKENS,SCITOKENS,SSL"
     ap.pool.configure(lines)
     ap.service.reload()
-    crowd(desk)  # So the fetch can list no folder, not even that of the tokens.
     desk.open_gate()
     [job] = desk.submit(ce)
     desk.assert_done([job])
     assert not ap.service.events("action_failed", job=job)
     ap.pool.unconfigure(lines)
     ap.service.reload()
-
-
-@needs_landlock
-@pytest.mark.parametrize(("crowded", "by_the_transfer"), [(True, 0), (False, 1)])
-def test_a_transfer_lists_the_folder_unless_it_is_crowded(ce, desk, crowded, by_the_transfer):
-    if crowded:
-        crowd(desk)
-    lines = f"scitokens_file = {desk.box.token(desk.folder / 'token', desk.owner)}"
-    desk.write("payload", PAYLOAD.replace("exit ", "mkdir -p a/b; echo c > a/b/c; exit "), 0o755)
-    [job] = desk.submit(ce, f"{lines}\ntransfer_output_files = a, $(Cluster).$(Process).result")
-    desk.wait_logged([job], EXECUTE)
-    listings = Listings(desk.folder)
-    desk.open_gate()
-    desk.assert_done([job])
-    assert (desk.folder / "a/b/c").read_text() == "c\n"
-    assert listings.stop() == 1 + by_the_transfer  # The first is the look at whether it is crowded.
 
 
 def test_why_says_who_held_a_job_and_where_one_failed(ap, ce, desk):

@@ -32,6 +32,14 @@ def lose(world):
     world.copies.clear()
 
 
+def deny(world):
+    world.away, world.copies = world.copies, {}
+
+
+def deny_for_good(world):
+    world.away, world.copies = {}, {}
+
+
 def renew(world):
     world.now += 500
     world.proxy_expiry = 2 * 10**9
@@ -54,12 +62,15 @@ STORIES = {
     "eviction": Story(lambda world: world.copy.enter(Status.IDLE), Status.RUNNING),
     "lost": Story(lose, holds=1),
     "lost while held": Story(lambda world: (world.schedd.hold(), lose(world)), holds=1),
+    "denied for a while": Story(deny, holds=1),
+    "denied for good": Story(deny_for_good, holds=1),
+    "barred move": Story(setting(move="barred")),
     "removal": Story(lambda world: world.schedd.remove(), runs=0, ends=Status.REMOVED),
     "move": Story(setting(move="gentle")),
     "forced move": Story(setting(move="forced"), Status.RUNNING, runs=2),
     "move from a dead site": Story(setting(move="forced", down=True)),
     "outage": Story(setting(down=True), Status.RUNNING),
-    "lease and proxy": Story(renew, attributes={"JobLeaseDuration": "600"}),
+    "proxy": Story(renew),
     "policy hold": Story(edit("Bad"), attributes={"PeriodicHold": "Bad && ReleaseReason =?= undefined"}, holds=1),
     "policy removal": Story(edit("Bad"), attributes={"PeriodicRemove": "Bad"}, runs=0, ends=Status.REMOVED),
     "nonessential": Story(
@@ -116,6 +127,8 @@ def play(story, fault=None, at=0):
         if world.down:
             assert (Kind.TERMINATED in schedd.log) is (schedd.status is Status.COMPLETED)
             world.down = False
+        elif world.away and world.copy is None and schedd.ad["GridJobId"].split()[-1] in world.away:
+            world.copies, world.away = world.copies | world.away, {}
         elif schedd.status is Status.HELD:
             assert schedd.log.count(Kind.HELD) == schedd.holds or world.users_release
             if schedd.ad["GridResource"] == "condor":
@@ -152,7 +165,9 @@ def assert_well(story, fault, world):
         assert world.runs == world.fetched == story.runs
     if ends is Status.COMPLETED:
         assert "JobMaxRetries" not in story.attributes or schedd.ad["NumJobCompletions"] == 2
-        assert (schedd.ad["GridResource"] == THERE) is bool(world.move or "GridResource" in story.attributes)
+        assert (schedd.ad["GridResource"] == THERE) is (
+            world.move in ("gentle", "forced") or "GridResource" in story.attributes
+        )
         assert value(schedd.ad, "GridManagerIntent") is None
 
 

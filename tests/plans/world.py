@@ -83,10 +83,13 @@ class Schedd:
             self.sync()
         return 1
 
-    def act(self, action, jobs, reason):
+    def act(self, action, jobs, reason, where=None):
         if jobs:
             self.before(action)
-            self._drop()
+            if action != "Release":
+                self._drop()
+            elif self._matches(jobs, where):
+                self.release(reason)
 
     def _drop(self):
         if self.left is None and self.status is Status.REMOVED and value(self.ad, "UserLog"):
@@ -111,9 +114,9 @@ class Schedd:
             self.log += [] if self.external else [Kind.HELD]
         return held
 
-    def release(self):
+    def release(self, reason="via condor_release"):
         if released := self.left is None and self.status is Status.HELD:
-            self._user(Status.IDLE, HoldReason=None, HoldReasonCode=None, ReleaseReason="by its owner")
+            self._user(Status.IDLE, HoldReason=None, HoldReasonCode=None, ReleaseReason=f"{reason} (by user ann)")
             self.log.append(RELEASED)
         return released
 
@@ -129,7 +132,6 @@ class Copy:
     status: Status = Status.HELD
     hold: tuple[int, int] | None = (AWAITS_INPUT, 0)
     staged: bool = False
-    lease: int | None = None
     run: int = 0  # Its number among the copies that have run.
 
     def enter(self, status, hold=None):
@@ -146,7 +148,8 @@ class World:
         self.copies = {}
         self.now, self.down, self.move, self.proxy_expiry = 10**9, False, None, None
         self.runs = self.fetched = 0
-        self.full_disk = False
+        self.full_disk = self.refused = False
+        self.away = None  # The copies that a site denies having, if it is one whose word on that is no proof.
         self._logged = None
         self._step = None
 
@@ -166,9 +169,7 @@ class World:
     def _seen(self, remote_id):
         if copy := self.copies.get(remote_id):
             over = copy.status in ENDED
-            return RemoteAd(
-                remote_id, copy.status, GLOBAL_ID, 0, not copy.staged, over, copy.hold, copy.lease, "the site's"
-            )
+            return RemoteAd(remote_id, copy.status, GLOBAL_ID, 0, not copy.staged, over, copy.hold, "the site's")
         return None
 
     def serve(self):
@@ -186,13 +187,22 @@ class World:
             self.now, usable=not self.down, unusable=self.down, down=self.down, proxy_expiry=self.proxy_expiry
         )
         around.silent, around.answering = self.down, not self.down
+        around.proves_absence = self.away is None
         ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
         logged = self._logged == (job.local.status, self.schedd.holds)
         step = next_step(job, around, ruled_on=ruling is not None, logged=logged)
-        if step is None and self.move and job.local.status in ACTIVE and job.local.grid_resource == HERE:
+        if (
+            step is None
+            and self.move
+            and not self.refused
+            and job.local.status in ACTIVE
+            and job.local.grid_resource == HERE
+        ):
             step = None if job.local.intent else Step.REQUEST_MOVE
         if step is None or (step is Step.SUBMIT and self.down):
             return False
+        if job.local.intent and self.move == "barred":
+            step, self.refused = Step.REFUSE_INTENT, True
         case = Case(job.local, job.remote_id, reason="the reason", ruling=ruling, proxy_expiry=self.proxy_expiry)
         case.intent, case.marks = Intent("move", to=THERE, force=self.move == "forced"), wanted_marks(job, around)
         case.logged = logged
@@ -237,7 +247,7 @@ class World:
         self._point(action)
         if action is Action.CREATE:
             self._made = f"{next(self._numbers)}.0"
-            self.copies[self._made] = Copy(lease=case.local.lease_expiry)
+            self.copies[self._made] = Copy()
             return Result(remote_id=self._made, grid_job_id=f"{case.local.grid_resource} {self._made}")
         if action is Action.START:
             self.copies[self._made].enter(Status.IDLE)
@@ -264,5 +274,3 @@ class World:
             copy.enter(Status.IDLE)
         elif action is Action.CANCEL_UNSTARTED and not copy.staged:
             copy.enter(Status.REMOVED)
-        elif action is Action.RENEW_LEASE:
-            copy.lease = case.local.lease_expiry

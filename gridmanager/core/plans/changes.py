@@ -1,5 +1,6 @@
 """The changes that a rule can ask of the local queue, a job's event log and our own log."""
 
+from collections.abc import Iterable
 from enum import IntEnum, StrEnum, auto
 from typing import TypeAlias
 
@@ -50,7 +51,23 @@ class Dequeue(msgspec.Struct, tag=True):
     """Takes a removed job out of the queue at once, unless its `leave_in_queue` keeps it."""
 
 
-Change: TypeAlias = Set | SetIf | Enter | Dequeue
+class Release(msgspec.Struct, tag=True):
+    """Releases a job that is held as missing, and no other. The schedd logs that."""
+
+
+Change: TypeAlias = Set | SetIf | Enter | Dequeue | Release
+
+
+def written_by(change: Change) -> Iterable[str]:
+    """The attributes that we write for it."""
+    match change:
+        case Set(values):
+            return values
+        case SetIf(name):
+            return (name,)
+        case Enter():
+            return ("JobStatus", "EnteredCurrentStatus")
+    return ()
 
 
 class Kind(IntEnum):

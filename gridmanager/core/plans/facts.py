@@ -71,6 +71,9 @@ class Result(msgspec.Struct, omit_defaults=True):
     `trouble` may pass, and the call is tried again. `unfit` takes a person, and is the reason for a hold. So is
     `failed`, for a copy that ended with no exit status. `word` is the site's own for the state that the call left.
     `refused` says of each file that the site should not have sent what it is, and why not.
+
+    The last two are for a site whose word that it has no such job is no proof. With `left_behind` it has said that of a
+    copy that must go, which may yet return. With `to_purge` it shows the copy as dead, until it is purged.
     """
 
     copy: RemoteAd | None = None
@@ -85,6 +88,8 @@ class Result(msgspec.Struct, omit_defaults=True):
     word: str | None = None
     refused: list[str] = []
     seconds: float = 0.0
+    left_behind: bool = False
+    to_purge: bool = False
 
 
 @dataclass(slots=True)
@@ -98,6 +103,7 @@ class Case:
     has_log: bool = True
     reason: str = ""
     by: str = "failover"
+    by_operator: bool = False
     intent: Intent | None = None
     marks: tuple[bool, bool] = (False, False)
     ruling: Ruling | None = None

@@ -74,12 +74,6 @@ def mirror(case: Case, result: Result, now: float) -> Plan:
     return Plan(changes, [] if local.grid_status in STARTED else [Kind.EXECUTE])
 
 
-def extend_lease(case: Case, result: Result, now: float) -> Plan:
-    """Ours first: we must never think a lease over while the site still honours it."""
-    lease = case.local.lease
-    return Plan([Set({"JobLeaseExpiration": int(now) + lease}, durable=True)] if lease else [], read=True)
-
-
 def delegated(case: Case, result: Result, now: float) -> dict[str, Field]:
     """What to record on a job whose site has just been sent its proxy."""
     if result.delegation is None:

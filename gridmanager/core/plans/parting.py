@@ -43,9 +43,17 @@ def request_move(case: Case, result: Result, now: float) -> Plan:
     return Plan([intend(intent)], [], announce("move_requested", f"The job is to move to {intent.to}.", **fields))
 
 
+def refuse(case: Case, result: Result, now: float) -> Plan:
+    """The job and its copy stay as they are."""
+    dropped = announce("job_move_dropped", "The job stays with its site and its copy.", reason=case.reason)
+    return Plan([Set({attributes.INTENT: None}, durable=True)], [], dropped)
+
+
 def withdrawn(case: Case, result: Result, now: float) -> Plan:
     """A job that is to move lets go of its copy only once that is known to be over."""
     copy, intent = result.copy, case.local.intent
+    if result.to_purge and intent:
+        return Plan([intend(msgspec.structs.replace(intent, killed=True))])
     if copy is None or (copy.status is Status.REMOVED and copy.output_ready):
         return leave_behind(case, result, now)
     if copy.status is Status.COMPLETED or (copy.status in STARTED and not (intent and intent.stops_a_run)):
@@ -91,6 +99,7 @@ def _forget(local: LocalJob) -> list[Change]:
     if not local.grid_job_id:
         return []
     of_the_copy: dict[str, Field] = {**dict.fromkeys(_OF_THE_COPY), "LastRemoteStatusUpdate": 0}
+    of_the_copy |= {attributes.DENIED: None} if local.denied else {}
     of_the_user = [Set({attributes.SITE_USER: None})] if local.site_user else []
     return [Set(of_the_copy), SetIf("GridJobId", None, Guard.NOT_OVER), *of_the_user]
 

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gridmanager.core.jobs import ENDED
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans import ending, following, holding, parting, submitting
+from gridmanager.core.plans import absence, ending, following, holding, parting, submitting
 from gridmanager.core.plans.changes import Plan
 from gridmanager.core.plans.facts import Action, Case, Hold, Result
 
@@ -41,7 +41,7 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.HOLD_REMOTE: (Stage(None, _look_again), Stage(Action.HOLD)),
     Step.RELEASE_REMOTE: (Stage(None, _look_again), Stage(Action.RELEASE, holding.released)),
     Step.SUBMIT: (
-        Stage(None, following.extend_lease),
+        Stage(None, _look_again),
         Stage(Action.PREPARE),
         Stage(Action.CREATE, submitting.record),
         Stage(Action.START, submitting.started),
@@ -54,7 +54,6 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
         Stage(Action.INSPECT, following.mirror),
     ),
     Step.COPY_USAGE: (Stage(Action.INSPECT, following.mirror),),
-    Step.RENEW_LEASE: (Stage(None, following.extend_lease), Stage(Action.RENEW_LEASE)),
     Step.REFRESH_PROXY: (Stage(None, _look_again), Stage(Action.REFRESH_CREDENTIAL, following.refreshed)),
     Step.FINISH: (Stage(None, _look_again), Stage(Action.FETCH_OUTPUT, ending.fetched)),
     Step.LOG_END: (Stage(None, holding.log_status),),
@@ -62,6 +61,10 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.REMOVE: (Stage(Action.CANCEL, ending.removed_at_site), Stage(None, ending.let_go)),
     Step.DROP: (Stage(None, holding.log_status), Stage(None, ending.let_go)),
     Step.LOSE: (Stage(None, parting.lose),),
+    Step.HOLD_DENIED: (Stage(None, absence.hold),),
+    Step.RESUME: (Stage(None, absence.resume),),
+    Step.GIVE_UP: (Stage(None, _look_again), Stage(Action.INSPECT, absence.give_up)),
+    Step.REFUSE_INTENT: (Stage(None, parting.refuse),),
     Step.REQUEST_MOVE: (Stage(None, parting.request_move),),
     Step.DETACH: (Stage(Action.WITHDRAW, parting.withdrawn),),
     Step.RERUN: (Stage(Action.PURGE, parting.leave_behind),),

@@ -20,6 +20,7 @@ from gridmanager.drivers.interface import Effort, Results, Task
 
 SETTLES = 60  # Seconds.
 _CANCELLED = "canceled by external request"
+_DENIES = "the site denies having its copy, which may still run there; `move --force` risks a second run"
 
 
 class ArcDriver(ArcSite):
@@ -66,10 +67,12 @@ class ArcDriver(ArcSite):
 
     def cancel(self, tasks: Collection[Task]) -> Results:
         yield from self._others(tasks)
-        refused = self.remove([task.remote_id for task in self._own(tasks)])
+        refused, denied = self.remove([task.remote_id for task in self._own(tasks)])
         for task in tasks:
             if task.remote_id in refused:
                 yield task.local.id, Result(trouble=clipped(f"the site refused: {refused[task.remote_id]}"))
+            elif task.remote_id in denied:
+                yield task.local.id, Result(left_behind=True)
 
     def withdraw(self, tasks: Collection[Task]) -> Results:
         """One call asks the site to kill a copy, and a later one finds that it has."""
@@ -87,13 +90,16 @@ class ArcDriver(ArcSite):
         over = [ad.id for _, ad, _ in found if ad.output_ready or live.get(ad.id) in states.OVER]
         failures = dict(in_parallel(lambda each: self.rest.record(each, "failed") or "", over))
         gone = {ad.id for _, ad, _ in found if ad.never_started or _CANCELLED in failures.get(ad.id, "")}
-        refused.update(self.remove(gone))
+        shown = {task.local.id for task, _, _ in found}
+        for task in (each for each in self._own(tasks) if each.local.id not in shown):
+            is_final = task.local.intent and task.local.intent.is_final
+            yield task.local.id, Result(left_behind=True) if is_final else Result(trouble=_DENIES)
         for task, ad, _ in found:
             if ad.id in refused:
                 yield task.local.id, Result(trouble="the site did not remove it")
             elif ad.id in gone or ad.id in dying or live.get(ad.id) == "KILLING":
                 ad.status, ad.output_ready = Status.REMOVED, ad.id in gone
-                yield task.local.id, Result(ad)
+                yield task.local.id, Result(ad, to_purge=ad.id in gone)
             elif ad.status is Status.COMPLETED or (ad.status is Status.RUNNING and not _is_forced(task)):
                 yield task.local.id, Result(ad)
             else:
@@ -125,7 +131,7 @@ class ArcDriver(ArcSite):
         yield from output.fetch(self.rest, ended, staging_name)
 
     def purge(self, tasks: Collection[Task]) -> None:
-        for reason in self.remove([task.remote_id for task in self._own(tasks)]).values():
+        for reason in self.remove([task.remote_id for task in self._own(tasks)])[0].values():
             raise CallError(Failure(Cause.REJECTED, clipped(f"the site refused to clean a job: {reason}")))
 
     def refresh_credential(self, tasks: Collection[Task]) -> Results:

@@ -143,16 +143,18 @@ class ArcSite(Driver):
             remote_id, states.STATUSES[word], output_ready=over, kept=over, word=word, user=self.credential.user
         )
 
-    def remove(self, remote_ids: Collection[str]) -> dict[str, str]:
-        """The site does it in its own time. Returns its reason for each that it refuses."""
-        refused = {row.id: row.reason for row in self.rest.act("kill", remote_ids) if row.code != "202"}
+    def remove(self, remote_ids: Collection[str]) -> tuple[dict[str, str], set[str]]:
+        """The site does it in its own time. Returns its reason for each that it refuses, and those that it denies."""
+        killed = self.rest.act("kill", remote_ids)
+        refused = {row.id: row.reason for row in killed if row.code != "202"}
         cleaned = self.rest.act("clean", [each for each in remote_ids if each not in refused])
-        return refused | {row.id: row.reason for row in cleaned if row.code != "202"}
+        refused |= {row.id: row.reason for row in cleaned if row.code != "202"}
+        return refused, set(remote_ids) - {row.id for row in killed}
 
     def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
         there = [each for each, info in self.rest.infos(copies).items() if _global_id(info) in (None, copies[each])]
-        refused = self.remove(there)
-        return [each for each in copies if each not in refused]
+        refused, denied = self.remove(there)
+        return [each for each in copies if each not in refused and each not in denied]
 
 
 def _global_id(info: Info) -> str | None:

@@ -26,17 +26,18 @@ _NOT_SENT = frozenset(name.lower() for name in attributes.NOT_SENT)
 _ALTERNATIVE_SPELLINGS = ({"args", "arguments"}, {"env", "envdelim", "environment"})
 # Macro expansion rescans what it has put in, and then trips over these.
 _UNSPELLABLE = re.compile(r"\$\$\$|(?<!\$)\$(\(DOLLAR|\w*\([^()]*[($])", re.IGNORECASE)
-_UNSTAGED = "(StageInFinish > 0) =!= true"
+UNSTAGED = "(StageInFinish > 0) =!= true"
 _FIXED = {
     **dict.fromkeys(attributes.ZEROED_AT_SITE, "0"),
     **dict.fromkeys(("RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu"), "0.0"),
     **dict.fromkeys(("CumulativeRemoteUserCpu", "CumulativeRemoteSysCpu"), "0.0"),
     "ExitBySignal": "false",
     "JobUniverse": "5",
-    "PeriodicRemove": f"{_UNSTAGED} && time() > QDate + {STAGE_IN_LIMIT}",
+    "PeriodicRemove": f"{UNSTAGED} && time() > QDate + {STAGE_IN_LIMIT}",
 }
 # A site removes a copy whose input was cut off. Keeping it in the queue is what tells us that it never ran.
-_KEEP = f"(JobStatus == 4 || (JobStatus == 3 && {_UNSTAGED} && time() < QDate + {STAGE_IN_LIMIT}))"
+KEEP = f"(JobStatus == 4 || (JobStatus == 3 && {UNSTAGED} && time() < QDate + {STAGE_IN_LIMIT}))"
+_LEASE_TO_COME = "GridManagerLeaseToCome"
 _SHADOW_RECONNECTS = (5, 10, 11, 13)  # Universes: vanilla, java, parallel and vm.
 # HTCondor takes an empty one of these for the name of a file.
 _WHEN_EMPTY = {
@@ -128,8 +129,8 @@ def only_on_success(ad: Ad) -> bool:
     return (text(ad, files.sent_as(ad, "WhenToTransferOutput")) or "").upper().replace("_", "") == "ONSUCCESS"
 
 
-def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, str]:
-    """The copy's attributes, as expressions. `spool` is that of the job's schedd."""
+def build(job: LocalJob, ad: Ad, spool: str | None) -> dict[str, str]:
+    """The copy's attributes, as expressions. `spool` is that of the job's schedd. A lease is begun by `with_lease`."""
     copy = {name.lower(): (name, "undefined") for name in attributes.SUBMIT_DEFAULTS}
     overrides = {}
     for name, expression in usage.as_submitted(ad, source(ad)).items():
@@ -137,7 +138,7 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) ->
             copy[lower] = (name, expression)
         elif len(name) > 7 and name[:7].lower() == "remote_":
             overrides[name[7:].lower()] = (name[7:], expression)
-    copy.update((name.lower(), (name, each)) for name, each in _defaults(ad, lease_expiry, spool).items())
+    copy.update((name.lower(), (name, each)) for name, each in _defaults(ad, bool(job.lease), spool).items())
 
     for spellings in _ALTERNATIVE_SPELLINGS:
         if spellings & overrides.keys():
@@ -161,6 +162,11 @@ def build(job: LocalJob, ad: Ad, lease_expiry: int | None, spool: str | None) ->
     }
 
 
+def with_lease(copy: Mapping[str, str], expiry: int) -> dict[str, str]:
+    """`expiry` is on the site's clock."""
+    return {**copy, "TimerRemove": str(expiry)} if copy.get("TimerRemove") == _LEASE_TO_COME else dict(copy)
+
+
 @lru_cache(maxsize=4096)
 def _sent_under(name: str) -> str | None:
     """The name in lower case, if the copy gets that attribute as it is."""
@@ -170,12 +176,12 @@ def _sent_under(name: str) -> str | None:
     return None if is_override or is_ours else lower
 
 
-def _defaults(ad: Ad, lease_expiry: int | None, spool: str | None) -> dict[str, str]:
+def _defaults(ad: Ad, has_lease: bool, spool: str | None) -> dict[str, str]:
     """What replaces the job's own attributes, unless it has `remote_` ones."""
-    ours = {**_FIXED, "LeaveJobInQueue": _KEEP, "Cmd": literal(files.executable(ad, spool))}
+    ours = {**_FIXED, "LeaveJobInQueue": KEEP, "Cmd": literal(files.executable(ad, spool))}
     ours.update((name, literal(path)) for name, path in output_paths(ad).items())
-    if lease_expiry:
-        ours.update(TimerRemove=str(lease_expiry), LeaveJobInQueue=f"{_KEEP} && time() < TimerRemove")
+    if has_lease:
+        ours.update(TimerRemove=_LEASE_TO_COME, LeaveJobInQueue=f"{KEEP} && time() < TimerRemove")
     if (number(ad, "remote_JobUniverse") or 5) in _SHADOW_RECONNECTS:
         ours["JobLeaseDuration"] = str(SHADOW_LEASE)
     if only_on_success(ad):  # Otherwise this would make the site drop the output of a job that fails.

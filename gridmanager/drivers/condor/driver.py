@@ -1,14 +1,15 @@
 """The driver for a remote schedd: what it does to copies. `site.py` has what it asks about them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from gridmanager.bindings.ads import Ad, remote_ad
-from gridmanager.bindings.expressions import status_in
+from gridmanager.bindings.expressions import Expression, status_in
 from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.condor import delegation, diagnosis, output
+from gridmanager.drivers.condor import clock, copy, delegation, diagnosis, output
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
 from gridmanager.drivers.condor.usage import usage
@@ -18,7 +19,7 @@ from gridmanager.drivers.interface import Effort, Results, Task
 _ACTIVE = status_in(*sorted(ACTIVE))
 _NOT_OVER = f"!{status_in(*sorted(ENDED))}"
 _WAITING = status_in(Status.IDLE, Status.HELD)
-_UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {AWAITS_INPUT}"
+_UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {AWAITS_INPUT} && {copy.UNSTAGED}"
 
 
 class CondorDriver(RemoteSchedd):
@@ -84,8 +85,13 @@ class CondorDriver(RemoteSchedd):
 
     def cancel_unstarted(self, tasks: Collection[Task]) -> Results:
         unstarted = [task for task, ad in self._copies(tasks) if ad.never_started]
+        self.queue.set(_ids(unstarted), "LeaveJobInQueue", Expression(copy.KEEP))  # condor_gridmanager's would leave.
         self.queue.act("Remove", _ids(unstarted), "its input never arrived", _UNSTARTED)
-        return ((task.local.id, Result(ad)) for task, ad in self._copies(tasks))
+        found = {task.remote_id: ad for task, ad in self._copies(tasks)}
+        found |= {ad.id: ad for ad in self.removed_unstarted({*_ids(tasks)} - found.keys())}
+        for task in tasks:
+            if (ad := found.get(task.remote_id)) and ad.is_copy_of(task.local.global_id):
+                yield task.local.id, Result(ad)
 
     def fetch_output(self, tasks: Collection[Task], staging_name: str) -> Results:
         copies = self._whole_copies(tasks)
@@ -101,10 +107,13 @@ class CondorDriver(RemoteSchedd):
         self.let_leave(_ids(task for task, _ in copies))
 
     def renew_lease(self, tasks: Collection[Task]) -> Results:
-        copies = self._copies(tasks)
-        for expiry in {task.local.lease_expiry for task, _ in copies} - {None}:
-            self.queue.set(_ids(task for task, _ in copies if task.local.lease_expiry == expiry), "TimerRemove", expiry)
-        return ((task.local.id, Result(ad)) for task, ad in self._copies(tasks))
+        by_expiry: dict[int, list[Task]] = defaultdict(list)
+        for task, ad in self._copies(tasks):
+            if task.local.lease_expiry and ad.status is not Status.REMOVED:
+                by_expiry[task.local.lease_expiry].append(task)
+        for expiry, some in by_expiry.items():
+            refused = self.queue.set_each(_ids(some), "TimerRemove", expiry + clock.lead(self.queue), tell_shadow=True)
+            yield from ((task.local.id, Result(trouble=refused.get(task.remote_id))) for task in some)
 
     def refresh_credential(self, tasks: Collection[Task]) -> Results:
         for task, _ in self._copies(tasks):

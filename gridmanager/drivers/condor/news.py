@@ -74,7 +74,7 @@ def changed_since(cursor: int) -> str:
 def listing(queue: Queue, constraint: str, limit: int, brief: bool = False) -> Answer:
     """Its cursor is a time on the schedd's own clock, so ours may differ.
 
-    One that is `brief` is a seventh shorter, and is asked for again in full if a job is held or removed.
+    One that is `brief` is shorter, and is asked for again in full if a job is held or removed.
     """
     asked_at = time.monotonic()
     ads = queue.query(constraint, attributes.BRIEF if brief else attributes.POLLED, limit + 1)

@@ -106,7 +106,24 @@ class RemoteSchedd(Driver):
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
         answer = self._select(remote_ids)
         self.prove_name()  # Even if none is absent: another job under one of the ids would count as an absence.
+        answer.ads += self.removed_unstarted({*known.unstarted} - {ad.id for ad in answer.ads})
         return answer
+
+    def removed_unstarted(self, remote_ids: Collection[str]) -> list[RemoteAd]:
+        """Those of these absent copies that the history shows never to have run.
+
+        Ours stay in the queue as proof of that. Those of condor_gridmanager leave as soon as their input is cut off.
+        """
+        try:
+            endings = self._history(remote_ids, _SENT_BY_A_SCHEDD) if remote_ids else []
+        except CallError:
+            return []  # With no proof they count as lost, which takes a person.
+        latest = {each.id: each for each in reversed(endings) if each.id in remote_ids}
+        return [
+            RemoteAd(each.id, Status.REMOVED, each.global_id, never_started=True)
+            for each in latest.values()
+            if each.never_started and each.global_id
+        ]
 
     def glance(self, remote_ids: Collection[str]) -> Answer:
         """Like `look`, but only its silence about an id can be trusted, not another job under it."""
@@ -155,12 +172,15 @@ class RemoteSchedd(Driver):
         return f"{name}.".startswith(f"{meant.lower()}.") or name == _full_name(meant).lower()
 
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
+        return self._history(remote_ids, submitted_by(submitters))
+
+    def _history(self, remote_ids: Collection[str], whose: str) -> list[Ending]:
         these, most = among(remote_ids), len(remote_ids)
         if len(these) > LONGEST_HISTORY_CONSTRAINT:
             clusters = [split_id(each)[0] for each in remote_ids]
             these, most = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}", 2 * most
-        names = (*attributes.ENDING, "SubmitterGlobalJobId")
-        ads = self.queue.history(f"{these} && {submitted_by(submitters)}", names, most)
+        names = (*attributes.ENDING, *attributes.UNSTARTED, "SubmitterGlobalJobId")
+        ads = self.queue.history(f"{these} && {whose}", names, most)
         return [ending(ad, "SubmitterGlobalJobId") for ad in ads]
 
     def let_leave(self, remote_ids: Collection[str]) -> None:

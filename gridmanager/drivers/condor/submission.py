@@ -13,7 +13,7 @@ from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import Site
 from gridmanager.core.plans.facts import NEVER_DUE, Delegation, Result
 from gridmanager.drivers import files, parse_resource
-from gridmanager.drivers.condor import copy, delegation, usage
+from gridmanager.drivers.condor import clock, copy, delegation, usage
 from gridmanager.drivers.interface import Effort, Results, Task
 
 # A submission takes nine round trips and one for each job. During all but these, the schedd answers nobody else.
@@ -32,6 +32,7 @@ class _Draft(NamedTuple):
     units: int
     to_keep: dict[str, Scalar]
     delegation: Delegation | None
+    lease: int | None
 
 
 class Submission:
@@ -43,6 +44,7 @@ class Submission:
         self._full = False
         self._made: dict[str, _Draft] = {}  # By remote id.
         self._receipt: Any = None
+        self._lead = 0  # Of the site's clock.
 
     def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
         alike: dict[Hashable, list[_Draft]] = defaultdict(list)
@@ -55,23 +57,27 @@ class Submission:
                 cure = "Restore the file or correct the job, then release it"
                 yield local.id, Result(unfit=f"Error sending files to schedd: {problem}. {cure}.")
             else:
-                attributes = copy.build(local, ad, local.lease and local.lease_expiry, spool)
+                attributes = copy.build(local, ad, spool)
                 units = units_of(sum(map(len, attributes.values())))
                 to_keep, proxy = usage.to_keep(ad), delegation.terms(ad) if local.proxy else None
                 if proxy and not (presented and presented.proxy):
                     # It can't be sent, and the site takes the token. Nor will a site renew one that it never had.
                     attributes = {name: each for name, each in attributes.items() if name.lower() != "x509userproxy"}
                     to_keep, proxy = {**to_keep, **NEVER_DUE}, None
-                draft = _Draft(local.id, parse_resource(local.grid_resource), attributes, units, to_keep, proxy)
+                site = parse_resource(local.grid_resource)
+                draft = _Draft(local.id, site, attributes, units, to_keep, proxy, local.lease)
                 alike[copy.cluster_key(attributes)].append(draft)
         self._clusters.extend(alike.values())
+        self._lead = clock.lead(self._queue) if any(task.local.lease for task in tasks) else 0
 
     def create(self, budget: int, effort: Effort) -> Results:
         """One transaction, for one cluster."""
         if self._full and not self._clusters:
             raise CallError(Failure(Cause.FULL, "its queue is full, or holds all that it allows this owner"))
         drafts = self._next_cluster(budget)
-        description, rows = copy.description([draft.attributes for draft in drafts])
+        now = int(time.time())  # A lease begins only now, however long the batch has waited for its turn.
+        copies = [copy.with_lease(draft.attributes, now + self._lead + (draft.lease or 0)) for draft in drafts]
+        description, rows = copy.description(copies)
         began = time.monotonic()
         try:
             with self._queue.calling() as schedd:
@@ -84,7 +90,8 @@ class Submission:
         effort.seconds = (time.monotonic() - began) * (1 - FREE_ROUND_TRIPS / round_trips)
         self._made = {f"{receipt.cluster()}.{proc}": draft for proc, draft in enumerate(drafts, receipt.first_proc())}
         for remote_id, draft in self._made.items():
-            yield draft.job, Result(values=draft.to_keep, remote_id=remote_id, grid_job_id=f"{draft.site} {remote_id}")
+            values = {**draft.to_keep, **({"JobLeaseExpiration": now + draft.lease} if draft.lease else {})}
+            yield draft.job, Result(values=values, remote_id=remote_id, grid_job_id=f"{draft.site} {remote_id}")
 
     def _next_cluster(self, budget: int) -> list[_Draft]:
         drafts, count = self._clusters.popleft(), 0

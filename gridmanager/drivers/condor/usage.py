@@ -3,7 +3,6 @@
 import json
 import math
 from collections.abc import Iterable, Mapping
-from fnmatch import fnmatchcase
 
 import msgspec
 
@@ -23,7 +22,7 @@ _USUAL = frozenset(name.lower() for name in attributes.COPIED_BACK)
 def usage(copy: Ad) -> dict[str, Scalar]:
     """Only listed attributes, and only as plain values: a site can't plant an expression, a path or a policy."""
     found: dict[str, Scalar] = {}
-    for name in (*_listed(), *_chirped(copy)[:MOST_CHIRPS]):
+    for name in (*_listed(), *attributes.chirped(copy)[:MOST_CHIRPS]):
         each = None if name.lower() == SPOOLED.lower() else value(copy, name)
         if isinstance(each, str):
             found[name] = printable(each[:LONGEST_COPIED_TEXT])
@@ -36,25 +35,11 @@ def _listed() -> Iterable[str]:
     return configured_list("CONDORC_ATTRS_TO_COPY") or attributes.COPIED_BACK
 
 
-def _chirped(names: Iterable[str]) -> list[str]:
-    matching: list[str] = []
-    every = list(names)
-    for pattern in configured_list("CHIRP_DELAYED_UPDATE_PREFIX"):
-        start, wanted = pattern.partition("*")[0].lower(), pattern.lower()
-        matching += (name for name in every if name.lower().startswith(start) and fnmatchcase(name.lower(), wanted))
-    # However wide a pattern is, a site sets nothing that names the job, its files or its policy.
-    return [
-        name
-        for name in dict.fromkeys(matching)
-        if name.isascii() and name.isidentifier() and not attributes.is_reserved(name)
-    ]
-
-
 def overwritten(names: Iterable[str]) -> frozenset[str]:
     """Those of a job's attributes that an attempt may have written, in lower case."""
     lower = [name.lower() for name in names]
     extra = (name.lower() for name in configured_list("CONDORC_ATTRS_TO_COPY"))
-    return _USUAL.union(extra).intersection(lower).union(_chirped(lower))
+    return _USUAL.union(extra).intersection(lower).union(attributes.chirped(lower))
 
 
 def _sizes(ad: Ad) -> dict[str, str]:

@@ -124,10 +124,16 @@ class Commands:
             caller.require_privilege("move a site's jobs")
             jobs = [job for site in self._queries.sites(request.source) for job in site.jobs() if _is_waiting(job)]
         intent = Intent("move", to=str(target), force=request.force)
+        if isinstance(rules := await manager.permissions.read_rules(), Failure):
+            raise RefusalError(Exit.UNKNOWN, f"the local schedd's rules for edits can't be read: {rules.reason}")
+        # A service that isn't root writes with the owner's own rights, whoever asks.
+        by_operator, reason = caller.privileged and os.geteuid() == 0, request.reason or ""
         requested = RequestedStep(
             Step.REQUEST_MOVE,
-            case=lambda job: Case(job.local, intent=intent, reason=request.reason or "", by=caller.name),
-            obstacle=lambda job: eligibility.to_moving(job, target, request.force),
+            case=lambda job: Case(job.local, intent=intent, reason=reason, by=caller.name, by_operator=by_operator),
+            obstacle=lambda job: (
+                rules.obstacle_to_moving(job.local, by_operator) or eligibility.to_moving(job, target, request.force)
+            ),
             took=lambda job, events: "move_requested" in events,
         )
         verdicts = {job: requested.obstacle(job) for job in jobs}

@@ -89,6 +89,8 @@ class Views:
         if resource.site.name is NOWHERE:
             return "its site is one too many (limits.sites)"
         if state is State.MISSING:
+            if job.remote_id and resource.site.kind.lapses:
+                return "the site denies having it, which is no proof"
             if known := self.fate(job):
                 return f"the site no longer has it; {known}"
             return local.hold_reason if job.remote_id is None else "the site no longer has it"

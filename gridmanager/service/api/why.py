@@ -99,6 +99,11 @@ class Explainer:
 
     def _missing(self, job: TrackedJob) -> list[str]:
         local, copy = job.local, f" as {job.remote_id}" if job.remote_id else ""
+        if job.remote_id and job.resource.site.kind.lapses:
+            return [
+                f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which denies having it.",
+                "That is no proof, since the site says the same while its file system is away. It is still asked.",
+            ]
         fate = self._views.fate(job)
         if not fate and local.held_as_missing:
             fate = (local.hold_reason or "").removeprefix(DISAPPEARED).lstrip(":;. ")
@@ -116,6 +121,12 @@ class Explainer:
             return "Bring the local schedd back; `gridmanager check` says what is wrong. Jobs at their sites carry on."
         if self._mode.managing and self._mode.conflict:
             return f"No job is being acted on: {self._mode.conflict}"
+        if state is State.MISSING and self._mode.managing and job.remote_id and resource.site.kind.lapses:
+            once = "" if local.held_as_missing else "Once it is held as missing, "
+            return (
+                f"Wait, or ask the site: the job carries on if its copy returns. {once}`condor_release {local.id}`"
+                f" submits it afresh, and it may then run twice; `condor_rm {local.id}` gives it up."
+            )
         if state is State.MISSING:
             once = "" if local.status is Status.HELD else f"Once {manager} has held it, "
             if self._mode.managing and job.remote_id and local.status is Status.HELD and not local.held_as_missing:
@@ -256,6 +267,8 @@ def _candidates(relocation: Relocation, job: TrackedJob) -> list[Json]:
     for each in found:
         if each.obstacle:
             verdict = each.obstacle
+        elif barred := relocation.obstacle(job):
+            verdict = f"usable, but {barred}"
         elif not moves:
             verdict = f"usable, but the job has moved {plural(job.local.moves, 'time')} (failover.max_moves)"
         else:

@@ -7,7 +7,9 @@ from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage.batch import Performer
 from gridmanager.service.manage.job_logs import JobLogs
+from gridmanager.service.manage.leases import Leases
 from gridmanager.service.manage.manager import Manager
+from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.policy_pass import PolicyPass
 from gridmanager.service.manage.publishing import Publisher
 from gridmanager.service.manage.relocation import Relocation
@@ -44,6 +46,7 @@ class ManageMode:
         def resume() -> None:
             tracker.registry.no_other_manager()
             self.manager.wake_all()
+            leases.jobs_changed(fleet.jobs.values())
 
         def ruled(jobs: Collection[TrackedJob]) -> None:
             self.manager.jobs_changed(jobs)
@@ -52,10 +55,14 @@ class ManageMode:
         policy = PolicyPass(fleet, local, may_act, settings, calls, announcer, tasks, timetable, ruled)
         sites = SiteCalls(tracker, may_act, calls, store)
         logs = JobLogs(settings, calls, announcer)
-        performer = Performer(tracker, writer, logs, sites, tracker.staging, announcer, tasks, policy.policy)
+        leases = Leases(may_act, writer, sites, tracker.call_failed, announcer, tasks)
+        permissions = Permissions(store, policy.read_edit_rules)
+        performer = Performer(
+            tracker, writer, logs, sites, tracker.staging, leases, permissions, announcer, tasks, policy.policy
+        )
         setbacks = Setbacks(tracker, announcer)
         self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
         self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)
         publisher = Publisher(fleet, local, mode, settings, writer, calls, announcer, tasks, timetable)
-        self.listeners = (self.manager, self.takeover, publisher)
+        self.listeners = (self.manager, leases, self.takeover, publisher)
         self.rounds = [self.takeover.rounds, publisher.rounds, policy.rounds]

@@ -16,6 +16,8 @@ from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer, Task
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.manage.job_logs import JobLogs
+from gridmanager.service.manage.leases import Leases
+from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.writer import Writer
 from gridmanager.service.observe.tracker import Tracker
@@ -47,6 +49,8 @@ class Performer:
     logs: JobLogs
     sites: SiteCalls
     staging: StagingRecords
+    leases: Leases
+    permissions: Permissions
     announcer: Announcer
     tasks: Tasks
     policy: Callable[[], SystemPolicy]
@@ -113,6 +117,9 @@ class _Batch:
         if action in (Action.CANCEL, Action.PURGE, Action.WITHDRAW):
             resource.site.removed(task.remote_id for task in tasks)
         results = {job: result for job in jobs if (result := report.results.get(job.local.id))}
+        if action is Action.CREATE:
+            parts.leases.granted((job for job, each in results.items() if each.remote_id), report.asked_at)
+        await parts.tracker.stale_copies.remember(job for job, each in results.items() if each.left_behind)
         if seen := {job: each.copy for job, each in results.items() if each.copy and each.copy.id == job.remote_id}:
             parts.tracker.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))
         if report.failure:
@@ -136,6 +143,7 @@ class _Batch:
 
     async def _write(self, plans: dict[TrackedJob, Plan], whole_ads: bool) -> set[TrackedJob]:
         parts = self._parts
+        await parts.permissions.before_writing(plans)
         written = await parts.writer.write(
             [
                 JobPlan(self._cases[job].local, plan.changes, plan.checked, bool(plan.events), whole_ads)
@@ -147,6 +155,7 @@ class _Batch:
             return set()
         views = {job: view for job in plans if (view := written.jobs.get(job.local.id))}
         made = {job: plan for job, plan in plans.items() if job.local.id in written.made}
+        parts.permissions.after_writing(made)
         self.outcome.troubles.update((job, why) for job in plans if (why := written.troubles.get(job.local.id)))
         await self._log({job: plan.events for job, plan in made.items() if plan.events}, views, written)
         for job, plan in made.items():

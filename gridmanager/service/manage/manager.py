@@ -5,6 +5,7 @@ import contextlib
 import time
 from collections import Counter, defaultdict
 from collections.abc import AsyncIterator, Callable, Collection
+from dataclasses import replace
 from typing import NamedTuple
 
 from gridmanager.core.batches import gathering, share
@@ -75,6 +76,11 @@ def _gathering(resource: Resource, line: Line) -> float:
     return gathering(waiting, time.monotonic() - emptied_at, interval)
 
 
+def _is_surely_lost(job: TrackedJob) -> bool:
+    intent = job.local.intent
+    return intent is not None and intent.kind == "lost" and not intent.force
+
+
 class Manager(Listener):
     def __init__(
         self,
@@ -89,6 +95,7 @@ class Manager(Listener):
     ) -> None:
         self._tracker, self._fleet, self._settings, self.may_act = tracker, tracker.fleet, settings, may_act
         self._performer, self._setbacks, self._store, self._tasks = performer, setbacks, store, tasks
+        self.permissions = performer.permissions
         self.planner = Planner(settings, relocation, on_work=self._staff)
         self._workers: Counter[tuple[Resource, Line]] = Counter()
         self._fetching: Counter[Resource] = Counter()
@@ -239,7 +246,13 @@ class Manager(Listener):
         jobs = list(cases)
         if step is Step.LOOK:
             return Outcome(jobs, failure=await self._tracker.look(resource.site, jobs))
-        stranded = [job for job in jobs if not (job.local.intent and job.local.intent.kind == "lost")]
+        if isinstance(obstacles := await self.permissions.obstacles(step, cases), Failure):
+            return Outcome(jobs, failure=obstacles)
+        if obstacles and step is Step.REQUEST_MOVE:  # Here and below, the other jobs take the step in the next batch.
+            return Outcome(list(obstacles), obstacles)
+        if obstacles:
+            step, cases = Step.REFUSE_INTENT, {job: replace(cases[job], reason=why) for job, why in obstacles.items()}
+        stranded = [job for job in jobs if not _is_surely_lost(job)]
         if step is Step.LEAVE_BEHIND and not await self._tracker.stale_copies.remember(stranded):
             reason = "the history database can't record the copies to remove later"
             return Outcome(jobs, failure=Failure(Cause.REJECTED, reason, local=True))

@@ -101,6 +101,7 @@ class Planner:
             refused_for_long=denied and now - resource.since > self._settings().credentials.hold_after,
             proxy_expiry=resource.proxy_expiry,
             holds=site.kind.holds,
+            proves_absence=not site.kind.lapses,
         )
 
     def _choose(self, job: TrackedJob, around: Circumstances) -> Step | None:
@@ -137,10 +138,6 @@ class Planner:
         reachable = around.usable or around.readable
         if job.presence is not Presence.FOUND or job.ad is None or not reachable or local.intent:
             return None
-        if local.lease and job.ad.lease_expiry:
-            renew_in = job.ad.lease_expiry - local.lease * 2 / 3 - around.now
-            if 0 < renew_in < 2 * job.resource.site.settings.poll.interval:
-                self._wake(job, now + renew_in)
         if local.status is Status.RUNNING and job.ad.status in STARTED and not job.ad.word:
             interval = job.resource.site.settings.poll.usage_interval
             # After a restart they must not all fall due together.

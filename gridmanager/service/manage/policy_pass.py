@@ -1,9 +1,11 @@
 """Asks the local schedd, at its own PERIODIC_EXPR_INTERVAL, for which of our jobs periodic policy has fired."""
 
+import asyncio
 import itertools
 import time
 from collections.abc import Callable, Collection
 
+from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failures import Failure, is_outage
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
@@ -14,6 +16,7 @@ from gridmanager.service.timetable import Timetable
 from gridmanager.workers.messages import ApplyPolicy, ReadPolicy, SystemPolicy
 
 REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
+FRESH_FOR = 0.2  # Seconds for which the batches of a mass move share one read of them.
 SMALL_QUEUE = 2000  # Jobs. A child that has passed over more may have grown.
 LONGEST_REST = 60.0  # Seconds between looks at those settings.
 LARGEST_SHARE = 0.05  # Of the time, that passes may take.
@@ -36,7 +39,8 @@ class PolicyPass:
         self._settings, self._calls, self._announcer, self._on_rulings = settings, calls, announcer, on_rulings
         self._timetable = timetable
         self._policy: SystemPolicy | None = None
-        self._read_at = 0.0
+        self._read_at = self._fresh_at = 0.0
+        self._reading = asyncio.Lock()
         self._due = False
         self._rests_until = 0.0
         self._ruled: list[TrackedJob] = []
@@ -47,14 +51,24 @@ class PolicyPass:
         schedd = self._local_state.schedd
         return self._policy or (schedd.policy if schedd else SystemPolicy())
 
+    async def read_edit_rules(self) -> EditRules | Failure:
+        """As the schedd has them now. They come with the rest of its policy."""
+        async with self._reading:
+            if time.monotonic() - self._fresh_at > FRESH_FOR:
+                found = await self._calls.children.call(ReadPolicy(), None, None, self._calls.local_timeout, "local")
+                if isinstance(found, Failure):
+                    return Failure(found.cause, found.reason, local=True)
+                self._policy, self._fleet.edit_rules, self._fresh_at = found, found.edits, time.monotonic()
+        return self._fleet.edit_rules
+
     async def _round(self) -> float:
-        now, calls = time.monotonic(), self._calls
+        now = time.monotonic()
         if not self._may_act():
             self._policy = None
             return min(self._settings().local.interval, 1.0)
         if now - self._read_at > REREAD_AFTER:
-            found = await calls.children.call(ReadPolicy(), None, None, calls.local_timeout, "local")
-            self._policy, self._read_at = self._policy if isinstance(found, Failure) else found, now
+            self._read_at = now
+            await self.read_edit_rules()
         interval = self.policy().interval
         if interval <= 0:
             self._timetable.cancel("policy")

@@ -58,6 +58,10 @@ class Relocation:
             )
             self._announcer.say_of(job, "job_stranded", message, reason=job.resource.reason)
 
+    def obstacle(self, job: TrackedJob) -> str | None:
+        """Its alternatives are its owner's word, and have no more power than its owner."""
+        return self._fleet.edit_rules.obstacle_to_moving(job.local)
+
     def candidates(self, job: TrackedJob, contact: bool) -> list[tuple[Candidate, Resource | None]]:
         """The job's other sites. With `contact`, those that aren't watched yet are from now on."""
         try:
@@ -89,6 +93,10 @@ class Relocation:
 
     def destination(self, job: TrackedJob) -> tuple[Intent, Resource] | float | None:
         """Where the job should go; or in how many seconds to ask again; or None if there is nowhere."""
+        if obstacle := self.obstacle(job):
+            if is_news(self._store, "unmovable", job.local.global_id):
+                self._announcer.say_of(job, "job_move_dropped", "The job can't go to an alternative.", reason=obstacle)
+            return None
         if job.local.intent:
             return self._forced(job, job.local.intent.to or "")
         found = self.candidates(job, contact=True)

@@ -41,7 +41,8 @@ _KINDS = {
     Action.FETCH_OUTPUT: _Kind(Limits(target=10, first=20, most=100)),
     Action.REFRESH_CREDENTIAL: _Kind(Limits(target=10, first=5, most=250), "refresh"),
     Action.INSPECT: _Kind(Limits(target=3, first=50, most=250, least=50)),
-    **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.RENEW_LEASE, Action.PURGE), _BULK),
+    **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.PURGE), _BULK),
+    Action.RENEW_LEASE: _BULK._replace(turn=None),  # It waits for no other call, nor for another owner.
     **dict.fromkeys((Action.CANCEL, Action.CANCEL_UNSTARTED, Action.WITHDRAW), _BULK),
 }
 # Where a submission blocks nobody, small batches let the uploads of several overlap.
@@ -66,7 +67,10 @@ class SiteCalls:
     def __init__(self, tracker: Tracker, may_act: Callable[[], bool], calls: Calls, store: Facts) -> None:
         self._tracker, self._may_act, self._calls, self._store = tracker, may_act, calls, store
         self._sites: dict[SiteState, _Site] = {}
-        self._reads = Lane(working=2, most=24, patience=0.25)
+        self._lanes = {
+            Action.INSPECT: Lane(working=2, most=24, patience=0.25),
+            Action.RENEW_LEASE: Lane(working=4, most=64, patience=0.25),
+        }
         self._changes = Lane(working=4, most=32, patience=0.25)
 
     def forget(self, site: SiteState) -> None:
@@ -81,7 +85,7 @@ class SiteCalls:
         sized = self._of(site).sizes.get(action)
         return sized.size(time.monotonic()) if sized else None
 
-    def session(self, resource: Resource, step: Step) -> Session:
+    def session(self, resource: Resource, step: Step | None = None) -> Session:
         """A child keeps its security sessions, so one that writes serves a single credential at a single site."""
         fingerprint = resource.inspection.fingerprint if resource.inspection else ""
         reuse = "reads" if step in (Step.MIRROR, Step.COPY_USAGE) else f"{resource.key} {fingerprint}"
@@ -125,7 +129,7 @@ class SiteCalls:
             if action is Action.CREATE:
                 await asyncio.sleep(site.free_at - time.monotonic())
             elif action not in _TRANSFERS:  # Submissions and fetches have had their place since they began.
-                await held.enter_async_context((self._reads if action is Action.INSPECT else self._changes).place())
+                await held.enter_async_context(self._lanes.get(action, self._changes).place())
                 held.push_async_callback(session.release)
             yield
 

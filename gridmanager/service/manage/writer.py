@@ -82,11 +82,13 @@ class Writer:
 
     def _next_round(self) -> list[_Waiting]:
         joined: list[_Waiting] = []
-        later, total = [], 0
+        later, total, jobs = [], 0, set[str]()
         for each in self._waiting:
-            weight = each.weight
-            if not joined or total + weight <= (LARGEST_ROUND if weight <= SMALL else ROUND):
+            weight, its_jobs = each.weight, {plan.local.id for plan in each.plans}
+            fits = not joined or total + weight <= (LARGEST_ROUND if weight <= SMALL else ROUND)
+            if fits and jobs.isdisjoint(its_jobs):  # A job's lease may be renewed while it takes a step.
                 joined.append(each)
+                jobs |= its_jobs
                 total += weight
             else:
                 later.append(each)

@@ -29,9 +29,16 @@ class Replies:
 async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos: dict[str, bytes] | None) -> Replies:
     """With `memos` it is a poll, in which users with no job are asked too."""
     theirs: dict[str | None, dict[TrackedJob, str]] = defaultdict(dict)
+    # An owner can edit whom a job was submitted as, and so must hold a credential of that user to be asked for as one.
+    held = {
+        (each.identity.owner, each.user)
+        for each in site.resources.values()
+        if not each.verification.refusal or each is site.polling_resource(each.user)
+    }
     for job in jobs:
-        if job.remote_id:
-            theirs[job.site_user or job.resource.user][job] = job.remote_id
+        user = job.site_user or job.resource.user
+        if job.remote_id and (job.resource.identity.owner, user) in held:
+            theirs[user][job] = job.remote_id
     users = {each.user for each in site.resources.values() if each.user and (memos is not None or each.user in theirs)}
     replies, turns = Replies(Answer(time.monotonic(), [])), asyncio.Semaphore(AT_ONCE)
 
@@ -45,6 +52,9 @@ async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos:
                 words = {ad.id: ad.word for ad in ads}
             else:
                 words = {copy: _last_word(job) for job, copy in copies.items()}
+            if memos is not None:  # Copies that are to be removed, and that the site may have been denying.
+                left = (copy for each in site.resources.values() if each.user == user for copy in each.stale_copies)
+                words = dict.fromkeys(left) | words
             submitting = (job for each in site.resources.values() for job in each.work.submitting)
             arriving = {copies[job] for job in submitting if job in copies}
             words |= dict.fromkeys(arriving, "ACCEPTING")  # Whether their input is there is about to change.

@@ -127,6 +127,7 @@ class LocalQueue:
             if isinstance(found, Failure):
                 return found
             self.state.schedd, self._calls.children.local_address = found, found.address
+            self._calls.children.maps_users = found.maps_users
         due = time.monotonic() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
         cursor = None if due or afresh else self._cursor
         request = ReadLocal(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
-from gridmanager.core.ids import MalformedError, job_of
+from gridmanager.core.ids import MalformedError, job_of, submitter_of
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status, name_of
 from gridmanager.core.tracking import is_orphan
 from gridmanager.drivers import parse_job_id
@@ -47,6 +47,7 @@ class OrphanWatch:
         self._cleared: dict[str, tuple[object, float]] = {}  # By remote id: how it looked, and until when.
         self._removed: dict[str, str | None] = {}  # Global ids by remote id. A site may be slow to drop them.
         self._sweep_due = False
+        self._shown: set[str] = set()  # The unowned copies of the last poll.
 
     @property
     def has_work(self) -> bool:
@@ -72,8 +73,9 @@ class OrphanWatch:
         site = self._site
         site.let_go = {each: until for each, until in site.let_go.items() if until > time.monotonic()}
         self._forget_all_but({ad.id: ad for ad in unowned})
-        left_behind = {pair for resource in site.resources.values() for pair in resource.stale_copies.items()}
-        self._sweep_due = bool(left_behind)
+        stale = (pair for resource in site.resources.values() for pair in resource.stale_copies.items())
+        left_behind = {(remote_id, name) for remote_id, global_id in stale for name in (global_id, None)}
+        self._sweep_due, self._shown = bool(left_behind), {ad.id for ad in unowned}
         self._candidates = [
             ad
             for ad in unowned
@@ -111,7 +113,7 @@ class OrphanWatch:
         if self._sweep_due:
             self._sweep_due = False
             for resource in [each for each in self._site.resources.values() if each.stale_copies]:
-                await self._stale_copies.sweep(resource)
+                await self._stale_copies.sweep(resource, self._shown)
         found = await self.confirm(candidates)
         if isinstance(found, Failure) or not self._site.resources:
             return
@@ -249,7 +251,7 @@ class OrphanWatch:
         Only a credential that a job named for this site is ever tried. The site's own check tells which is right.
         """
         removed = []
-        untried = [(ad, [each for each in self._likely_owners(ad) if ad.user in (None, each.user)]) for ad in ads]
+        untried = [(ad, [each for each in self._likely_owners(ad) if _may_own(each, ad)]) for ad in ads]
         while untried := [(ad, owners) for ad, owners in untried if owners]:
             turns: dict[Resource, dict[str, RemoteAd]] = defaultdict(dict)
             for ad, owners in untried:
@@ -262,6 +264,12 @@ class OrphanWatch:
             gone = {ad.id for ad, _ in removed}
             untried = [(ad, owners) for ad, owners in untried if ad.id not in gone]
         return removed
+
+
+def _may_own(resource: Resource, ad: RemoteAd) -> bool:
+    """An owner can make a job name another schedd, whose copies must not then be removed with someone else's rights."""
+    is_its_schedds = ad.global_id is None or submitter_of(ad.global_id) in resource.submitters
+    return is_its_schedds and ad.user in (None, resource.user)
 
 
 def _claims(job: LocalJob) -> list[tuple[str, str | None]]:

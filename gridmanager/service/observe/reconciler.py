@@ -134,6 +134,8 @@ class Reconciler:
         if self._site.kind.by_user:
             return await self._look_by_user(asked)
         request = Look(resource.target, sorted({job.remote_id for job in asked if job.remote_id}))
+        if self._mode.managing:
+            request.known.unstarted = [job.remote_id for job in asked if job.remote_id and _may_lack_input(job)]
         answer = await self._client.ask(resource, request, self._client.lanes.polls)
         if isinstance(answer, Failure):
             self._on_failure(self._site)
@@ -186,7 +188,7 @@ class Reconciler:
         return not (self._mode.may_act and job.local.status in ACTIVE and job.local.managed == EXTERNAL) or job.foreign
 
     def _may_be_missing(self, job: TrackedJob) -> bool:
-        lapse = 0 if self._mode.once else self._site.kind.lapses * self._site.settings.poll.interval
+        lapse = 0 if self._mode.once or job.local.denied else self._site.kind.lapses * self._site.settings.poll.interval
         return job.presence is Presence.SUSPECT and job.answered_at - job.suspected_at >= lapse
 
     async def _confirm(self, absent_at: float, absent: list[TrackedJob]) -> None:
@@ -203,13 +205,15 @@ class Reconciler:
             await asyncio.sleep(self._local.state.schedd.stock_delay + 1)
             if not await self._local.read([job.local.id for job in undecided]):
                 return
-        missing = [job for job in undecided if not job.departed and job.confirm(absent_at)]
+        is_proof = not self._site.kind.lapses
+        missing = [job for job in undecided if not job.departed and job.confirm(absent_at, is_proof)]
+        message = (
+            "The site no longer has the job." if is_proof else "The site denies having the job. It is still asked."
+        )
         for job in missing:
             if is_news(self._store, "missing", job.local.global_id):
                 previous = name_of(job.ad.status if job.ad else job.local.grid_status)
-                self._announcer.say_of(
-                    job, "job_missing", "The site no longer has the job.", previous=previous, remote_status=None
-                )
+                self._announcer.say_of(job, "job_missing", message, previous=previous, remote_status=None)
             job.fate = self._store.facts("missing").get(job.local.global_id) or None
         if missing:
             self._site.record.add(time.monotonic(), failures=1)
@@ -219,3 +223,8 @@ class Reconciler:
 
 def _is_unasked(job: TrackedJob) -> bool:
     return job.presence is Presence.UNASKED and job.remote_id is not None and not job.departed
+
+
+def _may_lack_input(job: TrackedJob) -> bool:
+    """condor_gridmanager copies to a job the status of a copy that is held for its input."""
+    return job.ad.never_started if job.ad else job.local.grid_status in (None, Status.HELD)

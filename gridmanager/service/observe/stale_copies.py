@@ -1,6 +1,7 @@
 """Removes copies that no job wants, such as those that a forced move or `abandon` left at a site that was down."""
 
-from collections.abc import Iterable
+import time
+from collections.abc import Collection, Iterable
 
 from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
@@ -15,6 +16,7 @@ from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 from gridmanager.workers.messages import Discard
 
 _FACT = "leftover"
+WAITED_FOR = 7 * 86400.0  # Seconds. A copy that returns later than this is reported as an orphan.
 
 
 class StaleCopies:
@@ -23,6 +25,7 @@ class StaleCopies:
     ) -> None:
         self._fleet, self._local, self._mode = fleet, local, mode
         self._calls, self._store, self._announcer = calls, store, announcer
+        self._denied_since: dict[str, float] = {}
 
     @property
     def may_remove(self) -> bool:
@@ -33,7 +36,7 @@ class StaleCopies:
         copies = [(job, job.remote_id) for job in jobs if job.remote_id]
         for job, remote_id in copies:
             job.resource.stale_copies[remote_id] = job.local.global_id
-            self._store.set_fact(_FACT, f"{remote_id} {job.resource.key}", job.local.global_id)
+            self._store.set_fact(_FACT, _key(job.resource, remote_id), job.local.global_id)
         return not copies or await self._store.flush()
 
     def recall(self, resource: Resource) -> None:
@@ -48,7 +51,7 @@ class StaleCopies:
         """Takes global ids by remote id, and returns the remote ids that are gone now."""
         if not copies or resource.health is not Health.UP or not self.may_remove:
             return []
-        request = Discard(resource.target, sorted(resource.site.submitters), copies, reason)
+        request = Discard(resource.target, sorted(resource.submitters), copies, reason)
         gone = await self._calls.ask(resource, request, self._calls.lanes.actions)
         problem = None
         if isinstance(gone, Failure):
@@ -60,22 +63,37 @@ class StaleCopies:
         self._announcer.chore_done(step, problem, "They may still run there.")
         return gone
 
-    async def sweep(self, resource: Resource) -> None:
-        if not self.may_remove:
+    async def sweep(self, resource: Resource, shown: Collection[str]) -> None:
+        """`shown` are in the last poll. Where a site may deny having a copy, one that isn't is waited for."""
+        copies, now = dict(resource.stale_copies), time.monotonic()
+        for remote_id in copies.keys() - shown if resource.site.kind.lapses else ():
+            del copies[remote_id]
+            if now - self._denied_since.setdefault(_key(resource, remote_id), now) > WAITED_FOR:
+                self._forget(resource, remote_id)
+        if not self.may_remove or not copies:
             return
-        jobs = map(self._fleet.job_behind, resource.stale_copies.values())
+        jobs = map(self._fleet.job_behind, copies.values())
         if not await self._local.read([job.local.id for job in jobs if job]):
             return
         unwanted: dict[str, str | None] = {
             remote_id: global_id
-            for remote_id, global_id in resource.stale_copies.items()
+            for remote_id, global_id in copies.items()
             if not _may_want(self._fleet.job_behind(global_id), resource, remote_id)
         }
         for remote_id in await self.discard(resource, unwanted, "its job has moved on"):
-            job = job_of(resource.stale_copies.pop(remote_id, ""))
-            self._store.drop_fact(_FACT, f"{remote_id} {resource.key}")
+            job = job_of(copies[remote_id])
+            self._forget(resource, remote_id)
             message = "The copy that was left at the site is gone."
             self._announcer.say_of_resource(resource, "copy_removed", message, job=job, remote_id=remote_id)
+
+    def _forget(self, resource: Resource, remote_id: str) -> None:
+        resource.stale_copies.pop(remote_id, None)
+        self._denied_since.pop(_key(resource, remote_id), None)
+        self._store.drop_fact(_FACT, _key(resource, remote_id))
+
+
+def _key(resource: Resource, remote_id: str) -> str:
+    return f"{remote_id} {resource.key}"
 
 
 def _may_want(job: TrackedJob | None, resource: Resource, remote_id: str) -> bool:

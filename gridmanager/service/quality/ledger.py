@@ -139,7 +139,7 @@ class Ledger(Listener):
 
     def _count(self, key: int, seen: Sighting, where: _Where, at: float) -> None:
         site, local = where.site, seen.local
-        if site is NOWHERE:
+        if site is NOWHERE or local.forged:
             return
         known = self._fleet.sites.get(site.key)
         settings = known.settings if known else self._settings().for_site(site.schedd, site.pool)

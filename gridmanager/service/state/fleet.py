@@ -11,6 +11,7 @@ from gridmanager.core import downtimes
 from gridmanager.core.admission import Allowance
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.downtimes import Drain
+from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failover import Record
 from gridmanager.core.health import Health, SiteHealth, Verification
 from gridmanager.core.ids import Site, job_of
@@ -64,6 +65,7 @@ class TrackedJob(Job):
     ruling: Ruling | None = None
     started_at: float | None = None
     usage_at: float | None = None
+    lease_due_at: float = 0.0  # Leases
     group: str | None = None
     counted: int = 0  # Ledger: a hash of what it last saw of the job
 
@@ -121,6 +123,7 @@ class Resource:
     identity: Identity
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     submitted: int = 0
+    submitters: set[str] = field(default_factory=set)  # The names of our schedd that its own jobs give.
     made_at: float = field(default_factory=time.monotonic)
     wanted_at: float = field(default_factory=time.monotonic)
     inspection: Inspection | None = None  # CredentialWatch
@@ -272,6 +275,7 @@ class Fleet:
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     sites: dict[str, SiteState] = field(default_factory=dict)
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
+    edit_rules: EditRules = field(default_factory=EditRules)  # PolicyPass: as last read
 
     def job_behind(self, global_id: str | None) -> TrackedJob | None:
         """The local job that a copy was made for, if it is still in the queue."""

@@ -24,7 +24,7 @@ from gridmanager.settings.schema import SiteSettings
 from gridmanager.workers.messages import LocalRead, QueueRead
 
 MOST_STRAYED = 20_000
-FACTS_OF_JOBS = ("missing", "invalid", "stranded")  # Their keys are global ids.
+FACTS_OF_JOBS = ("missing", "invalid", "stranded", "unmovable", "intent")  # Their keys are global ids.
 
 
 class Remembered(msgspec.Struct):
@@ -72,13 +72,14 @@ class Registry:
             drains = [drain for drain in self._fleet.drains if applies(drain, name)]
             site = self._fleet.sites[name.key] = SiteState(name, self._settings_of(name), health, drains)
         resource = site.resources.get(identity)
-        if resource is None or submitter not in site.submitters:
+        if resource is None or submitter not in resource.submitters:
             site.submitters.add(submitter)
             if resource is None:
                 resource = site.resources[identity] = Resource(site, identity)
                 self._follower.resource_added(resource)
+            resource.submitters.add(submitter)
             if name is not NOWHERE:
-                memory = Remembered(str(site.name), identity, sorted(site.submitters))
+                memory = Remembered(str(site.name), identity, sorted(resource.submitters))
                 self._store.set_fact("resource", resource.key, msgspec.json.encode(memory).decode())
         resource.wanted_at = time.monotonic()
         return resource

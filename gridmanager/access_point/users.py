@@ -1,0 +1,31 @@
+"""The account of a job's owner, as the local schedd itself would choose it."""
+
+import re
+from collections.abc import Collection
+
+from gridmanager.bindings.ads import text
+from gridmanager.bindings.queue import Queue
+from gridmanager.core.jobs import LocalJob
+
+_MAPS_USERS_FROM = (24, 6)
+_HAS_ANOTHER_ACCOUNT = "OsUser =!= undefined && OsUser =!= splitUserName(User)[0]"
+
+
+def maps_users(version: str) -> bool:
+    """Whether a schedd with that `CondorVersion` may run a user's jobs under an account of another name."""
+    release = tuple(int(each) for each in re.findall(r"\d+", version)[:2])
+    return not release or release >= _MAPS_USERS_FROM
+
+
+def set_accounts(queue: Queue, jobs: Collection[LocalJob]) -> None:
+    """Such a schedd keeps the account in its record of the user. A job's own `OsUser` may be its submitter's word.
+
+    Otherwise it is the job's `Owner`, which every schedd checks and lets nobody change.
+    """
+    if not jobs or not queue.maps_users:
+        return
+    with queue.calling() as schedd:
+        records = schedd.queryUserAds(_HAS_ANOTHER_ACCOUNT, ["User", "OsUser"])
+    accounts = {text(record, "User"): text(record, "OsUser") for record in records}
+    for job in jobs if accounts else ():
+        job.os_user = accounts.get(job.user)

@@ -1,0 +1,36 @@
+"""A job that its site denies having, where that is no proof: the site's file system may only be away.
+
+The job is held and keeps its id. It carries on if the copy returns, and runs again only if a person releases it.
+"""
+
+import msgspec
+
+from gridmanager.core import attributes
+from gridmanager.core.jobs import DISAPPEARED, FOUND_AGAIN, Intent
+from gridmanager.core.plans import holding, parting
+from gridmanager.core.plans.changes import Plan, Release, Set, announce
+from gridmanager.core.plans.facts import Case, Hold, Result
+
+REASON = (
+    f"{DISAPPEARED}: the site denies having it, as it also does while its file system is away. The job carries on by"
+    " itself if the site finds it again. If you release it before that, it is submitted afresh and may run twice."
+)
+
+
+def hold(case: Case, result: Result, now: float) -> Plan:
+    """The mark follows the reasons, which clear any earlier release, so that only a release from this hold counts."""
+    local, why = case.local, Hold(REASON)
+    return holding.commit(local, why, [*holding.reasons(local, why), Set({attributes.DENIED: True})])
+
+
+def resume(case: Case, result: Result, now: float) -> Plan:
+    if case.local.held_as_missing:
+        return Plan([Release()], announcements=announce("job_released", f"{FOUND_AGAIN}, so it is released."))
+    return Plan([Set({attributes.DENIED: None}, durable=True)])
+
+
+def give_up(case: Case, result: Result, now: float) -> Plan:
+    """The site has just been asked once more. A move that was under way goes ahead."""
+    if result.copy:
+        return Plan()
+    return Plan([parting.intend(msgspec.structs.replace(case.local.intent or Intent("lost"), force=True))])

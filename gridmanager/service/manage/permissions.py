@@ -1,0 +1,77 @@
+"""Keeps an owner from borrowing the writer's rights by a move, or by writing `GridManagerIntent` with condor_qedit.
+
+Each intent that we store on a job is noted in our own database too. One that isn't there may be the owner's own, and is
+carried out only if the owner could have made its changes without us.
+"""
+
+import time
+from collections.abc import Awaitable, Callable, Mapping
+
+import msgspec
+
+from gridmanager.core import attributes
+from gridmanager.core.edit_rules import EditRules
+from gridmanager.core.failures import Failure
+from gridmanager.core.jobs import Intent
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans import parting
+from gridmanager.core.plans.changes import Plan, Set, written_by
+from gridmanager.core.plans.facts import Case, Result
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import TrackedJob
+
+_FACT = "intent"
+_CARRY_OUT_INTENTS = (Step.DETACH, Step.RERUN, Step.LEAVE_BEHIND)
+
+
+class Permissions:
+    """`read_rules` asks the schedd, since nobody tells us of a condor_reconfig."""
+
+    def __init__(self, store: Facts, read_rules: Callable[[], Awaitable[EditRules | Failure]]) -> None:
+        self._store, self.read_rules = store, read_rules
+
+    async def obstacles(self, step: Step, cases: Mapping[TrackedJob, Case]) -> dict[TrackedJob, str] | Failure:
+        """Why each of the jobs that must not take this step must not."""
+        if step is not Step.REQUEST_MOVE:
+            cases = {job: case for job, case in cases.items() if step in _CARRY_OUT_INTENTS and self._needs_rules(case)}
+        if not cases:
+            return {}
+        if isinstance(rules := await self.read_rules(), Failure):
+            return rules
+        return {job: obstacle for job, case in cases.items() if (obstacle := self._obstacle(rules, step, case))}
+
+    def _needs_rules(self, case: Case) -> bool:
+        return case.local.intent is not None and (case.local.intent.to is not None or not self._is_ours(case))
+
+    def _is_ours(self, case: Case) -> bool:
+        intent = case.local.intent
+        return intent is not None and self._store.facts(_FACT).get(case.local.global_id) == _gist(intent)
+
+    def _obstacle(self, rules: EditRules, step: Step, case: Case) -> str | None:
+        if step is Step.REQUEST_MOVE:
+            return rules.obstacle_to_moving(case.local, case.by_operator)
+        changes = parting.leave_behind(case, Result(), time.time()).changes
+        return rules.obstacle(case.local, (name for each in changes for name in written_by(each)), self._is_ours(case))
+
+    async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:
+        intents = {job: text for job, plan in plans.items() for text in _intents(plan) if text}
+        for job, text in intents.items():
+            self._store.set_fact(_FACT, job.local.global_id, _gist(msgspec.json.decode(text, type=Intent)))
+        if intents:
+            await self._store.flush()
+
+    def after_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:
+        for job, plan in plans.items():
+            if _intents(plan)[-1:] == [""]:
+                self._store.drop_fact(_FACT, job.local.global_id)
+
+
+def _intents(plan: Plan) -> list[str]:
+    """Those that it stores, in order. An empty one clears the last."""
+    sets = (change.values for change in plan.changes if isinstance(change, Set))
+    return [str(values[attributes.INTENT] or "") for values in sets if attributes.INTENT in values]
+
+
+def _gist(intent: Intent) -> str:
+    """Less how far it has got, since a crash can come between our note of that and the job's."""
+    return msgspec.json.encode([intent.kind, intent.hold, intent.to]).decode()
