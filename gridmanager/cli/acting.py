@@ -109,7 +109,7 @@ def _watch_moves(settings: Settings, asked: dict[str, dict[str, Any]], timeout: 
 
 def _has_moved(settings: Settings, job: str) -> bool:
     """A job that isn't at the new site may have been there, and have ended or failed over since."""
-    (life,) = client.ask(settings, protocol.History(job))
+    (life,) = client.ask(settings, protocol.History(job))["jobs"]
     moves = [each for each in life["events"] if each["event"] in ("job_moved", "move_requested")]
     last_asked = max(
         (place for place, each in enumerate(moves) if each.get("by") not in (None, "failover")), default=-1
