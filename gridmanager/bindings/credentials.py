@@ -1,6 +1,7 @@
 """Becomes a job's owner, and reads and presents its credentials as that owner."""
 
 import contextlib
+import ctypes
 import hashlib
 import os
 import pwd
@@ -21,15 +22,27 @@ from gridmanager.workers.messages import Inspect
 
 LARGEST_FILE = 2**20  # Bytes.
 REWRITE_TAKES = 1.0  # Seconds for which a file that was good may be empty or half written.
+_LOOK_EVERY = 0.05  # Seconds, meanwhile.
+_EMPTY = "is empty"
 _METHODS = "SEC_CLIENT_AUTHENTICATION_METHODS"
 _BUILT_IN = "FS,IDTOKENS,KERBEROS,SCITOKENS,SSL"
+# The variables through which HTCondor and its libraries find a credential, or a cache of them, that nobody named.
+_DISCOVERED = re.compile(
+    r"BEARER_TOKEN(_FILE)?|XDG_(RUNTIME_DIR|CACHE_HOME)|KRB5(CCNAME|_CLIENT_KTNAME|_KTNAME)|X509_USER_\w+"
+    r"|CONDOR_(INHERIT|PRIVATE_\w+)|_CONDOR_CREDS|CREDENTIALS_DIRECTORY"
+)
+_PR_SET_DUMPABLE = 4
+_prctl = ctypes.CDLL(None).prctl
 
 _presented: Identity | None = None
 _known_bad: Identity | None = None  # One of its files was bad at the last call, so no rewrite is waited for.
 
 
 def become(owner: str) -> None:
-    """Gives up root for good. A service that isn't root stays who it is."""
+    """Gives up root for good. A service that isn't root stays who it is. Neither lends its credentials."""
+    if _uid(owner) != os.geteuid():
+        for name in list(filter(_DISCOVERED.fullmatch, os.environ)):
+            del os.environ[name]
     if os.geteuid() != 0:
         return
     try:
@@ -40,6 +53,10 @@ def become(owner: str) -> None:
         raise CallError(Failure(Cause.DENIED, "jobs that belong to root are never served"))
     os.initgroups(owner, account.pw_gid)
     os.setresgid(account.pw_gid, account.pw_gid, account.pw_gid)
+    # It has the service's memory and open files. The change of user makes it as traceable as fs.suid_dumpable says, so
+    # root stays its saved id, which keeps the owner out, until that is undone.
+    os.setresuid(account.pw_uid, account.pw_uid, 0)
+    _prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)
     os.setresuid(account.pw_uid, account.pw_uid, account.pw_uid)
     os.chdir("/")
     os.environ.update(HOME=account.pw_dir, USER=owner, LOGNAME=owner)
@@ -55,7 +72,7 @@ def read_file(path: str) -> bytes:
     except OSError as error:
         raise ValueError(f"is not readable by its job's owner: {error.strerror}") from None
     if not contents or len(contents) > LARGEST_FILE:
-        raise ValueError("is too large" if contents else "is empty")
+        raise ValueError("is too large" if contents else _EMPTY)
     return contents
 
 
@@ -97,6 +114,7 @@ class _File(NamedTuple):
     contents: bytes = b""
     expiry: float | None = None
     problem: str | None = None
+    empty: bool = False
 
 
 def _examine(kind: str, path: str, served: bool) -> _File:
@@ -109,12 +127,14 @@ def _examine(kind: str, path: str, served: bool) -> _File:
         if expiry is not None and expiry <= time.time():
             raise ValueError(f"expired at {iso(expiry)}")
     except ValueError as error:
-        return _File(path, contents, expiry, clipped(f"the {kind} file {path} {error}"))
+        return _File(path, contents, expiry, clipped(f"the {kind} file {path} {error}"), str(error) == _EMPTY)
     return _File(path, contents, expiry)
 
 
-def _just_changed(path: str) -> bool:
-    for each in (path, os.path.dirname(path)):
+def _just_changed(file: _File) -> bool:
+    if file.empty:  # A truncation shows in a file's size before it does in its times.
+        return True
+    for each in (file.path, os.path.dirname(file.path)):
         with contextlib.suppress(OSError, ValueError):
             return time.time() - os.stat(each).st_ctime < REWRITE_TAKES
     return False
@@ -126,10 +146,10 @@ def _files(identity: Identity, deadline: float) -> dict[str, _File]:
     served = bool(named) and is_served(identity)
     while True:
         files = {kind: _examine(kind, path, served) for kind, path in named.items()}
-        bad = [each.path for each in files.values() if each.problem]
+        bad = [each for each in files.values() if each.problem]
         if time.monotonic() >= deadline or not any(map(_just_changed, bad)):
             return files
-        time.sleep(0.05)
+        time.sleep(_LOOK_EVERY)
 
 
 def _inspection(files: dict[str, _File]) -> Inspection:
@@ -172,9 +192,17 @@ def load(identity: Identity) -> Credential:
 
 
 def inspect_all(request: Inspect) -> list[Inspection]:
-    deadline = time.monotonic() + REWRITE_TAKES
+    """A verdict here stands until the next look, so the patient ones get their time whatever the files' times say."""
     pairs = zip(request.identities, request.patient, strict=True)
-    return [_inspection(_files(identity, deadline if patient else 0)) for identity, patient in pairs]
+    waiting = [identity for identity, patient in pairs if patient and is_served(identity)]
+    found = {identity: _inspection(_files(identity, 0)) for identity in request.identities}
+    deadline = time.monotonic() + REWRITE_TAKES
+    while time.monotonic() < deadline:
+        if not (waiting := [each for each in waiting if found[each].problem or found[each].warning]):
+            break
+        time.sleep(_LOOK_EVERY)
+        found |= {identity: _inspection(_files(identity, 0)) for identity in waiting}
+    return [found[identity] for identity in request.identities]
 
 
 @cache

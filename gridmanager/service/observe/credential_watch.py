@@ -77,7 +77,8 @@ class CredentialWatch:
 
     async def inspect(self, owner: str, resources: list[Resource]) -> bool:
         # A file that was good gets a moment to be so again: some frameworks rewrite theirs in place.
-        patient = {each.identity: each.inspection is None or each.has_credential for each in resources}
+        patient = dict.fromkeys((each.identity for each in resources), False)
+        patient |= {each.identity: True for each in resources if each.inspection is None or each.has_credential}
         request = Inspect(list(patient), list(patient.values()))
         timeout = self._settings().poll.timeout + 1
         found = await self._calls.children.call(request, owner, self._calls.lanes.chores, timeout, reuse="files")
