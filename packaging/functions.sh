@@ -14,11 +14,12 @@ systemd_runs() {
     [ -d /run/systemd/system ]
 }
 
-# The processes that pgrep finds, without those of containers and chroots.
+# The processes that pgrep finds, without those of containers and chroots. Anyone can start a setuid program under any
+# name, so those are left out too.
 processes() {
     for pid in $(pgrep "$@"); do
         if stat -L "/proc/$pid/root" >/dev/null 2>&1 && ! [ "/proc/$pid/root" -ef / ]; then continue; fi
-        echo "$pid"
+        [ -u "/proc/$pid/exe" ] || echo "$pid"
     done
 }
 
@@ -31,15 +32,20 @@ end_processes() {
 }
 
 # The GRIDMANAGER that a running schedd has in force. A configuration can run commands, so ask as the schedd's account.
-gridmanager_of() {
-    config=$(tr '\0' '\n' <"/proc/$1/environ" | sed -n '/^CONDOR_CONFIG=/{p;q}')
-    name=$(tr '\0' '\n' <"/proc/$1/cmdline" | sed -n '/^-local-name$/{n;p;q}')
-    set -- setpriv --reuid="$(ps -o ruid= -p "$1" | tr -d ' ')" --regid="$(ps -o rgid= -p "$1" | tr -d ' ')" \
-        --clear-groups env -i PATH="$PATH" ${config:+"$config"} timeout 20
+# A setuid program has root's id and its caller's environment. So that no process can pass for root's by becoming one
+# meanwhile, or by taking over the number, the id is read first, and all through one folder.
+gridmanager_of() (
+    cd "/proc/$1" || exit
+    uid=$(grep '^Uid:' status | cut -f 2) gid=$(grep '^Gid:' status | cut -f 2)
+    [ ! -u exe ] && [ -e exe ] || exit
+    config=$(tr '\0' '\n' <environ | sed -n '/^CONDOR_CONFIG=/{p;q}')
+    name=$(tr '\0' '\n' <cmdline | sed -n '/^-local-name$/{n;p;q}')
+    cd /
+    set -- setpriv --reuid="$uid" --regid="$gid" --clear-groups env -i PATH="$PATH" ${config:+"$config"} timeout 20
     file=$("$@" condor_config_val -subsystem SCHEDD ${name:+-local-name "$name"} SCHEDD_ADDRESS_FILE) &&
         address=$("$@" head -n 1 -- "$file") &&
         "$@" condor_config_val -address "$address" -schedd GRIDMANAGER
-}
+)
 
 # True if a schedd has the wrapper in force, won't say, or would have it after its next start.
 wrapper_is_named() {
@@ -101,7 +107,9 @@ hand_back() {
     for schedd in $(processes -x condor_schedd); do
         if [ "$(gridmanager_of "$schedd" 2>/dev/null)" -ef "$wrapper" ]; then
             # These still leave our jobs alone. A reconfiguration makes the schedd start new ones at once.
-            end_processes $(processes -P "$schedd" -f '^condor_gridmanager |/gridmanager-stock ')
+            # Its jobs are its children too, but lack its real id.
+            end_processes $(processes -P "$schedd" -U "$(ps -o ruid= -p "$schedd" | tr -d ' ')" \
+                -f '^condor_gridmanager |/gridmanager-stock ')
             kill -HUP "$schedd" || true
         fi
     done

@@ -10,7 +10,7 @@ import os
 import re
 from pathlib import Path
 
-import psutil
+from gridmanager.access_point.processes import belongs_to
 
 _MANAGING, _LOOKING = 0, 1  # The byte that is locked.
 _HELD = re.compile(r"^\d+: (?:POSIX|FLOCK) +\w+ +\w+ +(\d+) (\S+) (\d+) ", re.MULTILINE)
@@ -35,9 +35,6 @@ class SpoolLock:
         except OSError as error:
             problem = f"the schedd's spool can't be locked against a second manager: {spool}: {error.strerror}."
             raise LockError(problem) from None
-        if managing:  # Earlier releases look for this one.
-            with contextlib.suppress(OSError):
-                fcntl.flock(self._folder, fcntl.LOCK_SH | fcntl.LOCK_NB)
 
     def close(self) -> None:
         os.close(self._folder)
@@ -49,11 +46,22 @@ class SpoolLock:
         # The device is not always the one that `stat` gives, so it is taken from our own lock.
         spool = {file for pid, file, _ in locks if pid == os.getpid() and file.endswith(f":{inode}")}
         others = {pid for pid, file, byte in locks if file in spool and byte == _MANAGING and pid != os.getpid()}
-        return sorted(pid for pid in others if anyone or _account(pid) in (0, owner, os.geteuid()))
+        trusted = (0, owner, os.geteuid())
+        return sorted(pid for pid in others if anyone or (belongs_to(pid, trusted) and _holds(pid, spool)))
 
 
-def _account(pid: int) -> int | None:
+def _holds(pid: int, files: set[str]) -> bool:
+    """A lock can outlive the process that took it, whose id may since have gone to one of root's."""
     try:
-        return int(psutil.Process(pid).uids().real)
-    except psutil.Error:  # It has ended, or is hidden from this account and so not its own.
-        return None
+        descriptors = list(Path(f"/proc/{pid}/fdinfo").iterdir())
+    except OSError as error:
+        return isinstance(error, PermissionError)
+    for descriptor in descriptors:
+        try:
+            if files.intersection(descriptor.read_text(errors="replace").split()):
+                return True
+        except PermissionError:  # Only root sees another account's files.
+            return True
+        except OSError:  # It has been closed.
+            continue
+    return False

@@ -1,22 +1,25 @@
 """Makes sure that the stock gridmanager won't claim the jobs that we manage, and that the schedd lets us."""
 
+import contextlib
 import os
 import pwd
 import re
 from collections.abc import Iterator
-from typing import Any
+from itertools import pairwise
+from typing import Any, NamedTuple
 
 import htcondor2
 import psutil
 
 from gridmanager.access_point import stock_wrapper
+from gridmanager.access_point.processes import belongs_to
 from gridmanager.access_point.reader import location, running_settings, runs_here
 from gridmanager.bindings import handshake
 from gridmanager.bindings.ads import Ad, text
 from gridmanager.bindings.configuration import configured, override
 from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
-from gridmanager.core.failures import CallError, Cause
+from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.workers.messages import Conflict, FindConflicts, Neighbour
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."
@@ -24,10 +27,19 @@ _BINDING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
 _BINDS_FROM = ((24, 0, 22), (24, 12, 22), (25, 0, 12))  # In the series before 25.11.1 that were given it later.
 
 
+class _Schedd(NamedTuple):
+    """Its gridmanagers keep its real ids while they act as an owner. Its jobs don't."""
+
+    name: str
+    pid: int
+    uid: int
+    gid: int
+
+
 def find_conflicts(request: FindConflicts) -> list[Conflict]:
     where = location(request.name)
     settings = running_settings(where)
-    program, arguments, pid = (_setting(settings, name) for name in ("GRIDMANAGER", "GRIDMANAGER_ARGS", "PID"))
+    program, arguments = (_setting(settings, name) for name in ("GRIDMANAGER", "GRIDMANAGER_ARGS"))
     if not program:
         Queue(text(where, "MyAddress") or "").answers()
         return [Conflict("the schedd does not reveal its GRIDMANAGER setting, so a second manager can't be ruled out.")]
@@ -42,7 +54,9 @@ def find_conflicts(request: FindConflicts) -> list[Conflict]:
     elif os.path.basename(program) not in ("true", "false"):  # With one of these there is no stock gridmanager at all.
         found.append(Conflict(f"the schedd gives these jobs to {program} too. {_MEND}"))
     found += _write_problem(where, settings)
-    if rivals := _rivals(pid, [stock_wrapper.exclusion(request.constraint, each) for each in request.grid_types]):
+    pid, uid, gid = (int(_setting(settings, name) or 0) for name in ("PID", "REAL_UID", "REAL_GID"))
+    exclusions = [stock_wrapper.exclusion(request.constraint, each) for each in request.grid_types]
+    if rivals := _rivals(_Schedd(text(where, "Name") or "", pid, uid, gid), exclusions):
         stop = "When all else is mended, stop it" if found else "Stop it"
         reason = (
             "a condor_gridmanager that started before the change still claims these jobs."
@@ -67,27 +81,31 @@ def _left(settings: Any) -> list[str]:
     return list(filter(None, map(stock_wrapper.left_type, _setting(settings, "GRIDMANAGER_ARGS").split())))
 
 
-def _rivals(schedd: str, exclusions: list[str]) -> list[str]:
+def _rivals(schedd: _Schedd, exclusions: list[str]) -> list[str]:
     """This schedd's stock gridmanagers, and any that its last run left behind, that don't leave our jobs alone."""
     found = []
     for process in psutil.process_iter():
-        try:
-            if not process.name().startswith("condor_gridmana") or process.status() == psutil.STATUS_ZOMBIE:
+        with contextlib.suppress(psutil.Error):
+            if not _is_gridmanager_of(schedd, process):
                 continue
             # As it starts and as it exits, a process shows no arguments.
             command = " ".join(process.cmdline())
-            if not command or all(each in command for each in exclusions):
-                continue
-            parent = process.parent()
-            if parent and parent.name() == "condor_schedd":
-                ours = str(parent.pid) == schedd
-            else:
-                ours = process.environ().get("CONDOR_CONFIG") == os.environ.get("CONDOR_CONFIG")
-        except psutil.Error:
-            continue
-        if ours:
-            found.append(str(process.pid))
+            if command and not all(each in command for each in exclusions):
+                found.append(str(process.pid))
     return found
+
+
+def _is_gridmanager_of(schedd: _Schedd, process: psutil.Process) -> bool:
+    # The ids come first: all else is what the process says of itself, and even reading that can be made to hang.
+    if not belongs_to(process.pid, [schedd.uid]) or process.gids().real != schedd.gid:
+        return False
+    if not process.name().startswith("condor_gridmana"):
+        return False
+    if (parent := process.parent()) and parent.name() == "condor_schedd":
+        return bool(parent.pid == schedd.pid)
+    # Newer releases pass the schedd's name. With older ones, schedds that share a configuration can't be told apart.
+    name = dict(pairwise(process.cmdline())).get("-n", schedd.name)
+    return bool(name == schedd.name and process.environ().get("CONDOR_CONFIG") == os.environ.get("CONDOR_CONFIG"))
 
 
 def _write_problem(where: Ad, settings: Any) -> Iterator[Conflict]:
@@ -155,18 +173,39 @@ def survey(name: str | None) -> list[Neighbour]:
     return list(found.values())
 
 
-def _local_name_on_disk(name: str | None) -> str:
-    """For a schedd that isn't running: the `-local-name` under which the configuration gives it its name."""
-    wanted = (name or "").partition("@")[0].lower()
+def _configured_schedds() -> dict[str, str]:
+    """The `-local-name` under which the configuration gives each schedd its name, by that name."""
+    host = str(configured("FULL_HOSTNAME"))
+    own = host if os.geteuid() == 0 else f"{configured('USERNAME')}@{host}"
+    default = configured("SCHEDD.SCHEDD_NAME") or configured("SCHEDD_NAME")
+    names = [(str(each), stock_wrapper.UNNAMED) for each in ([default] if default else [host, own])]
     for setting in htcondor2.param:
         prefix, _, last = setting.rpartition(".")
-        if prefix and last.upper() == "SCHEDD_NAME" and str(configured(setting)).partition("@")[0].lower() == wanted:
-            return str(prefix.rpartition(".")[2])
-    return stock_wrapper.UNNAMED
+        if prefix and last.upper() == "SCHEDD_NAME" and configured(setting):
+            names.append((str(configured(setting)), prefix.rpartition(".")[2]))
+    return {_full_name(name): local for name, local in reversed(names)}
+
+
+def _full_name(name: str) -> str:
+    """As a schedd makes it from its SCHEDD_NAME."""
+    name, host = name.lower(), str(configured("FULL_HOSTNAME")).lower()
+    if name in (host, host.partition(".")[0]):
+        return host
+    return name if "@" in name else f"{name}@{host}"
 
 
 def local_name(name: str | None) -> str:
-    try:
-        return _setting(running_settings(location(name)), "LOCALNAME") or _local_name_on_disk(name)
-    except (CallError, htcondor2.HTCondorException):
-        return _local_name_on_disk(name)
+    """Raises CallError with the cause NOT_LISTED if this host neither runs such a schedd nor is configured to."""
+    schedds = _configured_schedds()
+    on_disk = schedds.get(_full_name(name)) if name else stock_wrapper.UNNAMED
+    with contextlib.suppress(CallError, htcondor2.HTCondorException):
+        settings = running_settings(location(name))
+        if name is None or runs_here(_setting(settings, "PID")):
+            return _setting(settings, "LOCALNAME") or on_disk or stock_wrapper.UNNAMED
+    if on_disk:
+        return on_disk
+    known = set(schedds)
+    with contextlib.suppress(CallError, htcondor2.HTCondorException):
+        known.update(each.name.lower() for each in survey(None))
+    reason = f"this host has no schedd named {name}. Its schedds are {', '.join(sorted(known))}"
+    raise CallError(Failure(Cause.NOT_LISTED, reason, local=True))
