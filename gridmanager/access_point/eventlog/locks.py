@@ -5,9 +5,11 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
 
 # An append is safe without the lock on a local disk, so a stuck holder only delays the event.
 PATIENCE_SECONDS = 5.0
+_FOLDER = os.O_PATH | os.O_DIRECTORY
 
 
 def lock_path(folder: str, log: str) -> str:
@@ -32,30 +34,40 @@ def locked(descriptor: int, log: str, folder: str | None) -> Iterator[None]:
 def _hold_lock_file(path: str, deadline: float, stack: ExitStack) -> bool:
     while time.monotonic() < deadline:
         try:
-            descriptor = _create_for_everyone(path)
+            folder, descriptor = _create_for_everyone(Path(path))
         except OSError:
             return False
-        # A holder deletes the file when it is done, and a lock on a deleted file keeps nobody out.
-        if _lock(descriptor, deadline) and os.fstat(descriptor).st_nlink:
-            stack.callback(os.close, descriptor)
-            stack.callback(_remove, path)
-            return True
-        os.close(descriptor)
+        with ExitStack() as held:
+            held.callback(os.close, folder)
+            held.callback(os.close, descriptor)
+            # A holder deletes the file when it is done, and a lock on a deleted file keeps nobody out.
+            if _lock(descriptor, deadline) and os.fstat(descriptor).st_nlink:
+                held.callback(_remove, os.path.basename(path), folder)
+                stack.push(held.pop_all())
+                return True
     return False
 
 
-def _create_for_everyone(path: str) -> int:
-    umask = os.umask(0)
-    try:
-        os.makedirs(os.path.dirname(path), exist_ok=True)
-        return os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666)
-    finally:
-        os.umask(umask)
+def _create_for_everyone(path: Path) -> tuple[int, int]:
+    """Opens its folder and the file. Anyone can put a link in these folders, so only root's to the top is followed."""
+    top, umask = path.parents[2], os.umask(0)
+    with ExitStack() as stack:
+        stack.callback(os.umask, umask)
+        top.mkdir(parents=True, exist_ok=True)
+        folder = os.open(top, _FOLDER if top.lstat().st_uid == 0 else _FOLDER | os.O_NOFOLLOW)
+        stack.callback(os.close, folder)
+        for name in path.parts[-3:-1]:
+            with suppress(FileExistsError):
+                os.mkdir(name, dir_fd=folder)
+            folder = os.open(name, _FOLDER | os.O_NOFOLLOW, dir_fd=folder)
+            stack.callback(os.close, folder)
+        descriptor = os.open(path.name, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK, 0o666, dir_fd=folder)
+        return os.dup(folder), descriptor
 
 
-def _remove(path: str) -> None:
+def _remove(name: str, folder: int) -> None:
     with suppress(OSError):
-        os.unlink(path)
+        os.unlink(name, dir_fd=folder)
 
 
 def _lock(descriptor: int, deadline: float) -> bool:
