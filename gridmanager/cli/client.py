@@ -1,11 +1,14 @@
 """The commands' end of the control socket."""
 
+import errno
+import os
 import socket
 from collections.abc import Iterator
 from typing import Any
 
 import msgspec
 
+from gridmanager.service.api.peer import peer_uid
 from gridmanager.service.api.protocol import Command, Exit, RefusalError, socket_path
 from gridmanager.settings.schema import Settings
 
@@ -18,7 +21,8 @@ class NoDaemonError(RefusalError):
         self.cause = cause
 
 
-def _connect(settings: Settings, timeout: float | None) -> socket.socket:
+def _connect(settings: Settings, timeout: float | None, trusted_only: bool = False) -> socket.socket:
+    """A daemon is root's, this account's or, unless `trusted_only`, that of its folder's owner."""
     problems = []
     for folder in settings.state_folders():
         connection = socket.socket(socket.AF_UNIX)
@@ -26,6 +30,9 @@ def _connect(settings: Settings, timeout: float | None) -> socket.socket:
         try:
             with socket_path(folder) as path:
                 connection.connect(path)
+                owner = 0 if trusted_only else os.stat(os.path.dirname(path)).st_uid
+            if (uid := peer_uid(connection)) not in (0, os.geteuid(), owner):
+                raise PermissionError(errno.EPERM, f"uid {uid} listens there, and the folder is not that account's")
         except OSError as error:
             connection.close()
             problems.append(f"{folder}: {error.strerror or 'timed out'}")
@@ -35,9 +42,11 @@ def _connect(settings: Settings, timeout: float | None) -> socket.socket:
     raise NoDaemonError(f"no daemon answers ({'; '.join(problems)})", advice)
 
 
-def lines(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Iterator[bytes]:
+def lines(
+    settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT, trusted_only: bool = False
+) -> Iterator[bytes]:
     """The daemon's lines, of which the last is the reply."""
-    with _connect(settings, timeout) as connection, connection.makefile("rb", 2**18) as replies:
+    with _connect(settings, timeout, trusted_only) as connection, connection.makefile("rb", 2**18) as replies:
         try:
             try:
                 connection.sendall(msgspec.json.encode(command) + b"\n")
@@ -63,11 +72,13 @@ def is_reply(line: bytes) -> bool:
     return line.startswith(b'{"result"')
 
 
-def ask_for_text(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> bytes:
+def ask_for_text(
+    settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT, trusted_only: bool = False
+) -> bytes:
     """The result as the JSON that the daemon wrote."""
-    (reply,) = lines(settings, command, timeout)
+    (reply,) = lines(settings, command, timeout, trusted_only)
     return bytes(msgspec.json.decode(reply, type=dict[str, msgspec.Raw])["result"])
 
 
-def ask(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT) -> Any:
-    return msgspec.json.decode(ask_for_text(settings, command, timeout))
+def ask(settings: Settings, command: Command, timeout: float | None = READ_TIMEOUT, trusted_only: bool = False) -> Any:
+    return msgspec.json.decode(ask_for_text(settings, command, timeout, trusted_only))

@@ -59,7 +59,8 @@ def diagnose(settings: Settings, resource: str, owner: str | None, credential: P
     from gridmanager.service import diagnosis
 
     try:
-        known = client.ask(settings, protocol.Status(), DAEMON_TIMEOUT)["resources"]
+        # Its answer decides whose credential is shown to which site.
+        known = client.ask(settings, protocol.Status(), DAEMON_TIMEOUT, trusted_only=True)["resources"]
     except RefusalError:
         known = None
     heading, stages = diagnosis.diagnose(settings, resource, owner, credential, known)

@@ -15,6 +15,7 @@ from gridmanager.core.text import iso, printable
 from gridmanager.report.job_summary import JobSummary
 
 SUMMARY_INTERVAL = 10.0  # Seconds for which events about jobs gather.
+FILE_MODE = 0o640  # What a hook writes as it fails may hold its secrets.
 _STDERR = 2
 _PRIORITIES: dict[Level, int] = {"error": 3, "warning": 4, "info": 6, "debug": 7}
 # The journal splits a line at 48 KiB, and would take the rest for an entry of its own.
@@ -81,7 +82,7 @@ class _File:
 
     def _open(self) -> None:
         # Without O_NONBLOCK, a named pipe that nobody reads would hang the daemon.
-        self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, 0o644)
+        self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, FILE_MODE)
         self._status = os.fstat(self._descriptor)
 
     def descriptor(self) -> int:

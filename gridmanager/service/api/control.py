@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import socket
-import struct
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -15,6 +14,7 @@ from gridmanager.report.history import History
 from gridmanager.service.api import protocol
 from gridmanager.service.api.commands import Caller, Commands
 from gridmanager.service.api.drains import Drains
+from gridmanager.service.api.peer import peer_uid
 from gridmanager.service.api.protocol import LARGEST_REQUEST, SOCKET_NAME, Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.reports import Reports, event_filter
@@ -23,10 +23,12 @@ from gridmanager.service.tasks import Tasks
 REQUEST_TIMEOUT = 10.0  # Seconds for a client to send its request.
 REPLY_TIMEOUT = 120.0  # Seconds for it to take the reply, which is held in memory meanwhile.
 CONNECTIONS_PER_USER = 256  # For users other than root and the service's own.
+CONNECTIONS_OF_ALL_USERS = 2048  # One user can have thousands of ids, for containers.
 REPLIES_PER_USER = 4  # Being built or sent at once, since one can be tens of megabytes.
 EVENTS_PER_WRITE = 500
 BYTES_PER_WRITE = 2**18  # The transport copies what it can't send at once.
-_PEER = struct.Struct("3i")
+# What a hook writes as it fails may hold its secrets, and so may a quotation from the settings.
+_PRIVATE = {"hook_failed": "stderr", "reload_failed": "reason"}
 _decode = msgspec.json.Decoder(protocol.AnyCommand).decode
 
 
@@ -60,9 +62,9 @@ class ControlSocket:
         self._tasks.spawn(self._serve(reader, writer))
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        peer = writer.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _PEER.size)
-        caller = Caller(_PEER.unpack(peer)[1])
-        self._connections[caller.uid] += 1
+        caller = Caller(peer_uid(writer.get_extra_info("socket")))
+        counted = Counter(() if caller.privileged else [caller.uid])
+        self._connections += counted
         try:
             await self._converse(caller, reader, writer)
         except RefusalError as refusal:
@@ -73,12 +75,14 @@ class ControlSocket:
             self._tasks.report_bug(error)
             await _refuse(writer, RefusalError(Exit.UNKNOWN, "the daemon met a bug of its own; see its log"))
         finally:
-            self._connections[caller.uid] -= 1
+            self._connections -= counted
             writer.transport.abort()
 
     async def _converse(self, caller: Caller, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-        if self._connections[caller.uid] > CONNECTIONS_PER_USER and not caller.privileged:
+        if self._connections[caller.uid] > CONNECTIONS_PER_USER:
             raise RefusalError(Exit.BAD_NEWS, f"{caller.name} has {CONNECTIONS_PER_USER} connections open already")
+        if not caller.privileged and self._connections.total() > CONNECTIONS_OF_ALL_USERS:
+            raise RefusalError(Exit.BAD_NEWS, f"users have {CONNECTIONS_OF_ALL_USERS:,} connections open already")
         request = await _receive(reader)
         if isinstance(request, protocol.Events):
             stream = self._tasks.spawn(self._stream(request, caller, writer))
@@ -140,10 +144,9 @@ class ControlSocket:
 
 
 def _public(line: bytes) -> bytes:
-    """What a hook writes as it fails may hold its secrets."""
-    if b'"hook_failed"' not in line or (event := msgspec.json.decode(line))["event"] != "hook_failed":
+    if b'_failed"' not in line or (event := msgspec.json.decode(line))["event"] not in _PRIVATE:
         return line
-    return msgspec.json.encode({**event, "stderr": ""})
+    return msgspec.json.encode({**event, _PRIVATE[event["event"]]: ""})
 
 
 async def _receive(reader: asyncio.StreamReader) -> protocol.Command:
