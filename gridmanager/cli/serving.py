@@ -76,7 +76,9 @@ def audit(settings: Settings, as_json: bool) -> Exit:
 
 @click.command()
 @click.option("--offline", is_flag=True, help="Check the settings file alone.")
-@click.option("--reload", is_flag=True, help="Check what a reload needs: the settings file, and its log.file.")
+@click.option(
+    "--reload", is_flag=True, help="Check what a reload needs: the settings file, its log.file and its hooks."
+)
 @json_option
 @config_option
 def check(config: Path | None, offline: bool, reload: bool, as_json: bool) -> None:
@@ -86,7 +88,7 @@ def check(config: Path | None, offline: bool, reload: bool, as_json: bool) -> No
     if not offline:
         from gridmanager.service import checkup
 
-        findings += checkup.log_problems(settings) if reload else checkup.check(settings)
+        findings += checkup.reload_problems(settings, path) if reload else checkup.check(settings, path)
     if as_json:
         print_json([{"ok": status is Exit.FINE, "message": text} for status, text in findings])
     else:

@@ -10,8 +10,10 @@ from typing import NamedTuple
 import psutil
 
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.text import plural
+from gridmanager.report.drain_file import DrainFile, UnreadableDrains
+from gridmanager.service import exposure
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.audit import observing
 from gridmanager.service.calls import Calls
@@ -30,9 +32,9 @@ class Finding(NamedTuple):
     text: str
 
 
-def check(settings: Settings) -> list[Finding]:
+def check(settings: Settings, path: Path | None) -> list[Finding]:
     # Another account may well check the settings of a service that runs as root.
-    own = [*_state_problems(settings), *log_problems(settings)] if os.geteuid() == 0 else []
+    own = [*_state_problems(settings), *reload_problems(settings, path)] if os.geteuid() == 0 else []
     return own + asyncio.run(_check(settings))
 
 
@@ -40,11 +42,23 @@ def _state_problems(settings: Settings) -> list[Finding]:
     folder = settings.state_folder().absolute()
     nearest = next(each for each in (folder, *folder.parents) if os.path.lexists(each))
     if nearest.is_dir() and os.access(nearest, os.W_OK):
-        return []
+        return [Finding(Exit.USAGE, each) for each in exposure.of_state(folder)] or _drain_problems(folder)
     return [Finding(Exit.USAGE, f"state_dir: can't use {folder}: {nearest} is not a folder that can be written to")]
 
 
-def log_problems(settings: Settings) -> list[Finding]:
+def _drain_problems(folder: Path) -> list[Finding]:
+    try:
+        DrainFile(folder, lambda _: None)
+    except UnreadableDrains as error:
+        return [Finding(Exit.USAGE, str(error))]
+    return []
+
+
+def reload_problems(settings: Settings, path: Path | None) -> list[Finding]:
+    return [Finding(Exit.USAGE, each) for each in exposure.of_settings(settings, path)] + _log_problems(settings)
+
+
+def _log_problems(settings: Settings) -> list[Finding]:
     if (file := settings.log.file) is None:
         return []
     exists = os.path.exists(file)
@@ -128,5 +142,7 @@ def local_name(settings: Settings) -> str:
             return await calls.ask_locally(FindLocalName(settings.local.schedd), calls.lanes.requests)
 
     if isinstance(found := asyncio.run(ask()), Failure):
+        if found.cause is Cause.NOT_LISTED:
+            raise RefusalError(Exit.USAGE, f"local.schedd: {found.reason}")
         raise RefusalError(Exit.UNKNOWN, f"can't tell which schedd these settings are for: {found.reason}")
     return found

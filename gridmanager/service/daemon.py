@@ -13,9 +13,11 @@ from pathlib import Path
 from gridmanager import __version__
 from gridmanager.core.events import Event
 from gridmanager.core.health import Health
+from gridmanager.report.drain_file import DrainFile, UnreadableDrains
 from gridmanager.report.history import History, NewerDatabase
 from gridmanager.report.hooks import Hooks
 from gridmanager.report.log import Log
+from gridmanager.service import exposure
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket
@@ -70,7 +72,10 @@ def _free_memory() -> None:
 
 def _lock(folder: Path) -> int:
     try:
-        folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if not exposure.of_state(folder):
+            folder.mkdir(mode=0o755, parents=True, exist_ok=True)
+        if problems := exposure.of_state(folder):  # In a folder such as /tmp, another account may have been quicker.
+            raise RefusalError(Exit.USAGE, problems[0])
         lock = os.open(folder / "lock", os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
     except OSError as error:
         raise RefusalError(Exit.USAGE, f"state_dir: can't use {folder}: {error.strerror}") from None
@@ -106,8 +111,9 @@ class Daemon:
             self._exporter = Exporter(address)
         try:
             self._configure(settings)
+            self._drain_file = DrainFile(folder, self._drains_saved)
             self._history = History(folder, self._emit)
-        except (SettingsError, NewerDatabase) as error:
+        except (SettingsError, UnreadableDrains, NewerDatabase) as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
         self._assemble(Children(self._settings().grid_types, [lock]))
         self._stopping = asyncio.Event()
@@ -136,15 +142,20 @@ class Daemon:
             listeners.add(*manage.listeners)
             self._manager, self._takeover, self._manage_rounds = manage.manager, manage.takeover, manage.rounds
 
-        quality = self._quality = Quality(tracker, settings, calls, store, announcer, tasks, self._on_room, self._wake)
+        quality = self._quality = Quality(
+            tracker, settings, calls, store, self._drain_file, announcer, tasks, self._on_room, self._wake
+        )
         listeners.add(*quality.listeners)
 
         views = self._views = Views(fleet, local, mode, settings, store)
         queries = Queries(tracker, views, Explainer(views, local, mode, relocation), self._history, calls, tasks)
         drains = Drains(quality.downtimes, fleet, queries, settings)
         reports = Reports(quality.ledger, quality.judge, store, settings, tasks)
-        commands = Commands(tracker, queries, drains, self._manager, mode, settings, calls, store, announcer)
+        commands = Commands(tracker, queries, drains, self._manager, mode, settings, calls, self._drain_file, announcer)
         self._control = ControlSocket(queries, commands, reports, drains, self._history, tasks)
+
+    def _drains_saved(self, problem: str | None) -> None:
+        self._announcer.chore_done("save the drains", problem, "A restart would undo their latest changes.")
 
     def _on_room(self, resource: Resource) -> None:
         if self._manager:
@@ -158,6 +169,8 @@ class Daemon:
         return self._in_force
 
     def _configure(self, settings: Settings) -> None:
+        if problems := exposure.of_settings(settings, self._path):
+            raise SettingsError(". Also, ".join(problems))
         try:
             self._log.configure(
                 settings.log.level, settings.log.format, settings.log.file, settings.log.jobs == "summary"
@@ -281,6 +294,7 @@ class Daemon:
         await self._tasks.stop()
         self._calls.children.close()
         self._quality.judge.time_sites(add=True)
+        await self._drain_file.flush()
         await self._hooks.close()
         await self._history.close()
         self._log.close()

@@ -11,6 +11,7 @@ from gridmanager.service.quality.downtimes import Downtimes
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.ledger import Ledger
 from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource
 from gridmanager.service.tasks import Tasks
 
@@ -24,6 +25,7 @@ class Quality:
         settings: CurrentSettings,
         calls: Calls,
         history: History,
+        drain_file: Facts,
         announcer: Announcer,
         tasks: Tasks,
         on_room: Callable[[Resource], None],
@@ -33,7 +35,7 @@ class Quality:
         recounts = limits.Recounts(on_room)
         self.judge = Judge(self._fleet, settings, history, announcer, tasks, recounts.recount)
         self.ledger = Ledger(tracker, self.judge, settings, calls, history, tasks)
-        self.downtimes = Downtimes(self._fleet, settings, history, announcer, tasks, self._drains_changed)
+        self.downtimes = Downtimes(self._fleet, settings, drain_file, history, announcer, tasks, self._drains_changed)
         self.listeners = (self.ledger, recounts)
         self.rounds = [self.downtimes.rounds, self.ledger.rounds, self.judge.rounds]
 

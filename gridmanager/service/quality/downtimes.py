@@ -23,37 +23,47 @@ BY_SETTINGS = "the settings"
 
 
 class Downtimes:
-    """Writes `Fleet.drains` and `SiteState.drains`."""
+    """Writes `Fleet.drains` and `SiteState.drains`. `orders` keeps the drains, and `store` what has been announced."""
 
     def __init__(
         self,
         fleet: Fleet,
         settings: CurrentSettings,
+        orders: Facts,
         store: Facts,
         announcer: Announcer,
         tasks: Tasks,
         on_change: Callable[[], None],
     ) -> None:
         self._fleet, self._settings, self._store, self._announcer = fleet, settings, store, announcer
-        self._on_change = on_change
+        self._orders, self._on_change = orders, on_change
         self.rounds = Rounds(tasks, self._round)
-        for key, resource in list(store.facts("drained").items()):  # As format 1 has them.
-            for kind in ("drain_ordered", "drain_begun"):
-                self._store.set_fact(kind, _key(Drain(resource)), _encode(Drain(resource)))
-            store.drop_fact("drained", key)
+        self._adopt()
         fleet.drains = [drain for drain in self.listed() if drain.in_force(time.time())]
 
     def listed(self) -> list[Drain]:
         """Those in force and to come. Of a recurring one, only the present or next time."""
         now = time.time()
-        found = [drain for drain in self._stored("drain_ordered").values() if not drain.is_over(now)]
+        found = [drain for drain in _stored(self._orders, "ordered").values() if not drain.is_over(now)]
         for each in self._settings().downtimes:
             if times := downtimes.occurrence(each.cron, each.duration, now, tzlocal.get_localzone()):
                 found.append(Drain(each.match, each.owner, each.group, *times, BY_SETTINGS, each.reason, each.cron))
         return sorted(found, key=lambda drain: (drain.start or 0, drain.match))
 
-    def _stored(self, kind: str) -> dict[str, Drain]:
-        return {key: msgspec.json.decode(text, type=Drain) for key, text in self._store.facts(kind).items()}
+    def _adopt(self) -> list[tuple[str, str]]:
+        """Takes over the drains that earlier releases kept in the history, and returns their kinds and keys there.
+
+        Each is taken once, so that one that was resumed stays so even if the history still has it, or has it again.
+        """
+        found = {("drained", key): Drain(resource) for key, resource in self._store.facts("drained").items()}
+        found |= {("drain_ordered", key): drain for key, drain in _stored(self._store, "drain_ordered").items()}
+        for (kind, _), drain in found.items():
+            if _key(drain) not in self._orders.facts("adopted"):
+                self._orders.set_fact("adopted", _key(drain), _encode(drain))
+                self._orders.set_fact("ordered", _key(drain), _encode(drain))
+                if kind == "drained":  # Format 1, which has announced all of its drains.
+                    self._store.set_fact("drain_begun", _key(drain), _encode(drain))
+        return list(found)
 
     def same_as(self, drain: Drain) -> Drain | None:
         """The one that this would replace: for the same jobs, and in force as well or with the same start."""
@@ -68,14 +78,14 @@ class Downtimes:
         if old := self.same_as(drain):
             drain = replace(drain, start=old.start)
             self._store.drop_fact("drain_begun", _key(old))
-        self._store.set_fact("drain_ordered", _key(drain), _encode(drain))
+        self._orders.set_fact("ordered", _key(drain), _encode(drain))
         if not drain.in_force(time.time()):
             self._say(drain, "drain_planned", "will get no new jobs for a time")
         self.refresh()
 
     def remove(self, drain: Drain, by: str, reason: str | None) -> None:
-        for kind in ("drain_ordered", "drain_begun"):
-            self._store.drop_fact(kind, _key(drain))
+        self._orders.drop_fact("ordered", _key(drain))
+        self._store.drop_fact("drain_begun", _key(drain))
         if drain.in_force(time.time()):
             self._say(drain, "resource_resumed", "is no longer drained", by=by, reason=reason)
         else:
@@ -87,13 +97,20 @@ class Downtimes:
         self.rounds.hurry()
 
     async def _round(self) -> float:
+        adopted = self._adopt()  # A history that could not be read at first may have been opened since.
         change = downtimes.next_change(self._apply(), time.time() - 0.001)
+        if await self._orders.flush():
+            for kind, key in adopted:
+                self._store.drop_fact(kind, key)
         rest = LONGEST_REST if self._fleet.known else LONGEST_REST / 20
         return rest if change is None else min(change - time.time(), rest)
 
     def _apply(self) -> list[Drain]:
         listed, now = self.listed(), time.time()
-        in_force, begun = {_key(each): each for each in listed if each.in_force(now)}, self._stored("drain_begun")
+        in_force, begun = (
+            {_key(each): each for each in listed if each.in_force(now)},
+            _stored(self._store, "drain_begun"),
+        )
         if list(in_force.values()) != self._fleet.drains:
             before, self._fleet.drains = set(map(_key, self._fleet.drains)), list(in_force.values())
             for site in self._fleet.real_sites():
@@ -107,9 +124,9 @@ class Downtimes:
             for key in in_force.keys() - begun.keys():
                 self._store.set_fact("drain_begun", key, _encode(in_force[key]))
                 self._say(in_force[key], "resource_drained", "gets no new jobs")
-        for key, drain in self._stored("drain_ordered").items():
+        for key, drain in _stored(self._orders, "ordered").items():
             if drain.is_over(now):
-                self._store.drop_fact("drain_ordered", key)
+                self._orders.drop_fact("ordered", key)
         return listed
 
     def _say(self, drain: Drain, event: str, what: str, **changes: Field) -> None:
@@ -124,6 +141,10 @@ class Downtimes:
         if not sites:
             message = f"{drain.match} {what}{whose}."
             self._announcer.say(event, message, resource=drain.match, schedd=None, pool=None, **fields)
+
+
+def _stored(store: Facts, kind: str) -> dict[str, Drain]:
+    return {key: msgspec.json.decode(text, type=Drain) for key, text in store.facts(kind).items()}
 
 
 def _key(drain: Drain) -> str:
