@@ -1,6 +1,6 @@
 """The promises, as pure rules over the evidence."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from statistics import median
 from typing import Any, NamedTuple
 
@@ -18,7 +18,7 @@ from benchmarks.chaos.evidence import (
     Record,
     Sample,
 )
-from benchmarks.chaos.plan import MAX_MOVES, PARTNERS
+from benchmarks.chaos.plan import PARTNERS
 
 # The history database's page cache fills up to 2 MB, and a killed child's descriptor stays open for a while.
 ALLOWED_GROWTH = Sample(megabytes=6, descriptors=8)
@@ -70,25 +70,30 @@ def _runs(record: Record) -> Iterator[Finding]:
 
     A move may replace a copy that was destroyed, or whose run was cut short so that it waited again.
     """
-    withdrawn = sum(copy.name in record.ran and copy.removed_while in (IDLE, HELD) for copy in record.copies)
-    moves = _moves(record)
-    entitled = record.job.attempts + min(len(record.destroyed) + min(withdrawn, moves), record.releases + moves)
+    waiting = [copy for copy in record.copies if copy.name in record.ran and copy.removed_while in (IDLE, HELD)]
+    withdrawn = _moves(record, {copy.remote_id for copy in waiting} - set(record.destroyed))
+    replaced = min(len(record.destroyed), record.releases + _moves(record, record.destroyed))
+    entitled = record.job.attempts + withdrawn + replaced
     if len(record.ran) > entitled:
         yield "ran twice", f"it was entitled to {entitled} and ran as {', '.join(record.ran)}"
     if record.status == COMPLETED and len(record.ran) < record.job.attempts:
         yield "attempt skipped", f"it completed after {len(record.ran)} of {record.job.attempts} attempts"
 
 
-def _moves(record: Record) -> int:
-    """The most that can have been made of a job that had a copy."""
-    return record.moves + MAX_MOVES * record.job.fails_over
+def _moves(record: Record, copies: Collection[str]) -> int:
+    """Those that were made, and left one of these copies behind."""
+    return sum(move.left in copies for move in record.moves)
 
 
 def _places(record: Record) -> Iterator[Finding]:
-    allowed = {record.job.site, PARTNERS[record.job.site]} if _moves(record) else {record.job.site}
+    site = record.job.site
+    named = {site, PARTNERS[site]} if record.moves_asked or record.job.fails_over else {site}
+    visited = {site, *(move.to for move in record.moves)}
+    for other in sorted(visited - named):
+        yield "wrong site", f"it was for {site} and was moved to {other}"
     for copy in record.ran:
-        if copy.partition("@")[0] not in allowed:
-            yield "wrong site", f"it was for {record.job.site} and ran as {copy}"
+        if copy.partition("@")[0] not in visited:
+            yield "wrong site", f"it was for {site} and ran as {copy}"
 
 
 def _killings(record: Record) -> Iterator[Finding]:
@@ -140,7 +145,7 @@ def _announcement(event: dict[str, Any], by_id: dict[str, Record]) -> Iterator[F
         record, copy = by_id[event["job"]], event.get("remote_id")
         if not record.destroyed or (copy and copy not in record.destroyed):
             yield "falsely missing", f"no fault destroyed its copy {copy}"
-        elif record.status == COMPLETED and not record.releases and not _moves(record):
+        elif record.status == COMPLETED and not record.releases and not _moves(record, record.destroyed):
             yield "resubmitted unasked", f"its copy {copy} was lost and might have run, and its user never released it"
     elif event["event"] == "orphan":
         yield "false orphan", f"{event.get('remote_id')} at {event.get('schedd')}, a copy of {event.get('global_id')}"

@@ -19,6 +19,18 @@ class Copy(NamedTuple):
     removed_while: int | None = None  # Its status until then, if it was removed.
     restarted: bool = False  # The site started it more than once.
 
+    @property
+    def remote_id(self) -> str:
+        """At a schedd."""
+        return self.name.split("#")[1]
+
+
+class Move(NamedTuple):
+    """A change of a job's GridResource, as the local schedd's queue log has it."""
+
+    to: str
+    left: str | None = None  # The remote id of its last copy at the site that it left.
+
 
 @dataclass
 class Record:
@@ -30,7 +42,7 @@ class Record:
     removed: bool = False
     removed_at: float = 0.0
     releases: int = 0
-    moves: int = 0  # Asked for, whatever came of it.
+    moves_asked: int = 0
     undone_holds: int = 0
     unasked_holds: list[str] = field(default_factory=list)
     # The remote ids of its copies that were in a queue when that was wiped, or that their site lost by itself.
@@ -45,6 +57,7 @@ class Record:
     queued: bool = False
     status: int | None = None
     exit_code: int | None = None
+    moves: list[Move] = field(default_factory=list)
     expired: bool = False  # Its own policy removed it.
     dropped_by_schedd: bool = False  # It had no copy, so the service had no part in its end.
     # From its user's folder. For each output file, the copy that wrote it, or None if it is absent or damaged.

@@ -7,6 +7,7 @@ from cryptography import x509
 
 from benchmarks.chaos.evidence import REMOVED, RUNNING, Copy, Evidence
 from benchmarks.chaos.plan import ARC
+from benchmarks.chaos.queue_log import all_logs, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
@@ -38,6 +39,10 @@ def gather(stage: Stage, evidence: Evidence) -> None:
         record.dropped_by_schedd = not ad.get("GridJobId") and ad.get("Managed") != "ScheddDone"
 
     by_id = {record.id: record for record in evidence.jobs.values()}
+    sites = {resource: name for name, resource in stage.resources.items()}
+    for job, moves in moves_in(all_logs(stage.local.folder / "spool")).items():
+        by_id[job].moves = [move._replace(to=sites.get(move.to, move.to)) for move in moves]
+
     files = {path.name: path for folder in stage.folders for path in folder.iterdir()}
     for path in files.values():
         for code, job in job_events(path.read_text()) if path.suffix == ".log" else ():

@@ -18,6 +18,7 @@ SETTINGS = {
     "submit": {"retry_delay": "500ms"},
     "failover": {"after_idle": "3s", "max_moves": MAX_MOVES},
 }
+LOCAL_SETTINGS = {"MAX_JOB_QUEUE_LOG_ROTATIONS": 100_000}  # Its old queue logs are the evidence of moves.
 # A schedd that is killed leaves its claims behind. These settings free the slots in seconds.
 SITE_SETTINGS = {
     "ALIVE_INTERVAL": 3,
@@ -36,7 +37,7 @@ ROUND_TRIP = 0.03  # Of each link, until a fault changes it.
 class Stage:
     def __init__(self, box: Sandbox, plant: str | None) -> None:
         self.box = box
-        self.local = box.pool(ACCESS_POINT)
+        self.local = box.pool(ACCESS_POINT, 0, LOCAL_SETTINGS)
         demands = {name: name in (TOKENS, PROXIES) for name in SCHEDDS}  # Either of these two takes either credential.
         self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, demands[name], demands[name]) for name in SCHEDDS}
         self.pools = {ACCESS_POINT: self.local, **self.sites}
@@ -84,7 +85,7 @@ class Stage:
     def keep_logs(self, destination: Path) -> None:
         """Copies what explains a run, and no credential."""
         patterns = ("ledger*", "*/log/*.log", "service-*/log", "service-*/output", "*/log/*Log*", "*/*.log")
-        for pattern in (*patterns, "*/spool/history", "*/spool/job_queue.log"):
+        for pattern in (*patterns, "*/spool/history", "*/spool/job_queue.log*"):
             for path in self.box.folder.glob(pattern):
                 copy = destination / path.relative_to(self.box.folder)
                 copy.parent.mkdir(parents=True, exist_ok=True)

@@ -72,8 +72,8 @@ class Users:
 
     def _move(self, record: Record) -> None:
         """Never forced, and not waited for: the service may be frozen, and may refuse."""
-        to = record.job.site if record.moves % 2 else PARTNERS[record.job.site]
-        record.moves += 1
+        to = record.job.site if record.moves_asked % 2 else PARTNERS[record.job.site]
+        record.moves_asked += 1
         self._stage.service.spawn("move", record.id, "--to", self._stage.resources[to], "--timeout", "1s")
         self._evidence.note(f"The user asks for a move to {to}.", record.id)
 

@@ -16,11 +16,12 @@ from benchmarks.chaos.evidence import (
     RUNNING,
     Copy,
     Evidence,
+    Move,
     Record,
     Sample,
 )
 from benchmarks.chaos.plan import ENDS_SERVICE, KINDS, Fault, Job, make_plan
-from benchmarks.chaos.queue_log import copies_in
+from benchmarks.chaos.queue_log import copies_in, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 
 A, B, ELSEWHERE = "near@localhost#7.0#1", "near@localhost#8.0#2", "far@localhost#3.0#2"
@@ -84,6 +85,11 @@ def test_a_job_is_judged_by_what_became_of_it(changes, rules):
         (replace(GOOD, **WIPED), {"event": "job_missing", "remote_id": "8.0"}, ["falsely missing"]),
         (GOOD, {"event": "job_missing", "remote_id": None}, ["falsely missing"]),
         (replace(GOOD, destroyed=["7.0"]), {"event": "job_missing", "remote_id": "7.0"}, ["resubmitted unasked"]),
+        (
+            replace(GOOD, job=Job("job1", fails_over=True), destroyed=["7.0"]),
+            {"event": "job_missing", "remote_id": "7.0"},
+            ["resubmitted unasked"],
+        ),
         (GOOD, {"event": "orphan"}, ["false orphan"]),
         (GOOD, {"event": "internal_error"}, ["internal error"]),
         (GOOD, {"event": "action_failed", "reason": "internal error: KeyError"}, ["internal error"]),
@@ -109,9 +115,9 @@ def test_the_sites_and_the_service_are_left_as_they_were(evidence, rules):
     assert broken(**evidence) == rules
 
 
-MOVED = {"moves": 1, "ran": [ELSEWHERE], "outputs": [ELSEWHERE] * 2}
+MOVED = {"moves_asked": 1, "moves": [Move("far", "7.0")], "ran": [ELSEWHERE], "outputs": [ELSEWHERE] * 2}
 AT_BOTH = {**MOVED, "ran": [A, ELSEWHERE]}
-FAILS_OVER = {"moves": 0, "job": Job("job1", fails_over=True)}
+FAILS_OVER = {"moves_asked": 0, "job": Job("job1", fails_over=True)}
 EXPIRED = {**GONE, "removed": False, "expired": True, "log": [0, 27, 1, 9], "copies": [Copy(A, RUNNING)]}
 ROWS = {
     "moved before it ran": ({**MOVED, "copies": [Copy(A, IDLE)]}, []),
@@ -122,13 +128,22 @@ ROWS = {
     "moved after it had ended": ({**AT_BOTH, "copies": [Copy(A)]}, ["ran twice"]),
     "a copy that never ran excuses no other": ({**AT_BOTH, "copies": [Copy(A), Copy(B, IDLE)]}, ["ran twice"]),
     "a release is no move": ({**TWO_COPIES, "releases": 1, "copies": [Copy(A, HELD)]}, ["ran twice"]),
-    "moved unasked": ({**MOVED, "moves": 0}, ["wrong site"]),
+    "moved unasked": ({**MOVED, "moves_asked": 0}, ["wrong site"]),
     "failed over": ({**MOVED, **FAILS_OVER}, []),
     "failed over from a site where it ran on": ({**AT_BOTH, **FAILS_OVER}, ["ran twice"]),
     "failed over to a site that it did not list": (
         {**MOVED, **FAILS_OVER, "job": Job("job1", site="tokens", fails_over=True)},
         ["wrong site"],
     ),
+    "failed over after a wipe": ({**AT_BOTH, **FAILS_OVER, "destroyed": ["7.0"]}, []),
+    "alternatives are no move, after a wipe": ({**TWO_COPIES, **FAILS_OVER, "destroyed": ["7.0"]}, ["ran twice"]),
+    "alternatives are no move, after a start": ({**TWO_COPIES, **FAILS_OVER, "copies": [Copy(A, IDLE)]}, ["ran twice"]),
+    "a move that was only asked for": ({**TWO_COPIES, "moves_asked": 1, "destroyed": ["7.0"]}, ["ran twice"]),
+    "a move excuses only the copy that it left": (
+        {**TWO_COPIES, **FAILS_OVER, "moves": [Move("far"), Move("near", "3.0")], "destroyed": ["7.0"]},
+        ["ran twice"],
+    ),
+    "ran at its alternative with no move": ({**MOVED, **FAILS_OVER, "moves": []}, ["wrong site"]),
     "removed by its user while running": ({**GONE, "copies": [Copy(A, RUNNING)]}, []),
     "one removal and two copies stopped": (
         {**GONE, "copies": [Copy(A, RUNNING), Copy(B, RUNNING)]},
@@ -178,6 +193,22 @@ def test_a_queue_log_gives_the_jobs_that_were_committed_and_not_destroyed():
 103 2.0 ChaosName "job4"
 10"""
     assert copies_in(log) == [("job1", "1.0"), ("job2", "1.1")]
+
+
+def test_queue_logs_give_each_move_once_with_the_copy_that_it_left():
+    first = """103 01.-1 GridResource "condor a pool"
+103 1.0 GridJobId "condor a pool 7.0"
+103 1.1 GridResource "condor a pool"
+103 1.0 GridJobId undefined
+103 1.0 GridResource "arc b"
+105
+103 1.1 GridResource "arc b"
+"""
+    second = """103 1.0 GridResource "arc b"
+103 01.-1 GridResource "condor a pool"
+103 1.0 GridResource "condor a pool"
+"""
+    assert moves_in([first, second]) == {"1.0": [Move("arc b", "7.0"), Move("condor a pool", None)]}
 
 
 def test_only_a_hold_that_the_schedd_took_back_counts_as_cut():
