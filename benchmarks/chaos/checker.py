@@ -1,7 +1,6 @@
 """The promises, as pure rules over the evidence."""
 
-from collections.abc import Collection, Iterator, Sequence
-from statistics import median
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from benchmarks.chaos.evidence import (
@@ -13,16 +12,15 @@ from benchmarks.chaos.evidence import (
     IDLE,
     REMOVED,
     RUNNING,
+    STAGING,
     TERMINATED_EVENT,
+    WARNING,
     Evidence,
     Record,
-    Sample,
 )
+from benchmarks.chaos.leaks import trends
 from benchmarks.chaos.plan import PARTNERS
 
-# The history database's page cache fills up to 2 MB, and a killed child's descriptor stays open for a while.
-ALLOWED_GROWTH = Sample(megabytes=6, descriptors=8)
-FEWEST_SAMPLES = 40  # Of the service. With fewer, a quarter of them may hold no quiet moment.
 Finding = tuple[str, str]
 
 
@@ -36,7 +34,7 @@ def check(evidence: Evidence) -> list[Violation]:
     found = [
         Violation(rule, detail, record.id)
         for record in evidence.jobs.values()
-        for rules in (_ending, _runs, _places, _killings, _output, _final_event, _holds, _proxy)
+        for rules in (_ending, _runs, _places, _killings, _output, _final_event, _holds, _proxy, _lease)
         for rule, detail in rules(record)
     ]
     by_id = {record.id: record for record in evidence.jobs.values()}
@@ -44,7 +42,11 @@ def check(evidence: Evidence) -> list[Violation]:
         found += (Violation(rule, detail, event.get("job")) for rule, detail in _announcement(event, by_id))
     found += (Violation("left at a site", each) for each in evidence.leftovers)
     found += (Violation("service crashed", each) for each in evidence.crashes)
-    return found + [Violation(*finding) for finding in _growth(evidence.samples)]
+    found += (Violation("file changed", str(path)) for path in evidence.changed_files)
+    for path in evidence.unasked_files:
+        found.append(Violation("staging left" if path.name.startswith(STAGING) else "unasked file", str(path)))
+    leaks = (trend for trend in trends(evidence.samples) if trend.last - trend.first > trend.allowed)
+    return found + [Violation("leak", str(trend)) for trend in leaks]
 
 
 def _ending(record: Record) -> Iterator[Finding]:
@@ -112,6 +114,12 @@ def _proxy(record: Record) -> Iterator[Finding]:
         yield "stale proxy", "its site never got the renewed proxy"
 
 
+def _lease(record: Record) -> Iterator[Finding]:
+    """No lapse is excused: while a job has a lease, no fault keeps the service from its site."""
+    if record.lapsed:
+        yield "lease lapsed", "it ran out at the site before the output was fetched"
+
+
 def _output(record: Record) -> Iterator[Finding]:
     # A destroyed copy that was already on its way to a slot can sign the ledger after its successor.
     last = record.ran[-1 - len(record.destroyed) :]
@@ -132,6 +140,9 @@ def _final_event(record: Record) -> Iterator[Finding]:
 def _holds(record: Record) -> Iterator[Finding]:
     if record.undone_holds:
         yield "hold undone", "its user found it no longer held as they had left it"
+    for reason in record.awaited_holds:
+        if WARNING not in reason:
+            yield "no warning", f"its hold does not say that a release {WARNING}: {reason}"
     lost = [reason for reason in record.unasked_holds if reason.startswith(DISAPPEARED)]
     if len(lost) > len(record.destroyed):
         yield "falsely missing", f"{len(lost)} holds for {len(record.destroyed)} destroyed copies"
@@ -143,28 +154,13 @@ def _holds(record: Record) -> Iterator[Finding]:
 def _announcement(event: dict[str, Any], by_id: dict[str, Record]) -> Iterator[Finding]:
     if event["event"] == "job_missing":
         record, copy = by_id[event["job"]], event.get("remote_id")
+        if copy in record.hidden and copy not in record.destroyed:
+            return  # The site denied it. That entitles the job to no further run.
         if not record.destroyed or (copy and copy not in record.destroyed):
-            yield "falsely missing", f"no fault destroyed its copy {copy}"
+            yield "falsely missing", f"no fault destroyed or hid its copy {copy}"
         elif record.status == COMPLETED and not record.releases and not _moves(record, record.destroyed):
             yield "resubmitted unasked", f"its copy {copy} was lost and might have run, and its user never released it"
     elif event["event"] == "orphan":
         yield "false orphan", f"{event.get('remote_id')} at {event.get('schedd')}, a copy of {event.get('global_id')}"
     elif event["event"] == "internal_error" or "internal error" in str(event.get("reason")):
         yield "internal error", str(event)
-
-
-def levels(samples: Sequence[Sample]) -> tuple[Sample, Sample]:
-    """The first and the last quarter: the median memory, and the descriptors held at the quietest moment."""
-    size = max(len(samples) // 4, 1)
-    first, last = (
-        Sample(round(median(each.megabytes for each in part), 1), min(each.descriptors for each in part))
-        for part in (samples[:size], samples[-size:])
-    )
-    return first, last
-
-
-def _growth(samples: Sequence[Sample]) -> Iterator[Finding]:
-    if len(samples) >= FEWEST_SAMPLES:
-        for name, first, last, allowed in zip(Sample._fields, *levels(samples), ALLOWED_GROWTH, strict=True):
-            if last - first > allowed:
-                yield "leak", f"{name} grew from {first} to {last}"

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.chaos.plan import Job
@@ -10,6 +11,9 @@ IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 EXECUTE_EVENT, TERMINATED_EVENT, ABORTED_EVENT = 1, 5, 9
 USER_HOLD = "held by the chaos user"
 DISAPPEARED = "Job disappeared from remote schedd"
+WARNING = "may run twice"  # What a hold must say, if its release may do that.
+STAGING = ".gridmanager-"  # How the names of the service's staging folders begin.
+MAIN, FORK_SERVER, CHILD = "the main process", "fork server", "child"
 
 
 class Copy(NamedTuple):
@@ -38,6 +42,7 @@ class Record:
 
     job: Job
     id: str = ""
+    owner: int = 0
     # What its user did and saw.
     removed: bool = False
     removed_at: float = 0.0
@@ -45,6 +50,9 @@ class Record:
     moves_asked: int = 0
     undone_holds: int = 0
     unasked_holds: list[str] = field(default_factory=list)
+    awaited_holds: set[str] = field(default_factory=set)  # Left for the service to release, as its copy was hidden.
+    # The remote ids of its copies that the ARC CE denied while their files were away.
+    hidden: set[str] = field(default_factory=set)
     # The remote ids of its copies that were in a queue when that was wiped, or that their site lost by itself.
     destroyed: list[str] = field(default_factory=list)
     # How often the local schedd was killed just after the removal.
@@ -52,6 +60,7 @@ class Record:
     # The copies that signed the ledger, each once, in order.
     ran: list[str] = field(default_factory=list)
     copies: list[Copy] = field(default_factory=list)
+    lapsed: bool = False  # Its lease ran out at its site before its output was here.
     stale_proxy: bool = False  # With all healed, its running copy never got the last renewal.
     # From the local schedd. The status is None if it is in neither the queue nor the history.
     queued: bool = False
@@ -64,12 +73,23 @@ class Record:
     outputs: list[str | None] = field(default_factory=list)
     log: list[int] = field(default_factory=list)
 
+    @property
+    def log_name(self) -> str:
+        return f"cluster{self.id.partition('.')[0]}.log"
 
-class Sample(NamedTuple):
-    """Of the service's main process."""
 
+class Usage(NamedTuple):
     megabytes: float
     descriptors: int
+
+
+class Sample(NamedTuple):
+    """The service's processes at one moment."""
+
+    usage: dict[str, Usage]  # By a name that no other process has had.
+    descendants: int = 0
+    strays: int = 0  # Those of them that are zombies or orphans.
+    settled: bool = True  # No fault kills any of them from here on.
 
 
 @dataclass
@@ -78,11 +98,15 @@ class Evidence:
     faults: list[str] = field(default_factory=list)
     events: list[dict[str, Any]] = field(default_factory=list)
     leftovers: list[str] = field(default_factory=list)
+    changed_files: list[Path] = field(default_factory=list)
+    unasked_files: list[Path] = field(default_factory=list)
     crashes: list[str] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     diary: list[dict[str, Any]] = field(default_factory=list)
     completed_under_faults: int = 0
     proxies_checked: int = 0
+    forgeries: int = 0
+    slow_fetches: int = 0  # Of jobs that had finished at their site for longer than their lease.
 
     def note(self, message: str, job: str | None = None) -> None:
         """Has the shape of the service's events, so that the two can be read as one story."""

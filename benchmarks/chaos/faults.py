@@ -1,6 +1,7 @@
 """Does each kind of damage, lets it last, and heals it."""
 
 import contextlib
+import math
 import os
 import signal
 import time
@@ -10,22 +11,28 @@ from pathlib import Path
 
 import psutil
 
-from benchmarks.chaos.evidence import Evidence
+from benchmarks.chaos.evidence import COMPLETED, HELD, Evidence
+from benchmarks.chaos.forger import Forger
 from benchmarks.chaos.gather import arc_copies, note_copies
-from benchmarks.chaos.plan import Fault
+from benchmarks.chaos.plan import OWNERS, Cluster, Fault, Job
 from benchmarks.chaos.queue_log import copies_in
 from benchmarks.chaos.stage import Stage
-from gridmanager.sandbox import SandboxError, wait_for
+from benchmarks.chaos.users import Users
+from gridmanager.sandbox import SandboxError, Schedd, wait_for
 
 DROPS_WITHIN = 5.0  # Seconds in which a schedd gets rid of a removed job that has no copy.
 LONGEST_ROUND_TRIP = 0.3
 SHUTS_DOWN_WITHIN = 3.0  # Seconds, after which a schedd that was asked to stop is killed.
 AMBUSH = 0.5  # Seconds for which a fault waits for the service to be in the middle of something.
+NOTICED_WITHIN = 10.0  # Seconds in which the service learns that the ARC CE has its files again.
+SLOW_RATE, SLOW_AFTER = 150_000, 60_000  # Bytes a second, after so many: only output is slowed.
+LEASED_WITHIN = 30.0  # Seconds for leased jobs to run, and again for them to leave once the link is healed.
 
 
 class Faults:
-    def __init__(self, stage: Stage, evidence: Evidence) -> None:
+    def __init__(self, stage: Stage, users: Users, evidence: Evidence) -> None:
         self._stage, self._service, self._evidence = stage, stage.service, evidence
+        self._users, self._forger = users, Forger(stage, evidence)
         self._kinds: dict[str, Callable[[Fault], None]] = {
             "kill service": partial(self._end_service, self._service.kill),
             "restart service": partial(self._end_service, self._stop_service),
@@ -40,13 +47,16 @@ class Faults:
             "kill remote schedd": self._kill_daemon,
             "freeze remote schedd": self._freeze_daemon,
             "wipe spool": self._wipe,
+            "forge output": self._forge,
             "kill ARC CE": partial(self._interrupt_arc, self._kill_arc),
             "freeze ARC CE": partial(self._interrupt_arc, stage.arc.freeze),
             "wipe ARC CE": partial(self._interrupt_arc, self._wipe_arc),
+            "hide ARC files": self._hide_arc_files,
             "kill collector": self._kill_daemon,
             "freeze collector": self._freeze_daemon,
             "cut replies": self._cut,
             "lengthen link": self._lengthen,
+            "slow link": self._slow_down,
             "rotate token": partial(self._rewrite, "token", stage.box.token),
             "renew proxy": partial(self._rewrite, "proxy", stage.box.proxy),
         }
@@ -147,6 +157,36 @@ class Faults:
         time.sleep(fault.seconds)
         site.revive()
 
+    def _forge(self, fault: Fault) -> None:
+        self._bring_jobs(fault, "forged", seconds=0.5)
+        deadline = time.monotonic() + fault.seconds
+        while time.monotonic() < deadline:
+            self._forger.visit(self._stage.sites[fault.target])
+            time.sleep(0.1)
+
+    def _bring_jobs(self, fault: Fault, stem: str, seconds: float = 0.0, leased: bool = False) -> str:
+        """Two jobs for the fault to meet. Returns a constraint that finds them, and their copies."""
+        names = [f"{stem}{int(fault.at)}{fault.target}{number}" for number in range(2)]
+        jobs = tuple(Job(name, seconds=seconds, site=fault.target, leased=leased) for name in names)
+        self._users.do(Cluster(fault.at, int(fault.dice * OWNERS), jobs))
+        return f'stringListMember(ChaosName, "{",".join(names)}")'
+
+    def _hide_arc_files(self, fault: Fault) -> None:
+        arc = self._stage.arc
+        self._ambush(fault)
+        self._stage.arc_denies_until = math.inf
+        arc.hide_sessions()
+        self._note_hidden()
+        time.sleep(fault.seconds)
+        self._note_hidden()  # A submission may have been under way.
+        arc.restore_sessions()
+        self._stage.arc_denies_until = time.monotonic() + NOTICED_WITHIN
+
+    def _note_hidden(self) -> None:
+        for remote_id, name in arc_copies(self._stage.arc).items():
+            if not self._stage.arc.session(remote_id).exists():
+                self._evidence.jobs[name].hidden.add(remote_id)
+
     def _interrupt_arc(self, interrupt: Callable[[], None], fault: Fault) -> None:
         self._ambush(fault)
         interrupt()
@@ -182,17 +222,46 @@ class Faults:
         time.sleep(fault.seconds)
         link.round_trip /= 4
 
+    def _slow_down(self, fault: Fault) -> None:
+        """It lasts until its jobs are over, so that their leases meet no other fault."""
+        link, site, local = self._stage.links[fault.target], self._stage.sites[fault.target], self._stage.local
+        link.trickle(SLOW_RATE, SLOW_AFTER)
+        ours = self._bring_jobs(fault, "leased", leased=True)
+        _await(lambda: bool(_names(site, f"{ours} && JobStatus == {COMPLETED}")))
+        arrived = _names(site, ours)
+        time.sleep(fault.seconds)
+        alive = _names(site, f"{ours} && TimerRemove >= time()")
+        unfetched = _names(local, f"{ours} && JobStatus != {COMPLETED}")
+        for name in (arrived - alive) & unfetched:
+            self._evidence.jobs[name].lapsed = True
+        self._evidence.slow_fetches += len(unfetched)
+        link.pass_through()
+        _await(lambda: not _names(local, f"{ours} && JobStatus != {HELD}"))
+
     def _rewrite(self, name: str, write: Callable[..., Path], fault: Fault) -> None:
         """In place, by way of an empty file, half a credential or an expired one."""
         stage, number = self._stage, int(fault.target)
         path, owner = stage.folders[number] / name, stage.owners[number]
         with stage.proxy_in_use[number] if name == "proxy" else contextlib.nullcontext():
+            stage.belongings.inspect(path)
             if fault.dice < 0.25:
                 write(path, owner, lifetime=-60)
             else:
                 path.write_bytes(path.read_bytes()[: 200 if fault.dice < 0.5 else 0])
             time.sleep(fault.seconds)
             write(path, owner)
+            stage.belongings.accept(path)
+
+
+def _names(schedd: Schedd, constraint: str) -> set[str]:
+    return {ad["ChaosName"] for ad in schedd.jobs(constraint, ["ChaosName"])}
+
+
+def _await(condition: Callable[[], bool]) -> None:
+    """What never comes about is for the checker to find."""
+    deadline = time.monotonic() + LEASED_WITHIN
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.3)
 
 
 def _send(processes: list[psutil.Process], number: int) -> None:

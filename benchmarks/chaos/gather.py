@@ -17,6 +17,8 @@ from gridmanager.sandbox import ArcSite, Schedd
 def gather(stage: Stage, evidence: Evidence) -> None:
     evidence.events = stage.service.events()
     evidence.leftovers = leftovers(stage)
+    evidence.changed_files = stage.belongings.changed(evidence)
+    evidence.unasked_files = stage.belongings.unasked(evidence)
     for line in dict.fromkeys(stage.ledger.read_text().splitlines()):
         name, copy = line.split()
         evidence.jobs[name].ran.append(copy)
@@ -48,7 +50,8 @@ def gather(stage: Stage, evidence: Evidence) -> None:
         for code, job in job_events(path.read_text()) if path.suffix == ".log" else ():
             by_id[job].log.append(code)
     for name, record in evidence.jobs.items():
-        record.outputs = [_writer(files.get(f"{name}.out"), ""), _writer(files.get(f"{name}.result"), BALLAST)]
+        bodies = {f"{name}.out": "", f"{name}.result": BALLAST * record.job.ballasts}
+        record.outputs = [_writer(files.get(file), body) for file, body in bodies.items()]
 
 
 def note_copies(site: Schedd, evidence: Evidence) -> None:

@@ -1,7 +1,7 @@
 #!/bin/sh
 # Signs the ledger with the remote copy that it runs as. The job's first FAILURES copies exit with 3.
-# Given a file in place of SECONDS, it runs until that exists.
-ledger=$1 name=$2 failures=$3 seconds=$4
+# Given a file in place of SECONDS, it runs until that exists. Its result repeats the ballast BALLASTS times.
+ledger=$1 name=$2 failures=$3 seconds=$4 ballasts=$5
 copy=arc@${PWD##*/}
 [ -z "$_CONDOR_JOB_AD" ] || copy=$(sed -n 's/^GlobalJobId = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD")
 echo "$name $copy" >> "$ledger"
@@ -11,6 +11,6 @@ case $seconds in
     *) sleep "$seconds" ;;
 esac
 echo "$name $copy"
-echo "$name $copy" | cat - ballast > "$name.result"
+echo "$name $copy" | cat - $(yes ballast | head -n "$ballasts") > "$name.result"
 echo "$copy" >> "$ledger.ends"
 [ "$copies" -gt "$failures" ] || exit 3

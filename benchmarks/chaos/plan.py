@@ -1,6 +1,7 @@
 """What will happen and when, from the seed alone. Times are in seconds from the start."""
 
 import itertools
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from random import Random
@@ -24,14 +25,24 @@ PILOT_GAP, PILOT_LIFE = 8.0, 50.0
 PILOT_PATIENCE = 20  # A pilot's policy removes it if it is idle at a greater age than this.
 MAX_MOVES = 2  # The service's failover.max_moves.
 FAILED = 3  # The payload's exit code when it is told to fail.
+LEASE = 15  # Of the jobs that meet a slow link.
+
+
+Victim = tuple[str, str]
 
 
 class Kind(NamedTuple):
-    cards: int  # In a deck that is dealt out before it is shuffled again, so a short run meets most kinds.
+    # In a deck that is dealt out before it is shuffled again, so a short run meets most kinds.
+    cards: float  # A third is one card in every third deck.
     victim: str  # Faults with the same victim and target never overlap. All others may.
     targets: tuple[str, ...]
     longest: float
+    least: float = 0.1  # Its shortest, as a part of that.
+    spares: tuple[Victim, ...] = ()  # No fault of these overlaps it either.
 
+
+# All that a lease's renewal passes through, but for the link. With these spared, no lapse is honest.
+WAY_TO_FAR = (("service", ""), *itertools.product(("schedd", "collector"), (ACCESS_POINT, FAR)))
 
 # The longest freezes outlast the service's poll.timeout.
 KINDS = {
@@ -48,17 +59,21 @@ KINDS = {
     "kill remote schedd": Kind(4, "schedd", SCHEDDS, 2.5),
     "freeze remote schedd": Kind(3, "schedd", SCHEDDS, 5.0),
     "wipe spool": Kind(1, "schedd", SCHEDDS, 1.0),
+    "forge output": Kind(2, "schedd", SCHEDDS, 7.0, 0.6),
     "kill ARC CE": Kind(2, "server", (ARC,), 2.5),
     "freeze ARC CE": Kind(2, "server", (ARC,), 5.0),
     "wipe ARC CE": Kind(1, "server", (ARC,), 1.0),
+    "hide ARC files": Kind(1, "server", (ARC,), 18.0),
     "kill collector": Kind(2, "collector", (ACCESS_POINT, *SCHEDDS), 2.0),
     "freeze collector": Kind(3, "collector", (ACCESS_POINT, *SCHEDDS), 3.0),
     "cut replies": Kind(5, "link", LINKED, 2.0),
     "lengthen link": Kind(4, "link", LINKED, 6.0),
+    "slow link": Kind(1 / 3, "link", (FAR,), LEASE + 5, 0.9, WAY_TO_FAR),
     "rotate token": Kind(4, "token", tuple(map(str, range(OWNERS))), 1.2),
     "renew proxy": Kind(3, "proxy", tuple(map(str, range(OWNERS))), 1.2),
 }
 ENDS_SERVICE = ("kill service", "restart service")
+ENDS_CHILDREN = ("kill children", "kill fork server")
 
 
 @dataclass(frozen=True)
@@ -70,8 +85,12 @@ class Fault:
     dice: float  # From 0 to 1, for the kind's own use.
 
     @property
-    def victim(self) -> tuple[str, str]:
+    def victim(self) -> Victim:
         return KINDS[self.kind].victim, self.target
+
+    @property
+    def reserved(self) -> set[Victim]:
+        return {self.victim, *KINDS[self.kind].spares}
 
 
 @dataclass(frozen=True)
@@ -83,6 +102,12 @@ class Job:
     site: str = NEAR
     fails_over: bool = False  # It lists its site's partner in GridAlternatives.
     pilot: bool = False  # It has a factory's policy, and runs until it is dismissed.
+    leased: bool = False  # It has a lease, and much output.
+
+    @property
+    def ballasts(self) -> int:
+        """How often its result repeats its input."""
+        return 30 if self.leased else 1
 
     @property
     def attempts(self) -> int:
@@ -125,6 +150,7 @@ class Plan:
     opening: list[Cluster]  # Pilots that are running, at every site, when the clock starts.
     entries: list[Entry]
     steady_from: float  # The service's main process lives from here on, so that a leak can show.
+    settled_from: float  # So do its fork server and its children.
 
 
 def make_plan(seed: int, count: int, kinds: Sequence[str] = tuple(KINDS)) -> Plan:
@@ -139,32 +165,37 @@ def make_plan(seed: int, count: int, kinds: Sequence[str] = tuple(KINDS)) -> Pla
         *dismissals,
         *reviews,
     ]
-    return Plan(pilots[: len(PILOT_SITES)], sorted(entries, key=lambda entry: entry.at), faults[count * 2 // 3].at)
+    entries.sort(key=lambda entry: entry.at)
+    return Plan(pilots[: len(PILOT_SITES)], entries, faults[count * 2 // 3].at, faults[count * 5 // 6].at)
 
 
 def _faults(random: Random, count: int, kinds: Sequence[str]) -> Iterator[Fault]:
-    at = 2.0
+    at, decks = 2.0, itertools.count()
     deck: list[tuple[str, str]] = []
-    free_at: dict[tuple[str, str], float] = {}
+    free_at: dict[Victim, float] = defaultdict(float)
+    retired = {count * 2 // 3: ENDS_SERVICE, count * 5 // 6: ENDS_SERVICE + ENDS_CHILDREN}
     for number in range(count):
         at += random.uniform(0, 2 * MEAN_GAP)
-        if number == count * 2 // 3:
-            kinds = [kind for kind in kinds if kind not in ENDS_SERVICE] or kinds
+        if number in retired:
+            kinds = [kind for kind in kinds if kind not in retired[number]] or kinds
             deck = [card for card in deck if card[0] in kinds]
         if number % FAULTS_PER_LULL == FAULTS_PER_LULL // 2:
-            free_at.update(dict.fromkeys((("service", ""), ("schedd", ACCESS_POINT)), at + LULL))
-        while not (free := [card for card in deck if free_at.get((KINDS[card[0]].victim, card[1]), 0) <= at]):
-            deck += [card for card in _deck(random) if card[0] in kinds]
+            for victim in (("service", ""), ("schedd", ACCESS_POINT)):
+                free_at[victim] = max(free_at[victim], at + LULL)
+        while not (free := [card for card in deck if free_at[KINDS[card[0]].victim, card[1]] <= at]):
+            deck += [card for card in _deck(random, next(decks)) if card[0] in kinds]
             at += 0.1
         deck.remove(free[0])
         kind, target = free[0]
-        fault = Fault(at, kind, target, KINDS[kind].longest * random.uniform(0.1, 1), random.random())
-        free_at[fault.victim] = at + fault.seconds + RECOVERY
+        at = max([at, *(free_at[victim] for victim in KINDS[kind].spares)])
+        fault = Fault(at, kind, target, KINDS[kind].longest * random.uniform(KINDS[kind].least, 1), random.random())
+        free_at.update(dict.fromkeys(fault.reserved, at + fault.seconds + RECOVERY))
         yield fault
 
 
-def _deck(random: Random) -> list[tuple[str, str]]:
-    cards = [(name, random.choice(kind.targets)) for name, kind in KINDS.items() for _ in range(kind.cards)]
+def _deck(random: Random, number: int) -> list[tuple[str, str]]:
+    counts = {name: int(kind.cards * (number + 1)) - int(kind.cards * number) for name, kind in KINDS.items()}
+    cards = [(name, random.choice(kind.targets)) for name, kind in KINDS.items() for _ in range(counts[name])]
     return random.sample(cards, len(cards))
 
 

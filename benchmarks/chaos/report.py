@@ -3,15 +3,16 @@
 from collections import Counter
 from typing import Any
 
-from benchmarks.chaos.checker import FEWEST_SAMPLES, Violation, check, levels
-from benchmarks.chaos.evidence import COMPLETED, REMOVED, Evidence, Record
+from benchmarks.chaos.checker import Violation, check
+from benchmarks.chaos.evidence import CHILD, COMPLETED, REMOVED, Evidence, Record
+from benchmarks.chaos.leaks import Trend, trends
 from benchmarks.chaos.plan import ARC
 
 MOST_TOLD = 5  # Violations that the text tells with their job's events.
 
 
 def summarize(evidence: Evidence) -> dict[str, Any]:
-    records, samples = evidence.jobs.values(), evidence.samples
+    records = evidence.jobs.values()
     return {
         "faults": dict(sorted(Counter(evidence.faults).items())),
         "jobs": dict(sorted(Counter(map(_outcome, records)).items())),
@@ -22,6 +23,11 @@ def summarize(evidence: Evidence) -> dict[str, Any]:
                 each.startswith(f"{ARC}@") for record in records for each in record.ran
             ),
             "copies destroyed by faults": sum(len(record.destroyed) for record in records),
+            "copies hidden by faults": sum(len(record.hidden) for record in records),
+            "hidden copies whose jobs were held": sum(bool(record.awaited_holds) for record in records),
+            "fetches that outlasted their lease": evidence.slow_fetches,
+            "edits of copies by their sites": evidence.forgeries,
+            "refusals of output": sum(each["event"] == "output_refused" for each in evidence.events),
             "jobs flagged missing": len({each["job"] for each in evidence.events if each["event"] == "job_missing"}),
             "releases by users": sum(record.releases for record in records),
             "moves asked for by users": sum(record.moves_asked for record in records),
@@ -30,9 +36,16 @@ def summarize(evidence: Evidence) -> dict[str, Any]:
             "proxies renewed at sites": sum(each["event"] == "proxy_refreshed" for each in evidence.events),
             "proxies checked at the end": evidence.proxies_checked,
         },
-        "service": [level._asdict() for level in levels(samples)] if len(samples) >= FEWEST_SAMPLES else [],
+        "service": [trend._asdict() for trend in _telling(list(trends(evidence.samples)))],
         "violations": [{**each._asdict(), "events": _story(each, evidence)} for each in check(evidence)],
     }
+
+
+def _telling(found: list[Trend]) -> list[Trend]:
+    """Of the children, only the one whose memory grew most."""
+    children = [trend for trend in found if trend.what.startswith(f"megabytes of {CHILD}")]
+    children.sort(key=lambda trend: trend.last - trend.first)
+    return [trend for trend in found if CHILD not in trend.what] + children[-1:]
 
 
 def _outcome(record: Record) -> str:
@@ -62,9 +75,7 @@ def as_text(summary: dict[str, Any]) -> str:
         lines += [f"{sum(summary[title].values())} {title}:", *_counts(summary[title])]
     lines += ["Along the way:", *_counts(summary["seen"])]
     if summary["service"]:
-        first, last = summary["service"]
-        changes = ", ".join(f"{first[name]} to {last[name]} {name}" for name in first)
-        lines.append(f"The service, over the last third: {changes}.")
+        lines += ["The service, over the last third:", *(f"  {Trend(**each)}" for each in summary["service"])]
     else:
         lines.append("The run was too short to show a leak.")
     violations = summary["violations"]

@@ -1,6 +1,5 @@
 """One run: play the plan, let the jobs drain, and gather the evidence."""
 
-import contextlib
 import json
 import math
 import time
@@ -8,17 +7,15 @@ from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
-import psutil
-
+from benchmarks.chaos.census import Census
 from benchmarks.chaos.checker import check
-from benchmarks.chaos.evidence import COMPLETED, IDLE, Evidence, Sample
+from benchmarks.chaos.evidence import COMPLETED, IDLE, STAGING, Evidence
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.gather import gather, leftovers, proxies_at_sites
 from benchmarks.chaos.plan import RECOVERY, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
 from gridmanager.sandbox import Sandbox, wait_for
-from gridmanager.workers.children import KEPT_FOR_CALLS, KEPT_FOR_SESSIONS
 
 CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
 LONGEST_PAUSE = 10.0
@@ -30,7 +27,8 @@ def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progr
     evidence = Evidence()
     with Sandbox() as box:
         stage = Stage(box, plant)
-        faults, users = Faults(stage, evidence), Users(stage, evidence)
+        users = Users(stage, evidence)
+        faults = Faults(stage, users, evidence)
         clean = False
         try:
             for pilot in plan.opening:
@@ -54,7 +52,7 @@ def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evid
     """On a slow machine the clock waits for a victim to recover and for the users, so the order stays the plan's."""
     total = sum(isinstance(entry, Fault) for entry in plan.entries)
     busy: dict[object, Future[None]] = {}
-    clock, begun = 0.0, 0
+    clock, begun, census = 0.0, 0, Census()
     with ThreadPoolExecutor(max_workers=16) as damage, ThreadPoolExecutor(max_workers=1) as desk:
         errands: list[Future[None]] = []
         for entry in plan.entries:
@@ -67,11 +65,11 @@ def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evid
                 if isinstance(entry, Review) and users.queued > CROWD:
                     _pause(desk, users)
                 continue
-            if entry.victim in busy:
-                busy[entry.victim].result()
-            busy[entry.victim] = damage.submit(_inflict_and_rest, faults, entry)
-            if clock >= plan.steady_from:
-                _sample(stage, evidence)
+            for victim in busy.keys() & entry.reserved:
+                busy[victim].result()
+            busy.update(dict.fromkeys(entry.reserved, damage.submit(_inflict_and_rest, faults, entry)))
+            if clock >= plan.steady_from and (sample := census.take(stage.service.pid, clock >= plan.settled_from)):
+                evidence.samples.append(sample)
             if (begun := begun + 1) % 50 == 0 or begun == total:
                 done = {event["job"] for event in stage.service.events("job_completed")}
                 progress(f"{begun} of {total} faults; {len(evidence.jobs)} jobs submitted, {len(done)} completed.")
@@ -90,15 +88,6 @@ def _pause(desk: ThreadPoolExecutor, users: Users) -> None:
 def _inflict_and_rest(faults: Faults, fault: Fault) -> None:
     faults.inflict(fault)
     time.sleep(RECOVERY / 2)  # The plan allows the other half for coming back up.
-
-
-def _sample(stage: Stage, evidence: Evidence) -> None:
-    with contextlib.suppress(psutil.Error):  # The last restart may still be under way.
-        process = psutil.Process(stage.service.pid)
-        if children := process.children(recursive=True):  # It has no fork server until it has loaded its modules.
-            # Each child takes a descriptor. Their number swings with the load, and is a leak only past what is kept.
-            expected = min(len(children), KEPT_FOR_CALLS[0] + KEPT_FOR_SESSIONS[0])
-            evidence.samples.append(Sample(process.memory_info().rss / 2**20, process.num_fds() - expected))
 
 
 def _await_renewals(stage: Stage, faults: Faults, evidence: Evidence, patience: float) -> None:
@@ -120,7 +109,8 @@ def _drain(stage: Stage, faults: Faults, users: Users, patience: float) -> None:
     while time.monotonic() < deadline:
         faults.revive_service()
         users.do(Review(0))
-        if not users.queued and not leftovers(stage):
+        staging = [path for folder in stage.folders for path in folder.glob(f"{STAGING}*")]
+        if not users.queued and not leftovers(stage) and not staging:
             return
         if users.queued < fewest:
             fewest, deadline = users.queued, time.monotonic() + patience

@@ -5,8 +5,10 @@ import shutil
 import threading
 from pathlib import Path
 
-from benchmarks.chaos.plan import ACCESS_POINT, ARC, LINKED, MAX_MOVES, OWNERS, PROXIES, SCHEDDS, TOKENS
+from benchmarks.chaos.belongings import KEEPSAKE, Belongings
+from benchmarks.chaos.plan import ACCESS_POINT, ARC, LEASE, LINKED, MAX_MOVES, OWNERS, PROXIES, SCHEDDS, TOKENS
 from gridmanager.sandbox import Sandbox, SandboxError
+from gridmanager.sandbox.host import write_secret
 
 HERE = Path(__file__).parent
 BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes back as output: a transfer has a middle.
@@ -29,6 +31,7 @@ SITE_SETTINGS = {
     "SCHEDD_INTERVAL": 2,
     "NEGOTIATOR_TIMEOUT": 5,
     "SCHEDD_DEBUG": "",
+    "SHADOW_QUEUE_UPDATE_INTERVAL": LEASE // 3,  # Only so often does a shadow learn that its job's lease was renewed.
 }
 SLOTS = 8
 ROUND_TRIP = 0.03  # Of each link, until a fault changes it.
@@ -55,6 +58,11 @@ class Stage:
             file.chmod(0o666)
         self.owners = [box.owners[number % len(box.owners)] for number in range(OWNERS)]
         self.folders = [self._furnish(owner) for owner in self.owners]
+        self.baits = [box.workdir(owner) for owner in self.owners]
+        for owner, folder in zip(2 * self.owners, (*self.folders, *self.baits), strict=True):
+            write_secret(folder / KEEPSAKE, b"No job names this file.\n", owner)
+        self.belongings = Belongings(self.folders, self.baits)
+        self.arc_denies_until = 0.0  # As far as the service can know. Monotonic.
 
         self.service = box.service(self.local, SETTINGS)
         self.service.take_over()
@@ -66,6 +74,7 @@ class Stage:
     def _furnish(self, owner: str) -> Path:
         folder = self.box.workdir(owner)
         Path(shutil.copy(HERE / "payload.sh", folder)).chmod(0o755)
+        shutil.chown(folder / "payload.sh", owner)
         (folder / "ballast").write_text(BALLAST)
         (folder / "ballast").chmod(0o644)
         self.box.token(folder / "token", owner)

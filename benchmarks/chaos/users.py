@@ -2,16 +2,17 @@
 
 import time
 
-from benchmarks.chaos.evidence import COMPLETED, HELD, REMOVED, USER_HOLD, Evidence, Record
-from benchmarks.chaos.plan import ARC, PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
+from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, REMOVED, USER_HOLD, Evidence, Record
+from benchmarks.chaos.plan import ARC, LEASE, PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
 from benchmarks.chaos.stage import Stage
 from gridmanager.sandbox import SandboxError
+from gridmanager.sandbox.schedd import Ad
 
 NOT_OVER = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
 DESCRIPTION = """
 universe = grid
 executable = payload.sh
-arguments = {ledger} $(name) $(failures) $(seconds)
+arguments = {ledger} $(name) $(failures) $(seconds) {ballasts}
 transfer_input_files = ballast
 transfer_output_files = $(name).result
 output = $(name).out
@@ -27,6 +28,7 @@ class Users:
         self._stage, self._evidence = stage, evidence
         self._owners: dict[str, str] = {}
         self._holding: set[str] = set()
+        self._put_off: list[Action] = []
         self.queued = 0  # At the last review.
 
     def do(self, entry: Cluster | Action | Review) -> None:
@@ -36,10 +38,8 @@ class Users:
                     self._submit(entry)
                 case Action(verb="dismiss"):
                     self._stage.dismissal(entry.job).touch()
-                case Action(verb="move"):
-                    self._move(self._evidence.jobs[entry.job])
                 case Action():
-                    self._act(entry, self._evidence.jobs[entry.job])
+                    self._meddle(entry, self._evidence.jobs[entry.job])
                 case Review():
                     self._review()
 
@@ -47,7 +47,7 @@ class Users:
         stage = self._stage
         owner, folder = stage.owners[cluster.owner], stage.folders[cluster.owner]
         first = cluster.jobs[0]
-        lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[first.site])]
+        lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[first.site], ballasts=first.ballasts)]
         if first.site == TOKENS or (first.site == ARC and not cluster.owner):
             lines += ["use_scitokens = true", f"scitokens_file = {folder / 'token'}"]
         if first.site == PROXIES or (first.site == ARC and cluster.owner):
@@ -56,6 +56,8 @@ class Users:
             lines.append(f"max_retries = {first.retries}")
         if first.fails_over:
             lines.append(f'+GridAlternatives = "{stage.resources[PARTNERS[first.site]]}"')
+        if first.leased:
+            lines.append(f"job_lease_duration = {LEASE}")
         if first.pilot:
             lines.append(f"periodic_remove = JobStatus == 1 && time() - QDate > {PILOT_PATIENCE}")
         rows = [
@@ -63,12 +65,22 @@ class Users:
             for job in cluster.jobs
         ]
         lines += ["queue name, failures, seconds from (", *rows, ")"]
-        self._evidence.jobs.update((job.name, Record(job)) for job in cluster.jobs)
+        self._evidence.jobs.update((job.name, Record(job, owner=cluster.owner)) for job in cluster.jobs)
         with stage.proxy_in_use[cluster.owner]:
             ids = stage.local.submit("\n".join(lines), owner, folder)
         for job, job_id in zip(cluster.jobs, ids, strict=True):
             self._evidence.jobs[job.name].id, self._owners[job.name] = job_id, owner
             self._evidence.note(f"The user submits {job}.", job_id)
+
+    def _meddle(self, action: Action, record: Record) -> None:
+        """Releasing a job that its site denies would ask for a second run. So that waits, with all that follows it."""
+        denied = record.hidden and time.monotonic() < self._stage.arc_denies_until
+        if (action.verb == "release" and denied) or any(each.job == action.job for each in self._put_off):
+            self._put_off.append(action)
+        elif action.verb == "move":
+            self._move(record)
+        else:
+            self._act(action, record)
 
     def _move(self, record: Record) -> None:
         """Never forced, and not waited for: the service may be frozen, and may refuse."""
@@ -96,14 +108,24 @@ class Users:
 
     def _review(self) -> None:
         self._stage.check_slots()
-        queue = self._stage.local.jobs(attributes=["ChaosName", "JobStatus", "HoldReason"])
+        actions, self._put_off = self._put_off, []
+        for action in actions:
+            self._meddle(action, self._evidence.jobs[action.job])
+        queue = self._stage.local.jobs(attributes=["ChaosName", "JobStatus", "HoldReason", "GridJobId"])
         self.queued = len(queue)
         for ad in queue:
             if ad["JobStatus"] == HELD and ad["ChaosName"] not in self._holding:
-                record = self._evidence.jobs[ad["ChaosName"]]
-                record.unasked_holds.append(ad.get("HoldReason") or "no reason given")
-                self._evidence.note(f"The user finds the job held: {record.unasked_holds[-1]}", record.id)
-                self._release(record)
+                self._answer_hold(self._evidence.jobs[ad["ChaosName"]], ad)
+
+    def _answer_hold(self, record: Record, ad: Ad) -> None:
+        """A job whose copy was only hidden is the service's to release, however long that takes."""
+        reason, copy = ad.get("HoldReason") or "no reason given", (ad.get("GridJobId") or "").rpartition(" ")[2]
+        if reason.startswith(DISAPPEARED) and copy in record.hidden and copy not in record.destroyed:
+            record.awaited_holds.add(reason)
+            return
+        record.unasked_holds.append(reason)
+        self._evidence.note(f"The user finds the job held: {reason}", record.id)
+        self._release(record)
 
     def _release(self, record: Record) -> None:
         record.releases += self._command(record, "condor_release", f"JobStatus == {HELD}")

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from datetime import datetime
 from itertools import pairwise
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from benchmarks.chaos.evidence import (
     DISAPPEARED,
     HELD,
     IDLE,
+    MAIN,
     REMOVED,
     RUNNING,
     Copy,
@@ -19,8 +21,9 @@ from benchmarks.chaos.evidence import (
     Move,
     Record,
     Sample,
+    Usage,
 )
-from benchmarks.chaos.plan import ENDS_SERVICE, KINDS, Fault, Job, make_plan
+from benchmarks.chaos.plan import ENDS_CHILDREN, ENDS_SERVICE, KINDS, Fault, Job, make_plan
 from benchmarks.chaos.queue_log import copies_in, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 
@@ -29,6 +32,8 @@ GOOD = Record(Job("job1"), "1.0", ran=[A], status=COMPLETED, exit_code=0, output
 TWO_COPIES = {"ran": [A, B], "outputs": [B, B]}
 GONE = {"removed": True, "status": REMOVED, "exit_code": None, "outputs": [None, None], "log": [0, 9]}
 WIPED = {**TWO_COPIES, "destroyed": ["7.0"], "unasked_holds": [DISAPPEARED], "releases": 1}
+WARNED = f"{DISAPPEARED}. If it is released now it may run twice."
+HIDDEN = {"hidden": {"7.0"}, "awaited_holds": {WARNED}}
 RETRIED = Job("job1", retries=1, failures=1)
 
 
@@ -72,6 +77,14 @@ def broken(record=GOOD, **evidence):
         ({"unasked_holds": ["Error sending files"], "releases": 1}, ["needless hold"]),
         ({"unasked_holds": [DISAPPEARED], "releases": 1}, ["falsely missing"]),
         ({**WIPED, "unasked_holds": [DISAPPEARED] * 2, "releases": 2}, ["falsely missing"]),
+        (HIDDEN, []),
+        ({**HIDDEN, **WIPED}, []),
+        ({**HIDDEN, "awaited_holds": {DISAPPEARED}}, ["no warning"]),
+        ({**HIDDEN, "queued": True, "status": HELD}, ["job stuck"]),
+        ({**HIDDEN, **TWO_COPIES}, ["ran twice"]),
+        ({**HIDDEN, **TWO_COPIES, "moves_asked": 1, "moves": [Move("far", "7.0")]}, ["ran twice"]),
+        ({**HIDDEN, **TWO_COPIES, "unasked_holds": [WARNED], "releases": 1}, ["ran twice", "falsely missing"]),
+        ({"lapsed": True}, ["lease lapsed"]),
     ],
 )
 def test_a_job_is_judged_by_what_became_of_it(changes, rules):
@@ -90,6 +103,8 @@ def test_a_job_is_judged_by_what_became_of_it(changes, rules):
             {"event": "job_missing", "remote_id": "7.0"},
             ["resubmitted unasked"],
         ),
+        (replace(GOOD, **HIDDEN), {"event": "job_missing", "remote_id": "7.0"}, []),
+        (replace(GOOD, **HIDDEN), {"event": "job_missing", "remote_id": "8.0"}, ["falsely missing"]),
         (GOOD, {"event": "orphan"}, ["false orphan"]),
         (GOOD, {"event": "internal_error"}, ["internal error"]),
         (GOOD, {"event": "action_failed", "reason": "internal error: KeyError"}, ["internal error"]),
@@ -105,14 +120,36 @@ def test_an_alarm_needs_a_cause(record, event, rules):
     [
         ({"leftovers": ["near has 7.0"]}, ["left at a site"]),
         ({"crashes": ["status 1"]}, ["service crashed"]),
-        ({"samples": [Sample(60 + step % 3, 20 + step % 5 * 10) for step in range(40)]}, []),
-        ({"samples": [Sample(60, 20 + 2 * step) for step in range(10)]}, []),
-        ({"samples": [Sample(60 + step, 20) for step in range(40)]}, ["leak"]),
-        ({"samples": [Sample(60, 20 + step) for step in range(40)]}, ["leak"]),
+        ({"changed_files": [Path("/home/a/payload.sh")]}, ["file changed"]),
+        ({"unasked_files": [Path("/home/a/unasked")]}, ["unasked file"]),
+        ({"unasked_files": [Path("/home/a/.gridmanager-1.0")]}, ["staging left"]),
     ],
 )
 def test_the_sites_and_the_service_are_left_as_they_were(evidence, rules):
     assert broken(**evidence) == rules
+
+
+SERIES = {
+    "the main process swings": (lambda step: Sample({MAIN: Usage(60 + step % 3, 20 + step % 5 * 10)}), False),
+    "its memory grows": (lambda step: Sample({MAIN: Usage(60 + step, 20)}), True),
+    "its descriptors grow": (lambda step: Sample({MAIN: Usage(60, 20 + step)}), True),
+    "the fork server's descriptors grow": (lambda step: Sample({"fork server 7": Usage(30, 5 + step)}), True),
+    "a child that lives on grows": (lambda step: Sample({"child 8": Usage(30 + step, 5)}), True),
+    "later children are larger": (lambda step: Sample({f"child {step // 10}": Usage(30 + step, 5)}), False),
+    "children come and go": (lambda step: Sample({}, descendants=10 + step % 7 * 8, strays=step % 4), False),
+    "children pile up": (lambda step: Sample({}, descendants=10 + step), True),
+    "children return after a kill": (lambda step: Sample({}, descendants=step, settled=step > 20), False),
+    "zombies pile up": (lambda step: Sample({}, descendants=20, strays=step // 5), True),
+}
+
+
+@pytest.mark.parametrize(("sample", "leaks"), SERIES.values(), ids=SERIES)
+def test_growth_is_a_leak_and_a_swing_is_not(sample, leaks):
+    assert broken(samples=[sample(step) for step in range(40)]) == ["leak"] * leaks
+
+
+def test_a_few_samples_show_no_leak():
+    assert broken(samples=[Sample({MAIN: Usage(60, 20 + 2 * step)}) for step in range(10)]) == []
 
 
 MOVED = {"moves_asked": 1, "moves": [Move("far", "7.0")], "ran": [ELSEWHERE], "outputs": [ELSEWHERE] * 2}
@@ -175,8 +212,10 @@ def test_a_plan_has_every_kind_overlaps_and_a_steady_end(seed):
     assert {fault.kind for fault in faults} == set(KINDS)
     assert sum(one.at + one.seconds > other.at for one, other in pairwise(faults)) > 100
     assert all(fault.at < plan.steady_from for fault in faults if fault.kind in ENDS_SERVICE)
+    assert all(fault.at < plan.settled_from for fault in faults if fault.kind in ENDS_CHILDREN)
+    assert any(fault.seconds > 12 for fault in faults if fault.kind == "hide ARC files")
     for victim in {fault.victim for fault in faults}:
-        same = [fault for fault in faults if fault.victim == victim]
+        same = [fault for fault in faults if victim in fault.reserved]
         assert all(one.at + one.seconds < other.at for one, other in pairwise(same))
 
 

@@ -72,12 +72,18 @@ def _no_renewal() -> None:
     lifecycle.proxy_is_due = lambda *_: False
 
 
+def _no_reaping() -> None:
+    """Each child that ends stays a zombie."""
+    os.waitpid = lambda *_: (0, 0)
+
+
 PLANTS = {
     "empty-on-failure": (FORK_SERVER, _empty_on_failure),
     "resubmit-lost": (MAIN, _resubmit_lost),
     "unguarded-status": (FORK_SERVER, _unguarded_status),
     "careless-move": (FORK_SERVER, _careless_move),
     "no-renewal": (MAIN, _no_renewal),
+    "no-reaping": (FORK_SERVER, _no_reaping),
 }
 
 if __name__ == "sitecustomize":
