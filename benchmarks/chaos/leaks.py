@@ -25,9 +25,11 @@ class Trend(NamedTuple):
 
 
 def trends(samples: Sequence[Sample]) -> Iterator[Trend]:
-    """Memory goes by its median, and a count by the quietest moment. Each process is compared with itself."""
+    """A level is a median, or the quietest moment. Each process is compared with itself."""
     yield from _trend("zombies and orphans", [each.strays for each in samples], min, ALLOWED_STRAYS)
-    yield from _trend("descendants", [each.descendants for each in samples if each.settled], min, ALLOWED_DESCENDANTS)
+    # Their quietest moment may be just after the last kill.
+    descendants = [each.descendants for each in samples if each.settled]
+    yield from _trend("descendants", descendants, median, ALLOWED_DESCENDANTS)
     lives: dict[str, list[Usage]] = defaultdict(list)
     for sample in samples:
         for name, usage in sample.usage.items():

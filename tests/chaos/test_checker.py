@@ -138,7 +138,8 @@ SERIES = {
     "later children are larger": (lambda step: Sample({f"child {step // 10}": Usage(30 + step, 5)}), False),
     "children come and go": (lambda step: Sample({}, descendants=10 + step % 7 * 8, strays=step % 4), False),
     "children pile up": (lambda step: Sample({}, descendants=10 + step), True),
-    "children return after a kill": (lambda step: Sample({}, descendants=step, settled=step > 20), False),
+    "children return after the last kill": (lambda step: Sample({}, descendants=min(10 * step, 30)), False),
+    "children are still being killed": (lambda step: Sample({}, descendants=step, settled=step > 20), False),
     "zombies pile up": (lambda step: Sample({}, descendants=20, strays=step // 5), True),
 }
 
