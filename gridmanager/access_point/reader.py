@@ -11,6 +11,7 @@ import htcondor2
 import psutil
 
 from gridmanager.access_point import policy, queue_log, users
+from gridmanager.access_point.processes import belongs_to
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, local_job, number, text, value
 from gridmanager.bindings.errors import classify
@@ -62,7 +63,8 @@ def describe(name: str | None) -> LocalSchedd:
     settings = running_settings(where)
     log = settings.get("JOB_QUEUE_LOG")
     pid = settings.get("PID")
-    here = name is None or runs_here(pid)
+    is_here = runs_here(settings)
+    here = name is None or is_here
     delay = str(settings.get("GRIDMANAGER_CONTACT_SCHEDD_DELAY") or "")
     return LocalSchedd(
         name=text(where, "Name") or name or "",
@@ -71,7 +73,7 @@ def describe(name: str | None) -> LocalSchedd:
         spool=settings.get("SPOOL") if here else None,
         stock_delay=int(delay) if delay.isdecimal() else 5,
         policy=policy.system_policy(settings),
-        pid=int(pid) if runs_here(pid) else None,
+        pid=int(pid) if is_here else None,
         maps_users=users.maps_users(text(where, "CondorVersion") or ""),
     )
 
@@ -84,9 +86,11 @@ def read_policy(queue: Queue) -> SystemPolicy:
     return policy.system_policy(settings)
 
 
-def runs_here(pid: str | None) -> bool:
+def runs_here(settings: Any) -> bool:
+    """Whether the schedd that has these settings is a process of this host."""
     try:
-        return psutil.Process(int(pid or 0)).name() == "condor_schedd"
+        pid = int(settings.get("PID") or 0)
+        return psutil.Process(pid).name() == "condor_schedd" and belongs_to(pid, [int(settings.get("REAL_UID") or 0)])
     except (psutil.Error, ValueError):
         return False
 

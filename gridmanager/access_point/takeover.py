@@ -163,12 +163,12 @@ def survey(name: str | None) -> list[Neighbour]:
         try:
             settings = running_settings(where)
             pid, spool = _setting(settings, "PID"), _setting(settings, "SPOOL")
-            leaves = _left(settings)
+            leaves, is_here = _left(settings), runs_here(settings)
         except (CallError, htcondor2.HTCondorException):
             if where is own:
                 raise
             continue  # Its ad has outlived it.
-        if pid not in found and (where is own or runs_here(pid)):
+        if pid not in found and (where is own or is_here):
             found[pid] = Neighbour(text(where, "Name") or "", spool, leaves)
     return list(found.values())
 
@@ -200,7 +200,7 @@ def local_name(name: str | None) -> str:
     on_disk = schedds.get(_full_name(name)) if name else stock_wrapper.UNNAMED
     with contextlib.suppress(CallError, htcondor2.HTCondorException):
         settings = running_settings(location(name))
-        if name is None or runs_here(_setting(settings, "PID")):
+        if name is None or runs_here(settings):
             return _setting(settings, "LOCALNAME") or on_disk or stock_wrapper.UNNAMED
     if on_disk:
         return on_disk

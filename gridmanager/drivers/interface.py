@@ -180,8 +180,8 @@ class Driver(ABC):
         """
 
     @abstractmethod
-    def purge(self, tasks: Collection[Task]) -> None:
-        """Lets the site forget copies for which we have no more use."""
+    def purge(self, tasks: Collection[Task]) -> Results:
+        """Lets the site forget copies for which we have no more use. It yields only those that are `left_behind`."""
 
     def renew_lease(self, tasks: Collection[Task]) -> Results:
         """Moves each copy's lease to its job's `lease_expiry`, if the site has leases."""

@@ -37,8 +37,6 @@ def _results(driver: Driver, request: Act, effort: Effort) -> Results:
             yield from driver.prepare(tasks, request.spool)
         case Action.CREATE:
             yield from driver.create(request.budget, effort)
-        case Action.PURGE:
-            driver.purge(tasks)
         case Action.FETCH_OUTPUT:
             ads = {task.local.id: task.ad for task in tasks}
             for job, result in driver.fetch_output(tasks, request.staging_name):

@@ -8,7 +8,7 @@ from gridmanager.sandbox import STABLE, install, wait_for
 from tests.harness.desk import NEVER, PAYLOAD, AccessPoint, Desk
 from tests.harness.queues import EXECUTE, IDLE, PATIENCE, RUNNING, copy_id, wait_ad
 
-LEASE = 12  # Seconds.
+LEASE = 12  # Seconds. condor_submit would make it 20, if it were given as job_lease_duration.
 
 
 @pytest.fixture(scope="module")
@@ -46,8 +46,8 @@ def test_a_lease_is_renewed_while_its_job_runs_and_while_its_output_is_fetched(m
     desk.write("payload", PAYLOAD.replace("exit ", "head -c 3000000 /dev/zero > $name.large; exit "), 0o755)
     link.trickle(50_000, after=100_000)
     running = Desk(module_box, point.pool)
-    jobs = desk.submit(link, f"job_lease_duration = {LEASE}", count=2)
-    [long] = running.submit(site, f"job_lease_duration = {LEASE}")
+    jobs = desk.submit(link, f"+JobLeaseDuration = {LEASE}", count=2)
+    [long] = running.submit(site, f"+JobLeaseDuration = {LEASE}")
     running.wait_logged([long], EXECUTE)
     wait_for(lambda: link.reply_bytes > 300_000, "the fetch to be under way", PATIENCE)
     began = time.monotonic()
@@ -65,7 +65,7 @@ def test_a_lease_is_renewed_while_its_job_runs_and_while_its_output_is_fetched(m
 def test_a_lease_lasts_as_long_on_the_sites_clock(module_box, point, hours):
     site = module_box.pool(f"off{abs(hours + 1)}")
     set_clock(site, hours)
-    [job] = point.submit(site, f"{NEVER}job_lease_duration = {LEASE}")
+    [job] = point.submit(site, f"{NEVER}+JobLeaseDuration = {LEASE}")
     copy, ends = copy_id(point.pool, job), set()
 
     def renewed():

@@ -75,7 +75,7 @@ def test_a_site_replaces_no_file_of_the_owners_and_each_job_has_its_output(grid)
 
 
 @pytest.mark.parametrize("attribute", ["SUBMIT_TransferOutputRemaps", "SUBMIT_Iwd"])
-def test_a_site_that_ignores_our_edits_can_write_nowhere_and_delays_no_other_job(grid, attribute):
+def test_a_site_that_ignores_our_edits_can_write_nowhere(grid, attribute):
     point, site = grid
     desk, other = Desk(point.box, point.pool), Desk(point.box, point.pool)
     [(job, copy)] = ended_unseen(point, site, desk, "")

@@ -68,7 +68,8 @@ class Delegation(msgspec.Struct):
 class Result(msgspec.Struct, omit_defaults=True):
     """What a call did for one job. `copy` is None if the site was not asked for it, or doesn't have it.
 
-    `trouble` may pass, and the call is tried again. `unfit` takes a person, and is the reason for a hold. So is
+    `trouble` may pass, and the call is tried again: for ever, if the job is `blameless`.
+    `unfit` takes a person, and is the reason for a hold. So is
     `failed`, for a copy that ended with no exit status. `word` is the site's own for the state that the call left.
     `refused` says of each file that the site should not have sent what it is, and why not.
 
@@ -83,6 +84,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     delegation: Delegation | None = None
     judgement: Judgement | None = None
     trouble: str | None = None
+    blameless: bool = False
     unfit: str | None = None
     failed: str | None = None
     word: str | None = None

@@ -130,9 +130,11 @@ class ArcDriver(ArcSite):
                 yield task.local.id, Result(trouble="the site has yet to say how it ended")
         yield from output.fetch(self.rest, ended, staging_name)
 
-    def purge(self, tasks: Collection[Task]) -> None:
-        for reason in self.remove([task.remote_id for task in self._own(tasks)])[0].values():
+    def purge(self, tasks: Collection[Task]) -> Results:
+        refused, denied = self.remove([task.remote_id for task in self._own(tasks)])
+        for reason in refused.values():
             raise CallError(Failure(Cause.REJECTED, clipped(f"the site refused to clean a job: {reason}")))
+        return ((task.local.id, Result(left_behind=True)) for task in tasks if task.remote_id in denied)
 
     def refresh_credential(self, tasks: Collection[Task]) -> Results:
         """Jobs from the stock gridmanager have a delegation each."""

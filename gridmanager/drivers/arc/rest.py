@@ -144,12 +144,21 @@ class Rest:
             return False
         return True
 
-    def awaits_input(self, remote_id: str) -> bool:
-        """True only with proof that a file which the job needs from us has not arrived."""
-        entries = (_FILE_NAME.findall(line) for line in (self.record(remote_id, "input") or "").split("\n"))
-        needed = {_unescaped(entry[0]) for entry in entries if entry and ":" not in "".join(entry[1:2])}
-        arrived = self.record(remote_id, "input_status") if needed else None
-        return arrived is not None and bool(needed - set(arrived.split("\n")))
+    def awaits_input(self, remote_id: str) -> bool | None:
+        """True only with proof that a file which the job needs from us has not arrived. None if it denies the job."""
+        if (waits := self._awaits_input(remote_id)) is not None:
+            return waits
+        return bool(self._awaits_input(remote_id)) if self.states([remote_id]) else None
+
+    def _awaits_input(self, remote_id: str) -> bool | None:
+        """None if it lacks a record, as it does of all while its file system is away."""
+        if (inputs := self.record(remote_id, "input")) is None:
+            return None
+        entries = map(_FILE_NAME.findall, inputs.split("\n"))
+        if not (needed := {_unescaped(entry[0]) for entry in entries if entry and ":" not in "".join(entry[1:2])}):
+            return False
+        arrived = self.record(remote_id, "input_status")
+        return None if arrived is None else bool(needed - set(arrived.split("\n")))
 
 
 def _unescaped(name: str) -> str:

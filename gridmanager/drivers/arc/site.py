@@ -133,7 +133,9 @@ class ArcSite(Driver):
         for ad in unsure[MOST_CHECKS:]:
             ad.status = ad.word = None
         for ad, waits in in_parallel(lambda ad: self.rest.awaits_input(ad.id), unsure[:MOST_CHECKS]):
-            if waits:
+            if waits is None:
+                ad.status = ad.word = None
+            elif waits:
                 ad.never_started, ad.status = True, Status.REMOVED if ad.output_ready else Status.HELD
         return ads
 

@@ -99,12 +99,13 @@ class CondorDriver(RemoteSchedd):
         ended = [(task, ad) for task, slim, ad in copies if slim.status is Status.COMPLETED]
         yield from output.fetch(self.queue, ended, staging_name)
 
-    def purge(self, tasks: Collection[Task]) -> None:
+    def purge(self, tasks: Collection[Task]) -> Results:
         copies = self._copies(tasks)
         active = _ids(task for task, ad in copies if ad.status not in ENDED)
         if self.queue.act("Remove", active, "over at the access point", _NOT_OVER):
             raise CallError(Failure(Cause.REJECTED, "the site refused to remove a copy that is still active"))
         self.let_leave(_ids(task for task, _ in copies))
+        return iter(())
 
     def renew_lease(self, tasks: Collection[Task]) -> Results:
         by_expiry: dict[int, list[Task]] = defaultdict(list)

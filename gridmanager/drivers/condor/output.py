@@ -1,5 +1,6 @@
 """Fetches the output of finished copies from a remote schedd, by way of a staging folder."""
 
+import os
 from dataclasses import dataclass, field
 
 from gridmanager.bindings import confinement
@@ -84,7 +85,8 @@ def _retrieve(folder: Staging, queue: Queue, jobs: list[_Finished]) -> str | Non
             raise
         queue.takes_writes()  # It also makes a new session, if the last has just run out.
         return error.failure.reason
-    return None
+    # The bindings make any folder that the site names, so files that went astray inside may have raised nothing.
+    return None if set(os.listdir(folder.incoming)) == set(remote_ids) else "the site sent its files to another folder"
 
 
 def _unlist_unasked(queue: Queue, job: _Finished) -> bool:

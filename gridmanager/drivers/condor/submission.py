@@ -13,7 +13,7 @@ from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import Site
 from gridmanager.core.plans.facts import NEVER_DUE, Delegation, Result
 from gridmanager.drivers import files, parse_resource
-from gridmanager.drivers.condor import clock, copy, delegation, usage
+from gridmanager.drivers.condor import clock, copy, dedicated, delegation, usage
 from gridmanager.drivers.interface import Effort, Results, Task
 
 # A submission takes nine round trips and one for each job. During all but these, the schedd answers nobody else.
@@ -33,6 +33,7 @@ class _Draft(NamedTuple):
     to_keep: dict[str, Scalar]
     delegation: Delegation | None
     lease: int | None
+    parallel: bool
 
 
 class Submission:
@@ -65,7 +66,8 @@ class Submission:
                     attributes = {name: each for name, each in attributes.items() if name.lower() != "x509userproxy"}
                     to_keep, proxy = {**to_keep, **NEVER_DUE}, None
                 site = parse_resource(local.grid_resource)
-                draft = _Draft(local.id, site, attributes, units, to_keep, proxy, local.lease)
+                parallel = dedicated.is_parallel(ad)
+                draft = _Draft(local.id, site, attributes, units, to_keep, proxy, local.lease, parallel)
                 alike[copy.cluster_key(attributes)].append(draft)
         self._clusters.extend(alike.values())
         self._lead = clock.lead(self._queue) if any(task.local.lease for task in tasks) else 0
@@ -75,6 +77,11 @@ class Submission:
         if self._full and not self._clusters:
             raise CallError(Failure(Cause.FULL, "its queue is full, or holds all that it allows this owner"))
         drafts = self._next_cluster(budget)
+        if drafts[0].parallel and dedicated.must_wait(self._queue, drafts[0].attributes["SubmitterId"]):
+            drafts += (draft for cluster in self._clusters for draft in cluster if draft.parallel)
+            self._clusters = deque(cluster for cluster in self._clusters if not cluster[0].parallel)
+            yield from ((draft.job, Result(trouble=dedicated.ONE_AT_A_TIME, blameless=True)) for draft in drafts)
+            return
         now = int(time.time())  # A lease begins only now, however long the batch has waited for its turn.
         copies = [copy.with_lease(draft.attributes, now + self._lead + (draft.lease or 0)) for draft in drafts]
         description, rows = copy.description(copies)

@@ -265,10 +265,8 @@ def _candidates(relocation: Relocation, job: TrackedJob) -> list[Json]:
     stay = obstacle and obstacle.partition(":")[0]  # The sentences have given the cause.
     rows = [{"resource": str(own.site.name), "chosen": True, "reason": f"its site now{f', {stay}' if stay else ''}"}]
     for each in found:
-        if each.obstacle:
-            verdict = each.obstacle
-        elif barred := relocation.obstacle(job):
-            verdict = f"usable, but {barred}"
+        if obstacle := relocation.obstacle(job) or each.obstacle:
+            verdict = obstacle
         elif not moves:
             verdict = f"usable, but the job has moved {plural(job.local.moves, 'time')} (failover.max_moves)"
         else:

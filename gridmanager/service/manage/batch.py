@@ -34,6 +34,7 @@ class Outcome:
 
     jobs: list[TrackedJob]
     troubles: dict[TrackedJob, str] = field(default_factory=dict)
+    blameless: set[TrackedJob] = field(default_factory=set)  # Their troubles never lead to a hold.
     announced: dict[TrackedJob, set[str]] = field(default_factory=lambda: defaultdict(set))
     failure: Failure | None = None
     cut_off: list[TrackedJob] = field(default_factory=list)
@@ -95,6 +96,7 @@ class _Batch:
         # A submission makes its copies a transaction at a time, and starts each lot before it makes the next.
         rest = [job for job in jobs if job not in results] if stage.action is Action.CREATE else []
         now = time.time()
+        self.outcome.blameless.update(job for job, result in results.items() if result.blameless)
         plans = {job: stage.plan(self._cases[job], results.pop(job), now) for job in list(results)}
         return await self._carry_out(plans, whole_ads), rest
 
@@ -119,7 +121,8 @@ class _Batch:
         results = {job: result for job in jobs if (result := report.results.get(job.local.id))}
         if action is Action.CREATE:
             parts.leases.granted((job for job, each in results.items() if each.remote_id), report.asked_at)
-        await parts.tracker.stale_copies.remember(job for job, each in results.items() if each.left_behind)
+        left_behind = [(job, self._cases[job].remote_id) for job, each in results.items() if each.left_behind]
+        await parts.tracker.stale_copies.remember_copies(left_behind)
         if seen := {job: each.copy for job, each in results.items() if each.copy and each.copy.id == job.remote_id}:
             parts.tracker.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))
         if report.failure:

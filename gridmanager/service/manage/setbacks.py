@@ -37,7 +37,7 @@ class Setbacks:
             attempts = job.tried = job.attempts
             trouble = outcome.troubles.get(job)
             if trouble:
-                attempts.failed(step, trouble, now, delay)
+                attempts.failed(step, trouble, now, delay, ours=job in outcome.blameless)
             elif failure and job in suspects:
                 trouble = failure.reason
                 attempts.failed(step, trouble, now, delay, len(suspects), ours=failure.cause is Cause.CRASHED)

@@ -33,7 +33,10 @@ class StaleCopies:
 
     async def remember(self, jobs: Iterable[TrackedJob]) -> bool:
         """Lists their remote copies for removal, durably, before the jobs let go of them."""
-        copies = [(job, job.remote_id) for job in jobs if job.remote_id]
+        return await self.remember_copies((job, job.remote_id) for job in jobs)
+
+    async def remember_copies(self, pairs: Iterable[tuple[TrackedJob, str | None]]) -> bool:
+        copies = [(job, remote_id) for job, remote_id in pairs if remote_id]
         for job, remote_id in copies:
             job.resource.stale_copies[remote_id] = job.local.global_id
             self._store.set_fact(_FACT, _key(job.resource, remote_id), job.local.global_id)
