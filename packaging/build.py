@@ -117,6 +117,7 @@ def lay_out(tree: Path, wheel: Path, python: str, minors: tuple[int, ...]) -> No
         page.unlink()
     manual = inside(tree, share / "doc" / "gridmanager")
     shutil.copytree(CHECKOUT / "docs", manual / "docs")
+    shutil.copy(CHECKOUT / "CHANGELOG.md", manual)
     shutil.copy(CHECKOUT / "README.md", manual)
     for path in tree.rglob("*"):
         if not path.is_symlink():

@@ -14,7 +14,7 @@ import psutil
 from gridmanager.access_point import stock_wrapper
 from gridmanager.access_point.processes import belongs_to
 from gridmanager.access_point.reader import location, running_settings, runs_here
-from gridmanager.bindings import handshake
+from gridmanager.bindings import confinement, handshake
 from gridmanager.bindings.ads import Ad, text
 from gridmanager.bindings.configuration import configured, override
 from gridmanager.bindings.expressions import operand
@@ -54,6 +54,8 @@ def find_conflicts(request: FindConflicts) -> list[Conflict]:
     elif os.path.basename(program) not in ("true", "false"):  # With one of these there is no stock gridmanager at all.
         found.append(Conflict(f"the schedd gives these jobs to {program} too. {_MEND}"))
     found += _write_problem(where, settings)
+    if "condor" in request.grid_types and (unconfined := confinement.obstacle()):
+        found.append(Conflict(f"{unconfined}."))
     pid, uid, gid = (int(_setting(settings, name) or 0) for name in ("PID", "REAL_UID", "REAL_GID"))
     exclusions = [stock_wrapper.exclusion(request.constraint, each) for each in request.grid_types]
     if rivals := _rivals(_Schedd(text(where, "Name") or "", pid, uid, gid), exclusions):

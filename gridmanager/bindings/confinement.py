@@ -25,13 +25,12 @@ _PR_SET_KEEPCAPS, _PR_SET_NO_NEW_PRIVS = 8, 38
 _CAPABILITIES_VERSION, _CAP_SYS_CHROOT = 0x20080522, 1 << 18
 _CLONE_FS = 0x200
 _libc = ctypes.CDLL(None, use_errno=True)
-_started_as_root = os.geteuid() == 0
 
 
 @contextlib.contextmanager
 def keeping_chroot() -> Iterator[None]:
     """Goes around giving up root. The capability is only permitted, and no program that the child starts gets it."""
-    if os.geteuid() != 0 or has_landlock():
+    if os.geteuid() != 0 or _has_landlock():
         yield
         return
     _libc.prctl(_PR_SET_KEEPCAPS, 1, 0, 0, 0)
@@ -45,7 +44,7 @@ def keeping_chroot() -> Iterator[None]:
         _set_capabilities(0, 0)
 
 
-def has_landlock() -> bool:
+def _has_landlock() -> bool:
     try:
         os.close(_ruleset("/"))
     except OSError:
@@ -67,23 +66,31 @@ def run_in(folder: str, transfer: Callable[[], object]) -> None:
         thread.submit(confined).result()
 
 
+def obstacle() -> str | None:
+    """Why this process, as it is now, can't confine a transfer."""
+    try:
+        run_in("/", lambda: None)
+    except CallError as error:
+        return error.failure.reason
+    return None
+
+
 def _confine_thread() -> None:
-    """An ordinary account has no way to do it without Landlock. `check` says so."""
     try:
         _checked(_libc.prctl(_PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0))
-        if has_landlock():
+        if _has_landlock():
             with contextlib.ExitStack() as stack:
                 stack.callback(os.close, ruleset := _ruleset("."))
                 _checked(_libc.syscall(_RESTRICT_SELF, ruleset, 0))
-        elif _started_as_root:
+        else:
             _checked(_libc.unshare(_CLONE_FS))
             _set_capabilities(_CAP_SYS_CHROOT, _CAP_SYS_CHROOT)
             os.chroot(".")
             _set_capabilities(0, 0)
     except OSError as error:
         reason = (
-            f"no output is fetched, since the transfer can't be confined by Landlock or by chroot: {error.strerror}."
-            " Install this release's systemd units, which allow both"
+            f"a transfer from a site can't be confined: Landlock is not available, nor is chroot ({error.strerror})."
+            " Run the service as root, or on a kernel with Landlock, and under this release's systemd units"
         )
         raise CallError(Failure(Cause.CRASHED, reason, local=True)) from None
 

@@ -1,9 +1,11 @@
 """The log: one line per event, as text or JSON, to stderr or a file."""
 
+import errno
 import json
 import math
 import os
 import re
+import stat
 import threading
 import time
 from contextlib import suppress
@@ -82,8 +84,15 @@ class _File:
 
     def _open(self) -> None:
         # Without O_NONBLOCK, a named pipe that nobody reads would hang the daemon.
-        self._descriptor = os.open(self.path, os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, FILE_MODE)
-        self._status = os.fstat(self._descriptor)
+        flags, folder = os.O_WRONLY | os.O_APPEND | os.O_CREAT | os.O_NONBLOCK, os.stat(self.path.parent)
+        # In a folder such as /var/log/condor, another account could put a link to any file in the log's place.
+        wary = os.geteuid() == 0 and bool(folder.st_uid or folder.st_mode & (stat.S_IWGRP | stat.S_IWOTH))
+        descriptor = os.open(self.path, flags | os.O_NOFOLLOW if wary else flags, FILE_MODE)
+        status = os.fstat(descriptor)
+        if wary and (status.st_nlink > 1 or status.st_uid not in (0, folder.st_uid)):
+            os.close(descriptor)
+            raise OSError(errno.EPERM, "another account has put a file of its choice there")
+        self._descriptor, self._status = descriptor, status
 
     def descriptor(self) -> int:
         with suppress(OSError):

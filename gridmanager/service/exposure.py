@@ -21,13 +21,19 @@ def of_state(folder: Path) -> list[str]:
 
 
 def of_settings(settings: Settings, file: Path | None) -> list[str]:
-    """Whoever can change the file can name a hook. The log is opened afresh once rotated, so its folder counts."""
+    """Whoever can change the file can name a hook. The log is opened afresh once rotated, so its place counts."""
     programs = [Path(shutil.which(hook.command[0]) or hook.command[0]) for hook in settings.hooks]
     return [
         *_complaints("the settings file", [file] if file else []),
-        *_complaints("log.file", [settings.log.file.parent] if settings.log.file else []),
+        *_complaints("log.file", [_holding_log(settings.log.file.absolute().parent)] if settings.log.file else []),
         *_complaints("hooks", [each for each in programs if each.is_absolute() or len(each.parts) > 1]),
     ]
+
+
+def _holding_log(folder: Path) -> Path:
+    """The log is opened with care in a folder that others can write to. But nobody else may replace the folder."""
+    is_there = folder.is_dir() and not folder.is_symlink()
+    return folder.parent if is_there and not folder.parent.stat().st_mode & _SHARED else folder
 
 
 def _complaints(setting: str, paths: list[Path], to_be_made: bool = False) -> list[str]:

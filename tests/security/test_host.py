@@ -184,7 +184,7 @@ def test_root_refuses_what_another_account_can_change_and_check_says_so(folder, 
     os.chown(theirs, USER.pw_uid, -1)
     settings = {
         "state_dir": {"state_dir": theirs / "state"},
-        "log.file": {"log": {"file": theirs / "log"}},
+        "log.file": {"log": {"file": theirs / "logs" / "log"}},
         "hooks": {"hooks": [{"events": ["started"], "command": [theirs / "hook"]}]},
     }.get(setting, {})
     for arguments in (["run"], ["check"] if setting == "state_dir" else ["check", "--reload"]):
@@ -376,3 +376,16 @@ def test_an_owner_can_at_no_moment_trace_its_child(monkeypatch):
 
     monkeypatch.setattr(os, "setresuid", as_with_suid_dumpable)
     assert in_a_child(become) == [[USER.pw_uid] * 3, 0, []]
+
+
+@pytest.mark.parametrize(
+    "plant", ["true", "ln -s ../precious log", "ln ../precious log", "install -o games /dev/null log"]
+)
+def test_a_log_in_another_accounts_folder_leads_nowhere_else(folder, plant):
+    (logs := folder / "logs").mkdir()
+    os.chown(logs, USER.pw_uid, -1)
+    (folder / "precious").touch()
+    subprocess.run(plant, shell=True, cwd=logs, check=True)
+    assert not exposure.of_settings(SimpleNamespace(hooks=[], log=SimpleNamespace(file=logs / "log")), None)
+    with contextlib.nullcontext() if plant == "true" else pytest.raises(OSError), contextlib.closing(Log()) as log:
+        log.configure("info", "text", logs / "log", False)

@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -155,3 +156,12 @@ def test_condor_transfer_data_gets_hundreds_of_files_with_long_names(box):
     wait_ad(point.pool, "1.0", Managed="ScheddDone")
     point.run("condor_transfer_data", "1.0")
     assert len(list(point.folder.glob("0" * 190 + "*"))) == 400
+
+
+@needs_root
+def test_an_account_that_cant_confine_a_transfer_makes_none(tmp_path):
+    shutil.copy(no_landlock.__file__, tmp_path / "sitecustomize.py")
+    script = "import os; from gridmanager.bindings import confinement as c; os.setuid(65534); print(c.obstacle())"
+    env = {**os.environ, "CONDOR_CONFIG": "ONLY_ENV", "PYTHONPATH": str(tmp_path)}
+    said = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, check=True).stdout
+    assert "Landlock is not available, nor is chroot" in said
