@@ -89,6 +89,6 @@ def open_to_read(path: str) -> int:
 
 
 def remaps(rules: str | None) -> dict[str, str]:
-    """From `transfer_output_remaps`: paths by name."""
-    pairs = _REMAP.findall(rules or "")
+    """From `transfer_output_remaps`: paths by name. Of two rules for a name, HTCondor takes the first."""
+    pairs = reversed(_REMAP.findall(rules or ""))
     return {name.strip().replace("\\=", "="): path.strip().replace("\\;", ";") for name, path in pairs}

@@ -81,6 +81,21 @@ ROWS = {
     "a remap within a folder": ('TransferOutput = "d"; TransferOutputRemaps = "d/a=b"', "d/a d/c", "b d/c", 0),
     "a remap to nowhere": ('TransferOutput = "a,d"; TransferOutputRemaps = "a=/dev/null;d=/dev/null"', "a d/b", "", 0),
     "a remap of what it does not list": ('TransferOutput = ""; TransferOutputRemaps = "a=b"', "a", "", 1),
+    "two remaps of one name": ('TransferOutputRemaps = "a=b;a=c"', "a", "b", 0),
+    "a name that the site fills in": ('TransferOutput = "d/r[1].$$(OpSys)"', "r[1].LINUX r1.LINUX", "r[1].LINUX", 1),
+    "or computes": ('TransferOutput = "$$([min({1,2})]).d"', "1.d/a 2", "1.d/a", 1),
+    "in a relative path": ('TransferOutput = "$$(A)/r"; PreserveRelativePaths = true', "x/r x/s y", "x/r", 2),
+    "but never its own files": ('TransferOutput = "$$(A)"', "a token", "a", 1),
+    "a manifest": ("ManifestDesired = true", "7_0_manifest/in other/in", "7_0_manifest/in", 1),
+    "a manifest in its own folder": ('TransferOutput = ""; ManifestDir = "m"', "m/in 7_0_manifest/in", "m/in", 1),
+    "a visa": ('TransferOutput = ""; WantStarterExecutionVisa = true', "jobad.7.0 jobad", "jobad.7.0", 1),
+    "spooled": ('SUBMIT_Iwd = "/u"; ScitokensFile = "/u/t"; SUBMIT_Cmd = "/u/./c"', "a c t", "a", 2),
+    "spooled with remaps": (
+        'SUBMIT_Iwd = "/u"; UserLog = "/k/t"; TransferOutput = "a,d"; SUBMIT_TransferOutputRemaps = "a=/k/t;d=/k"',
+        "a d/b d/t",
+        "d/b",
+        2,
+    ),
     "the name of a staging folder": ("", ".gridmanager-x", "", 1),
 }
 
@@ -105,7 +120,7 @@ def test_a_stream_follows_an_edit_of_the_job(iwd):
 
 LINKS = {
     "a name from the site replaces a link": ("a", "../elsewhere/precious", "", "a", ["a"]),
-    "and never leads through one": ("d/e", "../../elsewhere", 'TransferOutput = "d"', "d/e/precious", []),
+    "and never leads through one": ("d", "../elsewhere", "", "d/precious", []),
     "nor replaces a link to a folder": ("d", "../elsewhere", "", "d", []),
     "nor a link to the executable": ("a", "run.sh", 'Cmd = "a"', "a run.sh", []),
     "a link that the job names is followed": ("a", "../elsewhere/b", 'TransferOutput = "a"', "a", ["../elsewhere/b"]),
@@ -120,6 +135,18 @@ def test_links(iwd, link, target, attributes, sent, placed):
     (iwd / link).symlink_to(target)
     result = deliver(iwd, attributes, sent.split())
     assert (changed(iwd), bool(result.refused)) == (placed, not placed)
+
+
+def test_a_link_in_a_folder_that_the_job_asked_for_takes_a_person(iwd):
+    (iwd / "e").symlink_to("../elsewhere")
+    assert "e: it is a link" in deliver(iwd, 'TransferOutput = "d/"', ["a", "e/precious"]).obstacle
+    assert changed(iwd) == ["a"]
+
+
+def test_a_site_chooses_no_hidden_name_that_would_go_home_from_the_spool(iwd, monkeypatch):
+    monkeypatch.setenv("HOME", "/home/ann")
+    deliver(iwd, 'SUBMIT_Iwd = "/home/ann"', [".bashrc", "a"])
+    assert changed(iwd) == ["a"]
 
 
 def test_a_site_chooses_no_hidden_name_in_a_home_folder_and_no_pipe(iwd, monkeypatch):

@@ -20,6 +20,7 @@ from gridmanager.drivers.output.delivery import Delivered
 from gridmanager.drivers.output.staging import Staging, fetch_staged
 
 LONGEST_LIST = 2**20  # Characters, of the names in `SpooledOutputFiles`.
+_NO_SESSION = "the site takes the credential and refuses the transfer, as when it resumes no security session"
 _ANOTHER_ACCOUNT = "the credential may now map to another account"
 
 
@@ -73,8 +74,11 @@ def _fetch_into(folder: Staging, queue: Queue, jobs: list[_Finished]) -> Results
         yield jobs[0].task.local.id, Result(trouble=trouble)
 
 
-def _retrieve(folder: Staging, queue: Queue, jobs: list[_Finished]) -> str | None:
-    """Returns why it failed, if that may be one job's fault."""
+def _retrieve(folder: Staging, queue: Queue, jobs: list[_Finished], is_retry: bool = False) -> str | None:
+    """Returns why it failed, if that may be one job's fault.
+
+    The confined thread can't read the credential, so it relies on the security session of an earlier call.
+    """
     remote_ids = [job.task.remote_id for job in jobs]
     folder.empty_for(remote_ids)
     try:
@@ -84,7 +88,9 @@ def _retrieve(folder: Staging, queue: Queue, jobs: list[_Finished]) -> str | Non
         if error.failure.cause not in (Cause.REJECTED, Cause.DENIED):
             raise
         queue.takes_writes()  # It also makes a new session, if the last has just run out.
-        return error.failure.reason
+        if error.failure.cause is Cause.REJECTED:
+            return error.failure.reason
+        return f"{_NO_SESSION}: {error.failure.reason}" if is_retry else _retrieve(folder, queue, jobs, is_retry=True)
     # The bindings make any folder that the site names, so files that went astray inside may have raised nothing.
     return None if set(os.listdir(folder.incoming)) == set(remote_ids) else "the site sent its files to another folder"
 

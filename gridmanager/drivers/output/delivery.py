@@ -94,14 +94,14 @@ class _Delivery:
         """What can be placed is, whatever stands in the way of the rest."""
         result, root = Delivered(), self._staging.folder_of(remote_id)
         protected = {alias: what for path, what in _protected(ad) for alias in self._aliases(path)}
-        waiting = [""]
+        homes, waiting = self._homes(ad), [""]
         while waiting:
             name = waiting.pop()
-            staged = path = os.path.join(root, name)
+            staged, path = os.path.join(root, name), name
             try:
                 mode = os.lstat(staged).st_mode
                 if name:
-                    path = self._destination(name, mode, locate, protected)
+                    path = self._destination(name, mode, locate, protected, homes)
                     self._place(staged, mode, path, result)
                     result.placed.add(name)
                 if stat.S_ISDIR(mode):
@@ -119,7 +119,13 @@ class _Delivery:
                     result.obstacle = result.obstacle or problem
         return result
 
-    def _destination(self, name: str, mode: int, locate: Locate, protected: dict[object, str]) -> str:
+    def _homes(self, ad: Ad) -> set[str]:
+        """The owner's home folder, and a spool folder that condor_transfer_data will empty into it."""
+        home = self._real(os.path.expanduser("~"))
+        submitted_in = text(ad, "SUBMIT_Iwd")
+        return {home, self._real(files.iwd_of(ad))} if submitted_in and self._real(submitted_in) == home else {home}
+
+    def _destination(self, name: str, mode: int, locate: Locate, protected: dict[object, str], homes: set[str]) -> str:
         """A path with no link on the way to it. The folders above it have been through here already."""
         is_folder = stat.S_ISDIR(mode)
         if not (is_folder or stat.S_ISREG(mode)) or (place := locate(name, is_folder)) is None:
@@ -128,10 +134,12 @@ class _Delivery:
             return os.devnull
         if place.chosen:
             path = os.path.join(self._real(place.named), place.chosen)
-            if os.path.islink(path) and (is_folder or os.path.isdir(path)):
+            if os.path.islink(path) and is_folder:  # The job asked for what is in it, so it stays at the site.
+                raise OSError(errno.ELOOP, "it is a link, and the job does not name it")
+            if os.path.islink(path) and os.path.isdir(path):
                 raise _RefusedError(f"{path}, which is a link to elsewhere")
             folder, entry = os.path.split(path)
-            if entry.startswith(PREFIX) or (entry.startswith(".") and folder == self._real(os.path.expanduser("~"))):
+            if entry.startswith(PREFIX) or (entry.startswith(".") and folder in homes):
                 raise _RefusedError(f"{path}, which is a hidden name that the job did not give")
         else:
             folder, entry = os.path.split(place.named.rstrip("/") or "/")
@@ -189,10 +197,21 @@ class _Delivery:
 def _protected(ad: Ad) -> Iterator[tuple[str, str]]:
     """The job's files that no site may replace, and what each is."""
     for name, what in _PROTECTED.items():
-        for path in {text(ad, name), text(ad, files.sent_as(ad, name))}:
+        for path in {text(ad, name), text(ad, files.sent_as(ad, name)), text(ad, f"SUBMIT_{name}")}:
             stays_there = name == "Cmd" and value(ad, "TransferExecutable") is False and not os.path.isabs(path or "")
             if path and files.is_file(path) and not stays_there:
-                yield os.path.join("/", text(ad, "Iwd") or "", path), what
+                for each in (path, *_spooled_as(ad, path)):
+                    yield os.path.join("/", text(ad, "Iwd") or "", each), what
+
+
+def _spooled_as(ad: Ad, path: str) -> list[str]:
+    """The names in a spooled job's folder that condor_transfer_data would write to this path."""
+    if not (folder := text(ad, "SUBMIT_Iwd")):
+        return []
+    target = os.path.join(folder, path)
+    places = {".": ".", **files.remaps(text(ad, "SUBMIT_TransferOutputRemaps"))}
+    rests = {name: os.path.relpath(target, os.path.join(folder, place)) for name, place in places.items()}
+    return [os.path.normpath(os.path.join(name, rest)) for name, rest in rests.items() if rest.split("/")[0] != ".."]
 
 
 def _aliases(path: str) -> list[object]:
