@@ -53,15 +53,15 @@ def _pause(call, arguments):
         time.sleep(0.02)
 
 
-def _wrap(owner, method):
-    real = getattr(owner, method)
+def _wrap(owner, method, call=None):
+    real, call = getattr(owner, method), call or method
 
     def wrapped(self, *arguments, **options):
         if WHEN == "before":
-            _pause(method, arguments)
+            _pause(call, arguments)
         result = real(self, *arguments, **options)
         if WHEN == "after":
-            _pause(method, arguments)
+            _pause(call, arguments)
         return result
 
     setattr(owner, method, wrapped)
@@ -71,7 +71,9 @@ if FOLDER and "gridmanager.workers.forkserver" in sys.orig_argv:
     import htcondor2
 
     from gridmanager.access_point.eventlog import EventLog
+    from gridmanager.bindings import confinement
 
-    for each in ("edit", "act", "submit", "spool", "retrieve"):
+    for each in ("edit", "act", "submit", "spool"):
         _wrap(htcondor2.Schedd, each)
+    _wrap(confinement, "run_in", "retrieve")  # From inside, no file could be left for the test.
     _wrap(EventLog, "write")

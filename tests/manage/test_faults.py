@@ -86,11 +86,11 @@ def test_a_slow_transfer_outlasts_the_poll_timeout_and_delays_nothing(box):
     service.start()
 
     output = point.folder / f"{slow}.out"
-    wait_for(lambda: output.exists() and output.stat().st_size, "the transfer to begin", PATIENCE)
+    wait_for(lambda: relay.reply_bytes > 150_000 and list(point.folder.glob(".gridmanager-*")), "the fetch", PATIENCE)
     seen = len(service.events())
     point.assert_done(point.submit(relay))
     service.wait_event("poll", after=seen, count=14)  # Half a second apart, and so longer than the time-out.
-    assert output.stat().st_size < 30_000_000
+    assert not output.exists()
 
     relay.pass_through()
     service.wait_event("job_completed", job=slow)

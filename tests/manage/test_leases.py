@@ -41,7 +41,8 @@ def outlast(site, copy, began, status):
 
 
 def test_a_lease_is_renewed_while_its_job_runs_and_while_its_output_is_fetched(module_box, point):
-    site, desk = module_box.pool("slow", slots=3), Desk(module_box, point.pool, gated=False)
+    site = module_box.pool("slow", slots=3, extra={"SCHEDD_JOB_QUEUE_NOTIFY_UPDATES": 1})  # As short as the lease.
+    desk = Desk(module_box, point.pool, gated=False)
     link = module_box.relay(site)
     desk.write("payload", PAYLOAD.replace("exit ", "head -c 3000000 /dev/zero > $name.large; exit "), 0o755)
     link.trickle(50_000, after=100_000)

@@ -78,7 +78,7 @@ def test_output_that_cant_be_flushed_stays_at_the_site(ap, site, desk):
     [job] = desk.submit(site, desk.lines)
     copy = copy_id(ap.pool, job)
     desk.open_gate()
-    assert "can't flush" in desk.wait_held(job)
+    assert f"{job}.out: Input/output error" in desk.wait_held(job)
     assert site.job(copy)["JobStatus"] == COMPLETED
     fault.unlink()
     desk.run("condor_release", job)
