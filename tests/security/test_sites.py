@@ -91,6 +91,16 @@ def test_a_site_that_ignores_our_edits_can_write_nowhere(grid, attribute):
     desk.assert_done([job])
 
 
+def test_a_name_that_the_site_fills_in_and_a_manifest_come_back(grid):
+    point, site = grid
+    desk = Desk(point.box, point.pool, gated=False)
+    desk.write("payload", PAYLOAD.replace("exit ", "touch made.2; exit "), 0o755)
+    lines = "transfer_output_files = $(Cluster).$(Process).result, made.$$([1 + 1])\nmanifest = true"
+    desk.assert_done(jobs := desk.submit(site, lines))
+    assert (desk.folder / "made.2").exists() and list(desk.folder.glob("*_manifest/*"))
+    assert not point.service.events("output_refused", job=jobs[0])
+
+
 @needs_root
 def test_a_full_disk_loses_nothing_and_leaves_nothing(grid):
     point, site = grid
