@@ -16,6 +16,7 @@ from gridmanager.core.jobs import AWAITS_INPUT, ENDED, FAILED_AT_SITE, OUR_HOLD,
 
 LONG_RUN = 3600.0  # Seconds. With no `short_run`, a job that is killed after this long has had its turn.
 LONGEST_REASON = 160
+DENIAL = "the site denies having it"
 
 Count: TypeAlias = Literal["submitted", "succeeded", "failed", "held", "missing", "removed"]
 
@@ -72,32 +73,36 @@ class Outcome:
 
 
 class Sighting(NamedTuple):
-    """A look at a job. `loss` is what is known of a copy that its site no longer has. An ended job needs `usage`."""
+    """A look at a job. `loss` is what is known of a copy that its site no longer has. An ended job needs `usage`.
+
+    A copy that is `denied` may yet return, so it counts as lost only once the job gives it up.
+    """
 
     local: LocalJob
     ad: RemoteAd | None = None
     loss: str | None = None
     usage: Usage | None = None
     exit_code: int | None = None
+    denied: bool = False
 
 
-SUBMITTED, BEGUN, RUNNING, PROVEN, HELD, LOST, EXITED, PARTED, OVER = (1 << bit for bit in range(9))
+SUBMITTED, BEGUN, RUNNING, PROVEN, HELD, LOST, EXITED, PARTED, OVER, DENIED = (1 << bit for bit in range(10))
 
 
 class Mark(NamedTuple):
-    """`since` is when the attempt was submitted, or last began to run."""
+    """`since` is when the attempt was submitted, or last began to run. While it is `DENIED`, it is the time since."""
 
     copy: int = 0
     since: int = 0
     flags: int = 0
 
     def packed(self) -> int:
-        """In 60 bits, which Python holds in 32 bytes. This is a stored format."""
-        return self.copy << 41 | self.since << 9 | self.flags
+        """In 60 bits, which Python holds in 32 bytes, and one more for `DENIED`. This is a stored format."""
+        return self.flags >> 9 << 60 | self.copy << 41 | self.since << 9 | self.flags & 511
 
     @classmethod
     def unpacked(cls, number: int) -> "Mark":
-        return cls(number >> 41, number >> 9 & (1 << 32) - 1, number & 511)
+        return cls(number >> 41 & (1 << 19) - 1, number >> 9 & (1 << 32) - 1, number >> 60 << 9 | number & 511)
 
 
 def generic(reason: str) -> str:
@@ -116,7 +121,7 @@ def advance(mark: Mark, seen: Sighting, now: float, short_run: float | None) -> 
 
 def prove(mark: Mark, now: float, long_enough: float) -> tuple[Mark, list[Outcome]]:
     """A pilot may run for days, and a site can't wait that long to be cleared."""
-    if mark.flags & (RUNNING | PROVEN) == RUNNING and now - mark.since >= long_enough:
+    if mark.flags & (RUNNING | PROVEN | DENIED) == RUNNING and now - mark.since >= long_enough:
         return mark._replace(flags=mark.flags | PROVEN), [Outcome(now, evidence=Evidence.RAN)]
     return mark, []
 
@@ -152,6 +157,13 @@ class _Attempt:
         if ended and seen.usage is None:
             return
         copy = zlib.crc32(local.grid_job_id.encode(errors="replace")) % 0x7FFFF + 1 if local.grid_job_id else 0
+        if self.flags & DENIED:
+            is_back = local.status is Status.COMPLETED or (copy == self.copy and not ended and seen.ad is not None)
+            if not is_back and copy == self.copy and not ended:
+                return
+            self._toggle_denial()
+            if not is_back:
+                self._lose(f"lost: {DENIAL}")
         if copy and copy != self.copy:
             self._part(seen)
             self.copy, self.since, self.flags = copy, 0, 0
@@ -161,8 +173,16 @@ class _Attempt:
             self._part(seen)
         if seen.usage and ended:
             self._end(local, seen.usage)
+        elif seen.denied:
+            self._submit()
+            self._toggle_denial()
         elif copy and seen.loss is None and not self.flags & PARTED:
             self._follow(local, seen.ad)
+
+    def _toggle_denial(self) -> None:
+        """The attempt's clock stands still meanwhile."""
+        self.flags ^= DENIED
+        self.since = self.since and max(int(self.now) - self.since, 1)
 
     def _first(self, flag: int) -> bool:
         fresh = not self.flags & flag

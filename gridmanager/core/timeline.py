@@ -37,6 +37,8 @@ def _phase_after(event: Event, phase: str | None) -> str | None:
         return None
     if local == "HELD":
         return "held"
+    if event.name == "job_local_status" and local == "RUNNING" and phase in ("waiting", "held"):
+        return "running"  # Its copy ran on while it was held.
     if event.name == "job_local_status" and event.fields.get("previous") == "HELD":
         return "waiting"
     if event.name in ("job_status", "job_found"):

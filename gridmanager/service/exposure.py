@@ -40,7 +40,7 @@ def _complaints(setting: str, paths: list[Path], to_be_made: bool = False) -> li
     if os.geteuid() != 0:
         return []
     return [
-        f"{setting}: {flaw}, so root can't rely on {path}. Use a place that only root can write to"
+        f"{setting}: {flaw}, so root can't rely on {path}. Let only root write there, or use another place"
         for path in paths
         if (flaw := _flaw(path.absolute(), to_be_made))
     ]

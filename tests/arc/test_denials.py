@@ -52,6 +52,9 @@ def test_only_a_persons_release_risks_a_second_run(point, site):
     point.open_gate()
     point.assert_done([waits, by_policy])
     point.assert_done([released], runs=2)
+    assert "may run twice" in point.service.events("job_released", job=released)[0]["message"]
+    [row] = answer(point.service, "report")
+    assert (row["submitted"], row["succeeded"], row["missing"]) == (5, 3, 2)
     wait_cleaned(site)
 
 

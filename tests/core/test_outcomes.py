@@ -36,6 +36,7 @@ def lost(fate):
 
 
 IDLE, RUNNING = at_site("IDLE"), at_site("RUNNING")
+DENIED = Sighting(SENT, denied=True)
 UNSTARTED = at_site("HELD", hold=(16, 0), hold_reason="Spooling", never_started=True)
 HELD_HERE = replace(SENT, status=Status.HELD, grid_status=Status.HELD, hold_reason="why", hold_code=1)
 LIVES = {
@@ -66,6 +67,11 @@ LIVES = {
         "FAILED FAILED",
     ),
     "lost and found": ([IDLE, lost("gone"), RUNNING, done()], "submitted missing succeeded", "FAILED SUCCEEDED"),
+    "denied, and so far no more": ([IDLE, RUNNING, DENIED, Sighting(SENT)], "submitted", ""),
+    "denied and found": ([IDLE, DENIED, RUNNING, removed(SENT)], "submitted removed", ""),
+    "denied, and found when it had ended": ([IDLE, DENIED, done()], "submitted succeeded", "SUCCEEDED"),
+    "denied and removed": ([IDLE, DENIED, removed()], "submitted missing removed", "FAILED"),
+    "denied and released": ([DENIED, at_site("IDLE", AGAIN)], "submitted missing submitted", "FAILED"),
     "lost before we saw it": ([Sighting(NEW, loss="gone"), removed()], "submitted missing removed", "FAILED"),
     "lost unseen, then sent again": (
         [Sighting(NEW, loss="gone"), at_site("IDLE", AGAIN), Sighting(AGAIN, loss="gone")],
@@ -103,7 +109,7 @@ def live(sightings, short_run=None):
     for step, seen in enumerate(sightings):
         new, found = advance(Mark.unpacked(mark), seen, 1000 + 10 * step, short_run)
         mark, outcomes = new.packed(), outcomes + found
-        assert 0 <= mark < 2**60
+        assert 0 <= mark < 2 ** (61 if DENIED in sightings else 60)
     return outcomes
 
 
@@ -153,6 +159,11 @@ def test_an_attempt_that_the_job_outlives_is_billed_once():
     assert added(outcomes).core_seconds == 0
     assert bill(unbilled, Usage(8, 25, 9, started=1000)).core_seconds == 200
     assert bill(unbilled, Usage(8, 999, 9, started=2000)).core_seconds == 160
+
+
+def test_the_time_for_which_a_copy_was_denied_is_not_billed():
+    outcomes = live([RUNNING, RUNNING, DENIED, DENIED, DENIED, Sighting(NEW)])
+    assert [each.unbilled for each in outcomes if each.unbilled] == [20]
 
 
 def test_a_long_run_is_evidence_once():

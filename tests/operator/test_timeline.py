@@ -36,3 +36,13 @@ def test_a_job_under_way_is_counted_until_now():
         (7, "job_local_status", {"local_status": "IDLE", "previous": "HELD"}),
         (8, "job_status", copy("2.0", "RUNNING")),
     ) == [("1.0", {"waiting": 3, "held": 5}), ("2.0", {"running": 12})]
+
+
+def test_a_copy_that_ran_on_under_a_hold_is_running_again_afterwards():
+    assert life(
+        40,
+        (0, "job_status", copy("1.0", "RUNNING")),
+        (5, "job_held", {}),
+        (13, "job_local_status", {"local_status": "IDLE", "previous": "HELD"}),
+        (14, "job_local_status", {"local_status": "RUNNING", "previous": "IDLE"}),
+    ) == [("1.0", {"waiting": 1, "running": 31, "held": 8})]

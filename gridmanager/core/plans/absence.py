@@ -35,4 +35,6 @@ def give_up(case: Case, result: Result, now: float) -> Plan:
     """The site has just been asked once more. A move that was under way goes ahead."""
     if result.copy:
         return Plan()
-    return Plan([parting.intend(msgspec.structs.replace(case.local.intent or Intent("lost"), force=True))])
+    intent = msgspec.structs.replace(case.local.intent or Intent("lost"), force=True)
+    risk = "The job was released while its site denies having it. It is submitted afresh, and may run twice."
+    return Plan([parting.intend(intent)], announcements=announce("job_released", risk))

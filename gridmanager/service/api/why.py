@@ -102,7 +102,7 @@ class Explainer:
         if job.remote_id and job.resource.site.kind.lapses:
             return [
                 f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which denies having it.",
-                "That is no proof, since the site says the same while its file system is away. It is still asked.",
+                "That is no proof, since the site says the same while its file system is away. We go on asking.",
             ]
         fate = self._views.fate(job)
         if not fate and local.held_as_missing:

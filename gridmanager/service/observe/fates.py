@@ -5,6 +5,7 @@ import time
 from collections.abc import Collection
 
 from gridmanager.core.failures import Failure
+from gridmanager.core.outcomes import DENIAL
 from gridmanager.core.tracking import State
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
@@ -55,7 +56,7 @@ class Fates:
             request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
             endings = await self._client.ask(resource, request, self._client.lanes.chores)
             if endings is None:
-                default = "it keeps no history that could say why"
+                default = DENIAL if self._site.kind.lapses else "it keeps no history that could say why"
             elif not isinstance(endings, Failure):
                 fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
                 default = "its history has no record of it"

@@ -207,9 +207,7 @@ class Reconciler:
                 return
         is_proof = not self._site.kind.lapses
         missing = [job for job in undecided if not job.departed and job.confirm(absent_at, is_proof)]
-        message = (
-            "The site no longer has the job." if is_proof else "The site denies having the job. It is still asked."
-        )
+        message = "The site no longer has the job." if is_proof else "The site denies having the job. We go on asking."
         for job in missing:
             if is_news(self._store, "missing", job.local.global_id):
                 previous = name_of(job.ad.status if job.ad else job.local.grid_status)

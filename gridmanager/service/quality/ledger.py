@@ -121,7 +121,10 @@ class Ledger(Listener):
         retried, code = self._exit_codes.get(job, (None, None))
         if job.departed or retried != job.remote_id:
             self._exit_codes.pop(job, None)
-        seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
+        if job.presence is Presence.MISSING and job.remote_id and job.resource.site.kind.lapses:
+            seen = Sighting(local, denied=True)
+        else:
+            seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
         if job not in self._unexplained:
             self._count(key, seen, _where(job), _changed_at(local) if at_start else time.time())
 
