@@ -1,5 +1,6 @@
 """Remembers where each fetch may have a staging folder, so that one is removed even after a power cut."""
 
+import asyncio
 import contextlib
 import json
 import os
@@ -15,6 +16,7 @@ from gridmanager.workers.children import Lane
 from gridmanager.workers.messages import RemoveStaging
 
 _FACT = "staging"
+_PAUSES = (0, 2, 20)  # Seconds before each try at a removal. What ended the fetch may end the first try too.
 
 
 class StagingRecords:
@@ -49,8 +51,11 @@ class StagingRecords:
     async def _remove(self, name: str) -> None:
         account, *folders = json.loads(self._store.facts(_FACT)[name])
         request = RemoveStaging(name, list(map(os.fsencode, folders)))
-        removed = await self._calls.children.call(request, account, self._lane, self._calls.local_timeout)
-        if removed is True:
-            self._store.drop_fact(_FACT, name)
+        for pause in _PAUSES:
+            await asyncio.sleep(pause)
+            removed = await self._calls.children.call(request, account, self._lane, self._calls.local_timeout)
+            if removed is True:
+                self._store.drop_fact(_FACT, name)
+                break
         reason = removed.reason if isinstance(removed, Failure) else None if removed else "it can't be deleted"
         self._announcer.chore_done(f"remove a staging folder of {account}", reason, "It is tried again each hour.")

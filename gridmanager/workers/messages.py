@@ -178,6 +178,7 @@ class Report(msgspec.Struct):
     effort: Effort
     failure: Failure | None = None
     memo: str | None = None  # The driver's, if it has changed.
+    is_second_try: bool = False
 
     @classmethod
     def of(cls, failure: Failure) -> "Report":

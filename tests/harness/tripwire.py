@@ -39,9 +39,9 @@ class Pause:
         except psutil.NoSuchProcess:
             self._child = None
 
-    def kill(self):
+    def kill(self, with_its_children=False):
         if self._child:
-            end([self._child])
+            end([*(self._child.children() if with_its_children else ()), self._child])
 
     def resume(self):
         self._path.unlink()

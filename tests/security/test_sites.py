@@ -14,6 +14,7 @@ from gridmanager.sandbox.host import make_folder
 from tests.harness import no_landlock
 from tests.harness.desk import PAYLOAD, AccessPoint, Desk
 from tests.harness.queues import COMPLETED, EXECUTE, PATIENCE, copy_id, wait_ad, wait_gone
+from tests.harness.tripwire import Tripwire
 
 needs_root = pytest.mark.skipif(os.geteuid() != 0, reason="needs root")
 LARGE = PAYLOAD.replace("exit ", "head -c 2000000 /dev/zero > large; exit ")
@@ -139,6 +140,25 @@ def test_the_stock_gridmanager_fetches_what_we_were_fetching_when_we_were_killed
     point.pool.configure("")
     point.assert_done([job])
     assert (elsewhere / "remapped").stat().st_size == 2_000_000 and not staging_folders(point)
+
+
+def test_a_fetch_that_is_killed_with_its_cleaner_and_tried_again_leaves_nothing(box):
+    point, site = AccessPoint(box), box.pool("site", slots=1)
+    tripwire = Tripwire(point, "before")
+    point.start()
+    [job] = point.submit(site)
+
+    def kill_the_fetch():
+        for pause in tripwire.paused():
+            if pause.point.endswith("retrieve"):
+                assert staging_folders(point)
+                pause.kill(with_its_children=True)
+            pause.resume()
+        return not point.pool.jobs()
+
+    wait_for(kill_the_fetch, "the job to end", PATIENCE)
+    point.assert_done([job])
+    wait_for(lambda: not staging_folders(point), "the staging folder to go", 20)
 
 
 def test_a_staging_folder_that_a_power_cut_left_is_removed_at_the_next_start(box):

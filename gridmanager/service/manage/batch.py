@@ -110,7 +110,8 @@ class _Batch:
         if action is Action.FETCH_OUTPUT:
             folders = [self._folders[job] for job in jobs]
             async with parts.staging.recorded(resource.identity.owner, folders) as (request.staging_name, left_nothing):
-                if not (report := await act()).failure:
+                report = await act()
+                if not (report.failure or report.is_second_try):
                     left_nothing()
             await self._session.release()
         else:

@@ -147,7 +147,8 @@ class SiteCalls:
             # A site that has restarted has forgotten our security session, and says so at once.
             quick = time.monotonic() - began < STILL_FOR and report.failure is not UNWANTED
             if await session.discard() and quick and not report.results:
-                return await self._call(session, resource, request, wanted)
+                report = await self._call(session, resource, request, wanted)
+                report.is_second_try = True
         return report
 
     def _watch(self, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Watch:
