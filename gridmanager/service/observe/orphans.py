@@ -140,7 +140,7 @@ class OrphanWatch:
         site = self._site
         if ad.id in self._former_owners or self._fact(ad) in self._store.facts("orphan"):
             return False
-        return self._stale_copies.may_remove and time.monotonic() < site.made_at + site.kind.lingers
+        return self._stale_copies.is_manager and time.monotonic() < site.made_at + site.kind.lingers
 
     def _announce(self, ad: RemoteAd) -> None:
         site = self._site

@@ -28,6 +28,11 @@ class StaleCopies:
         self._denied_since: dict[str, float] = {}
 
     @property
+    def is_manager(self) -> bool:
+        """Also in the first moments, before manage mode has made sure that it may act."""
+        return self._mode.managing
+
+    @property
     def may_remove(self) -> bool:
         return self._mode.may_act
 
