@@ -172,7 +172,7 @@ def test_a_site_replaces_no_executable_and_follows_no_link_in_a_folder(serve, tm
     (made / "link").symlink_to(tmp_path)
     listings = [json.dumps(each) for each in ({"file": "run.sh", "dir": "link"}, {"file": "planted"})]
     rest = serve(ended(), (200, JSON, listings[0]), (200, {}, "theirs"), (200, JSON, listings[1]), (200, {}, "theirs"))
-    assert len(fetch(rest, tmp_path / "job", Cmd="made/run.sh").refused) == 2
+    assert "made/link: it is a link" in fetch(rest, tmp_path / "job", Cmd="made/run.sh").unfit
     assert (made / "run.sh").read_text() == "own" and not (tmp_path / "planted").exists()
 
 
