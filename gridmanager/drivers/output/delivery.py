@@ -112,6 +112,7 @@ class _Delivery:
             except _RefusedError as refusal:
                 result.refused.append(clipped(str(refusal)))
             except OSError as error:
+                path = error.filename if error.errno == errno.ELOOP else path
                 problem = clipped(f"can't write {path}: {error.strerror}")
                 if error.errno in _MAY_PASS:
                     result.trouble = result.trouble or problem
@@ -135,7 +136,7 @@ class _Delivery:
         if place.chosen:
             path = os.path.join(self._real(place.named), place.chosen)
             if os.path.islink(path) and is_folder:  # The job asked for what is in it, so it stays at the site.
-                raise OSError(errno.ELOOP, "it is a link, and the job does not name it")
+                raise OSError(errno.ELOOP, "it is a link, and the job does not name it", path)
             if os.path.islink(path) and os.path.isdir(path):
                 raise _RefusedError(f"{path}, which is a link to elsewhere")
             folder, entry = os.path.split(path)
