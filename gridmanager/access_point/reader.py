@@ -79,9 +79,8 @@ def describe(name: str | None) -> LocalSchedd:
 
 
 def read_policy(queue: Queue) -> SystemPolicy:
-    if not (settings := running_settings(queue.location)).get(
-        "PID"
-    ):  # To have no word of its rules is not to have none.
+    settings = running_settings(queue.location)
+    if not settings.get("PID"):  # To have no word of its rules is not to have none.
         raise CallError(Failure(Cause.CUT_SHORT, "it does not reveal its settings", local=True))
     return policy.system_policy(settings)
 

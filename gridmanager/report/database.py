@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from gridmanager.core.events import Event
+from gridmanager.disk import flush_folder
 from gridmanager.report import stored_events, stored_totals
 from gridmanager.report.encoding import encode
 from gridmanager.report.log import as_json
@@ -222,11 +223,7 @@ class Database:
             connection.execute("INSERT INTO sqlite_sequence VALUES ('events', ?)", (max(self.last_seq, self._floor()),))
             connection.executemany(SET_FACT, (raw(kind, *item) for kind in facts for item in facts[kind].items()))
         draft.rename(self.path)
-        folder = os.open(self.path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        flush_folder(self.path.parent)
 
 
 def _marks(connection: sqlite3.Connection) -> dict[int, int]:

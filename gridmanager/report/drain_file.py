@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from gridmanager.core.downtimes import Drain
+from gridmanager.disk import flush_folder
 
 NAME = "drains.json"
 VERSION = 1
@@ -86,8 +87,4 @@ class DrainFile:
             file.flush()
             os.fsync(file.fileno())
         draft.rename(self._path)
-        folder = os.open(self._path.parent, os.O_RDONLY)
-        try:
-            os.fsync(folder)
-        finally:
-            os.close(folder)
+        flush_folder(self._path.parent)

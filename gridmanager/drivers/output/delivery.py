@@ -15,6 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from gridmanager.bindings.ads import Ad, text, value
 from gridmanager.core.failures import clipped
+from gridmanager.disk import flush_folder
 from gridmanager.drivers import files
 from gridmanager.drivers.output.staging import PREFIX, Staging, inheritance
 
@@ -62,7 +63,7 @@ def deliver(staging: Staging, jobs: Iterable[tuple[str, Ad, Locate]], sites_mode
     """
     delivery = _Delivery(staging, sites_modes)
     results = [delivery.of_job(*job) for job in jobs]
-    flushed = cache(_flush_folder)  # Jobs share folders.
+    flushed = cache(_flush_trouble)  # Jobs share folders.
     for each in results:
         each.trouble = each.trouble or next(filter(None, map(flushed, sorted(each.folders))), None)
     return results
@@ -260,13 +261,9 @@ def _write_into(staged: str, path: str) -> None:
             os.fsync(target.fileno())
 
 
-def _flush_folder(path: str) -> str | None:
+def _flush_trouble(path: str) -> str | None:
     try:
-        descriptor = os.open(path, os.O_RDONLY | os.O_DIRECTORY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+        flush_folder(path)
     except OSError as error:
         # An owner may write to a folder that it can't read, and some file systems flush no folders.
         if error.errno not in (errno.EACCES, errno.EINVAL):
