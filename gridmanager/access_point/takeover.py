@@ -3,7 +3,6 @@
 import contextlib
 import os
 import pwd
-import re
 from collections.abc import Iterator
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -20,6 +19,7 @@ from gridmanager.bindings.configuration import configured, override
 from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.releases import release_of
 from gridmanager.workers.messages import Conflict, FindConflicts, Neighbour
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."
@@ -124,7 +124,7 @@ def _write_problem(where: Ad, settings: Any) -> Iterator[Conflict]:
 
 
 def _lacks_channel_binding(version: str) -> bool:
-    release = tuple(int(each) for each in re.findall(r"\d+", version)[:3])
+    release = release_of(version)
     return release < (25, 11, 1) and not any(release[:2] == each[:2] and release >= each for each in _BINDS_FROM)
 
 

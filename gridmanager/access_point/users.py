@@ -1,11 +1,11 @@
 """The account of a job's owner, as the local schedd itself would choose it."""
 
-import re
 from collections.abc import Collection
 
 from gridmanager.bindings.ads import text
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.jobs import LocalJob
+from gridmanager.core.releases import release_of
 
 _MAPS_USERS_FROM = (24, 6)
 _HAS_ANOTHER_ACCOUNT = "OsUser =!= undefined && OsUser =!= splitUserName(User)[0]"
@@ -13,7 +13,7 @@ _HAS_ANOTHER_ACCOUNT = "OsUser =!= undefined && OsUser =!= splitUserName(User)[0
 
 def maps_users(version: str) -> bool:
     """Whether a schedd with that `CondorVersion` may run a user's jobs under an account of another name."""
-    release = tuple(int(each) for each in re.findall(r"\d+", version)[:2])
+    release = release_of(version)
     return not release or release >= _MAPS_USERS_FROM
 
 

@@ -1,13 +1,12 @@
 """Spares a schedd whose dedicated scheduler crashes when one of its jobs starts while another waits."""
 
-import re
-
 import htcondor2
 
 from gridmanager.bindings.ads import Ad, number, text, value
 from gridmanager.bindings.expressions import status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.jobs import AWAITS_INPUT, Status
+from gridmanager.core.releases import release_of
 from gridmanager.drivers import files
 
 ONE_AT_A_TIME = "a parallel job waits there, and a second would crash its release of HTCondor"
@@ -32,5 +31,5 @@ def must_wait(queue: Queue, submitter: str) -> bool:
             [own] = htcondor2.Collector(queue.address).query(htcondor2.AdType.Schedd, None, ["CondorVersion"])
         except (htcondor2.HTCondorException, ValueError):  # A site may keep its own ad to itself.
             return True
-    release = tuple(int(each) for each in re.findall(r"\d+", text(own, "CondorVersion") or "")[:3])
+    release = release_of(text(own, "CondorVersion") or "")
     return any(first <= release < mended for first, mended in _FAULTY)
