@@ -75,8 +75,11 @@ class Job:
         return True
 
     def see(self, ad: RemoteAd, asked_at: float, wall: float) -> bool:
-        """Takes the job's remote ad, unless a newer answer is known."""
-        if asked_at < self.answered_at:
+        """Takes the job's remote ad, unless a newer answer is known.
+
+        That later polls still lack a suspect is nothing new. Otherwise a direct query slower than they never counted.
+        """
+        if asked_at < (self.suspected_at if self.presence is Presence.SUSPECT else self.answered_at):
             return False
         old = self.ad
         if old and ad.hold_reason is None and ad.hold and (old.hold, old.entered) == (ad.hold, ad.entered):

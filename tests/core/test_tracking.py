@@ -60,6 +60,13 @@ def test_an_older_answer_never_replaces_a_newer():
     assert (job.local.status, *seen(job)) == (Status.RUNNING, State.FOUND, Status.COMPLETED)
 
 
+def test_a_direct_query_counts_although_the_next_poll_is_answered_first():
+    job = suspect()
+    match([job], [], asked_at=4, wall=0)
+    match([job], [ad(Status.REMOVED, never_started=True)], asked_at=3, wall=0)
+    assert seen(job) == (State.FOUND, Status.REMOVED)
+
+
 def test_a_failed_poll_keeps_the_last_status():
     job = Job(local(), place_of)
     match([job], [ad()], 1, 0)
