@@ -9,12 +9,12 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 .PHONY: test test-quick demo lint bench chaos packages test-packages lock
 
 test: $(READY)
-	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
+	$(BIN)/python -m gridmanager_sandbox.tools $(BIN)
 	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
 
 # The rules: what needs no daemons, less the tests of commands, servers and hooks, which start processes.
 test-quick: $(READY)
-	$(BIN)/python -m gridmanager.sandbox.tools $(BIN)
+	$(BIN)/python -m gridmanager_sandbox.tools $(BIN)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadfile -m "not daemons" --ignore tests/operator --ignore tests/report $(ARGS)
 
 demo: $(READY)

@@ -12,7 +12,7 @@ from gridmanager.bindings.credentials import Credential
 from gridmanager.drivers.arc.adl import ADL
 from gridmanager.drivers.arc.connection import CONNECTIONS, Connection
 from gridmanager.drivers.arc.rest import Rest, session_path
-from gridmanager.sandbox import Sandbox
+from gridmanager_sandbox import Sandbox
 
 READY = "PENDING:PREPARING"  # A-REX has all the job's inputs, and lacks only a slot.
 BATCH = 32

@@ -15,7 +15,7 @@ from benchmarks.factory import Factory
 from benchmarks.seeding import Cluster
 from benchmarks.sides import sandboxed
 from benchmarks.tasks import Bench, Figures
-from gridmanager.sandbox import Service
+from gridmanager_sandbox import Service
 
 STARTS_PER_SECOND = 3  # 100,000 pilots that live for a day make about as many changes.
 WATCHDOG = 120  # Seconds, as in the unit.

@@ -9,8 +9,8 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from gridmanager.sandbox import Schedd
-from gridmanager.sandbox.as_user import become
+from gridmanager_sandbox import Schedd
+from gridmanager_sandbox.as_user import become
 
 T = TypeVar("T")
 LONGEST_CALL = 300  # Seconds.

@@ -10,7 +10,7 @@ from benchmarks import meters, pilots
 from benchmarks.client import CallError
 from benchmarks.sides import TUNED, Side, sandboxed
 from benchmarks.tasks import Bench, Figures
-from gridmanager.sandbox import Pool, SandboxError, Schedd
+from gridmanager_sandbox import Pool, SandboxError, Schedd
 
 ROUND_TRIP = 0.15
 ASKING_PAUSE = 0.2  # Seconds between a site's own queries, and so the most by which a wait can be missed.

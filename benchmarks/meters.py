@@ -14,8 +14,8 @@ from typing import TypeVar
 import psutil
 
 from gridmanager.access_point.stock_wrapper import STOCK
-from gridmanager.sandbox import SandboxError, Schedd
-from gridmanager.sandbox.host import LogReader
+from gridmanager_sandbox import SandboxError, Schedd
+from gridmanager_sandbox.host import LogReader
 
 T = TypeVar("T")
 EXECUTE, TERMINATED, HELD, GRID_SUBMIT = 1, 5, 12, 27

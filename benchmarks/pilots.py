@@ -7,7 +7,7 @@ from pathlib import Path
 
 from benchmarks import meters
 from benchmarks.client import Client
-from gridmanager.sandbox import Schedd
+from gridmanager_sandbox import Schedd
 
 RUNNING, COMPLETED, HELD = 2, 4, 5
 OUTPUT = "hello\n" * 200

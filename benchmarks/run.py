@@ -10,7 +10,7 @@ import click
 
 from benchmarks import arc, at_size, churn, distance, idle, latency, plot, side_by_side
 from benchmarks.tasks import Bench, Result, Task, run_together
-from gridmanager.sandbox.install import STABLE
+from gridmanager_sandbox.install import STABLE
 
 BOTH, OURS = ("ours", "stock"), ("ours",)
 QUICK_LIMIT = 240

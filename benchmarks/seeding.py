@@ -9,7 +9,7 @@ from pathlib import Path
 from benchmarks import meters
 from benchmarks.client import Client
 from benchmarks.sides import Side
-from gridmanager.sandbox import Schedd
+from gridmanager_sandbox import Schedd
 
 
 @dataclass

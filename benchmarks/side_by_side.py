@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from benchmarks import meters, pilots
 from benchmarks.sides import TUNED, sandboxed
 from benchmarks.tasks import Bench
-from gridmanager.sandbox.install import CURRENT
+from gridmanager_sandbox.install import CURRENT
 
 SITES = 4
 

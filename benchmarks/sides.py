@@ -8,8 +8,8 @@ import psutil
 
 from benchmarks import meters
 from benchmarks.client import Client
-from gridmanager.sandbox import Pool, Sandbox
-from gridmanager.sandbox.install import CURRENT
+from gridmanager_sandbox import Pool, Sandbox
+from gridmanager_sandbox.install import CURRENT
 
 TUNED = {
     "GRIDMANAGER_MAX_PENDING_REQUESTS": 1000,

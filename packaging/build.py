@@ -17,8 +17,8 @@ import click
 from gridmanager import __version__
 from gridmanager.cli import shipped
 from gridmanager.cli.main import gridmanager
-from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
 from gridmanager.settings.loader import DEFAULT_FILE
+from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
 
 HERE = Path(__file__).resolve().parent
 CHECKOUT = HERE.parent

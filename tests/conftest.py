@@ -6,7 +6,7 @@ import signal
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gridmanager.sandbox import Sandbox
+from gridmanager_sandbox import Sandbox
 
 # These start daemons of their own, or take longest. They go first, so that the workers finish together.
 OWN_DAEMONS = ("chaos/test_runs", "product/")

@@ -12,7 +12,7 @@ from benchmarks.chaos.plan import KINDS, make_plan
 from benchmarks.chaos.planted.sitecustomize import PLANTS
 from benchmarks.chaos.report import as_text, summarize
 from benchmarks.chaos.run import run
-from gridmanager.sandbox import SandboxError
+from gridmanager_sandbox import SandboxError
 
 
 @click.command()

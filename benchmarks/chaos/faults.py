@@ -18,7 +18,7 @@ from benchmarks.chaos.plan import OWNERS, Cluster, Fault, Job
 from benchmarks.chaos.queue_log import copies_in
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
-from gridmanager.sandbox import SandboxError, Schedd, wait_for
+from gridmanager_sandbox import SandboxError, Schedd, wait_for
 
 DROPS_WITHIN = 5.0  # Seconds in which a schedd gets rid of a removed job that has no copy.
 LONGEST_ROUND_TRIP = 0.3

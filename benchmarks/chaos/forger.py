@@ -9,8 +9,8 @@ from pathlib import Path
 from benchmarks.chaos.belongings import FORGED, KEEPSAKE
 from benchmarks.chaos.evidence import COMPLETED, RUNNING, Evidence, Record
 from benchmarks.chaos.stage import Stage
-from gridmanager.sandbox import Schedd
-from gridmanager.sandbox.schedd import Ad
+from gridmanager_sandbox import Schedd
+from gridmanager_sandbox.schedd import Ad
 
 WANTED = ["ChaosName", "GlobalJobId", "ClusterId", "ProcId", "JobStatus", "Iwd", "SpooledOutputFiles"]
 DETOURS = tuple(itertools.product((True, False), ("SUBMIT_TransferOutputRemaps", "SUBMIT_Iwd")))

@@ -11,7 +11,7 @@ from benchmarks.chaos.queue_log import all_logs, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
-from gridmanager.sandbox import ArcSite, Schedd
+from gridmanager_sandbox import ArcSite, Schedd
 
 
 def gather(stage: Stage, evidence: Evidence) -> None:

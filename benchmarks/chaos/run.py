@@ -15,7 +15,7 @@ from benchmarks.chaos.gather import gather, leftovers, proxies_at_sites
 from benchmarks.chaos.plan import RECOVERY, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
-from gridmanager.sandbox import Sandbox, wait_for
+from gridmanager_sandbox import Sandbox, wait_for
 
 CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
 LONGEST_PAUSE = 10.0

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from benchmarks.chaos.belongings import KEEPSAKE, Belongings
 from benchmarks.chaos.plan import ACCESS_POINT, ARC, LEASE, LINKED, MAX_MOVES, OWNERS, PROXIES, SCHEDDS, TOKENS
-from gridmanager.sandbox import Sandbox, SandboxError
-from gridmanager.sandbox.host import write_secret
+from gridmanager_sandbox import Sandbox, SandboxError
+from gridmanager_sandbox.host import write_secret
 
 HERE = Path(__file__).parent
 BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes back as output: a transfer has a middle.

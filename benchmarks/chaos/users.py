@@ -5,8 +5,8 @@ import time
 from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, REMOVED, USER_HOLD, Evidence, Record
 from benchmarks.chaos.plan import ARC, LEASE, PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
 from benchmarks.chaos.stage import Stage
-from gridmanager.sandbox import SandboxError
-from gridmanager.sandbox.schedd import Ad
+from gridmanager_sandbox import SandboxError
+from gridmanager_sandbox.schedd import Ad
 
 NOT_OVER = f"JobStatus != {REMOVED} && JobStatus != {COMPLETED}"
 DESCRIPTION = """

@@ -13,10 +13,10 @@ from gridmanager.service.api.protocol import Exit, RefusalError
 @config_option
 def demo(keep: bool, config: object) -> None:
     """Show the product on throwaway real pools, then clean up. It uses settings of its own."""
-    if find_spec("gridmanager.sandbox") is None:
+    if find_spec("gridmanager_sandbox") is None:
         raise RefusalError(Exit.USAGE, "the system packages leave the demo out; install the wheel with pip to run it")
-    from gridmanager.cli.story import Story
-    from gridmanager.sandbox import STABLE, Sandbox, SandboxError
+    from gridmanager_sandbox import STABLE, Sandbox, SandboxError
+    from gridmanager_sandbox.demo import Story
 
     try:
         with Sandbox(STABLE) as box:

@@ -10,8 +10,8 @@ from pathlib import Path
 
 import psutil
 
-from gridmanager.sandbox import STABLE, wait_for
-from gridmanager.sandbox.install import _cache_folder, _mirror
+from gridmanager_sandbox import STABLE, wait_for
+from gridmanager_sandbox.install import _cache_folder, _mirror
 
 CHECKOUT = Path(__file__).parents[2]
 PACKAGES = "systemd-sysv dbus condor minicondor python3-venv man-db bash-completion zsh fish"

@@ -8,7 +8,7 @@ import pytest
 from container import CHECKOUT, need
 
 from gridmanager import __version__
-from gridmanager.sandbox import Sandbox
+from gridmanager_sandbox import Sandbox
 
 # The newest symbol versions in EL9's glibc 2.34, its libstdc++ from GCC 11, and its zlib 1.2.11.
 EL9_SYMBOLS = {"GLIBC": "2.34", "GLIBCXX": "3.4.29", "CXXABI": "1.3.13", "GCC": "7.0.0", "ZLIB": "1.2.9"}

@@ -18,9 +18,9 @@ import pytest
 from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
 from gridmanager.access_point.eventlog.fields import literal
 from gridmanager.core.plans.changes import CLOSES
-from gridmanager.sandbox.install import CURRENT, STABLE, find
-from gridmanager.sandbox.pool import Pool, owners, wait_for
 from gridmanager.workers.messages import LogEntry
+from gridmanager_sandbox.install import CURRENT, STABLE, find
+from gridmanager_sandbox.pool import Pool, owners, wait_for
 
 RESOURCE = "condor ce.example.org ce.example.org:9619"
 FORMATS = pytest.mark.parametrize("markup", [0, 1, 2], ids=["text", "xml", "json"])

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from gridmanager.sandbox import Sandbox
+from gridmanager_sandbox import Sandbox
 
 READER = """
 from gridmanager.access_point.reader import location, running_settings

@@ -3,7 +3,7 @@
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import Desk
 from tests.harness.processes import WRAPPER, children, has_ended
 from tests.harness.queues import wait_ad, wait_empty

@@ -1,6 +1,6 @@
 """The poll of an ARC CE brings no news of a job that has no copy, so its outcome must be counted without one."""
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.arc import ArcPoint
 from tests.harness.queues import PATIENCE
 from tests.harness.services import answer, polls

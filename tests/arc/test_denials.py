@@ -2,7 +2,7 @@
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.arc import ArcPoint, wait_cleaned
 from tests.harness.queues import HELD, HOLD, PATIENCE, RUNNING, wait_ad, wait_gone
 from tests.harness.services import answer, polls, refused

@@ -11,7 +11,7 @@ from gridmanager.drivers.arc import staging
 from gridmanager.drivers.arc.connection import Connection
 from gridmanager.drivers.arc.knock import knock
 from gridmanager.drivers.arc.rest import Rest
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.queues import ABORT, PATIENCE, RUNNING, wait_ad, wait_gone
 from tests.harness.services import alarms, answer, mark, polls, prose

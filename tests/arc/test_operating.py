@@ -4,7 +4,7 @@ import httpx
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.arc import BOTH_TYPES, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.desk import NEVER, Desk, alternatives
 from tests.harness.queues import PATIENCE, RUNNING, drop, wait_ad

@@ -20,7 +20,7 @@ from gridmanager.drivers.arc.connection import Connection, body
 from gridmanager.drivers.arc.driver import ArcDriver
 from gridmanager.drivers.arc.rest import Rest
 from gridmanager.drivers.interface import Known, Task
-from gridmanager.sandbox.certificates import Authority
+from gridmanager_sandbox.certificates import Authority
 
 JSON = {"Content-Type": "application/json"}
 TOKEN = "the.secret.token"

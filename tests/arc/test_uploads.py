@@ -11,7 +11,7 @@ from gridmanager.drivers import parse_resource
 from gridmanager.drivers.arc.adl import ADL
 from gridmanager.drivers.arc.connection import Connection
 from gridmanager.drivers.arc.rest import Rest, session_path
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import PATIENCE
 
 SCRIPT = b"#!/bin/sh\n" + b"# ballast\n" * 30_000 + b"echo whole\n"

@@ -5,7 +5,7 @@ import sys
 
 from benchmarks.chaos.census import Census
 from benchmarks.chaos.evidence import MAIN
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 # Those that live end when their input does.
 STAND_IN = """

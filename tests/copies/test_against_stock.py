@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import Desk
 from tests.harness.queues import PATIENCE
 from tests.harness.services import manager

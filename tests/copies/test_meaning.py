@@ -2,7 +2,7 @@
 
 import pytest
 
-from gridmanager.sandbox import CURRENT, STABLE, wait_for
+from gridmanager_sandbox import CURRENT, STABLE, wait_for
 from tests.harness.desk import Desk
 from tests.harness.queues import COMPLETED, HELD, PATIENCE, copy_id, wait_ad
 from tests.harness.services import manager

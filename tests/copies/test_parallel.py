@@ -2,8 +2,8 @@
 
 import pytest
 
-from gridmanager.sandbox import CURRENT, STABLE, wait_for
-from gridmanager.sandbox.condor_config import OLD_PEERS
+from gridmanager_sandbox import CURRENT, STABLE, wait_for
+from gridmanager_sandbox.condor_config import OLD_PEERS
 from tests.harness.desk import NEVER, AccessPoint
 from tests.harness.queues import PATIENCE, copies, settle
 

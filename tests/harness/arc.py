@@ -1,6 +1,6 @@
 """An access point that serves ARC jobs too, and waiting for an ARC CE to look a certain way."""
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import ID, AccessPoint
 from tests.harness.queues import PATIENCE
 

@@ -4,7 +4,7 @@ import os
 import pwd
 from collections import Counter
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import ABORT, HELD, PATIENCE, TERMINATE, events_in, settle, wait_ad, wait_gone
 from tests.harness.services import manager
 

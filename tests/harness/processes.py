@@ -4,7 +4,7 @@ import contextlib
 
 import psutil
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 STOCK, WRAPPER = "condor_gridmana", "gridmanager-sto"  # The kernel keeps 15 characters of a name.
 

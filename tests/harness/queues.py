@@ -2,7 +2,7 @@
 
 import re
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 SUBMIT, EXECUTE, EVICT, TERMINATE, ABORT, HOLD, RELEASE = 0, 1, 4, 5, 9, 12, 13

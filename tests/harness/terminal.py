@@ -11,7 +11,7 @@ import sys
 import termios
 from contextlib import contextmanager
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 COMMAND = [sys.executable, "-m", "gridmanager"]
 ESCAPE = re.compile(r"\x1b\[[0-9;?]*[A-Za-z]")

@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import AccessPoint
 from tests.harness.queues import HELD, HOLD, PATIENCE, copies, copies_ever, drop, id_of, wait_count, wait_gone
 from tests.harness.tripwire import Tripwire

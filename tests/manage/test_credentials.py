@@ -5,7 +5,7 @@ import os
 import pytest
 from cryptography import x509
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import Desk
 from tests.harness.queues import PATIENCE, copy_id, id_of, wait_ad, wait_empty
 from tests.harness.services import manager

@@ -5,7 +5,7 @@ from collections import Counter
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import AccessPoint, Desk
 from tests.harness.queues import (
     ABORT,

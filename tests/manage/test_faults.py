@@ -1,6 +1,6 @@
 """What can mend itself means waiting. What needs a person holds that job alone, and says what to do."""
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import AccessPoint
 from tests.harness.queues import COMPLETED, DOWN, PATIENCE, RUNNING, UP, copies, wait_count
 from tests.harness.tripwire import Tripwire

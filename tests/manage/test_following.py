@@ -7,7 +7,7 @@ import time
 import htcondor2
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import NEVER, Desk
 from tests.harness.queues import (
     ABORT,

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
 from gridmanager.service.api.protocol import SOCKET_NAME
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import AccessPoint
 from tests.harness.processes import has_ended
 from tests.harness.queues import ABORT, COMPLETED, HELD, HOLD, IDLE, PATIENCE, RUNNING, WHOLE_LIFE, id_of

@@ -4,7 +4,7 @@ import time
 
 import pytest
 
-from gridmanager.sandbox import STABLE, install, wait_for
+from gridmanager_sandbox import STABLE, install, wait_for
 from tests.harness.desk import NEVER, PAYLOAD, AccessPoint, Desk
 from tests.harness.queues import EXECUTE, IDLE, PATIENCE, RUNNING, copy_id, wait_ad
 

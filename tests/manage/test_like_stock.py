@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import Desk
 from tests.harness.queues import COMPLETED, EXECUTE, GRID_SUBMIT, HELD, PATIENCE, SUBMIT, TERMINATE, events_in, id_of
 from tests.harness.services import manager

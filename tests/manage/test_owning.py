@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import NEVER, AccessPoint, Desk
 from tests.harness.queues import (
     ABORT,

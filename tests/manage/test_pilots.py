@@ -3,7 +3,7 @@
 import pytest
 from cryptography import x509
 
-from gridmanager.sandbox import CURRENT, OLD_PEERS, STABLE, wait_for
+from gridmanager_sandbox import CURRENT, OLD_PEERS, STABLE, wait_for
 from tests.harness.desk import NEVER, AccessPoint
 from tests.harness.queues import (
     EXECUTE,

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
-from gridmanager.sandbox import CURRENT, STABLE, wait_for
+from gridmanager_sandbox import CURRENT, STABLE, wait_for
 from tests.harness.desk import Desk
 from tests.harness.processes import STOCK, WRAPPER, children
 from tests.harness.queues import PATIENCE, copy_id, wait_ad, wait_empty

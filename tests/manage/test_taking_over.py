@@ -5,7 +5,7 @@ import contextlib
 import psutil
 import pytest
 
-from gridmanager.sandbox import STABLE, wait_for
+from gridmanager_sandbox import STABLE, wait_for
 from tests.harness.desk import Desk
 from tests.harness.processes import STOCK, children
 from tests.harness.queues import (

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import NEVER, Desk
 from tests.harness.queues import (
     ABORT,

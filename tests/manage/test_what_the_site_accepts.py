@@ -6,9 +6,9 @@ import sys
 
 import pytest
 
-from gridmanager.sandbox import CURRENT, STABLE, wait_for
-from gridmanager.sandbox.certificates import Authority
-from gridmanager.sandbox.host import daemon_user, write_secret
+from gridmanager_sandbox import CURRENT, STABLE, wait_for
+from gridmanager_sandbox.certificates import Authority
+from gridmanager_sandbox.host import daemon_user, write_secret
 from tests.harness.desk import AccessPoint, Desk
 from tests.harness.queues import EXECUTE, HELD, RUNNING, copy_id, wait_ad
 from tests.harness.services import answer, mark
@@ -194,7 +194,7 @@ import sys
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import CallError
 from gridmanager.bindings.queue import Queue
-from gridmanager.sandbox.as_user import become
+from gridmanager_sandbox.as_user import become
 
 account, address, owner, token = sys.argv[1:]
 become(account)

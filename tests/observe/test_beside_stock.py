@@ -1,6 +1,6 @@
 """Observe mode is safe, and quiet, beside condor_gridmanager."""
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import drop
 from tests.harness.seeding import local_jobs, seed
 from tests.harness.services import alarms, polls, states, watch

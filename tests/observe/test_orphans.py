@@ -1,6 +1,6 @@
 """Jobs of ours at a site that no local job owns."""
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import drop
 from tests.harness.seeding import local_jobs, plant_copies, seed
 from tests.harness.services import alarms, polls, watch

@@ -6,7 +6,7 @@ import os
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import drop
 from tests.harness.seeding import local_jobs, seed
 from tests.harness.services import alarms, audit, mark, polls, states, watch

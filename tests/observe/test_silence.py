@@ -7,7 +7,7 @@ import psutil
 import pytest
 
 from gridmanager.drivers.condor.knock import knock
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.seeding import seed
 from tests.harness.services import alarms, polls, watch
 

@@ -2,7 +2,7 @@
 
 import os
 
-from gridmanager.sandbox import OLD_PEERS, STABLE
+from gridmanager_sandbox import OLD_PEERS, STABLE
 from tests.harness.queues import drop
 from tests.harness.seeding import local_jobs, seed
 from tests.harness.services import alarms, polls, states, watch

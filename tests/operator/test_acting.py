@@ -2,7 +2,7 @@
 
 import resource
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import NEVER, AccessPoint
 from tests.harness.queues import RUNNING, copy_id, wait_ad
 from tests.harness.services import answer, refused

@@ -8,7 +8,7 @@ import signal
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import cluster
 from tests.harness.seeding import grid_jobs, placed_jobs
 from tests.harness.services import PATIENT, connect, prose

@@ -8,9 +8,9 @@ import pytest
 
 from gridmanager.cli import instances
 from gridmanager.cli.everywhere import Host
-from gridmanager.sandbox import wait_for
-from gridmanager.sandbox.host import reserve_port
 from gridmanager.service.api.protocol import RefusalError
+from gridmanager_sandbox import wait_for
+from gridmanager_sandbox.host import reserve_port
 from tests.harness.services import manager
 from tests.harness.terminal import COMMAND
 

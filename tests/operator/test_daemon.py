@@ -8,7 +8,7 @@ from contextlib import closing, suppress
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.seeding import grid_jobs, placed_jobs
 from tests.harness.services import PATIENT, answer, prose
 

@@ -9,8 +9,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gridmanager.sandbox import wait_for
 from gridmanager.service.api.protocol import LARGEST_REQUEST
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import cluster
 from tests.harness.seeding import grid_jobs, placed_jobs
 from tests.harness.services import PATIENT, answer, connect, prose

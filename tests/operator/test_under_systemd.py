@@ -10,8 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from gridmanager.sandbox import wait_for
 from gridmanager.service.api.control import REPLIES_PER_USER
+from gridmanager_sandbox import wait_for
 from tests.harness.seeding import grid_jobs
 from tests.harness.services import PATIENT, connect
 from tests.harness.terminal import COMMAND

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import cluster
 from tests.harness.seeding import grid_jobs
 from tests.harness.services import PATIENT, answer, prose

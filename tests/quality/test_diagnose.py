@@ -5,8 +5,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from gridmanager.sandbox import tokens
-from gridmanager.sandbox.certificates import Authority
+from gridmanager_sandbox import tokens
+from gridmanager_sandbox.certificates import Authority
 from tests.harness.seeding import grid_jobs
 from tests.harness.services import PATIENT, refused
 from tests.harness.terminal import on_terminal, widest

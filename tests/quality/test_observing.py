@@ -1,6 +1,6 @@
 """Outcomes in observe mode, of jobs that the stock gridmanager runs."""
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import Desk
 from tests.harness.queues import PATIENCE, wait_ad, wait_gone
 from tests.harness.services import answer, watch

@@ -15,8 +15,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from gridmanager.sandbox import wait_for
-from gridmanager.sandbox.keeper import Keeper
+from gridmanager_sandbox import wait_for
+from gridmanager_sandbox.keeper import Keeper
 from tests.harness.desk import NEVER, AccessPoint, Desk, alternatives
 from tests.harness.queues import PATIENCE, wait_gone
 from tests.harness.services import answer, mark, polls, prose, refused

@@ -4,7 +4,7 @@ import getpass
 
 import pytest
 
-from gridmanager.sandbox import owners, wait_for
+from gridmanager_sandbox import owners, wait_for
 from tests.harness.desk import Desk
 from tests.harness.queues import ABORT, REMOVED, copies, settle
 from tests.harness.services import answer, recorded, refused, take_down

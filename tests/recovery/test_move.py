@@ -3,7 +3,7 @@
 import getpass
 import json
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import COMPLETED, EVICT, EXECUTE, GRID_SUBMIT, HELD, SUBMIT, TERMINATE, copies, settle
 from tests.harness.services import answer, recorded, refused
 from tests.harness.terminal import on_terminal

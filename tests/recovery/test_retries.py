@@ -2,7 +2,7 @@
 
 import os
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import HOLD, SUBMIT, TERMINATE, settle
 from tests.harness.services import answer, polls
 

@@ -11,7 +11,7 @@ import pytest
 
 from gridmanager.core.events import Event
 from gridmanager.report.log import Log, as_json
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 TIME = "1970-01-01T00:00:00.000Z"
 HOSTILE = 'x" job=9.9\n<0>forged\r\x1b[2J\u202e\u2028\udcff\\'

@@ -6,7 +6,7 @@ import urllib.request
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 from tests.harness.queues import COMPLETED, wait_ad
 
 JOB = """

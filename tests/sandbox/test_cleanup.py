@@ -10,12 +10,12 @@ from pathlib import Path
 import psutil
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 # Ends up with a frozen collector, and a detached job whose starter and startd are dead.
 OWNER = """
 import json, signal, sys, psutil
-from gridmanager.sandbox import Sandbox, wait_for
+from gridmanager_sandbox import Sandbox, wait_for
 signal.signal(signal.SIGINT, signal.default_int_handler)
 with Sandbox() as box:
     pool, owner = box.pool("site", slots=1), box.owners[0]

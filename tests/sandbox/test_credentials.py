@@ -5,11 +5,11 @@ import sys
 
 import pytest
 
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 CLIENT = """
 import os, sys, htcondor2
-from gridmanager.sandbox.as_user import become
+from gridmanager_sandbox.as_user import become
 owner, pool, name, kind, path = sys.argv[1:]
 become(owner)
 if kind == "token":

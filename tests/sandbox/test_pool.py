@@ -6,7 +6,7 @@ import time
 import psutil
 import pytest
 
-from gridmanager.sandbox import SandboxError, wait_for
+from gridmanager_sandbox import SandboxError, wait_for
 
 HELD = "executable = /bin/true\nhold = true\n"
 

@@ -4,7 +4,7 @@ import re
 
 import pytest
 
-from gridmanager.sandbox import CURRENT, STABLE, SandboxError, wait_for
+from gridmanager_sandbox import CURRENT, STABLE, SandboxError, wait_for
 
 BOTH = pytest.mark.parametrize("suite", [CURRENT, STABLE])
 

@@ -13,7 +13,7 @@ import pytest
 from gridmanager.core.plans.facts import Result
 from gridmanager.drivers.condor.destinations import Destinations
 from gridmanager.drivers.output import delivery, staging
-from gridmanager.sandbox import wait_for
+from gridmanager_sandbox import wait_for
 
 OWN = {"run.sh": "own", "token": "own", "proxy": "own", "events.log": "own", "input": "own"}
 

@@ -23,11 +23,11 @@ from gridmanager.access_point.eventlog.locks import lock_path, locked
 from gridmanager.access_point.spool_lock import SpoolLock
 from gridmanager.bindings import credentials
 from gridmanager.report.log import Log
-from gridmanager.sandbox import CURRENT, STABLE, wait_for
 from gridmanager.service import exposure
 from gridmanager.service.api import control
 from gridmanager.service.api.protocol import SOCKET_NAME
 from gridmanager.service.tasks import Tasks
+from gridmanager_sandbox import CURRENT, STABLE, wait_for
 from tests.harness.desk import Desk
 from tests.harness.processes import STOCK, children, end
 from tests.harness.queues import wait_ad

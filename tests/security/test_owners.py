@@ -10,8 +10,8 @@ import pytest
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.jobs import LocalJob
 from gridmanager.drivers.interface import Answer
-from gridmanager.sandbox import CURRENT, STABLE, SandboxError, wait_for
 from gridmanager.service.observe.by_user import ask_each
+from gridmanager_sandbox import CURRENT, STABLE, SandboxError, wait_for
 from tests.harness.desk import NEVER, AccessPoint, Desk, alternatives
 from tests.harness.queues import PATIENCE, copies, copy_id, settle
 from tests.harness.seeding import plant_copies

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pytest
 
-from gridmanager.sandbox import CURRENT, STABLE, wait_for
-from gridmanager.sandbox.condor_config import OLD_PEERS
-from gridmanager.sandbox.host import make_folder
+from gridmanager_sandbox import CURRENT, STABLE, wait_for
+from gridmanager_sandbox.condor_config import OLD_PEERS
+from gridmanager_sandbox.host import make_folder
 from tests.harness import no_landlock
 from tests.harness.desk import PAYLOAD, AccessPoint, Desk
 from tests.harness.queues import COMPLETED, EXECUTE, PATIENCE, copy_id, wait_ad, wait_gone

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from gridmanager.sandbox.certificates import YEAR, Authority, distinguished_name
-from gridmanager.sandbox.host import current_user, daemon_user, make_folder, owners, write_public, write_secret
-from gridmanager.sandbox.schedd import Login
-from gridmanager.sandbox.tokens import AUDIENCE, ISSUER, Issuer
+from gridmanager_sandbox.certificates import YEAR, Authority, distinguished_name
+from gridmanager_sandbox.host import current_user, daemon_user, make_folder, owners, write_public, write_secret
+from gridmanager_sandbox.schedd import Login
+from gridmanager_sandbox.tokens import AUDIENCE, ISSUER, Issuer
 
 
 class Security:

@@ -4,8 +4,8 @@ import pwd
 from collections.abc import Mapping
 from pathlib import Path
 
-from gridmanager.sandbox.host import LOOPBACK, current_user, daemon_user
-from gridmanager.sandbox.install import Installation
+from gridmanager_sandbox.host import LOOPBACK, current_user, daemon_user
+from gridmanager_sandbox.install import Installation
 
 SUPER_USERS = f"root condor {daemon_user()} {current_user()}"
 DAEMON_FOLDERS = ("log", "spool", "lock", "run", "execute", "secrets")

@@ -11,7 +11,7 @@ import jwt
 from cryptography.hazmat.primitives.asymmetric import ec
 from jwt.algorithms import ECAlgorithm
 
-from gridmanager.sandbox.host import daemon_user, make_folder, write_public, write_secret
+from gridmanager_sandbox.host import daemon_user, make_folder, write_public, write_secret
 
 ISSUER = "https://localhost/sandbox"
 AUDIENCE = "sandbox"

@@ -1,4 +1,4 @@
-"""`python -m gridmanager.sandbox.as_user ACCOUNT ARGUMENT...` runs our command line as another account.
+"""`python -m gridmanager_sandbox.as_user ACCOUNT ARGUMENT...` runs our command line as another account.
 
 That account may be unable to read this Python, so what the commands import late is imported before root is given up.
 """

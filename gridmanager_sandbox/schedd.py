@@ -17,8 +17,8 @@ from typing import Any
 
 import psutil
 
-from gridmanager.sandbox.condor_config import DAEMON_FOLDERS
-from gridmanager.sandbox.host import (
+from gridmanager_sandbox.condor_config import DAEMON_FOLDERS
+from gridmanager_sandbox.host import (
     LogReader,
     current_user,
     daemon_user,
@@ -28,8 +28,8 @@ from gridmanager.sandbox.host import (
     wait_for,
     write_public,
 )
-from gridmanager.sandbox.install import Installation, SandboxError
-from gridmanager.sandbox.keeper import Keeper, Process
+from gridmanager_sandbox.install import Installation, SandboxError
+from gridmanager_sandbox.keeper import Keeper, Process
 
 Ad = dict[str, Any]
 Login = Callable[[str], Mapping[str, str]]

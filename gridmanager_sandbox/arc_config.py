@@ -8,9 +8,9 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
-from gridmanager.sandbox.certificates import distinguished_name
-from gridmanager.sandbox.host import LOOPBACK, current_user, owners
-from gridmanager.sandbox.tokens import AUDIENCE, ISSUER
+from gridmanager_sandbox.certificates import distinguished_name
+from gridmanager_sandbox.host import LOOPBACK, current_user, owners
+from gridmanager_sandbox.tokens import AUDIENCE, ISSUER
 
 QUEUES = ("main", "long")  # The first is the default.
 RUNTIME_ENVIRONMENT = "ENV/SANDBOX"

@@ -8,7 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TypeVar
 
-from gridmanager.sandbox.install import SandboxError
+from gridmanager_sandbox.install import SandboxError
 
 T = TypeVar("T")
 LOOPBACK = "127.0.0.1"

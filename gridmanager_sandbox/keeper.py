@@ -12,9 +12,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from gridmanager.sandbox import reaper
-from gridmanager.sandbox.host import wait_for
-from gridmanager.sandbox.install import SandboxError
+from gridmanager_sandbox import reaper
+from gridmanager_sandbox.host import wait_for
+from gridmanager_sandbox.install import SandboxError
 
 
 class Keeper:

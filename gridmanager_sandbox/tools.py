@@ -1,4 +1,4 @@
-"""`python -m gridmanager.sandbox.tools FOLDER` puts into FOLDER the checkers that the tests need and PATH lacks.
+"""`python -m gridmanager_sandbox.tools FOLDER` puts into FOLDER the checkers that the tests need and PATH lacks.
 
 It unpacks A-REX too, so that no test has to wait for that.
 """
@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gridmanager.sandbox import arc_install
-from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
+from gridmanager_sandbox import arc_install
+from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
 
 
 def _of_prometheus(name: str) -> str:

@@ -1,8 +1,8 @@
 """The configuration of a site that is built like an HTCondor-CE."""
 
-from gridmanager.sandbox.condor_config import SUPER_USERS
-from gridmanager.sandbox.host import current_user
-from gridmanager.sandbox.pool import Pool
+from gridmanager_sandbox.condor_config import SUPER_USERS
+from gridmanager_sandbox.host import current_user
+from gridmanager_sandbox.pool import Pool
 
 DAY = 86400
 IN_STATUS = "(time() - EnteredCurrentStatus)"

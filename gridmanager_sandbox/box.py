@@ -10,17 +10,17 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
-from gridmanager.sandbox import install
-from gridmanager.sandbox.arc import ArcLink, ArcSite
-from gridmanager.sandbox.compute_element import BATCH_SYSTEM, ComputeElement, front_settings
-from gridmanager.sandbox.host import make_folder, owners, reserve_port, write_secret
-from gridmanager.sandbox.keeper import Keeper
-from gridmanager.sandbox.pool import Pool
-from gridmanager.sandbox.reaper import remove_tree
-from gridmanager.sandbox.relay import Relay
-from gridmanager.sandbox.schedd import Schedd
-from gridmanager.sandbox.security import Security
-from gridmanager.sandbox.service import Service
+from gridmanager_sandbox import install
+from gridmanager_sandbox.arc import ArcLink, ArcSite
+from gridmanager_sandbox.compute_element import BATCH_SYSTEM, ComputeElement, front_settings
+from gridmanager_sandbox.host import make_folder, owners, reserve_port, write_secret
+from gridmanager_sandbox.keeper import Keeper
+from gridmanager_sandbox.pool import Pool
+from gridmanager_sandbox.reaper import remove_tree
+from gridmanager_sandbox.relay import Relay
+from gridmanager_sandbox.schedd import Schedd
+from gridmanager_sandbox.security import Security
+from gridmanager_sandbox.service import Service
 
 # A service's control socket lies two folders down, and a socket's whole path can't exceed 107 bytes.
 LONGEST_PARENT = 40

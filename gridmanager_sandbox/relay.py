@@ -4,10 +4,10 @@ import ipaddress
 import random
 import re
 
-from gridmanager.sandbox.host import LOOPBACK
-from gridmanager.sandbox.link import Link
-from gridmanager.sandbox.pool import Pool
-from gridmanager.sandbox.schedd import Schedd
+from gridmanager_sandbox.host import LOOPBACK
+from gridmanager_sandbox.link import Link
+from gridmanager_sandbox.pool import Pool
+from gridmanager_sandbox.schedd import Schedd
 
 
 class Relay(Link):

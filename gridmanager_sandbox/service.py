@@ -15,10 +15,10 @@ from typing import Any
 import yaml
 
 import gridmanager
-from gridmanager.sandbox.host import LogReader, make_folder, tail, wait_for, write_public
-from gridmanager.sandbox.install import SandboxError
-from gridmanager.sandbox.keeper import Keeper, Process
-from gridmanager.sandbox.schedd import Schedd
+from gridmanager_sandbox.host import LogReader, make_folder, tail, wait_for, write_public
+from gridmanager_sandbox.install import SandboxError
+from gridmanager_sandbox.keeper import Keeper, Process
+from gridmanager_sandbox.schedd import Schedd
 
 Event = dict[str, Any]
 QUICK = {
@@ -161,7 +161,7 @@ class Service:
 
     def spawn(self, *arguments: str, user: str | None = None) -> Process:
         """Starts a command in the background, with this service's settings."""
-        program = ["gridmanager.sandbox.as_user", user] if user else ["gridmanager"]
+        program = ["gridmanager_sandbox.as_user", user] if user else ["gridmanager"]
         stem = make_folder(self.folder / "commands") / str(next(self._calls))
         command = [sys.executable, "-m", *program, *arguments]
         return self._keeper.spawn(command, self.env, self.folder, stem.with_suffix(".out"), stem.with_suffix(".err"))

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import AsyncIterator
 
-from gridmanager.sandbox.host import LOOPBACK
+from gridmanager_sandbox.host import LOOPBACK
 
 CHUNK = 65536
 CHUNKS_IN_FLIGHT = 128  # Beyond these the sender has to wait, as it does for a full TCP window.

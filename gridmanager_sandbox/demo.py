@@ -14,8 +14,8 @@ import click
 import psutil
 
 from gridmanager.core.text import plural
-from gridmanager.sandbox import Pool, Sandbox, SandboxError, wait_for
-from gridmanager.sandbox.service import Event
+from gridmanager_sandbox import Pool, Sandbox, SandboxError, wait_for
+from gridmanager_sandbox.service import Event
 
 SETTINGS = {
     "local": {"interval": "500ms"},

@@ -3,7 +3,7 @@
 from functools import cache
 from pathlib import Path
 
-from gridmanager.sandbox.install import STABLE, SandboxError, unpacked
+from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
 
 PACKAGE = "nordugrid-arc-arex"
 COMPANIONS = ("nordugrid-arc-hed", "nordugrid-arc-plugins-needed")

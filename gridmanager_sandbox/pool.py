@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from pathlib import Path
 
-from gridmanager.sandbox.condor_config import access, pool_settings, render
-from gridmanager.sandbox.host import LOOPBACK, owners, reserve_port, wait_for, write_public
-from gridmanager.sandbox.install import Installation
-from gridmanager.sandbox.keeper import Keeper
-from gridmanager.sandbox.schedd import Login, Schedd
+from gridmanager_sandbox.condor_config import access, pool_settings, render
+from gridmanager_sandbox.host import LOOPBACK, owners, reserve_port, wait_for, write_public
+from gridmanager_sandbox.install import Installation
+from gridmanager_sandbox.keeper import Keeper
+from gridmanager_sandbox.schedd import Login, Schedd
 
 __all__ = ["Pool", "owners", "wait_for"]
 

@@ -9,13 +9,13 @@ from pathlib import Path
 
 import psutil
 
-from gridmanager.sandbox import arc_install
-from gridmanager.sandbox.arc_config import RUNTIME_ENVIRONMENT, RUNTIME_SCRIPT, ArcConfig
-from gridmanager.sandbox.host import LOOPBACK, current_user, make_folder, tail, wait_for, write_public, write_secret
-from gridmanager.sandbox.install import SandboxError
-from gridmanager.sandbox.keeper import Keeper, Process
-from gridmanager.sandbox.link import Link
-from gridmanager.sandbox.security import Security
+from gridmanager_sandbox import arc_install
+from gridmanager_sandbox.arc_config import RUNTIME_ENVIRONMENT, RUNTIME_SCRIPT, ArcConfig
+from gridmanager_sandbox.host import LOOPBACK, current_user, make_folder, tail, wait_for, write_public, write_secret
+from gridmanager_sandbox.install import SandboxError
+from gridmanager_sandbox.keeper import Keeper, Process
+from gridmanager_sandbox.link import Link
+from gridmanager_sandbox.security import Security
 
 QUICK_INFO_PERIOD, SHIPPED_INFO_PERIOD = 1, 60
 STATUS_FOLDERS = ("accepting", "restarting", "processing", "finished")  # In the order that a job passes them.
