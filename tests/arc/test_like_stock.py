@@ -1,5 +1,6 @@
 """The same jobs leave the same results under us and under the stock gridmanager, and pass from one to the other."""
 
+from functools import partial
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -56,7 +57,7 @@ SET = ("JobStartDate", "JobCurrentStartDate", "RemoteWallClockTime", "RemoteUser
 
 @pytest.fixture(scope="module")
 def site(module_box):
-    return module_box.arc("arc", slots=10)
+    return module_box.arc("arc", slots=13)
 
 
 @pytest.fixture(scope="module")
@@ -73,13 +74,29 @@ def submit_all(desk, site):
     desk.write("below/keep", "")
     desk.box.token(desk.folder / "token", desk.owner)
     desk.box.proxy(desk.folder / "proxy", desk.owner)
-    forms = (site.resource, f"arc https://{site.name}/arex/rest/1.0")
-    return {
-        name: desk.pool.submit(
-            f"name = {name}\ngrid_resource = {forms[name == 'proxy']}\n{COMMON}{lines}\nqueue", desk.owner, desk.folder
-        )[0]
-        for name, lines in JOBS.items()
-    }
+    return {name: submit(desk, site, name) for name in JOBS}
+
+
+def submit(desk, site, name):
+    resource = f"arc https://{site.name}/arex/rest/1.0" if name == "proxy" else site.resource
+    description = f"name = {name}\ngrid_resource = {resource}\n{COMMON}{JOBS[name]}\nqueue"
+    return desk.pool.submit(description, desk.owner, desk.folder)[0]
+
+
+def started_by_stock(desk, job, submit_again):
+    """Now and then a TLS handshake with a busy A-REX fails. Stock then holds the job, which is no use as an oracle."""
+    for _ in range(3):
+
+        def hold_reason(job=job):
+            return desk.pool.job(job).get("HoldReason") if HOLD in desk.events(job) else None
+
+        wait_for(lambda job=job: hold_reason() or EXECUTE in desk.events(job), f"stock to start {job}", PATIENCE)
+        if EXECUTE in desk.events(job):
+            return job
+        assert "SSL connect error" in hold_reason()
+        desk.run("condor_rm", job)
+        job = submit_again()
+    raise AssertionError("stock's handshakes keep failing")
 
 
 def over(ad):
@@ -113,9 +130,12 @@ def test_the_same_jobs_leave_the_same_results(module_box, site, point):
     stock = Desk(module_box, module_box.pool("stock", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}), gated=False)
     theirs, ours = submit_all(stock, site), submit_all(point, site)
 
-    for desk, jobs in ((stock, theirs), (point, ours)):  # Stock records no start unless a poll sees the job run.
-        desk.wait_logged([job for name, job in jobs.items() if name != "unrunnable"], EXECUTE)
-        desk.open_gate()
+    runnable = [name for name in JOBS if name != "unrunnable"]
+    for name in runnable:  # Stock records no start unless a poll sees the job run.
+        theirs[name] = started_by_stock(stock, theirs[name], partial(submit, stock, site, name))
+    stock.open_gate()
+    point.wait_logged([ours[name] for name in runnable], EXECUTE)
+    point.open_gate()
     results = {name: result(point, name, job) for name, job in ours.items()}
     assert results == {name: result(stock, name, job) for name, job in theirs.items()}
     assert results["token"][2]["token.out"] == "[0][two words][<b>&amp;][it's][a<b & c][yes][typed][read]"
@@ -145,9 +165,10 @@ def test_jobs_in_flight_pass_from_stock_to_us_and_back(module_box, site):
     service.take_over()
     point.close_gate()
     [first], [with_proxy] = point.submit(site), point.submit(site, PROXY)
+    first = started_by_stock(point, first, lambda: point.submit(site)[0])
+    with_proxy = started_by_stock(point, with_proxy, lambda: point.submit(site, PROXY)[0])
     for job in (first, with_proxy):
         wait_ad(pool, job, JobStatus=RUNNING)
-    point.wait_logged([first, with_proxy], EXECUTE)
     assert service.start().jobs() == [], "without grid_types, ARC jobs stay with the stock gridmanager"
     service.stop()
 
