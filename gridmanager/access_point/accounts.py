@@ -5,14 +5,15 @@ from collections.abc import Iterable
 import classad2
 
 from gridmanager.access_point import users
+from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.reader import group_of
+from gridmanager.access_point.requests import Accounts, ReadAccounts
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, local_job, number, text, value
+from gridmanager.bindings.ads import Ad, number, text, value
 from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.outcomes import Account, Usage
-from gridmanager.workers.messages import Accounts, ReadAccounts
 
 MOST_RECORDS = 20_000  # In one read. A schedd's own limit, HISTORY_HELPER_MAX_HISTORY, is 10,000 by default.
 MOST_CORES = 100_000

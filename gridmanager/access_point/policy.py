@@ -9,7 +9,9 @@ import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gridmanager.bindings.ads import UNDEFINED, Ad, attempt_of, job_id, number, parse_ad, parsed, source, text, value
+from gridmanager.access_point.job_ads import attempt_of
+from gridmanager.access_point.requests import ApplyPolicy
+from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, source, text, value
 from gridmanager.bindings.expressions import literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core import attributes
@@ -17,7 +19,7 @@ from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import ACTIVE, EXTERNAL, Status
 from gridmanager.core.plans.facts import Hold, Judgement, Ruling
-from gridmanager.workers.messages import ApplyPolicy, SystemPolicy, SystemRule
+from gridmanager.core.policy import SystemPolicy, SystemRule
 
 JOB_POLICY = 3  # Hold codes.
 SYSTEM_POLICY = 26

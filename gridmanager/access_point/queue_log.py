@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable
 from typing import BinaryIO
 
-from gridmanager.workers.messages import Cursor
+from gridmanager.access_point.requests import Cursor
 
 LARGEST_BACKLOG = 2**26  # Bytes. Beyond this, reading the whole queue is as cheap.
 # 101 makes an ad, 102 destroys one, 103 sets an attribute and 104 deletes one. Proc -1 is a cluster's shared ad.

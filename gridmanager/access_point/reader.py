@@ -11,18 +11,20 @@ import htcondor2
 import psutil
 
 from gridmanager.access_point import policy, queue_log, users
+from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.processes import belongs_to
+from gridmanager.access_point.requests import LocalRead, LocalSchedd, QueueRead, ReadLocal
 from gridmanager.bindings import attributes, handshake
-from gridmanager.bindings.ads import Ad, ending, local_job, number, text, value
+from gridmanager.bindings.ads import Ad, ending, number, text, value
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, PAGE, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
+from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.text import printable
 from gridmanager.drivers.condor.site import find_schedd
-from gridmanager.workers.messages import LocalRead, LocalSchedd, QueueRead, ReadLocal, SystemPolicy
 
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 LONGEST_GROUP = 100

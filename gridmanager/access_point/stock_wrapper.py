@@ -5,13 +5,13 @@ import sys
 from collections.abc import Sequence
 from urllib.parse import quote, unquote
 
-from gridmanager.bindings.expressions import our_jobs
 from gridmanager.core.text import printable
+from gridmanager.drivers import GRID_TYPES, our_jobs
 
 NAME = "gridmanager-stock"
 STOCK = "--stock="
-LEAVE = {"condor": "--leave=", "arc": "--leave-arc="}  # By grid type.
-_KINDS = {"condor": "HTCondor-C", "arc": "ARC"}
+# By grid type. The first has the option without a suffix.
+LEAVE = {name: f"--leave-{name}=" if index else "--leave=" for index, name in enumerate(GRID_TYPES)}
 UNNAMED = "SCHEDD"  # The LOCALNAME of a schedd that was started without `-local-name`.
 
 
@@ -31,7 +31,7 @@ def exclusion(constraint: str, grid_type: str) -> str:
 def configuration(wrapper: str, constraint: str, grid_types: Sequence[str], local_name: str) -> str:
     """The lines for one schedd. The others of its host read them too, so they must mean nothing to those."""
     stock = f"{STOCK}$(GRIDMANAGER_STOCK:$(SBIN)/condor_gridmanager)"
-    kinds = " and ".join(_KINDS[each] for each in grid_types)
+    kinds = " and ".join(GRID_TYPES[each].title for each in grid_types)
     leaves = " ".join(leave_option(constraint, each) for each in grid_types)
     return (
         f"# condor_gridmanager leaves these {kinds} jobs to gridmanager, and keeps all other grid jobs:\n"

@@ -13,6 +13,7 @@ import psutil
 from gridmanager.access_point import stock_wrapper
 from gridmanager.access_point.processes import belongs_to
 from gridmanager.access_point.reader import location, running_settings, runs_here
+from gridmanager.access_point.requests import Conflict, FindConflicts, Neighbour
 from gridmanager.bindings import confinement, handshake
 from gridmanager.bindings.ads import Ad, text
 from gridmanager.bindings.configuration import configured, override
@@ -20,7 +21,7 @@ from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.releases import release_of
-from gridmanager.workers.messages import Conflict, FindConflicts, Neighbour
+from gridmanager.drivers import GRID_TYPES
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."
 _BINDING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
@@ -54,7 +55,9 @@ def find_conflicts(request: FindConflicts) -> list[Conflict]:
     elif os.path.basename(program) not in ("true", "false"):  # With one of these there is no stock gridmanager at all.
         found.append(Conflict(f"the schedd gives these jobs to {program} too. {_MEND}"))
     found += _write_problem(where, settings)
-    if "condor" in request.grid_types and (unconfined := confinement.obstacle()):
+    if any(GRID_TYPES[each].needs_confinement for each in request.grid_types) and (
+        unconfined := confinement.obstacle()
+    ):
         found.append(Conflict(f"{unconfined}."))
     pid, uid, gid = (int(_setting(settings, name) or 0) for name in ("PID", "REAL_UID", "REAL_GID"))
     exclusions = [stock_wrapper.exclusion(request.constraint, each) for each in request.grid_types]

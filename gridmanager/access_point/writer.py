@@ -11,8 +11,10 @@ from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
 
 from gridmanager.access_point import eventlog
+from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, has, is_written_as, local_job, value
+from gridmanager.bindings.ads import Ad, has, is_written_as, value
 from gridmanager.bindings.expressions import Expression, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
@@ -21,7 +23,6 @@ from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, FOUND_AGAIN, LocalJob, Status
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Release, Set, SetIf
 from gridmanager.drivers.files import iwd_of
-from gridmanager.workers.messages import JobPlan, Write, Written
 
 MOST_VALUES = 2  # Of one attribute that get a guarded write each. More than that go by way of a staged attribute.
 

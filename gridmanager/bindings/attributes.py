@@ -23,8 +23,10 @@ LOCAL = OURS + _names("""
     ManagedManager ReleaseReason NumSystemHolds Nonessential Err NumJobCompletions
 """)
 
-BRIEF = _names("ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus JobFinishedHookDone")
-POLLED = BRIEF + _names("StageInFinish HoldReasonCode HoldReasonSubCode")  # These tell only of held and removed jobs.
+POLLED = _names("""
+    ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus JobFinishedHookDone StageInFinish
+    HoldReasonCode HoldReasonSubCode
+""")
 DETAILED = POLLED + _names("HoldReason LeaveJobInQueue RoutedFromJobId ServerTime")
 ENDING = _names("ClusterId ProcId JobStatus ExitCode ExitSignal ExitBySignal RemoveReason")
 UNSTARTED = _names("LastJobStatus HoldReasonCode LastHoldReasonCode JobStartDate")  # These tell if it never ran.

@@ -7,11 +7,11 @@ from typing import NamedTuple
 from cryptography import x509
 
 from gridmanager.bindings import credentials
+from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity
 from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import clipped
 from gridmanager.core.text import iso
-from gridmanager.workers.messages import Inspect
 
 
 class Claims(NamedTuple):

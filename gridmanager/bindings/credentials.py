@@ -15,10 +15,10 @@ from typing import NamedTuple
 from cryptography import x509
 
 from gridmanager.bindings.configuration import configured, override
+from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity, Inspection, token_expiry, token_user
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.text import iso
-from gridmanager.workers.messages import Inspect
 
 LARGEST_FILE = 2**20  # Bytes.
 REWRITE_TAKES = 1.0  # Seconds for which a file that was good may be empty or half written.

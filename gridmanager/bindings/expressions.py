@@ -57,13 +57,6 @@ def submitted_by(submitters: Iterable[str]) -> str:
     return "(" + (" || ".join(f"SubmitterId =?= {operand(each)}" for each in sorted(submitters)) or "false") + ")"
 
 
-def our_jobs(constraint: str, grid_types: Iterable[str] = ("condor",)) -> str:
-    """True or false, never undefined, so that its negation leaves every other job to the stock gridmanager."""
-    tests = [f'split(GridResource)[0] == "{each}"' for each in grid_types]
-    served = tests[0] if len(tests) == 1 else f"({' || '.join(tests)})"
-    return f"((JobUniverse == 9 && {served} && ({constraint})) =?= true)"
-
-
 def among(jobs: Iterable[str]) -> str:
     """True for these job ids.
 

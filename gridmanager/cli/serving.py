@@ -61,7 +61,7 @@ def audit(settings: Settings, as_json: bool) -> Exit:
     hidden = [
         job
         for job in report["jobs"]
-        if job["state"] == "unknown" and job["reason"] not in shared and GRID_TYPES[job["grid_type"]].by_user
+        if job["state"] == "unknown" and job["reason"] not in shared and GRID_TYPES[job["grid_type"]].view_of
     ]
     troubled = [job for job in report["jobs"] if job["state"] in ("missing", "invalid")] + hidden
     if as_json:

@@ -19,10 +19,6 @@ class KnownCopies:
         self._probed: list[int] = []
         self._news_since_probed = False
 
-    @property
-    def calm(self) -> bool:
-        return bool(self.ads) and not (self.changing or self._counts[Status.HELD] or self._counts[Status.REMOVED])
-
     def take_poll(self, ads: dict[str, RemoteAd], cursor: int | None) -> None:
         self.ads, self.cursor = ads, cursor
         self._counts = Counter([ad.status for ad in ads.values()])

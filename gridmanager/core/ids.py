@@ -1,7 +1,9 @@
 """The ids of local jobs, and the names of sites. A job's id at its site is opaque text."""
 
 import re
+from collections.abc import Collection
 from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 _JOB_ID = re.compile(r"[0-9]{1,10}\.[0-9]{1,10}")
@@ -16,7 +18,7 @@ class Site:
     """A site as its driver parsed it. Two spellings of one site are equal, and share a `key`.
 
     `schedd` and `pool` are the two labels under which events, JSON and metrics show a site of any type. A type
-    that has no pools leaves that one empty.
+    that has no pools leaves that one empty. `names` are what a person may call it, in lower case.
     """
 
     key: str
@@ -24,14 +26,14 @@ class Site:
     grid_resource: str = field(compare=False)
     schedd: str = field(compare=False)
     pool: str = field(compare=False)
+    names: tuple[str, ...] = field(compare=False, default=())
 
     def __str__(self) -> str:
         return self.grid_resource
 
     def is_called(self, text: str) -> bool:
-        """By its name alone, in any letter case. A site with no pool has a port in its name, which may be implied."""
-        name = self.schedd.lower()
-        return text.strip().lower() in (name, name if self.pool else name.removesuffix(":443"))
+        """By its name alone, in any letter case."""
+        return text.strip().lower() in self.names
 
 
 class Place(NamedTuple):
@@ -40,6 +42,11 @@ class Place(NamedTuple):
     site: Site | None = None
     remote_id: str | None = None
     problem: str | None = None
+
+
+def glob_matches(glob: str, names: Collection[str]) -> bool:
+    # The plain comparison is for IPv6 addresses, whose brackets mean something else in a glob.
+    return glob in names or any(fnmatchcase(name, glob) for name in names)
 
 
 def split_id(job: str) -> tuple[int, int]:

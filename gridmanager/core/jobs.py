@@ -7,7 +7,6 @@ from typing import Literal
 import msgspec
 
 DISAPPEARED = "Job disappeared from remote schedd"  # Frameworks match on these words.
-FAILED_AT_SITE = "ARC job failed"  # The stock gridmanager's words too, for an end with no exit code.
 FOUND_AGAIN = "The site has the job again"  # Begins the reason of a release of ours.
 LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
 AWAITS_INPUT = 16  # The hold code of a job whose input is still on its way to its schedd.
@@ -107,6 +106,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     grid_word: str | None = None  # Its GridJobStatus, if its site has words of its own.
     site_user: str | None = None  # Who submitted its copy, at a site that shows it to nobody else.
     denied: bool = False  # We held it because its site denied having it, which was no proof.
+    failed_at_site: bool = False  # It is held because its copy ended with no exit code.
     forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
 
     def __post_init__(self) -> None:

@@ -12,7 +12,7 @@ from typing import Literal, NamedTuple, TypeAlias
 
 import msgspec
 
-from gridmanager.core.jobs import AWAITS_INPUT, ENDED, FAILED_AT_SITE, OUR_HOLD, STARTED, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, LocalJob, RemoteAd, Status
 
 LONG_RUN = 3600.0  # Seconds. With no `short_run`, a job that is killed after this long has had its turn.
 LONGEST_REASON = 160
@@ -255,7 +255,7 @@ class _Attempt:
         fresh = local.status not in ENDED and local.grid_status is not Status.COMPLETED
         code, signal = (local.exit_code, local.exit_signal) if fresh or not local.grid_job_id else (None, None)
         code = code if seen.exit_code is None else seen.exit_code
-        if local.status is Status.HELD and (reason := local.hold_reason or "").startswith(FAILED_AT_SITE):
+        if local.status is Status.HELD and local.failed_at_site and (reason := local.hold_reason):
             self._submit()
             evidence = Evidence.RAN if self._is_routine(reason, run) else Evidence.FAILED
             self.outcomes.append(Outcome(self.now, "failed", evidence, generic(reason), unbilled=run))

@@ -1,6 +1,6 @@
-"""The kinds of site, by the first word of a `GridResource`. Importing this loads no driver's client library."""
+"""The kinds of site, by the first words of a `GridResource`. Importing this loads no driver's client library."""
 
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pkgutil import resolve_name
 
@@ -10,7 +10,7 @@ from gridmanager.drivers.arc import names as arc
 from gridmanager.drivers.condor import names as condor
 from gridmanager.drivers.interface import Driver, GridType
 
-GRID_TYPES: dict[str, GridType] = {condor.NAME: condor.GRID_TYPE, arc.NAME: arc.GRID_TYPE}
+GRID_TYPES: dict[str, GridType] = {each.name: each for each in (condor.GRID_TYPE, arc.GRID_TYPE)}
 
 
 def load_drivers(names: Iterable[str]) -> dict[str, type[Driver]]:
@@ -18,14 +18,25 @@ def load_drivers(names: Iterable[str]) -> dict[str, type[Driver]]:
     return {name: resolve_name(GRID_TYPES[name].driver) for name in names}
 
 
-def load_knock(name: str) -> Callable[[str], Awaitable[bool]]:
-    knock: Callable[[str], Awaitable[bool]] = resolve_name(GRID_TYPES[name].knock)
-    return knock
-
-
 def grid_type_of(text: str) -> GridType | None:
-    """By the first word of a `GridResource` or a `GridJobId`."""
-    return GRID_TYPES.get("".join(text.split(None, 1)[:1]).lower())
+    """By the first words of a `GridResource` or a `GridJobId`."""
+    words = " ".join(text[:100].lower().split()[:2]) + " "
+    return next((each for each in GRID_TYPES.values() if words.startswith(f"{each.prefix} ")), None)
+
+
+def our_jobs(constraint: str, grid_types: Iterable[str]) -> str:
+    """True or false, never undefined, so that its negation leaves every other job to the stock gridmanager."""
+    tests = [
+        " && ".join(f'split(GridResource)[{index}] == "{word}"' for index, word in enumerate(prefix.split()))
+        for prefix in (GRID_TYPES[name].prefix for name in grid_types)
+    ]
+    served = tests[0] if len(tests) == 1 else f"({' || '.join(tests)})"
+    return f"((JobUniverse == 9 && {served} && ({constraint})) =?= true)"
+
+
+def matches(glob: str, site: Site) -> bool:
+    """On the site's name, or on its whole GridResource."""
+    return site.grid_type in GRID_TYPES and GRID_TYPES[site.grid_type].matches(glob.lower(), site)
 
 
 def _grid_type(text: str, form: Callable[[GridType], str]) -> GridType:
@@ -67,8 +78,8 @@ def place_of(local: LocalJob) -> Place:
         site = parse_resource(local.grid_resource)
     except MalformedError as error:
         return Place(problem=f"GridResource {error}")
-    if GRID_TYPES[site.grid_type].by_user and not (local.token or local.proxy or local.grid_job_id):
-        return Place(problem="ScitokensFile and x509userproxy are both unset, and an ARC CE needs one of them")
+    if (kind := GRID_TYPES[site.grid_type]).needs_credential and not (local.token or local.proxy or local.grid_job_id):
+        return Place(problem=f"ScitokensFile and x509userproxy are both unset, and its {kind.noun} needs one of them")
     try:
         return Place(*parse_job_id(local.grid_job_id)) if local.grid_job_id else Place(site)
     except MalformedError as error:

@@ -7,45 +7,69 @@ from typing import TypeAlias
 
 import msgspec
 
-from gridmanager.core.credentials import Identity
+from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.diagnosis import Stage
-from gridmanager.core.ids import Site
+from gridmanager.core.ids import Site, glob_matches
 from gridmanager.core.jobs import Ending, LocalJob, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
+
+
+def _is_called(glob: str, site: Site) -> bool:
+    return glob_matches(glob, [*site.names, str(site).lower()])
 
 
 @dataclass(frozen=True)
 class GridType:
     """The part of a driver that the service's own process uses, so it must load no client library.
 
-    Both parsers raise MalformedError. `knock` waits, for as long as it takes, for any sign of life from an address. It
-    returns False if the address refuses or can't be tried that way.
+    The defaults describe a site that has no address, needs no credential, and shows all our jobs in one poll.
     """
 
-    noun: str  # These five are for messages.
+    name: str  # In the setting `grid_types`.
+    prefix: str  # The first words of its `GridResource` and `GridJobId`.
+    driver: str  # The `Driver`, as `module:class`. Only children load it.
+    parse_resource: Callable[[str], Site]  # Both parsers raise MalformedError.
+    parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
+
+    # For messages.
+    title: str  # Of its jobs.
+    noun: str  # For one site.
     resource_form: str
     job_id_form: str
-    directory: str | None  # What `Driver.locate` asks.
-    authorities: str  # The setting that names the certificate authorities that we trust.
-    parse_resource: Callable[[str], Site]
-    parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
-    knock: str  # A coroutine function, as `module:name`. Children don't load it, nor asyncio with it.
-    driver: str  # The `Driver`, as `module:class`. Only children load it.
-    stages: tuple[str, ...]  # Of `diagnose`, in order. `Driver.diagnose` tries all but `credential` and the directory.
-    statuses: Mapping[str, Status] | None = None  # What its own words in GridJobStatus mean, if it has any.
-    by_user: bool = False  # It shows a job only to the user who submitted it, and does nothing without a credential.
+    stages: tuple[str, ...] = ()  # Of `diagnose`. `Driver.diagnose` tries all but `credential` and the directory.
+    authorities: str = ""  # The setting that names the certificate authorities that we trust.
+    failure_prefix: str | None = None  # Of the hold reason of a job that ended there with no exit code.
+
+    # Finding a site, and who may ask it.
+    matches: Callable[[str, Site], bool] = _is_called  # Whether a glob in lower case names the site.
+    directory: str | None = None  # What `Driver.locate` asks for a site's address, if it has one.
+    # A coroutine function, as `module:name`, that asks a `Target` for any sign of life, with no child and no
+    # credential. It waits for as long as that takes, and returns False if the site refuses or can't be asked that way.
+    heartbeat: str | None = None
+    needs_credential: bool = False  # It takes one, so a proxy can't stand in for a token that is no good.
+    # Resources with the same view see the same jobs there, and share a poll. Without this, all share one.
+    view_of: Callable[[Identity, Inspection], str | None] | None = None
+
+    # What it can do.
+    statuses: Mapping[str, Status] | None = None  # What its own values of GridJobStatus mean, if it has any.
     holds: bool = False  # It can hold a copy, and release it.
     leases: bool = False
-    probes: bool = False  # It has `probe` or `changes_since`.
-    reconnects: bool = False  # Its polls show the credential anew now and then, so they need no fresh child for that.
-    blocks: bool = False  # It answers nobody else during a `create`.
-    lingers: float = 0  # Seconds for which a copy that was removed may still look alive.
-    # Unless this is 0, it may deny having a job that it has. Such a job is reported after so many poll intervals.
-    lapses: int = 0
+    probes: bool = False  # It has `probe` and `changes_since`.
+
+    # What it must be allowed for.
+    busy_while_creating: bool = False  # It answers nobody else during a `create`.
+    needs_confinement: bool = False  # A library writes its output wherever the site says.
+    removal_takes: float = 0  # Seconds for which a copy that was removed may still look alive.
+    denial_polls: int = 0  # It may deny having a job that it has, which is reported after so many poll intervals.
+
+    @property
+    def proves_absence(self) -> bool:
+        """Whether its answer that it has no such job is proof."""
+        return not self.denial_polls
 
 
 class Target(msgspec.Struct, frozen=True):
-    """A site, who we are to it, and the address that `Driver.locate` gave, if it has been asked."""
+    """A site, who we are to it, and the address that `Driver.locate` gave, if it has a directory."""
 
     identity: Identity
     site: Site
@@ -53,35 +77,32 @@ class Target(msgspec.Struct, frozen=True):
 
 
 class Known(msgspec.Struct):
-    """A site is `calm` if nothing has lately changed there, and no copy is known to be held or removed.
+    """What the service knows already. All but `unstarted` is given only if the grid type has `view_of`.
 
-    The rest is for one that goes `by_user`: the last word on each copy, if it is known to have been started, and the
-    `memo` that came with this user's last poll. A poll that is `afresh` relies on no earlier one. With `has_ads`, the
-    service has an ad for each of those words, so a poll need not repeat them.
+    `copies` are those of this view, each with its last `RemoteAd.word` if it is known to have been started.
+    Those that are `uploading` are about to change, and need no answer. `memo` came with this view's last poll, and a
+    poll that is `afresh` relies on no earlier one.
     """
 
-    words: dict[str, str | None] = {}
+    copies: dict[str, str | None] = {}
+    uploading: set[str] = set()
     memo: bytes = b""
     afresh: bool = False
-    calm: bool = False
-    has_ads: bool = False
     unstarted: list[str] = []  # For `look`: copies that may have been removed before they got their input.
 
 
 class Answer(msgspec.Struct):
     """A site's complete reply to a question asked at the monotonic time `asked_at`.
 
-    A poll or `changes_since` may give a `cursor`, from which the next `changes_since` goes on. `user` is who we
-    were to a site that goes by that. If it is `as_known`, the site has every copy of `Known.words` in just that state,
-    and `ads` are only the others.
+    A poll or `changes_since` may give a `cursor`, from which the next `changes_since` goes on. If the grid type has
+    `view_of`, `view` is the one that the call had, since its credential may have been replaced.
     """
 
     asked_at: float
     ads: list[RemoteAd]
     cursor: int | None = None
-    user: str | None = None
+    view: str = ""
     memo: bytes | None = None
-    as_known: bool = False
 
 
 class Task(msgspec.Struct):
@@ -114,9 +135,9 @@ class Driver(ABC):
         self.target = target
         self.memo = ""
 
-    @abstractmethod
     def locate(self) -> str:
-        """The site's present address. A site whose name is its address returns that."""
+        """The site's present address, if its grid type has a directory."""
+        return ""
 
     @abstractmethod
     def ping(self, write: bool) -> None:
@@ -128,7 +149,7 @@ class Driver(ABC):
 
     @abstractmethod
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
-        """These jobs, in detail. That it lacks one proves that the site doesn't have it, unless that `lapses`."""
+        """These jobs, in detail. That it lacks one is proof, if the grid type `proves_absence`."""
 
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending] | None:
         """What the site remembers of jobs that it no longer has, the latest first, if it keeps a history."""
@@ -191,9 +212,9 @@ class Driver(ABC):
         """Sends each job's renewed proxy, if the site keeps one."""
         return iter(())
 
-    @abstractmethod
     def diagnose(self, stage: str) -> Stage:
         """Tries one of its grid type's stages, and changes nothing."""
+        raise NotImplementedError(stage)
 
     def probe(self, submitters: Collection[str]) -> list[int] | None:
         """How many of our jobs are idle, running, removed, completed, held and suspended, if that is cheap to ask."""

@@ -3,11 +3,11 @@
 from typing import TypeVar
 
 from gridmanager.core.failures import Failure
+from gridmanager.core.requests import Request
 from gridmanager.service.lanes import Lanes
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import Resource
 from gridmanager.workers.children import Children, Lane
-from gridmanager.workers.messages import Request
 
 T = TypeVar("T")
 

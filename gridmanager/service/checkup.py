@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import psutil
 
+from gridmanager.access_point.requests import Conflict, FindConflicts, FindLocalName, LocalSchedd, Neighbour, Survey
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.text import plural
@@ -19,7 +20,6 @@ from gridmanager.service.audit import observing
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage.takeover import second_manager
 from gridmanager.settings.schema import Settings
-from gridmanager.workers.messages import Conflict, FindConflicts, FindLocalName, LocalSchedd, Neighbour, Survey
 
 FIND_THE_SCHEDD = (
     "Check that it runs (`condor_q`), that CONDOR_CONFIG names its configuration, that local.schedd is its name or"

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import msgspec
 
+from gridmanager.access_point.requests import Describe, ReadJobsAt
+from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity
 from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import Failure
@@ -16,12 +18,12 @@ from gridmanager.core.ids import MalformedError, Site
 from gridmanager.core.verdicts import DEGRADED
 from gridmanager.drivers import GRID_TYPES, parse_resource, place_of
 from gridmanager.drivers.interface import Target
+from gridmanager.drivers.requests import Diagnose, Locate
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.views import Json
 from gridmanager.service.calls import Calls
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children
-from gridmanager.workers.messages import Describe, DescribeCredential, Diagnose, Inspect, Locate, ReadJobsAt
 
 # A site may let us read and not write, or refuse both for a reason that only the attempt to write brings out.
 _TRIED_DESPITE = {"write": "read"}
@@ -68,14 +70,14 @@ class _Diagnosis:
             whole = False
         else:
             whole = True
-        name = next(iter(sites)).schedd if sites else text.strip()
+        name = min(next(iter(sites)).names, key=len) if sites else text.strip()
         users: dict[Site, Counter[Identity]] = {site: Counter() for site in sites}
         local, timeout = self._settings.local, self._settings.poll.timeout
         schedd = await self._calls.children.call(Describe(local.schedd), None, None, timeout)
         if not isinstance(schedd, Failure):
             self._calls.children.local_address = schedd.address
             read = await self._calls.children.call(
-                ReadJobsAt(name.removesuffix(":443"), self._settings.our_jobs()), None, None, timeout
+                ReadJobsAt(name.partition(":")[0], self._settings.our_jobs()), None, None, timeout
             )
             for job in () if isinstance(read, Failure) else read.jobs:
                 site = place_of(job).site
@@ -121,12 +123,12 @@ class _Diagnosis:
 
     async def _stages(self, target: Target) -> list[Stage]:
         site, stages = target.site, list[Stage]()
-        grid_type, timeout = GRID_TYPES[site.grid_type], self._settings.for_site(site.schedd, site.pool).poll.timeout
+        grid_type, timeout = GRID_TYPES[site.grid_type], self._settings.for_site(site).poll.timeout
         call, owner = self._calls.children.call, self._as(target.identity)
         credential = await call(DescribeCredential(target.identity), owner, None, timeout)
         if isinstance(credential, Failure):
             credential = Stage("credential", False, credential.reason)
-        elif grid_type.by_user and credential.ok is None:
+        elif grid_type.needs_credential and credential.ok is None:
             credential = Stage("credential", False, f"{NO_CREDENTIAL}: give --credential")
         for name in grid_type.stages:
             failed = [each.stage for each in stages if each.ok is False and each.stage != _TRIED_DESPITE.get(name)]

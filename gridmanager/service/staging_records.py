@@ -8,12 +8,12 @@ import secrets
 from collections.abc import AsyncIterator, Callable, Iterable
 
 from gridmanager.core.failures import Failure
+from gridmanager.drivers.requests import RemoveStaging
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.children import Lane
-from gridmanager.workers.messages import RemoveStaging
 
 _FACT = "staging"
 _PAUSES = (0, 2, 20)  # Seconds before each try at a removal. What ended the fetch may end the first try too.

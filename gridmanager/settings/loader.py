@@ -9,6 +9,7 @@ import msgspec
 import yaml
 
 from gridmanager.core.text import printable
+from gridmanager.drivers import GRID_TYPES
 from gridmanager.settings.schema import Hook, Settings
 from gridmanager.settings.values import quoted, read_choice, suggestion
 from gridmanager.settings.yaml_document import MAX_BYTES, MAX_DEPTH, DocumentError, compose, line_of
@@ -75,10 +76,12 @@ class _Reader:
             if field.required and given.get(name, ()) == ():
                 raise _fault(node, _join(key, name), "this is missing or empty; every entry needs it")
         if schema is Settings and "grid_types" in given:
-            given["grid_types"] = tuple(sorted(set(given["grid_types"]), reverse=True))
+            given["grid_types"] = tuple(each for each in GRID_TYPES if each in given["grid_types"])
             if not given["grid_types"]:
                 raise _fault(
-                    _entries(node, key)["grid_types"][0], "grid_types", "this is empty; list condor, arc or both"
+                    _entries(node, key)["grid_types"][0],
+                    "grid_types",
+                    f"this is empty; list any of {', '.join(GRID_TYPES)}",
                 )
         if schema is Hook and not given["command"][0].strip():
             raise _fault(node, _join(key, "command"), "the program's name is empty; write its path")

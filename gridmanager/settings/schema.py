@@ -4,7 +4,6 @@ A field's annotation carries the function that reads it from the file, so a new 
 """
 
 import os
-from fnmatch import fnmatchcase
 from operator import attrgetter
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
@@ -12,8 +11,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from gridmanager.bindings.expressions import our_jobs
 from gridmanager.core.events import Level
+from gridmanager.core.ids import Site
+from gridmanager.drivers import GRID_TYPES, matches, our_jobs
 from gridmanager.settings import values
 
 SYSTEM_STATE_FOLDER = Path("/var/lib/gridmanager")
@@ -146,7 +146,7 @@ class SiteSettings(msgspec.Struct, frozen=True):
 
 class Settings(msgspec.Struct, frozen=True):
     mode: Literal["observe", "manage"] = "observe"
-    grid_types: tuple[Literal["condor", "arc"], ...] = ("condor",)
+    grid_types: tuple[Annotated[str, values.read_grid_type], ...] = tuple(GRID_TYPES)[:1]
     state_dir: Location | None = None
     group_by: Annotated[str, values.read_attribute] | None = None
     local: Local = Local()
@@ -185,9 +185,9 @@ class Settings(msgspec.Struct, frozen=True):
             return [self.state_dir]
         return list(dict.fromkeys([self.state_folder(), SYSTEM_STATE_FOLDER]))
 
-    def for_site(self, schedd: str, pool: str) -> SiteSettings:
+    def for_site(self, site: Site) -> SiteSettings:
         for entry in self.resources:
-            if matches(entry.match, schedd, pool):
+            if matches(entry.match, site):
                 return SiteSettings(
                     replace(self.poll, **entry.poll),
                     replace(self.ping, **entry.ping),
@@ -196,26 +196,6 @@ class Settings(msgspec.Struct, frozen=True):
                     replace(self.quality, **entry.quality),
                 )
         return SiteSettings(self.poll, self.ping, self.submit, self.failover, self.quality)
-
-
-def matches(glob: str, schedd: str, pool: str) -> bool:
-    """On the schedd's name, or on the whole GridResource."""
-    pattern, names = glob.lower(), _spellings(schedd.lower(), pool.lower())
-    if not pool:
-        pattern = pattern.replace("https://", "").partition("/")[0]
-    # The plain comparison is for IPv6 addresses, whose brackets mean something else in a glob.
-    return pattern in names or any(fnmatchcase(name, pattern) for name in names)
-
-
-def _spellings(schedd: str, pool: str) -> list[str]:
-    """The site's name, and its GridResource with and without the implied port."""
-    if not pool:
-        return [f"{kind}{name}" for kind in ("", "arc ") for name in (schedd, schedd.removesuffix(":443"))]
-    bare = pool.removesuffix(":9618")
-    names = [schedd, f"condor {schedd} {bare}"]
-    if ":" not in bare.rpartition("]")[2]:
-        names.append(f"condor {schedd} {bare}:9618")
-    return names
 
 
 def needs_restart(old: Settings, new: Settings) -> list[str]:

@@ -17,6 +17,7 @@ from gridmanager.bindings.syntax import expression_error, single_line
 from gridmanager.core.cron import next_firing
 from gridmanager.core.durations import parse_duration
 from gridmanager.core.events import LEVELS
+from gridmanager.drivers import GRID_TYPES
 
 # Anything shorter would make a busy loop of a timer.
 SHORTEST_DURATION = 0.01
@@ -152,3 +153,7 @@ def split_address(text: str) -> tuple[str, int]:
 def read_address(text: str) -> str:
     split_address(text.strip())
     return text.strip()
+
+
+def read_grid_type(text: str) -> str:
+    return read_choice(text, tuple(GRID_TYPES))

@@ -20,18 +20,9 @@ import msgspec
 import psutil
 
 from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.requests import Request
 from gridmanager.drivers import GRID_TYPES
-from gridmanager.workers.messages import (
-    GREETING,
-    HEADER,
-    RELOAD,
-    REUSE_FOR,
-    AnyRequest,
-    Call,
-    Frame,
-    Request,
-    framed,
-)
+from gridmanager.workers.protocol import GREETING, HEADER, RELOAD, REUSE_FOR, AnyRequest, Call, Frame, framed
 
 Reply = TypeVar("Reply")
 

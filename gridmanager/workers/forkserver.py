@@ -12,7 +12,7 @@ import htcondor2
 from gridmanager.drivers import load_drivers
 from gridmanager.drivers.condor import redirection
 from gridmanager.workers import child
-from gridmanager.workers.messages import RELOAD
+from gridmanager.workers.protocol import RELOAD
 
 
 def _reap(*_: object) -> None:

@@ -17,8 +17,8 @@ import pytest
 
 from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
 from gridmanager.access_point.eventlog.fields import literal
+from gridmanager.access_point.requests import LogEntry
 from gridmanager.core.plans.changes import CLOSES
-from gridmanager.workers.messages import LogEntry
 from gridmanager_sandbox.install import CURRENT, STABLE, find
 from gridmanager_sandbox.pool import Pool, owners, wait_for
 

@@ -8,7 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridmanager.bindings import ads
-from gridmanager.bindings.expressions import acting_among, among, literal, operand, our_jobs, submitted_by
+from gridmanager.bindings.expressions import acting_among, among, literal, operand, submitted_by
+from gridmanager.drivers import our_jobs
 
 AWKWARD = st.text(st.sampled_from('a\\"$() \n\t,;é\udce9\x1f#&|'), max_size=12)
 
@@ -54,5 +55,5 @@ def test_among_is_true_for_exactly_its_ids(form, pairs):
     ],
 )
 def test_every_job_has_exactly_one_manager(job, ours):
-    assert evaluated(our_jobs("Trial"), JobUniverse=9, **job) is ours
-    assert evaluated(f"!{our_jobs('Trial')}", JobUniverse=9, **job) is not ours
+    assert evaluated(our_jobs("Trial", ["condor"]), JobUniverse=9, **job) is ours
+    assert evaluated(f"!{our_jobs('Trial', ['condor'])}", JobUniverse=9, **job) is not ours

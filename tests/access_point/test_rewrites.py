@@ -7,8 +7,8 @@ import time
 import pytest
 
 from gridmanager.bindings import credentials
+from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity
-from gridmanager.workers.messages import Inspect
 
 TOKEN = b"e30." + base64.urlsafe_b64encode(b'{"iss": "i", "sub": "s"}') + b".c2ln"
 

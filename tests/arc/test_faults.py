@@ -9,8 +9,9 @@ from gridmanager.bindings.credentials import Credential
 from gridmanager.drivers import parse_resource
 from gridmanager.drivers.arc import staging
 from gridmanager.drivers.arc.connection import Connection
-from gridmanager.drivers.arc.knock import knock
+from gridmanager.drivers.arc.heartbeat import heartbeat
 from gridmanager.drivers.arc.rest import Rest
+from gridmanager.drivers.interface import Target
 from gridmanager_sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.queues import ABORT, PATIENCE, RUNNING, wait_ad, wait_gone
@@ -197,9 +198,9 @@ def test_the_session_folder_tells_a_started_copy_from_a_waiting_one(module_box, 
 
 def test_a_knock_is_answered_only_by_a_server_that_runs(module_box, site):
     async def knocks():
-        assert await knock(site.url)
+        assert await heartbeat(Target(None, parse_resource(site.resource)))
         site.freeze()
-        waiting = asyncio.create_task(knock(site.url))
+        waiting = asyncio.create_task(heartbeat(Target(None, parse_resource(site.resource))))
         await asyncio.wait([waiting], timeout=0.5)
         answered_frozen = waiting.done()
         site.thaw()

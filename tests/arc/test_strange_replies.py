@@ -125,21 +125,20 @@ def test_a_reply_has_a_limit(serve):
 
 
 @pytest.mark.parametrize(
-    ("has_ads", "second", "expected"),
+    ("second", "expected"),
     [
-        pytest.param(True, ("200", "PREPARING"), None, id="nothing has changed"),
-        pytest.param(False, ("200", "PREPARING"), {"one": "QUEUING", "two": "PREPARING"}, id="the ads are wanted"),
-        pytest.param(True, ("200", "QUEUING"), {"one": "QUEUING", "two": "QUEUING"}, id="one has moved on"),
-        pytest.param(True, ("404", ""), {"one": "QUEUING"}, id="one is denied"),
+        pytest.param(("200", "PREPARING"), {"one": "QUEUING", "two": "PREPARING"}, id="nothing has changed"),
+        pytest.param(("200", "QUEUING"), {"one": "QUEUING", "two": "QUEUING"}, id="one has moved on"),
+        pytest.param(("404", ""), {"one": "QUEUING"}, id="one is denied"),
     ],
 )
-def test_an_answer_leaves_out_the_ads_only_if_every_copy_is_as_known(serve, has_ads, second, expected):
+def test_copies_that_still_wait_take_one_request(serve, second, expected):
     said = {"one": ("200", "QUEUING"), "two": second}
     driver = ArcDriver(None)
     reply = rows(*({"id": each, "status-code": code, "state": word} for each, (code, word) in said.items()))
     driver.rest, driver.credential = serve(reply), Credential("ann", TOKEN)
-    answer = driver.look(said, Known({"one": "QUEUING", "two": "PREPARING"}, has_ads=has_ads))
-    assert (answer.as_known, {ad.id: ad.word for ad in answer.ads}) == (expected is None, expected or {})
+    answer = driver.look(said, Known({"one": "QUEUING", "two": "PREPARING"}))
+    assert {ad.id: ad.word for ad in answer.ads} == expected
 
 
 def fetch(rest, folder, **attributes):

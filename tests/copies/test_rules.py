@@ -4,7 +4,7 @@ import classad2
 import htcondor2
 import pytest
 
-from gridmanager.bindings.ads import local_job
+from gridmanager.access_point.job_ads import local_job
 from gridmanager.drivers import files
 from gridmanager.drivers.condor import copy, usage
 

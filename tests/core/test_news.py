@@ -110,20 +110,3 @@ def test_a_forgotten_site_leaves_its_room():
     settle(groups, 0.005)
     groups.forget("site0")
     assert groups.group_of("new") == 0
-
-
-@pytest.mark.parametrize(
-    ("polled", "changes", "calm"),
-    [
-        pytest.param([IDLE, RUNNING, DONE], [], True, id="none held or removed"),
-        pytest.param([], [], False, id="nothing known"),
-        pytest.param([IDLE, RemoteAd("d", Status.HELD)], [], False, id="one held"),
-        pytest.param([IDLE, RemoteAd("d", Status.REMOVED)], [], False, id="one removed"),
-        pytest.param([IDLE], [RUNNING], False, id="it is changing"),
-    ],
-)
-def test_whether_a_site_is_calm(polled, changes, calm):
-    copies = KnownCopies()
-    copies.take_poll(by_id(*polled), cursor=100)
-    copies.take_changes(changes, cursor=None)
-    assert copies.calm is calm

@@ -7,9 +7,9 @@ import psutil
 import pytest
 
 from gridmanager.bindings.errors import classify
+from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity
 from gridmanager.workers.children import Children
-from gridmanager.workers.messages import Inspect
 from gridmanager_sandbox import wait_for
 from tests.harness.desk import NEVER, AccessPoint, Desk
 from tests.harness.queues import COMPLETED, EXECUTE, HELD, IDLE, RUNNING, copy_id, drop, wait_ad

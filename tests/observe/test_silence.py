@@ -6,12 +6,17 @@ import contextlib
 import psutil
 import pytest
 
-from gridmanager.drivers.condor.knock import knock
+from gridmanager.drivers.condor.heartbeat import heartbeat
+from gridmanager.drivers.interface import Target
 from gridmanager_sandbox import wait_for
 from tests.harness.seeding import seed
 from tests.harness.services import alarms, polls, watch
 
 NO_PINGS = {"interval": "1h", "max_interval": "1h"}
+
+
+def knock(address):
+    return heartbeat(Target(None, None, address))
 
 
 def connected_to(schedd, service):

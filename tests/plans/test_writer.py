@@ -3,15 +3,16 @@
 import classad2
 import pytest
 
+from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.requests import JobPlan, Write
 from gridmanager.access_point.writer import Round
-from gridmanager.bindings.ads import local_job, value
+from gridmanager.bindings.ads import value
 from gridmanager.bindings.expressions import literal
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Status
 from gridmanager.core.plans import holding
 from gridmanager.core.plans.changes import Enter, Set
 from gridmanager.core.plans.facts import Hold
-from gridmanager.workers.messages import JobPlan, Write
 
 
 class Queue:

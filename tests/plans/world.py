@@ -6,17 +6,19 @@ from dataclasses import dataclass
 import classad2
 
 from gridmanager.access_point import policy
+from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.requests import JobPlan, Write
 from gridmanager.access_point.writer import Round
-from gridmanager.bindings.ads import local_job, value
+from gridmanager.bindings.ads import value
 from gridmanager.bindings.expressions import literal
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, Intent, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_marks
 from gridmanager.core.plans.changes import CLOSES, OWED, Kind
 from gridmanager.core.plans.facts import Action, Case, Delegation, Result
 from gridmanager.core.plans.steps import STAGES
+from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.tracking import Job, Presence
 from gridmanager.drivers import place_of
-from gridmanager.workers.messages import JobPlan, SystemPolicy, Write
 
 ID, GLOBAL_ID, HERE, THERE = "1.0", "ap#1.0#7", "condor here pool", "condor there pool"
 RELEASED = 13

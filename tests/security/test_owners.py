@@ -179,7 +179,7 @@ def test_an_arc_job_is_asked_about_only_as_a_user_whose_credential_its_owner_hol
     questions = {}
 
     async def ask(resource, known):
-        questions[resource.user] = list(known.words)
+        questions[resource.user] = list(known.copies)
         return Answer(0, [])
 
     asyncio.run(ask_each(site, [job], ask, None))

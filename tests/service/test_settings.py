@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from gridmanager.bindings.syntax import expression_error
 from gridmanager.core.durations import parse_duration
+from gridmanager.drivers import parse_resource
 from gridmanager.settings import loader
 from gridmanager.settings.loader import SettingsError, load, locate
 from gridmanager.settings.schema import Hook, Local, Log, Poll, Quality, Settings, keep_fixed, needs_restart
@@ -74,7 +75,7 @@ def test_example_and_manual_cover_every_setting():
 
 def test_commented_entries_of_the_example_load(read):
     settings = read(EXAMPLE.read_text().replace("\n#  ", "\n  "))
-    assert settings.for_site("ce1.example.org", "cm").submit.max_jobs == 2000
+    assert settings.for_site(parse_resource("condor ce1.example.org cm")).submit.max_jobs == 2000
     assert settings.hooks == (
         Hook(("resource_down", "job_missing"), ("/usr/local/bin/page-someone", "--team", "grid")),
     )
@@ -122,7 +123,7 @@ def test_empty_files(read, content):
 
 BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for n in range(60))
 BAD_FILES = [
-    ("grid_types: []", "1: grid_types: this is empty; list condor, arc or both"),
+    ("grid_types: []", "1: grid_types: this is empty; list any of condor, arc"),
     ("grid_types: [condor, batch]", "1: grid_types[1]: "),
     ("poll:\n  intervall: 5", "2: poll.intervall: unknown setting; did you mean interval?"),
     ("poll:\ntimeout: 5", "2: timeout: unknown setting; timeout belongs indented under poll"),
@@ -285,8 +286,8 @@ def test_sizes(read, text, size):
 
 def test_quality_can_be_overridden_for_a_site(read):
     settings = read("quality: {bad_share: 50%, min_jobs: 4}\nresources: [{match: a, quality: {throttle: Yes}}]")
-    assert settings.for_site("a", "cm").quality == Quality(min_jobs=4, bad_share=0.5, throttle=True)
-    assert settings.for_site("b", "cm").quality == Quality(min_jobs=4, bad_share=0.5)
+    assert settings.for_site(parse_resource("condor a cm")).quality == Quality(min_jobs=4, bad_share=0.5, throttle=True)
+    assert settings.for_site(parse_resource("condor b cm")).quality == Quality(min_jobs=4, bad_share=0.5)
 
 
 def test_hook_arguments_stay_as_written(read):
@@ -311,7 +312,9 @@ resources:
     [("ce1.Example.org", "cm", 60, None), ("a", "CM", 2, None), ("a", "cm:9619", 10, 5), ("a", "[::1]:9618", 3, 5)],
 )
 def test_overrides(read, schedd, pool, interval, probe_interval):
-    assert read(OVERRIDES).for_site(schedd, pool).poll == Poll(interval, probe_interval, timeout=7)
+    assert read(OVERRIDES).for_site(parse_resource(f"condor {schedd} {pool}")).poll == Poll(
+        interval, probe_interval, timeout=7
+    )
 
 
 @pytest.mark.parametrize(
@@ -320,7 +323,7 @@ def test_overrides(read, schedd, pool, interval, probe_interval):
 )
 def test_overrides_for_an_arc_ce(read, glob, matched):
     settings = read(f"resources: [{{match: '{glob}', poll: {{interval: 7}}}}]")
-    assert (settings.for_site("ce1.org:443", "").poll.interval == 7) is matched
+    assert (settings.for_site(parse_resource("arc ce1.org:443")).poll.interval == 7) is matched
 
 
 @pytest.mark.parametrize("written", ["[arc, condor]", "[Condor, ARC, arc]"])

@@ -5,9 +5,9 @@ import asyncio
 import psutil
 import pytest
 
+from gridmanager.bindings.requests import Inspect
 from gridmanager.workers import children as module
 from gridmanager.workers.children import Children
-from gridmanager.workers.messages import Inspect
 
 NOTHING = Inspect([], [])
 

@@ -13,10 +13,10 @@ from gridmanager.access_point.eventlog.fields import attribute_names, integer, o
 from gridmanager.access_point.eventlog.formats import Job, Style, parse_style, render
 from gridmanager.access_point.eventlog.locks import locked
 from gridmanager.access_point.eventlog.scan import already_logged
+from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogFailure
 from gridmanager.bindings.ads import Ad, parse_ad, text, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.core.plans.changes import OWED, Kind
-from gridmanager.workers.messages import GLOBAL_LOG, LogEntry, LogFailure
 
 LOG_MODE = 0o664
 FINAL_KINDS = (Kind.TERMINATED, Kind.ABORTED)

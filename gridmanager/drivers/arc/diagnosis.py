@@ -16,7 +16,7 @@ from gridmanager.drivers.arc.site import ArcSite
 
 def diagnose(site: ArcSite, stage: str) -> Stage:
     """Raises CallError where that says it all."""
-    place = urlsplit(site.locate())
+    place = urlsplit(site.target.site.key)
     endpoint = place.hostname or "", place.port or 0
     match stage:
         case "name":

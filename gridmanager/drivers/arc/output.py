@@ -6,11 +6,12 @@ from dataclasses import dataclass, field
 
 from gridmanager.bindings.ads import Ad, parse_ad
 from gridmanager.core.failures import CallError, Cause, clipped
-from gridmanager.core.jobs import FAILED_AT_SITE, Status
+from gridmanager.core.jobs import Status
 from gridmanager.core.plans.facts import Result
 from gridmanager.drivers import files
 from gridmanager.drivers.arc import staging, usage
 from gridmanager.drivers.arc.connection import HttpError, body, in_parallel
+from gridmanager.drivers.arc.names import FAILED_AT_SITE
 from gridmanager.drivers.arc.rest import Folder, Info, Rest, decoded, listed, session_path
 from gridmanager.drivers.arc.staging import File, UnfitError
 from gridmanager.drivers.interface import Results, Task

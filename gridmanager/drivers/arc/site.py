@@ -38,10 +38,7 @@ class ArcSite(Driver):
 
     @cached_property
     def rest(self) -> Rest:
-        return Rest(Connection(self.locate(), self.credential))
-
-    def locate(self) -> str:
-        return self.target.site.key
+        return Rest(Connection(self.target.site.key, self.credential))
 
     def ping(self, write: bool) -> None:
         try:
@@ -63,7 +60,7 @@ class ArcSite(Driver):
     def _hangs_up_on_proxy(self) -> bool:
         """The alert with which TLS refuses a proxy is often lost as the connection is reset."""
         try:
-            Connection(self.locate(), Credential("")).ask("GET", "/jobs")
+            Connection(self.target.site.key, Credential("")).ask("GET", "/jobs")
         except CallError as error:
             if not isinstance(error, HttpError):
                 return False
@@ -81,11 +78,11 @@ class ArcSite(Driver):
         memo = msgspec.msgpack.decode(known.memo, type=_Memo) if known.memo else _Memo()
         if lists := known.afresh or not memo.until_listing:
             self.rest.connection.hang_up()
-        answer = self.look(known.words, known)
+        answer = self.look(known.copies, known)
         if lists:
             ours, memo = self._list(submitters, limit, known, memo)
         else:
-            ours = self.rest.infos(memo.ours - known.words.keys())
+            ours = self.rest.infos(memo.ours - known.copies.keys())
             memo = _Memo(set(ours), memo.others, memo.until_listing - 1)
         answer.ads += self.copies(ours, {}).values()
         answer.memo = msgspec.msgpack.encode(memo)
@@ -97,9 +94,9 @@ class ArcSite(Driver):
         listing = self.rest.listing()
         if len(listing) > limit:
             raise CallError(Failure(Cause.TOO_LARGE, f"the site lists more than {limit:,} jobs (limits.reply)"))
-        sums = {each: zlib.crc32(each.encode()) for each in listing.keys() - known.words.keys()}
+        sums = {each: zlib.crc32(each.encode()) for each in listing.keys() - known.copies.keys() - known.uploading}
         strangers = [each for each, checksum in sums.items() if checksum not in memo.others][:MOST_STRANGERS]
-        infos = self.rest.infos({*strangers, *memo.ours} - known.words.keys())
+        infos = self.rest.infos({*strangers, *memo.ours} - known.copies.keys() - known.uploading)
         ours = {each: info for each, info in infos.items() if submitter_of(_global_id(info) or "") in submitters}
         others = {sums[each] for each, info in infos.items() if info.proven and each in sums and each not in ours}
         others |= memo.others.intersection(sums.values())
@@ -107,15 +104,13 @@ class ArcSite(Driver):
         return ours, _Memo(set(ours), others, 0 if unplaced else LIST_EVERY - 1)
 
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
-        asked_at, words = time.monotonic(), known.words
+        asked_at, words = time.monotonic(), known.copies
         said = self.rest.states([each for each in remote_ids if words.get(each)])
-        if known.has_ads and said == words:
-            return Answer(asked_at, [], user=self.credential.user, as_known=True)
         plain = {each: word for each, told in said.items() if (word := states.without_proof(words[each], told))}
         doubtful = [each for each in remote_ids if each not in plain and (each in said or not words.get(each))]
         ads = [self._ad(each, word) for each, word in plain.items()]
         ads += self.copies(self.rest.infos(doubtful), words).values()
-        return Answer(asked_at, ads, user=self.credential.user)
+        return Answer(asked_at, ads, view=self.credential.user)
 
     def copies(self, infos: Mapping[str, Info], words: Mapping[str, str | None]) -> dict[str, RemoteAd]:
         """A copy with no known word may never have been started. Beyond MOST_CHECKS, those are left with no status."""

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from gridmanager.core.ids import MalformedError, Site
+from gridmanager.core.ids import MalformedError, Site, glob_matches
 from gridmanager.drivers.interface import GridType
 
 NAME = "condor"
@@ -19,7 +19,15 @@ def parse_resource(text: str) -> Site:
     if len(words) != 3 or not "".join(words).isprintable():
         raise MalformedError(f"{text!r} is not of the form '{_FORM}'")
     _, schedd, pool = words
-    return Site(f"{schedd} {_IMPLIED_PORT.sub('', pool)}".lower(), NAME, f"{NAME} {schedd} {pool}", schedd, pool)
+    key = f"{schedd} {_IMPLIED_PORT.sub('', pool)}".lower()
+    return Site(key, NAME, f"{NAME} {schedd} {pool}", schedd, pool, (schedd.lower(),))
+
+
+def matches(glob: str, site: Site) -> bool:
+    """On the schedd's name, or on the whole GridResource with or without the implied port."""
+    pool = site.pool.lower().removesuffix(":9618")
+    whole, has_port = f"{NAME} {site.schedd.lower()} {pool}", ":" in pool.rpartition("]")[2]
+    return glob_matches(glob, [*site.names, whole, whole if has_port else f"{whole}:9618"])
 
 
 def parse_job_id(text: str) -> tuple[Site, str]:
@@ -31,18 +39,23 @@ def parse_job_id(text: str) -> tuple[Site, str]:
 
 
 GRID_TYPE = GridType(
+    name=NAME,
+    prefix=NAME,
+    driver="gridmanager.drivers.condor.driver:CondorDriver",
+    parse_resource=parse_resource,
+    parse_job_id=parse_job_id,
+    title="HTCondor-C",
     noun="schedd",
     resource_form=_FORM,
     job_id_form=_JOB_ID_FORM,
-    directory="collector",
-    authorities="AUTH_SSL_CLIENT_CADIR",
-    parse_resource=parse_resource,
-    parse_job_id=parse_job_id,
-    knock="gridmanager.drivers.condor.knock:knock",
-    driver="gridmanager.drivers.condor.driver:CondorDriver",
     stages=("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip"),
+    authorities="AUTH_SSL_CLIENT_CADIR",
+    matches=matches,
+    directory="collector",
+    heartbeat="gridmanager.drivers.condor.heartbeat:heartbeat",
     holds=True,
     leases=True,
     probes=True,
-    blocks=True,
+    busy_while_creating=True,
+    needs_confinement=True,
 )

@@ -12,7 +12,6 @@ from gridmanager.bindings.ads import Ad, number, remote_ad
 from gridmanager.bindings.expressions import submitted_by
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.jobs import Status
 from gridmanager.drivers.interface import Answer
 
 OVERLAP = 5  # Seconds between a change's time stamp and its commit, at most, unless it is to wait for the next poll.
@@ -23,11 +22,11 @@ _USER_COUNTS = [f"Num{kind}{name}" for kind in ("", "Scheduler") for name in _CO
 
 
 class _Count(NamedTuple):
-    """A schedd is `calm` if its totals had not moved since the count before."""
+    """A schedd is `steady` if its totals had not moved since the count before."""
 
     ours: list[int]
     totals: list[int]
-    calm: bool
+    steady: bool
     at: float
 
 
@@ -40,12 +39,12 @@ def counts(queue: Queue, submitters: Collection[str]) -> list[int]:
     """Counting our jobs makes a schedd walk its queue. It keeps the totals of all jobs, and gives them for nothing."""
     ours = submitted_by(submitters)
     last, now = _last_counts.get((queue.address, ours)), time.monotonic()
-    if last and last.calm and now - last.at < RECOUNT_AFTER and _totals(queue) == last.totals:
+    if last and last.steady and now - last.at < RECOUNT_AFTER and _totals(queue) == last.totals:
         return last.ours
     summary = queue.summary(ours)
     totals = _numbers(summary, "Allusers")
-    calm = any(totals) and last is not None and totals == last.totals
-    count = _last_counts[queue.address, ours] = _Count(_numbers(summary), totals, calm, now)
+    steady = any(totals) and last is not None and totals == last.totals
+    count = _last_counts[queue.address, ours] = _Count(_numbers(summary), totals, steady, now)
     return count.ours
 
 
@@ -71,17 +70,11 @@ def changed_since(cursor: int) -> str:
     return f"(EnteredCurrentStatus >= {cursor} || JobFinishedHookDone >= {cursor})"
 
 
-def listing(queue: Queue, constraint: str, limit: int, brief: bool = False) -> Answer:
-    """Its cursor is a time on the schedd's own clock, so ours may differ.
-
-    One that is `brief` is shorter, and is asked for again in full if a job is held or removed.
-    """
+def listing(queue: Queue, constraint: str, limit: int) -> Answer:
+    """Its cursor is a time on the schedd's own clock, so ours may differ."""
     asked_at = time.monotonic()
-    ads = queue.query(constraint, attributes.BRIEF if brief else attributes.POLLED, limit + 1)
+    ads = queue.query(constraint, attributes.POLLED, limit + 1)
     if len(ads) > limit:
         raise CallError(Failure(Cause.TOO_LARGE, f"it returns more than {limit:,} jobs (limits.reply)"))
     began = number(ads[0], "ServerTime") if ads else None
-    ads = [remote_ad(ad, attributes.POLLED) for ad in ads]
-    if brief and not {Status.HELD, Status.REMOVED}.isdisjoint(ad.status for ad in ads):
-        return listing(queue, constraint, limit)
-    return Answer(asked_at, ads, began and began - OVERLAP)
+    return Answer(asked_at, [remote_ad(ad, attributes.POLLED) for ad in ads], began and began - OVERLAP)

@@ -97,7 +97,7 @@ class RemoteSchedd(Driver):
         return news.listing(self.queue, f"{news.changed_since(cursor)} && {submitted_by(submitters)}", limit)
 
     def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
-        answer = news.listing(self.queue, submitted_by(submitters), limit, brief=known.calm)
+        answer = news.listing(self.queue, submitted_by(submitters), limit)
         if not answer.ads:
             self._rule_out_stranger()
             answer.cursor = 0  # Whatever it has later is news.

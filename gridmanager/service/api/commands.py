@@ -5,6 +5,7 @@ import os
 import pwd
 from dataclasses import dataclass
 
+from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import Failure
 from gridmanager.core.ids import MalformedError, Site, natural_order, split_id
@@ -13,6 +14,7 @@ from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Case
 from gridmanager.drivers import parse_resource
 from gridmanager.drivers.interface import Target
+from gridmanager.drivers.requests import Locate, Ping
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api import protocol
 from gridmanager.service.api.drains import Drains
@@ -29,7 +31,6 @@ from gridmanager.service.state.current import CurrentSettings, Mode
 from gridmanager.service.state.drains import applies
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import SiteState, TrackedJob
-from gridmanager.workers.messages import Inspect, Locate, Ping
 
 
 @dataclass(frozen=True)
@@ -164,7 +165,7 @@ class Commands:
     async def _try_target(self, target: Site, identity: Identity) -> str | None:
         owner = identity.owner
         call, lane = self._calls.children.call, self._calls.lanes.requests
-        timeout = self._settings().for_site(target.schedd, target.pool).poll.timeout
+        timeout = self._settings().for_site(target).poll.timeout
         inspected = await call(Inspect([identity], [True]), owner, lane, self._calls.local_timeout)
         if problem := inspected.reason if isinstance(inspected, Failure) else inspected[0].problem:
             return problem

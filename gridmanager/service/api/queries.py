@@ -8,6 +8,7 @@ from typing import TypeVar
 
 import msgspec
 
+from gridmanager.access_point.requests import LocalEndings, ReadJobs
 from gridmanager.core import timeline
 from gridmanager.core.events import Event
 from gridmanager.core.failures import Cause, Failure
@@ -16,7 +17,7 @@ from gridmanager.core.ids import MalformedError, parse_selector, split_id
 from gridmanager.core.jobs import AWAITS_INPUT, ENDED, Ending, Status
 from gridmanager.core.text import iso
 from gridmanager.core.tracking import State
-from gridmanager.drivers import GRID_TYPES
+from gridmanager.drivers import grid_type_of
 from gridmanager.report.history import History
 from gridmanager.report.log import as_json
 from gridmanager.service.api import protocol, why
@@ -26,7 +27,6 @@ from gridmanager.service.calls import Calls
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.fleet import SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
-from gridmanager.workers.messages import LocalEndings, ReadJobs
 
 T = TypeVar("T")
 
@@ -137,8 +137,8 @@ class Queries:
             return RefusalError(Exit.UNKNOWN, f"job {selector} is not read yet: the local schedd is only just back")
         if read.jobs:
             text = f"job {selector} is not a job of grid_types that meets local.constraint"
-            kind = "".join(read.jobs[0].grid_resource.lower().split()[:1])
-            return RefusalError(Exit.USAGE, f"{text}. Its grid type is {kind}" if kind in GRID_TYPES else text)
+            kind = grid_type_of(read.jobs[0].grid_resource)
+            return RefusalError(Exit.USAGE, f"{text}. Its grid type is {kind.name}" if kind else text)
         if await self._history.of_job(selector):
             return RefusalError(Exit.UNKNOWN, f"job {selector} has left the queue, and {NO_ENDING}")
         return RefusalError(Exit.USAGE, f"there is no job {selector}, in the local queue or in its history")

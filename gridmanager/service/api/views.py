@@ -89,7 +89,7 @@ class Views:
         if resource.site.name is NOWHERE:
             return "its site is one too many (limits.sites)"
         if state is State.MISSING:
-            if job.remote_id and resource.site.kind.lapses:
+            if job.remote_id and not resource.site.kind.proves_absence:
                 return "the site denies having it, which is no proof"
             if known := self.fate(job):
                 return f"the site no longer has it; {known}"

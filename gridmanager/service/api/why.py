@@ -99,7 +99,7 @@ class Explainer:
 
     def _missing(self, job: TrackedJob) -> list[str]:
         local, copy = job.local, f" as {job.remote_id}" if job.remote_id else ""
-        if job.remote_id and job.resource.site.kind.lapses:
+        if job.remote_id and not job.resource.site.kind.proves_absence:
             return [
                 f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which denies having it.",
                 "That is no proof, since the site says the same while its file system is away. We go on asking.",
@@ -121,7 +121,7 @@ class Explainer:
             return "Bring the local schedd back; `gridmanager check` says what is wrong. Jobs at their sites carry on."
         if self._mode.managing and self._mode.conflict:
             return f"No job is being acted on: {self._mode.conflict}"
-        if state is State.MISSING and self._mode.managing and job.remote_id and resource.site.kind.lapses:
+        if state is State.MISSING and self._mode.managing and job.remote_id and not resource.site.kind.proves_absence:
             once = "" if local.held_as_missing else "Once it is held as missing, "
             return (
                 f"Wait, or ask the site: the job carries on if its copy returns. {once}`condor_release {local.id}`"

@@ -6,14 +6,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
+from gridmanager.access_point.requests import JobPlan, LocalRead, LogEntry, Written
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import ACTIVE, LocalJob
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.changes import CLOSES, OWED, Kind, Plan
 from gridmanager.core.plans.facts import Action, Case, Result
 from gridmanager.core.plans.steps import NEED_ADS, STAGES, Stage
+from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer, Task
+from gridmanager.drivers.requests import Act
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
@@ -25,7 +28,6 @@ from gridmanager.service.staging_records import StagingRecords
 from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.children import Session
-from gridmanager.workers.messages import Act, JobPlan, LocalRead, LogEntry, SystemPolicy, Written
 
 
 @dataclass

@@ -25,7 +25,11 @@ def to_moving(job: TrackedJob, target: Site, force: bool) -> str | None:
         return "its last attempt is being cleared away; try again"
     if job.site == target and not local.intent:
         return "it is at that site already"
-    if job.remote_id and job.resource.site.kind.lapses and job.presence in (Presence.SUSPECT, Presence.MISSING):
+    if (
+        job.remote_id
+        and not job.resource.site.kind.proves_absence
+        and job.presence in (Presence.SUSPECT, Presence.MISSING)
+    ):
         return None if force else "its site denies having it, but it might be running there; --force moves it anyway"
     if job.remote_id is None or job.presence is Presence.MISSING:
         return None

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 
+from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, LogFailure
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.workers.children import Lane
-from gridmanager.workers.messages import GLOBAL_LOG, LogEntry, LogEvents, LogFailure
 
 
 class JobLogs:

@@ -6,19 +6,21 @@ from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
 
+from gridmanager.access_point.requests import JobPlan
 from gridmanager.core import leases
 from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
 from gridmanager.core.plans.changes import Set
 from gridmanager.core.plans.facts import Action
+from gridmanager.core.policy import SystemPolicy
 from gridmanager.drivers.interface import Task
+from gridmanager.drivers.requests import Act
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.writer import Writer
 from gridmanager.service.state.fleet import Resource, TrackedJob
 from gridmanager.service.tasks import Tasks
-from gridmanager.workers.messages import Act, JobPlan, SystemPolicy
 
 LOOK_AGAIN = 1.0  # Seconds, while a lease is due and its site can't be called.
 

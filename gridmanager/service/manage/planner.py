@@ -101,7 +101,7 @@ class Planner:
             refused_for_long=denied and now - resource.since > self._settings().credentials.hold_after,
             proxy_expiry=resource.proxy_expiry,
             holds=site.kind.holds,
-            proves_absence=not site.kind.lapses,
+            proves_absence=site.kind.proves_absence,
         )
 
     def _choose(self, job: TrackedJob, around: Circumstances) -> Step | None:

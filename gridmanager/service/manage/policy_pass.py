@@ -5,15 +5,16 @@ import itertools
 import time
 from collections.abc import Callable, Collection
 
+from gridmanager.access_point.requests import ApplyPolicy, ReadPolicy
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failures import Failure, is_outage
+from gridmanager.core.policy import SystemPolicy
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.current import CurrentSettings, LocalState
 from gridmanager.service.state.fleet import Fleet, TrackedJob
 from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.service.timetable import Timetable
-from gridmanager.workers.messages import ApplyPolicy, ReadPolicy, SystemPolicy
 
 REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
 FRESH_FOR = 0.2  # Seconds for which the batches of a mass move share one read of them.

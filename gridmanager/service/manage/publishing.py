@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from functools import partial
 
+from gridmanager.access_point.requests import Advertise
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
@@ -19,7 +20,6 @@ from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState
 from gridmanager.service.tasks import Rounds, Tasks
 from gridmanager.service.timetable import Timetable
-from gridmanager.workers.messages import Advertise
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
 LONGEST_GATHERING = 10.0  # Seconds for which sites that are due gather, so that one child serves them all.

@@ -13,13 +13,13 @@ from gridmanager.core.health import Health
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
+from gridmanager.drivers.requests import Act, Report
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage.writer import PAUSED
 from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.workers.children import Lane, Session, Watch
-from gridmanager.workers.messages import Act, Report
 
 CREATE_DEADLINE = 6.0  # Seconds. A site answers nobody during a submission, so one that overruns is abandoned.
 SHARED_PATIENCE = 0.25  # Of `submit.stall_timeout`, for a transfer in which other jobs wait behind the stuck one.
@@ -78,7 +78,7 @@ class SiteCalls:
 
     def _of(self, site: SiteState) -> _Site:
         if site not in self._sites:
-            self._sites[site] = _Site(site.kind.blocks)
+            self._sites[site] = _Site(site.kind.busy_while_creating)
         return self._sites[site]
 
     def size(self, site: SiteState, action: Action) -> int | None:
@@ -139,7 +139,7 @@ class SiteCalls:
         if request.action in _TRANSFERS:
             timeout = settings.submit.transfer_timeout
         elif request.action is Action.CREATE:
-            blocking = resource.site.kind.blocks and min(request.budget, len(request.tasks)) > 1
+            blocking = resource.site.kind.busy_while_creating and min(request.budget, len(request.tasks)) > 1
             timeout = CREATE_DEADLINE if blocking else settings.poll.timeout
         found = await session.call(request, timeout, self._watch(resource, request, wanted))
         report = Report.of(found) if isinstance(found, Failure) else found

@@ -4,6 +4,7 @@ import os
 import time
 from collections.abc import Callable
 
+from gridmanager.access_point.requests import Conflict, Describe, FindConflicts, LocalSchedd
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
@@ -12,7 +13,6 @@ from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
 from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import Conflict, Describe, FindConflicts, LocalSchedd
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 5.0, 30.0  # Seconds between checks. Each takes a fresh child.
 CHECK_EVERY = 6  # Times `local.interval`, while all is well.

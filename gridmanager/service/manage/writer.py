@@ -4,12 +4,12 @@ import asyncio
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
+from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.plans.changes import Set
 from gridmanager.service.calls import Calls
 from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.tasks import Tasks
-from gridmanager.workers.messages import JobPlan, Write, Written
 
 ROUND = 4000  # Plain jobs. Batches of up to SMALL may join a full round, so that news never waits behind a mass change.
 SMALL = 150

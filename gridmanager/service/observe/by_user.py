@@ -48,7 +48,7 @@ async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos:
                 return
             copies = theirs[user]
             ads = [ad for job, copy in copies.items() if (ad := job.ad) and ad.id == copy and not ad.never_started]
-            if has_ads := len(ads) == len(copies):
+            if len(ads) == len(copies):
                 words = {ad.id: ad.word for ad in ads}
             else:
                 words = {copy: _last_word(job) for job, copy in copies.items()}
@@ -57,15 +57,14 @@ async def ask_each(site: SiteState, jobs: Iterable[TrackedJob], ask: Ask, memos:
                 words = dict.fromkeys(left) | words
             submitting = (job for each in site.resources.values() for job in each.work.submitting)
             arriving = {copies[job] for job in submitting if job in copies}
-            words |= dict.fromkeys(arriving, "ACCEPTING")  # Whether their input is there is about to change.
-            answer = await ask(resource, Known(words, (memos or {}).get(user, b""), has_ads=has_ads and not arriving))
+            words = {copy: word for copy, word in words.items() if copy not in arriving}
+            answer = await ask(resource, Known(words, arriving, (memos or {}).get(user, b"")))
         if isinstance(answer, Failure):
             replies.failures[resource] = answer
             return
         replies.answered.append(user)
-        if answer.user == user:  # Otherwise the file has been replaced since it was inspected.
+        if answer.view == user:  # Otherwise the file has been replaced since it was inspected.
             replies.answer.ads += [ad for ad in answer.ads if ad.id not in arriving]
-            replies.answer.ads += ads if answer.as_known else ()
             replies.covered += [job for job, copy in copies.items() if copy == job.remote_id not in arriving]
             if memos is not None and answer.memo is not None:
                 memos[user] = answer.memo

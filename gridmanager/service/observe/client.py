@@ -11,12 +11,13 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.requests import Request
+from gridmanager.drivers.requests import Locate
 from gridmanager.service.calls import Calls
 from gridmanager.service.observe.knocker import Knocker
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.service.tasks import Tasks
 from gridmanager.workers.children import Lane
-from gridmanager.workers.messages import Locate, Request
 
 T = TypeVar("T")
 

@@ -5,6 +5,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 
+from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.pacing import NEVER
@@ -15,7 +16,6 @@ from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import Fleet, Resource
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import Inspect
 
 LONGEST_INTERVAL = 15.0  # Seconds between looks at a file.
 
@@ -91,7 +91,7 @@ class CredentialWatch:
         by_identity = dict(zip(patient, found, strict=True))
         for resource in resources:
             inspection = by_identity[resource.identity]
-            inspection = inspection.for_one_user() if resource.site.kind.by_user else inspection
+            inspection = inspection.for_one_user() if resource.site.kind.view_of else inspection
             if inspection != resource.inspection:
                 resource.inspection = inspection
                 self._on_change(resource)

@@ -7,13 +7,13 @@ from collections.abc import Collection
 from gridmanager.core.failures import Failure
 from gridmanager.core.outcomes import DENIAL
 from gridmanager.core.tracking import State
+from gridmanager.drivers.requests import RemoteEndings
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
 from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
-from gridmanager.workers.messages import RemoteEndings
 
 LONGEST_SCAN_GAP = 15.0  # Seconds between scans of one site's history.
 MOST_FATES = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
@@ -56,7 +56,7 @@ class Fates:
             request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
             endings = await self._client.ask(resource, request, self._client.lanes.chores)
             if endings is None:
-                default = DENIAL if self._site.kind.lapses else "it keeps no history that could say why"
+                default = "it keeps no history that could say why" if self._site.kind.proves_absence else DENIAL
             elif not isinstance(endings, Failure):
                 fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
                 default = "its history has no record of it"

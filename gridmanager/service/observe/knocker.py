@@ -3,9 +3,9 @@
 import asyncio
 import time
 from collections.abc import Callable
+from pkgutil import resolve_name
 
 from gridmanager.core.failures import Cause
-from gridmanager.drivers import load_knock
 from gridmanager.service.state.fleet import SiteState
 from gridmanager.service.tasks import Tasks
 
@@ -16,7 +16,7 @@ DEAF_AFTER = 60.0  # Seconds for which a knock goes unanswered although calls ar
 class Knocker:
     def __init__(self, site: SiteState, tasks: Tasks, on_return: Callable[[], None]) -> None:
         self._site, self._tasks, self._on_return = site, tasks, on_return
-        self._send = load_knock(site.name.grid_type)
+        self._send = resolve_name(site.kind.heartbeat or "")
         self._knock: asyncio.Task[bool] | None = None
         self._repeating: asyncio.Task[None] | None = None
         self._knocked_at = 0.0
@@ -71,7 +71,7 @@ class Knocker:
         return self._knock
 
     async def _knock_once(self) -> bool:
-        answered = await self._send(self._site.health.address or "")
+        answered: bool = await self._send(next(iter(self._site.resources.values())).target)
         was_away = self._away or self._unanswered_for() >= SILENT_AFTER
         self._answers, self._away = self._answers or answered, not answered
         if answered and was_away:

@@ -8,6 +8,7 @@ from collections.abc import Collection
 
 import psutil
 
+from gridmanager.access_point.requests import Cursor, Describe, QueueRead, ReadLocal
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.text import span
@@ -18,7 +19,6 @@ from gridmanager.service.state.current import CurrentSettings, LocalState
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import Cursor, Describe, QueueRead, ReadLocal
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.

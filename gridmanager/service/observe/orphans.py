@@ -5,19 +5,20 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
+from gridmanager.access_point.requests import ReadJobs
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, job_of, submitter_of
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status, name_of
 from gridmanager.core.tracking import is_orphan
 from gridmanager.drivers import parse_job_id
+from gridmanager.drivers.requests import Look
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.observe.stale_copies import StaleCopies
 from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import Fleet, Orphan, Resource, SiteState
-from gridmanager.workers.messages import Look, ReadJobs
 
 RECHECK_AFTER = 10  # Poll intervals for which a job that turned out to be someone else's business is left alone.
 
@@ -140,7 +141,7 @@ class OrphanWatch:
         site = self._site
         if ad.id in self._former_owners or self._fact(ad) in self._store.facts("orphan"):
             return False
-        return self._stale_copies.is_manager and time.monotonic() < site.made_at + site.kind.lingers
+        return self._stale_copies.is_manager and time.monotonic() < site.made_at + site.kind.removal_takes
 
     def _announce(self, ad: RemoteAd) -> None:
         site = self._site

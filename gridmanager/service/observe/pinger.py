@@ -7,11 +7,11 @@ from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.ids import Site
 from gridmanager.core.polling import PollSchedule
 from gridmanager.drivers import GRID_TYPES
+from gridmanager.drivers.requests import Ping
 from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.service.state.health import HealthReporter
-from gridmanager.workers.messages import Ping
 
 
 class Pinger:
@@ -57,6 +57,7 @@ class Pinger:
             return None
         lanes = self._client.lanes
         found = await self._client.locate(resource, lanes.lookups if failure else lanes.pings)
+        found = found or self._site.key
         if not isinstance(found, Failure) and found != health.address:
             health.moved(found)
             self._client.knocker.reset()

@@ -7,6 +7,7 @@ from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.polling import PollSchedule
 from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer, Known
+from gridmanager.drivers.requests import Poll
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
 from gridmanager.service.observe.by_user import Replies, ask_each
@@ -17,7 +18,6 @@ from gridmanager.service.observe.verifier import Verifier
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.service.state.health import HealthReporter
-from gridmanager.workers.messages import Poll
 
 SMALL_POLL = 1000  # Jobs. Up to here, a fresh child and its handshake would cost more than the reply.
 SHARED_POLLS = (3, 5)  # In a row, at least and at most. Only a fresh child shows that the credential is still taken.
@@ -49,9 +49,8 @@ class Poller:
         """`afresh` rules out a child that has a session with the site already."""
         site, began = self._site, time.monotonic()
         request = Poll(resource.target, sorted(site.submitters), self._settings().limits.reply)
-        request.known.calm = self._was_quick and self._reconciler.copies.calm
         answer: Answer | Failure
-        if site.kind.by_user:
+        if site.kind.view_of:
             replies = await self._ask_each_user(request, afresh)
             nobody = Failure(Cause.DENIED, "no credential can be used", local=True)
             resource, failure = next(iter(replies.failures.items()), (resource, nobody))
@@ -86,7 +85,7 @@ class Poller:
         """While the site answers any user, a failure is only that user's."""
 
         async def ask(resource: Resource, known: Known) -> Answer | Failure:
-            known.afresh = afresh or not known.words or self._reconciler.orphans.expects_copies
+            known.afresh = afresh or not known.copies or self._reconciler.orphans.expects_copies
             return await self._ask(resource, Poll(resource.target, request.submitters, request.limit, known), afresh)
 
         site = self._site
@@ -105,7 +104,7 @@ class Poller:
         client, began = self._client, time.monotonic()
         prober, is_small = client.lanes.prober(resource), len(self._reconciler.copies.ads) <= SMALL_POLL
         if self._shared_polls_left and is_small and not afresh and self._site.answering and prober.lane.has_room:
-            self._shared_polls_left -= not self._site.kind.reconnects
+            self._shared_polls_left -= 1
             answer = await client.ask(resource, request, prober.lane, prober.name)
             # An old session can be the cause of a quick failure, but not of a long silence.
             if not isinstance(answer, Failure) or time.monotonic() - began > self._site.settings.poll.timeout / 2:

@@ -2,11 +2,11 @@
 
 from gridmanager.core.failures import Failure
 from gridmanager.core.polling import PollSchedule
+from gridmanager.drivers.requests import ChangesSince, Probe
 from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.reconciler import Reconciler
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import Resource, SiteState
-from gridmanager.workers.messages import ChangesSince, Probe
 
 
 class Prober:

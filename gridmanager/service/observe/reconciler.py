@@ -12,6 +12,7 @@ from gridmanager.core.health import Health
 from gridmanager.core.jobs import ACTIVE, EXTERNAL, STARTED, Status, name_of
 from gridmanager.core.tracking import Matching, Presence, match
 from gridmanager.drivers.interface import Answer, Known
+from gridmanager.drivers.requests import Look
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
 from gridmanager.service.observe.by_user import Replies, ask_each
@@ -23,7 +24,6 @@ from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.tasks import Tasks
-from gridmanager.workers.messages import Look
 
 REVIEW_EVERY = 10  # Polls. At the others, the listeners hear only of the jobs that have changed.
 
@@ -131,7 +131,7 @@ class Reconciler:
         asked = {job: job.local.grid_job_id for job in jobs if job.remote_id and job.resource.site is self._site}
         if resource is None or not asked or not self._site.health.address:
             return None
-        if self._site.kind.by_user:
+        if self._site.kind.view_of:
             return await self._look_by_user(asked)
         request = Look(resource.target, sorted({job.remote_id for job in asked if job.remote_id}))
         if self._mode.managing:
@@ -146,7 +146,7 @@ class Reconciler:
     async def _look_by_user(self, jobs: Collection[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure:
         async def ask(resource: Resource, known: Known) -> Answer | Failure:
             return await self._client.ask(
-                resource, Look(resource.target, [*known.words], known), self._client.lanes.polls
+                resource, Look(resource.target, [*known.copies], known), self._client.lanes.polls
             )
 
         replies = await ask_each(self._site, jobs, ask, None)
@@ -188,7 +188,11 @@ class Reconciler:
         return not (self._mode.may_act and job.local.status in ACTIVE and job.local.managed == EXTERNAL) or job.foreign
 
     def _may_be_missing(self, job: TrackedJob) -> bool:
-        lapse = 0 if self._mode.once or job.local.denied else self._site.kind.lapses * self._site.settings.poll.interval
+        lapse = (
+            0
+            if self._mode.once or job.local.denied
+            else self._site.kind.denial_polls * self._site.settings.poll.interval
+        )
         return job.presence is Presence.SUSPECT and job.answered_at - job.suspected_at >= lapse
 
     async def _confirm(self, absent_at: float, absent: list[TrackedJob]) -> None:
@@ -205,7 +209,7 @@ class Reconciler:
             await asyncio.sleep(self._local.state.schedd.stock_delay + 1)
             if not await self._local.read([job.local.id for job in undecided]):
                 return
-        is_proof = not self._site.kind.lapses
+        is_proof = self._site.kind.proves_absence
         missing = [job for job in undecided if not job.departed and job.confirm(absent_at, is_proof)]
         message = "The site no longer has the job." if is_proof else "The site denies having the job. We go on asking."
         for job in missing:

@@ -7,13 +7,13 @@ from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
 from gridmanager.core.ids import job_of
 from gridmanager.core.jobs import DONE
+from gridmanager.drivers.requests import Discard
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.calls import Calls
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
-from gridmanager.workers.messages import Discard
 
 _FACT = "leftover"
 WAITED_FOR = 7 * 86400.0  # Seconds. A copy that returns later than this is reported as an orphan.
@@ -74,7 +74,7 @@ class StaleCopies:
     async def sweep(self, resource: Resource, shown: Collection[str]) -> None:
         """`shown` are in the last poll. Where a site may deny having a copy, one that isn't is waited for."""
         copies, now = dict(resource.stale_copies), time.monotonic()
-        for remote_id in copies.keys() - shown if resource.site.kind.lapses else ():
+        for remote_id in () if resource.site.kind.proves_absence else copies.keys() - shown:
             del copies[remote_id]
             if now - self._denied_since.setdefault(_key(resource, remote_id), now) > WAITED_FOR:
                 self._forget(resource, remote_id)

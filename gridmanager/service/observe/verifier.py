@@ -8,13 +8,13 @@ import time
 
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.pacing import NEVER
+from gridmanager.drivers.requests import Ping
 from gridmanager.service.observe.client import SiteClient
 from gridmanager.service.observe.credential_watch import CredentialWatch
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.service.state.health import HealthReporter
 from gridmanager.workers.children import Lane
-from gridmanager.workers.messages import Ping
 
 MOST_VERIFYING = 4  # At one site, so that a frozen one with many credentials leaves room for the others.
 

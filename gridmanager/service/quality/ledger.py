@@ -10,6 +10,7 @@ from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
 
+from gridmanager.access_point.requests import ReadAccounts
 from gridmanager.core import outcomes
 from gridmanager.core.credentials import Identity
 from gridmanager.core.events import Event, Field
@@ -31,7 +32,6 @@ from gridmanager.service.quality.marks import key_of, mark_of
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
 from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.workers.messages import ReadAccounts
 
 SLICE = 500  # Jobs between two turns of the loop: some ten milliseconds of work.
 LONGEST_GAP = 10.0  # Seconds between reads of the history while jobs are ending. Each starts a process at the schedd.
@@ -121,7 +121,7 @@ class Ledger(Listener):
         retried, code = self._exit_codes.get(job, (None, None))
         if job.departed or retried != job.remote_id:
             self._exit_codes.pop(job, None)
-        if job.presence is Presence.MISSING and job.remote_id and job.resource.site.kind.lapses:
+        if job.presence is Presence.MISSING and job.remote_id and not job.resource.site.kind.proves_absence:
             seen = Sighting(local, denied=True)
         else:
             seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
@@ -145,7 +145,7 @@ class Ledger(Listener):
         if site is NOWHERE or local.forged:
             return
         known = self._fleet.sites.get(site.key)
-        settings = known.settings if known else self._settings().for_site(site.schedd, site.pool)
+        settings = known.settings if known else self._settings().for_site(site)
         old = mark_of(self._history.marks, key)
         mark, found = outcomes.advance(old, seen, at, settings.quality.short_run)
         if mark != old:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TypeAlias
 
+from gridmanager.access_point.requests import LocalSchedd
 from gridmanager.core.health import Health
 from gridmanager.settings.schema import Settings
-from gridmanager.workers.messages import LocalSchedd
 
 CurrentSettings: TypeAlias = Callable[[], Settings]
 """Returns the settings in force, which a reload replaces."""

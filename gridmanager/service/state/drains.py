@@ -2,8 +2,7 @@
 
 from gridmanager.core.downtimes import Drain
 from gridmanager.core.ids import MalformedError, Site
-from gridmanager.drivers import parse_resource
-from gridmanager.settings.schema import matches
+from gridmanager.drivers import matches, parse_resource
 
 
 def site_named(text: str) -> Site | None:
@@ -22,4 +21,4 @@ def is_glob(text: str) -> bool:
 
 def applies(drain: Drain, site: Site) -> bool:
     named = site_named(drain.match)
-    return named == site if named else matches(drain.match, site.schedd, site.pool)
+    return named == site if named else matches(drain.match, site)

@@ -163,7 +163,7 @@ class Resource:
     @property
     def can_read(self) -> bool:
         """Whether queries are worth trying. Many sites answer them without any credential."""
-        if self.site.kind.by_user and not self.has_credential:
+        if self.site.kind.view_of and not self.has_credential:
             return False
         return bool(self.inspection and self.inspection.fingerprint) and not self.verification.reads_refused
 
@@ -245,8 +245,8 @@ class SiteState:
 
     def removed(self, remote_ids: Iterable[str]) -> None:
         """The site has been told to remove these copies, so they are no orphans."""
-        if self.kind.lingers:
-            self.let_go.update(dict.fromkeys(remote_ids, time.monotonic() + self.kind.lingers))
+        if self.kind.removal_takes:
+            self.let_go.update(dict.fromkeys(remote_ids, time.monotonic() + self.kind.removal_takes))
 
     @property
     def answering(self) -> bool:

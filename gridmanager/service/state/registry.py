@@ -6,6 +6,7 @@ from typing import Protocol
 
 import msgspec
 
+from gridmanager.access_point.requests import LocalRead, QueueRead
 from gridmanager.core.credentials import Identity
 from gridmanager.core.health import SiteHealth
 from gridmanager.core.ids import MalformedError, Site, submitter_of
@@ -21,7 +22,6 @@ from gridmanager.service.state.facts import Facts, is_news
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, SiteState, TrackedJob
 from gridmanager.service.state.groups import GroupNames
 from gridmanager.settings.schema import SiteSettings
-from gridmanager.workers.messages import LocalRead, QueueRead
 
 MOST_STRAYED = 20_000
 FACTS_OF_JOBS = ("missing", "invalid", "stranded", "unmovable", "intent")  # Their keys are global ids.
@@ -85,7 +85,7 @@ class Registry:
         return resource
 
     def _settings_of(self, name: Site) -> SiteSettings:
-        return self._settings().for_site(name.schedd, name.pool)
+        return self._settings().for_site(name)
 
     def settings_changed(self) -> None:
         self._groups.recount()

@@ -10,13 +10,15 @@ import ipaddress
 from urllib.parse import parse_qs, urlsplit
 
 from gridmanager.bindings import cedar
+from gridmanager.drivers.interface import Target
 
 CONNECT_PATIENCE = 5.0  # Seconds. TCP's own retries soon come too seldom.
 REPLY_PATIENCE = 30.0  # Seconds. A host that has rebooted knows nothing of the connection, and never closes it.
 _DO_NOTHING = 60011  # DC_NOP
 
 
-async def knock(address: str) -> bool:
+async def heartbeat(target: Target) -> bool:
+    address = target.address
     try:
         parts = urlsplit("//" + address.strip("<>"))
         host, port, options = str(ipaddress.ip_address(parts.hostname or "")), parts.port, parse_qs(parts.query)

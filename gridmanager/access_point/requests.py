@@ -1,63 +1,17 @@
-"""What the service asks of a child process, and what comes back. Plain data only; this never loads the bindings."""
+"""What the service asks of the local schedd, and what comes back. Plain data only; this never loads the bindings."""
 
-import struct
 from collections.abc import Iterable, Iterator
-from enum import IntEnum
-from typing import Any, ClassVar, Generic, TypeAlias, TypeVar
+from typing import TypeAlias
 
 import msgspec
 
-from gridmanager.core.credentials import Identity, Inspection
-from gridmanager.core.diagnosis import Stage
-from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.events import Field
-from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.outcomes import Account
 from gridmanager.core.plans.changes import Change, Kind
-from gridmanager.core.plans.facts import Action, Result, Ruling
-from gridmanager.drivers.interface import Answer, Effort, Known, Target, Task
-
-Reply = TypeVar("Reply")
-
-HEADER = struct.Struct("!BI")  # A `Frame`, and the length of what follows.
-GREETING = struct.Struct("!i")  # A new child's process id.
-REUSE_FOR = 1800  # Seconds for which a child is kept, and its security sessions last. The bindings leak.
-RELOAD = b"r"  # Tells the fork server to read HTCondor's configuration again.
-
-
-class Frame(IntEnum):
-    CALL = 0
-    REPLY = 1
-    FAILURE = 2
-    BUG = 3  # What was raised, and where.
-
-
-def framed(kind: Frame, message: object) -> bytes:
-    data = msgspec.msgpack.encode(message)
-    return HEADER.pack(kind, len(data)) + data
-
-
-class Request(msgspec.Struct, Generic[Reply], tag=True):
-    reply: ClassVar[Any]
-
-
-class SystemRule(msgspec.Struct, frozen=True):
-    """One of the schedd's `SYSTEM_PERIODIC_*` expressions, with those for its reason and subcode."""
-
-    macro: str
-    expression: str
-    reason: str | None = None
-    subcode: str | None = None
-
-
-class SystemPolicy(msgspec.Struct, frozen=True):
-    """`interval` is the schedd's PERIODIC_EXPR_INTERVAL."""
-
-    holds: list[SystemRule] = []
-    removals: list[SystemRule] = []
-    interval: int = 60
-    edits: EditRules = msgspec.field(default_factory=EditRules)
+from gridmanager.core.plans.facts import Ruling
+from gridmanager.core.policy import SystemPolicy
+from gridmanager.core.requests import Request
 
 
 class LocalSchedd(msgspec.Struct, frozen=True):
@@ -170,21 +124,6 @@ class LogFailure(msgspec.Struct):
     hopeless: bool = False
 
 
-class Report(msgspec.Struct):
-    """`failure` stopped the call, perhaps after some results."""
-
-    asked_at: float
-    results: dict[str, Result]
-    effort: Effort
-    failure: Failure | None = None
-    memo: str | None = None  # The driver's, if it has changed.
-    is_second_try: bool = False
-
-    @classmethod
-    def of(cls, failure: Failure) -> "Report":
-        return cls(0.0, {}, Effort(), failure)
-
-
 class Describe(Request[LocalSchedd]):
     reply = LocalSchedd
     name: str | None
@@ -232,7 +171,7 @@ class Write(Request[Written]):
 
     reply = Written
     plans: list[JobPlan]
-    polled: list[tuple[int, list[str]]] = []
+    polled: list[tuple[int, list[str]]] = msgspec.field(default_factory=list)
 
 
 class LogEvents(Request[dict[str, LogFailure] | None]):
@@ -296,99 +235,7 @@ class Advertise(Request[bool]):
     ads: list[dict[str, Field]]
 
 
-class Inspect(Request[list[Inspection]]):
-    """`patient` rides out a file that is being rewritten."""
-
-    reply = list[Inspection]
-    identities: list[Identity]
-    patient: list[bool]
-
-
-class DescribeCredential(Request[Stage]):
-    reply = Stage
-    identity: Identity
-
-
-class RemoveStaging(Request[bool]):
-    """Removes what the fetch with that name has left in these folders. Replies whether it could."""
-
-    reply = bool
-    name: str
-    folders: list[bytes]
-
-
-class SiteRequest(Request[Reply]):
-    """A call of a `Driver`'s method, which says what it means."""
-
-    target: Target
-
-
-class Locate(SiteRequest[str]):
-    reply = str
-
-
-class Ping(SiteRequest[None]):
-    reply = None
-    write: bool = False
-
-
-class Diagnose(SiteRequest[Stage]):
-    reply = Stage
-    stage: str
-
-
-class Probe(SiteRequest[list[int] | None]):
-    reply = list[int] | None
-    submitters: list[str]
-
-
-class ChangesSince(SiteRequest[Answer | None]):
-    reply = Answer | None
-    submitters: list[str]
-    cursor: int
-    limit: int
-
-
-class Poll(SiteRequest[Answer]):
-    reply = Answer
-    submitters: list[str]
-    limit: int
-    known: Known = msgspec.field(default_factory=Known)
-
-
-class Look(SiteRequest[Answer]):
-    reply = Answer
-    remote_ids: list[str]
-    known: Known = msgspec.field(default_factory=Known)
-
-
-class RemoteEndings(SiteRequest[list[Ending] | None]):
-    reply = list[Ending] | None
-    submitters: list[str]
-    remote_ids: list[str]
-
-
-class Discard(SiteRequest[list[str]]):
-    reply = list[str]
-    submitters: list[str]
-    copies: dict[str, str | None]
-    reason: str
-
-
-class Act(SiteRequest[Report]):
-    """`spool` is the local schedd's. `budget` is for `create`, and `staging_name` for `fetch_output`."""
-
-    reply = Report
-    action: Action
-    tasks: list[Task]
-    policy: SystemPolicy
-    spool: str | None
-    budget: int = 0
-    memo: str = ""
-    staging_name: str = ""
-
-
-AnyRequest: TypeAlias = (
+LocalRequest: TypeAlias = (
     Describe
     | FindConflicts
     | Survey
@@ -403,28 +250,4 @@ AnyRequest: TypeAlias = (
     | ReadAccounts
     | LocalEndings
     | Advertise
-    | Inspect
-    | DescribeCredential
-    | RemoveStaging
-    | Diagnose
-    | Locate
-    | Ping
-    | Probe
-    | ChangesSince
-    | Poll
-    | Look
-    | RemoteEndings
-    | Discard
-    | Act
 )
-
-
-class Call(msgspec.Struct):
-    """`owner` is the account to act as, or None for the service's own."""
-
-    owner: str | None
-    local_address: str | None
-    maps_users: bool
-    timeout: float
-    reused: bool
-    request: AnyRequest

@@ -8,7 +8,7 @@ from gridmanager.bindings.attributes import chirped
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.plans.facts import Action, Result
 from gridmanager.drivers.interface import Driver, Effort, Results
-from gridmanager.workers.messages import Act, Report
+from gridmanager.drivers.requests import Act, Report
 
 
 def act(driver: Driver, request: Act) -> Report:

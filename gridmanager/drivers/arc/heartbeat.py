@@ -8,11 +8,13 @@ import contextlib
 import ssl
 from urllib.parse import urlsplit
 
+from gridmanager.drivers.interface import Target
+
 PATIENCE = 30.0  # Seconds. A host that has rebooted knows nothing of the connection, and never closes it.
 
 
-async def knock(address: str) -> bool:
-    place = urlsplit(address)
+async def heartbeat(target: Target) -> bool:
+    place = urlsplit(target.site.key)
     while True:
         try:
             async with asyncio.timeout(PATIENCE):
@@ -27,7 +29,7 @@ async def knock(address: str) -> bool:
 
 
 def _greeting(host: str | None) -> bytes:
-    """asyncio's own TLS would leave a third of a megabyte to the garbage collector after each knock."""
+    """asyncio's own TLS would leave a third of a megabyte to the garbage collector after each heartbeat."""
     outgoing = ssl.MemoryBIO()
     with contextlib.suppress(ssl.SSLWantReadError):
         ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).wrap_bio(ssl.MemoryBIO(), outgoing, server_hostname=host).do_handshake()

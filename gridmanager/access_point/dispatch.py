@@ -1,0 +1,39 @@
+"""In a child: answers each request to the local schedd."""
+
+from gridmanager.access_point import accounts, policy, reader, requests, takeover, writer
+from gridmanager.access_point.eventlog import EventLog
+from gridmanager.bindings.queue import Queue
+
+
+def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -> object:
+    """Only `LogEvents` needs the `log`."""
+    match request:
+        case requests.Describe():
+            return reader.describe(request.name)
+        case requests.FindConflicts():
+            return takeover.find_conflicts(request)
+        case requests.Survey():
+            return takeover.survey(request.name)
+        case requests.FindLocalName():
+            return takeover.local_name(request.name)
+        case requests.ReadLocal():
+            return reader.read(queue, request)
+        case requests.ReadJobs():
+            return reader.read_jobs(queue, request.selectors, request.constraint)
+        case requests.Write():
+            return writer.Round(queue, request).write()
+        case requests.LogEvents():
+            assert log is not None
+            return log.write_all(request.entries)
+        case requests.ReadPolicy():
+            return reader.read_policy(queue)
+        case requests.ApplyPolicy():
+            return policy.rulings(queue, request)
+        case requests.ReadJobsAt():
+            return reader.read_jobs_at(queue, request.name, request.constraint)
+        case requests.ReadAccounts():
+            return accounts.read(queue, request)
+        case requests.LocalEndings():
+            return reader.endings(queue, request.selectors)
+        case requests.Advertise():
+            return reader.advertise(request.ads)

@@ -1,0 +1,80 @@
+"""Turns the ad of a local job into the values that the service keeps."""
+
+import sys
+
+import msgspec
+
+from gridmanager.bindings import attributes
+from gridmanager.bindings.ads import LONGEST_GLOBAL_ID, Ad, as_number, as_status, as_text, path_in, values_of
+from gridmanager.core import attributes as ours
+from gridmanager.core.failures import clipped
+from gridmanager.core.ids import job_of
+from gridmanager.core.jobs import EXTERNAL, Intent, LocalJob, Status
+from gridmanager.drivers import grid_type_of
+
+
+def _intent(found: object) -> Intent | None:
+    try:
+        intent = msgspec.json.decode(found, type=Intent) if isinstance(found, str) else None
+    except msgspec.DecodeError:
+        return None
+    return intent if intent and (intent.kind == "move") == bool(intent.to) else None
+
+
+def attempt_of(stored: object, completions: object) -> int:
+    """The attempt that is being judged, or 0. It is the next to be counted, or has just been: owners can edit it."""
+    attempt, counted = as_number(stored) or 0, as_number(completions) or 0
+    return attempt if attempt in (counted, counted + 1) else 0
+
+
+def local_job(ad: Ad) -> LocalJob:
+    fields = values_of(ad, attributes.LOCAL)
+    get = fields.get
+    reason = get("HoldReason")
+    signalled = get("ExitBySignal") is True
+    kind, word = grid_type_of(as_text(get("GridJobId")) or as_text(get("GridResource")) or ""), get("GridJobStatus")
+    own_words = kind and kind.statuses
+    job, global_id = f"{get('ClusterId')}.{get('ProcId')}", as_text(get("GlobalJobId")) or ""
+    # Its owner can edit this, and it is what ties a copy to its job, and all that we keep of the job.
+    forged = job_of(global_id) != job or len(global_id) > LONGEST_GLOBAL_ID
+    return LocalJob(
+        id=job,
+        global_id=f"#{job}" if forged else global_id,
+        forged=forged,
+        failed_at_site=bool(kind and kind.failure_prefix and str(reason).startswith(kind.failure_prefix)),
+        denied=get(ours.DENIED) is True,
+        owner=as_text(get("Owner")) or "",
+        status=as_status(get("JobStatus")),
+        grid_resource=as_text(get("GridResource")) or "",
+        grid_job_id=None if get("GridJobId") is None else str(get("GridJobId")) or None,
+        grid_status=(own_words or Status.__members__).get(as_text(word) or ""),
+        managed=as_text(get("Managed")),
+        entered=as_number(get("EnteredCurrentStatus")) or 0,
+        token=path_in(fields, "ScitokensFile"),
+        proxy=path_in(fields, "x509userproxy"),
+        hold_reason=clipped(reason) if isinstance(reason, str) else None,
+        hold_code=as_number(get("HoldReasonCode")),
+        exit_code=None if signalled else as_number(get("ExitCode")),
+        exit_signal=as_number(get("ExitSignal")) if signalled else None,
+        marked_down=get("GridResourceUnavailableTime") is not None,
+        marked_unknown=get("CurrentStatusUnknown") is True,
+        lease=max(as_number(get("JobLeaseDuration")) or 0, 0) or None if kind and kind.leases else None,
+        lease_expiry=as_number(get("JobLeaseExpiration")),
+        delegated_expiry=as_number(get("DelegatedProxyExpiration")),
+        delegated_source_expiry=as_number(get(ours.PROXY_SOURCE)),
+        delegation_due=as_number(get(ours.PROXY_DUE)),
+        alternatives=None if get("GridAlternatives") is None else str(get("GridAlternatives")),
+        origin=as_text(get(ours.ORIGIN)),
+        moves=as_number(get(ours.MOVES)) or 0,
+        not_before=as_number(get(ours.NOT_BEFORE)) or 0,
+        intent=_intent(get(ours.INTENT)),
+        attempt=attempt_of(get(ours.ATTEMPT), get("NumJobCompletions")),
+        user=as_text(get("User")) or "",
+        other_manager=get("Managed") == EXTERNAL and as_text(get("ManagedManager")) is not None,
+        release_reason=sys.intern(clipped(released)) if isinstance(released := get("ReleaseReason"), str) else None,
+        system_holds=as_number(get("NumSystemHolds")) or 0,
+        nonessential=get("Nonessential") is True,
+        stderr=path_in(fields, "Err") if get("JobStatus") == Status.COMPLETED else None,
+        grid_word=word if own_words and as_text(word) in own_words else None,
+        site_user=as_text(get(ours.SITE_USER)) if kind and kind.view_of else None,
+    )

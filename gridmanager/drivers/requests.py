@@ -1,0 +1,110 @@
+"""What the service asks of a site, and what comes back. Plain data only; this loads no client library."""
+
+from typing import TypeAlias
+
+import msgspec
+
+from gridmanager.core.diagnosis import Stage
+from gridmanager.core.failures import Failure
+from gridmanager.core.jobs import Ending
+from gridmanager.core.plans.facts import Action, Result
+from gridmanager.core.policy import SystemPolicy
+from gridmanager.core.requests import Reply, Request
+from gridmanager.drivers.interface import Answer, Effort, Known, Target, Task
+
+
+class Report(msgspec.Struct):
+    """`failure` stopped the call, perhaps after some results."""
+
+    asked_at: float
+    results: dict[str, Result]
+    effort: Effort
+    failure: Failure | None = None
+    memo: str | None = None  # The driver's, if it has changed.
+    is_second_try: bool = False
+
+    @classmethod
+    def of(cls, failure: Failure) -> "Report":
+        return cls(0.0, {}, Effort(), failure)
+
+
+class RemoveStaging(Request[bool]):
+    """Removes what the fetch with that name has left in these folders. Replies whether it could."""
+
+    reply = bool
+    name: str
+    folders: list[bytes]
+
+
+class SiteRequest(Request[Reply]):
+    """A call of a `Driver`'s method, which says what it means."""
+
+    target: Target
+
+
+class Locate(SiteRequest[str]):
+    reply = str
+
+
+class Ping(SiteRequest[None]):
+    reply = None
+    write: bool = False
+
+
+class Diagnose(SiteRequest[Stage]):
+    reply = Stage
+    stage: str
+
+
+class Probe(SiteRequest[list[int] | None]):
+    reply = list[int] | None
+    submitters: list[str]
+
+
+class ChangesSince(SiteRequest[Answer | None]):
+    reply = Answer | None
+    submitters: list[str]
+    cursor: int
+    limit: int
+
+
+class Poll(SiteRequest[Answer]):
+    reply = Answer
+    submitters: list[str]
+    limit: int
+    known: Known = msgspec.field(default_factory=Known)
+
+
+class Look(SiteRequest[Answer]):
+    reply = Answer
+    remote_ids: list[str]
+    known: Known = msgspec.field(default_factory=Known)
+
+
+class RemoteEndings(SiteRequest[list[Ending] | None]):
+    reply = list[Ending] | None
+    submitters: list[str]
+    remote_ids: list[str]
+
+
+class Discard(SiteRequest[list[str]]):
+    reply = list[str]
+    submitters: list[str]
+    copies: dict[str, str | None]
+    reason: str
+
+
+class Act(SiteRequest[Report]):
+    """`spool` is the local schedd's. `budget` is for `create`, and `staging_name` for `fetch_output`."""
+
+    reply = Report
+    action: Action
+    tasks: list[Task]
+    policy: SystemPolicy
+    spool: str | None
+    budget: int = 0
+    memo: str = ""
+    staging_name: str = ""
+
+
+SiteQuestion: TypeAlias = Locate | Ping | Diagnose | Probe | ChangesSince | Poll | Look | RemoteEndings | Discard
