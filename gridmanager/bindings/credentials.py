@@ -7,6 +7,7 @@ import os
 import pwd
 import re
 import stat
+import threading
 import time
 from dataclasses import dataclass
 from functools import cache
@@ -22,8 +23,11 @@ from gridmanager.core.text import iso
 
 LARGEST_FILE = 2**20  # Bytes.
 REWRITE_TAKES = 1.0  # Seconds for which a file that was good may be empty or half written.
-_LOOK_EVERY = 0.05  # Seconds, meanwhile.
+READ_WITHIN = 5.0  # Seconds. A file on a mount that hangs is given up after that.
+MOST_HUNG = 32  # Files that one inspection waits for. Each keeps a thread.
+_LOOK_EVERY = 0.05  # Seconds between looks at a file that is being rewritten, or is slow to read.
 _EMPTY = "is empty"
+HANGS = f"can't be read within {READ_WITHIN:g} s on this host"
 _METHODS = "SEC_CLIENT_AUTHENTICATION_METHODS"
 _BUILT_IN = "FS,IDTOKENS,KERBEROS,SCITOKENS,SSL"
 # The variables through which HTCondor and its libraries find a credential, or a cache of them, that nobody named.
@@ -35,6 +39,7 @@ _PR_SET_DUMPABLE = 4
 _prctl = ctypes.CDLL(None).prctl
 
 _presented: Identity | None = None
+_hung = False
 _known_bad: Identity | None = None  # One of its files was bad at the last call, so no rewrite is waited for.
 
 
@@ -114,7 +119,8 @@ class _File(NamedTuple):
     contents: bytes = b""
     expiry: float | None = None
     problem: str | None = None
-    empty: bool = False
+    just_changed: bool = False
+    hangs: bool = False
 
 
 def _examine(kind: str, path: str, served: bool) -> _File:
@@ -127,32 +133,67 @@ def _examine(kind: str, path: str, served: bool) -> _File:
         if expiry is not None and expiry <= time.time():
             raise ValueError(f"expired at {iso(expiry)}")
     except ValueError as error:
-        return _File(path, contents, expiry, clipped(f"the {kind} file {path} {error}"), str(error) == _EMPTY)
+        return _File(path, contents, expiry, clipped(f"the {kind} file {path} {error}"), _just_changed(path, error))
     return _File(path, contents, expiry)
 
 
-def _just_changed(file: _File) -> bool:
-    if file.empty:  # A truncation shows in a file's size before it does in its times.
+def _just_changed(path: str, problem: ValueError) -> bool:
+    if str(problem) == _EMPTY:  # A truncation shows in a file's size before it does in its times.
         return True
-    for each in (file.path, os.path.dirname(file.path)):
+    for each in (path, os.path.dirname(path)):
         with contextlib.suppress(OSError, ValueError):
             return time.time() - os.stat(each).st_ctime < REWRITE_TAKES
     return False
 
 
+class _Reading(threading.Thread):
+    """Nothing can interrupt a read on a mount that hangs, so it has a thread that can be left behind."""
+
+    def __init__(self, kind: str, path: str, served: bool) -> None:
+        super().__init__(daemon=True)
+        self._arguments, self._deadline = (kind, path, served), time.monotonic() + READ_WITHIN
+        self._file = _File(path, problem=clipped(f"the {kind} file {path} {HANGS}"), hangs=True)
+        self.start()
+        self.join(_LOOK_EVERY)
+
+    def run(self) -> None:
+        self._file = _examine(*self._arguments)
+
+    def result(self) -> _File:
+        global _hung
+        self.join(max(self._deadline - time.monotonic(), 0))
+        _hung = _hung or self.is_alive()
+        return self._file
+
+
+def has_hung() -> bool:
+    """Whether a thread has been left behind."""
+    return _hung
+
+
+def _read(identity: Identity) -> dict[str, _Reading]:
+    named = {kind: path for kind, path in (("token", identity.token), ("proxy", identity.proxy)) if path}
+    return {kind: _Reading(kind, path, is_served(identity)) for kind, path in named.items()}
+
+
+def _results(readings: dict[str, _Reading]) -> dict[str, _File]:
+    return {kind: each.result() for kind, each in readings.items()}
+
+
 def _files(identity: Identity, deadline: float) -> dict[str, _File]:
     """Waits out a rewrite: a handshake with an empty file hangs, and the other file may map to another account."""
-    named = {kind: path for kind, path in (("token", identity.token), ("proxy", identity.proxy)) if path}
-    served = bool(named) and is_served(identity)
     while True:
-        files = {kind: _examine(kind, path, served) for kind, path in named.items()}
-        bad = [each for each in files.values() if each.problem]
-        if time.monotonic() >= deadline or not any(map(_just_changed, bad)):
+        files = _results(_read(identity))
+        if hung := next((each for each in files.values() if each.hangs), None):
+            raise CallError(Failure(Cause.TIMED_OUT, hung.problem or "", local=True))
+        if time.monotonic() >= deadline or not any(each.just_changed for each in files.values()):
             return files
         time.sleep(_LOOK_EVERY)
 
 
 def _inspection(files: dict[str, _File]) -> Inspection:
+    if hung := next((each for each in files.values() if each.hangs), None):
+        return Inspection(hung.problem)
     problems = clipped(", and ".join(each.problem for each in files.values() if each.problem)) or None
     usable = {kind: each for kind, each in files.items() if not each.problem}
     shown = usable or files
@@ -193,16 +234,27 @@ def load(identity: Identity) -> Credential:
 
 def inspect_all(request: Inspect) -> list[Inspection]:
     """A verdict here stands until the next look, so the patient ones get their time whatever the files' times say."""
-    pairs = zip(request.identities, request.patient, strict=True)
+    found = _inspect(request.identities)
+    pairs = zip(found, request.patient, strict=False)
     waiting = [identity for identity, patient in pairs if patient and is_served(identity)]
-    found = {identity: _inspection(_files(identity, 0)) for identity in request.identities}
     deadline = time.monotonic() + REWRITE_TAKES
     while time.monotonic() < deadline:
-        if not (waiting := [each for each in waiting if found[each].problem or found[each].warning]):
+        waiting = [each for each in waiting if found[each].fingerprint and (found[each].problem or found[each].warning)]
+        if not waiting:
             break
         time.sleep(_LOOK_EVERY)
-        found |= {identity: _inspection(_files(identity, 0)) for identity in waiting}
-    return [found[identity] for identity in request.identities]
+        found |= _inspect(waiting)
+    return list(found.values())
+
+
+def _inspect(identities: list[Identity]) -> dict[Identity, Inspection]:
+    """Files that hang are waited for together. After too many of those, the remaining identities are left out."""
+    readings: dict[Identity, dict[str, _Reading]] = {}
+    for identity in identities:
+        readings[identity] = _read(identity)
+        if threading.active_count() > MOST_HUNG:
+            break
+    return {identity: _inspection(_results(each)) for identity, each in readings.items()}
 
 
 @cache

@@ -6,7 +6,7 @@ from gridmanager.core.requests import Request
 
 
 class Inspect(Request[list[Inspection]]):
-    """`patient` rides out a file that is being rewritten."""
+    """`patient` rides out a file that is being rewritten. The reply stops short if very many files hang."""
 
     reply = list[Inspection]
     identities: list[Identity]

@@ -1,26 +1,25 @@
 """Makes events, with the fields that name their job, site or resource."""
 
-import time
-
 from gridmanager.core.events import Emit, Event, Field
 from gridmanager.core.failures import where_raised
 from gridmanager.core.ids import Site
+from gridmanager.service.clock import Clock
 from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
 
 
 class Announcer:
-    def __init__(self, emit: Emit) -> None:
-        self._emit = emit
+    def __init__(self, emit: Emit, clock: Clock) -> None:
+        self._emit, self._clock = emit, clock
         self._failing: set[str] = set()
 
     def say(self, event: str, message: str, **fields: Field) -> None:
-        self._emit(Event(event, message, fields, time.time()))
+        self._emit(Event(event, message, fields, self._clock.wall()))
 
     def say_of(self, job: TrackedJob, event: str, message: str, **fields: Field) -> None:
         site = job.resource.site.name
         resource = job.local.grid_resource if site is NOWHERE else str(site)
         about = {"job": job.local.id, "owner": job.local.owner, "resource": resource, "remote_id": job.remote_id}
-        self._emit(Event(event, message, {**about, **fields}, time.time()))
+        self._emit(Event(event, message, {**about, **fields}, self._clock.wall()))
 
     def say_of_site(self, site: Site, event: str, message: str, **fields: Field) -> None:
         self.say(event, message, resource=str(site), schedd=site.schedd, pool=site.pool or None, **fields)

@@ -1,5 +1,6 @@
 """Makes calls in children, as the right account and with the right deadline."""
 
+from pkgutil import resolve_name
 from typing import TypeVar
 
 from gridmanager.core.failures import Failure
@@ -7,7 +8,8 @@ from gridmanager.core.requests import Request
 from gridmanager.service.lanes import Lanes
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import Resource
-from gridmanager.workers.children import Children, Lane
+from gridmanager.workers.children import Children
+from gridmanager.workers.lane import Lane
 
 T = TypeVar("T")
 
@@ -29,6 +31,14 @@ class Calls:
         """One question to a site, as the resource's owner."""
         timeout = resource.site.settings.poll.timeout
         return await self.children.call(request, resource.identity.owner, lane, timeout, reuse)
+
+    async def ask_in_shared_child(self, resource: Resource, request: Request[T]) -> T | Failure:
+        """That child has a security session with the site already. Conclude nothing from its failure alone."""
+        child = self.lanes.shared_child(resource)
+        return await self.ask(resource, request, child.lane, child.name)
+
+    async def heartbeat(self, resource: Resource) -> bool:
+        return bool(await resolve_name(resource.site.kind.heartbeat or "")(resource.target))
 
     async def ask_locally(self, request: Request[T], lane: Lane) -> T | Failure:
         return await self.children.call(request, None, lane, self.local_timeout)

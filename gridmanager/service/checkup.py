@@ -68,17 +68,17 @@ def _log_problems(settings: Settings) -> list[Finding]:
 
 
 async def _check(settings: Settings) -> list[Finding]:
-    async with observing(settings) as (tracker, _, calls):
-        if not await tracker.local.read() or not (schedd := tracker.local.state.schedd):
-            reason = tracker.local.state.reason
+    async with observing(settings) as (runtime, observe):
+        if not await observe.local.read() or not (schedd := observe.local.state.schedd):
+            reason = observe.local.state.reason
             return [Finding(Exit.UNKNOWN, f"the local schedd can't be read: {reason}. {FIND_THE_SCHEDD}")]
-        jobs = plural(len(tracker.fleet.jobs), "job")
+        jobs = plural(len(observe.fleet.jobs), "job")
         findings = [Finding(Exit.FINE, f"The local schedd {schedd.name} answers, and has {jobs} of ours.")]
         if not schedd.journal:
             note = "This account can't read its job queue log, so each look at the queue will be a full, slower read."
             findings.append(Finding(Exit.FINE, note))
         if settings.mode == "manage":
-            findings += await _check_managing(settings, schedd, calls)
+            findings += await _check_managing(settings, schedd, runtime.calls)
     return findings
 
 
@@ -138,8 +138,8 @@ def local_name(settings: Settings) -> str:
     """The `-local-name` of the schedd that the settings are for."""
 
     async def ask() -> str | Failure:
-        async with observing(settings) as (_, _, calls):
-            return await calls.ask_locally(FindLocalName(settings.local.schedd), calls.lanes.requests)
+        async with observing(settings) as (runtime, _):
+            return await runtime.calls.ask_locally(FindLocalName(settings.local.schedd), runtime.calls.lanes.requests)
 
     if isinstance(found := asyncio.run(ask()), Failure):
         if found.cause is Cause.NOT_LISTED:

@@ -28,13 +28,12 @@ from gridmanager.service.api.reports import Reports
 from gridmanager.service.api.views import Views
 from gridmanager.service.api.why import Explainer
 from gridmanager.service.calls import Calls
-from gridmanager.service.listeners import Listeners
+from gridmanager.service.clock import Clock
 from gridmanager.service.manage.assembly import ManageMode
-from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.relocation import Relocation
-from gridmanager.service.manage.takeover import Takeover
-from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.quality.assembly import Quality
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.fleet import Resource
 from gridmanager.service.systemd import Notifier
@@ -120,38 +119,30 @@ class Daemon:
         self._reload_ok = True
 
     def _assemble(self, children: Children) -> None:
-        """Every part gets its collaborators here or in `Tracker`."""
-        settings, store, listeners = self._settings, self._history, Listeners()
-        announcer = self._announcer = Announcer(self._emit)
+        """Every part gets its collaborators here, or in the `assembly.py` of its package."""
+        clock = self._clock = Clock()
+        announcer = self._announcer = Announcer(self._emit, clock)
         tasks = self._tasks = Tasks(announcer.report_bug)
         children.on_bug = announcer.report_bug_at
-        self._timetable = Timetable(tasks)
-        calls = self._calls = Calls(children, settings)
-        mode = self._mode = Mode(managing=settings().mode == "manage")
-        tracker = self._tracker = Tracker(settings, mode, calls, store, announcer, tasks, listeners)
-        fleet, local = tracker.fleet, tracker.local.state
-        relocation = Relocation(fleet, tracker.registry, self._settings, store, announcer)
+        self._timetable, self._calls = Timetable(tasks), Calls(children, self._settings)
+        runtime = Runtime(clock, tasks, self._timetable, self._settings, self._history, announcer, self._calls)
+
+        mode = self._mode = Mode(managing=self._settings().mode == "manage")
+        observe = self._observe = ObserveMode(runtime, mode)
+        fleet, local = observe.fleet, observe.local
         if self._exporter:
-            listeners.add(self._exporter)
+            observe.listeners.add(self._exporter)
+        relocation = Relocation(runtime, fleet, observe.registry)
+        self._manage = ManageMode(runtime, observe, relocation) if mode.managing else None
+        self._manager = self._manage.manager if self._manage else None
+        quality = self._quality = Quality(runtime, observe, self._history, self._drain_file, self._on_room, self._wake)
 
-        self._manager: Manager | None = None
-        self._takeover: Takeover | None = None
-        self._manage_rounds: list[Rounds] = []
-        if mode.managing:
-            manage = ManageMode(tracker, settings, mode, calls, store, announcer, tasks, self._timetable, relocation)
-            listeners.add(*manage.listeners)
-            self._manager, self._takeover, self._manage_rounds = manage.manager, manage.takeover, manage.rounds
-
-        quality = self._quality = Quality(
-            tracker, settings, calls, store, self._drain_file, announcer, tasks, self._on_room, self._wake
-        )
-        listeners.add(*quality.listeners)
-
-        views = self._views = Views(fleet, local, mode, settings, store)
-        queries = Queries(tracker, views, Explainer(views, local, mode, relocation), self._history, calls, tasks)
-        drains = Drains(quality.downtimes, fleet, queries, settings)
-        reports = Reports(quality.ledger, quality.judge, store, settings, tasks)
-        commands = Commands(tracker, queries, drains, self._manager, mode, settings, calls, self._drain_file, announcer)
+        views = self._views = Views(runtime, fleet, local.state, mode)
+        explainer = Explainer(clock, views, local.state, mode, relocation)
+        queries = Queries(runtime, fleet, local, views, explainer, self._history)
+        drains = Drains(runtime, quality.downtimes, fleet, queries)
+        reports = Reports(runtime, quality.ledger, quality.judge, self._history)
+        commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains)
         self._control = ControlSocket(queries, commands, reports, drains, self._history, tasks)
 
     def _drains_saved(self, problem: str | None) -> None:
@@ -211,7 +202,7 @@ class Daemon:
         settings = self._settings()
         self._listen_for_metrics()
         # A schedd that can't be asked yet is waited for.
-        if self._takeover and (conflicts := await self._takeover.check()) and isinstance(conflicts, list):
+        if self._manage and (conflicts := await self._manage.takeover.check()) and isinstance(conflicts, list):
             status = Exit.BAD_NEWS if all(each.passing for each in conflicts) else Exit.USAGE
             raise RefusalError(status, "manage mode is refused: " + " Also, ".join(each.reason for each in conflicts))
         try:
@@ -222,9 +213,11 @@ class Daemon:
         config = str(self._path) if self._path else None
         self._announcer.say("started", message, version=__version__, mode=settings.mode, config=config, pid=os.getpid())
         self._timetable.start()
-        self._tracker.start(self._timetable)
-        for rounds in (*self._manage_rounds, *self._quality.rounds, Rounds(self._tasks, self._tick)):
-            rounds.start()
+        self._observe.start()
+        if self._manage:
+            self._manage.start()
+        self._quality.start()
+        Rounds(self._tasks, self._tick).start()
         self._timetable.every(SUMMARY_INTERVAL, "summary", self._summarize)
         self._timetable.every(PRUNE_INTERVAL, "pruning", self._prune)
         # The collector goes by the number of objects, and a failed call leaves few, but large ones.
@@ -238,7 +231,7 @@ class Daemon:
             try:
                 self._exporter.listen(
                     lambda: self._views.snapshot(self._reload_ok),
-                    lambda: self._tracker.local.state.health is Health.UP and self._mode.conflict is None,
+                    lambda: self._observe.local.state.health is Health.UP and self._mode.conflict is None,
                 )
             except OSError as error:
                 listen = self._settings().metrics.listen
@@ -249,17 +242,17 @@ class Daemon:
         self._announcer.say("summary", message, **fields)
 
     def _prune(self) -> None:
-        now, history = time.time(), self._settings().history
+        now, history = self._clock.wall(), self._settings().history
         self._history.prune(now - history.keep, now - history.keep_totals, history.max_size)
 
     async def _tick(self) -> float:
-        if self._tracker.fleet.known:
-            self._tracker.registry.forget_idle()
+        if self._observe.fleet.known:
+            self._observe.registry.forget_idle()
         if self._manager:
             self._manager.sweep()
         self._notifier.status(self._views.summary()[0])
         # Every call has a deadline, so the local loop turns whether or not any schedd answers.
-        if time.monotonic() - self._tracker.local.rounds.due_at < 5 * self._calls.local_timeout:
+        if self._clock.now() - self._observe.local.rounds.due_at < 5 * self._calls.local_timeout:
             self._notifier.watchdog()
         return min(self._settings().poll.interval, (self._notifier.watchdog_interval or 10) / 2, 5)
 
@@ -276,7 +269,7 @@ class Daemon:
         else:
             self._reload_ok, self._in_force = True, settings
             self._calls.children.renew()
-            self._tracker.settings_changed()
+            self._observe.settings_changed()
             self._quality.settings_changed()
             self._prune()
             self._wake()

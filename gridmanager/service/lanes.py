@@ -1,11 +1,13 @@
 """How many calls of each kind may be under way, and which sites share a child."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from gridmanager.core.probe_groups import ProbeGroups
 from gridmanager.service.state.fleet import Resource, SiteState
-from gridmanager.workers.children import Lane
+from gridmanager.workers.lane import Lane
+
+SITES_PER_CHILD = 10  # It probes them one after another, and one across an ocean takes half a second.
+MOST_SHARED = 32  # Children of one owner. Past that, probes come late instead of costing more memory.
 
 
 class SharedChild(NamedTuple):
@@ -21,26 +23,32 @@ class Lanes:
     def __init__(self) -> None:
         self.polls = Lane(working=4, most=256, patience=0.25)
         self.pings = Lane(working=4, most=64, patience=0.25, behind=self.polls)
+        self.silent = Lane(working=8, most=8, patience=0.25)  # Pings of sites that seem frozen.
         self.lookups = Lane(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
         self.checks = Lane(working=2, most=64, patience=0.25, behind=self.polls)
         self.actions = Lane(working=4, most=64, patience=2)
         self.chores = Lane(working=2, most=16, patience=1)
         self.requests = Lane(working=2, most=8, patience=1)
-        self._groups: dict[str, ProbeGroups] = defaultdict(ProbeGroups)  # By owner.
-        self._probers: dict[str, SharedChild] = {}
+        self._children: dict[str, SharedChild] = {}
+        self._sites: dict[SiteState, tuple[str, int]] = {}  # The owner and the number of each one's child.
+        self._loads: defaultdict[str, Counter[int]] = defaultdict(Counter)  # By owner.
 
-    def prober(self, resource: Resource) -> SharedChild:
-        owner = resource.identity.owner
-        name = f"{owner} {self._groups[owner].group_of(resource.site.key)}"
-        if name not in self._probers:
+    def shared_child(self, resource: Resource) -> SharedChild:
+        """Only a site that can be probed is asked so often that it has to keep its place."""
+        site, owner, number = resource.site, resource.identity.owner, 0
+        if site.kind.probes:
+            if site not in self._sites or self._sites[site][0] != owner:
+                self.forget(site)
+                loads = self._loads[owner]
+                number = min(range(MOST_SHARED), key=lambda each: loads[each] // SITES_PER_CHILD)
+                self._sites[site] = owner, number
+                loads[number] += 1
+            number = self._sites[site][1]
+        if (name := f"{owner} {number}") not in self._children:
             # A second child lets the others past a site that hangs.
-            self._probers[name] = SharedChild(name, Lane(working=1, most=2, patience=3, behind=self.polls))
-        return self._probers[name]
-
-    def probe_took(self, resource: Resource, seconds: float) -> None:
-        if interval := resource.site.settings.poll.probe_interval:
-            self._groups[resource.identity.owner].measured(resource.site.key, seconds / interval)
+            self._children[name] = SharedChild(name, Lane(working=1, most=2, patience=3, behind=self.polls))
+        return self._children[name]
 
     def forget(self, site: SiteState) -> None:
-        for groups in self._groups.values():
-            groups.forget(site.key)
+        if place := self._sites.pop(site, None):
+            self._loads[place[0]][place[1]] -= 1

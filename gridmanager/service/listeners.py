@@ -1,7 +1,8 @@
-"""What observing tells the rest of the service. `Daemon` says who listens."""
+"""What the parts of the service tell one another. `ObserveMode` keeps the listeners."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 
+from gridmanager.core.credentials import Inspection
 from gridmanager.core.failures import Failure
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
 
@@ -9,17 +10,35 @@ from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
 class Listener:
     """A listener overrides the calls that it cares about."""
 
+    def jobs_read(self, jobs: Collection[TrackedJob]) -> None:
+        """The local queue has news of these jobs. `jobs_changed` follows."""
+
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
         """There is news of these jobs, from either queue. Those that have left are `departed`."""
 
+    def copy_left(self, resource: Resource, remote_id: str) -> None:
+        """A job no longer points to a copy that the site may still have."""
+
+    def held_as_missing(self, job: TrackedJob) -> None:
+        """Its manager noticed before we did."""
+
+    def resource_added(self, resource: Resource) -> None:
+        """Its site may be new too."""
+
+    def credential_inspected(self, resource: Resource, inspection: Inspection) -> None:
+        """Its files are not what they were."""
+
     def resource_changed(self, resource: Resource) -> None:
         """Its health is not what it was."""
+
+    def resource_forgotten(self, resource: Resource) -> None:
+        """It has had no jobs for `poll.forget_after`, or its room is needed."""
 
     def site_polled(self, site: SiteState, failure: Failure | None) -> None:
         """A full poll is over, and what it showed has been applied."""
 
     def site_forgotten(self, site: SiteState) -> None:
-        """It has had no jobs for `poll.forget_after`."""
+        """Its last resource has been forgotten."""
 
     def local_changed(self) -> None:
         """The local schedd has gone or come back."""
@@ -30,26 +49,16 @@ class Listeners(Listener):
 
     def __init__(self) -> None:
         self._all: list[Listener] = []
+        for name in vars(Listener):
+            if not name.startswith("_"):
+                setattr(self, name, self._passing_on(name))
 
     def add(self, *listeners: Listener) -> None:
         self._all += listeners
 
-    def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
-        for each in self._all:
-            each.jobs_changed(jobs)
+    def _passing_on(self, name: str) -> Callable[..., None]:
+        def pass_on(*arguments: object) -> None:
+            for each in self._all:
+                getattr(each, name)(*arguments)
 
-    def resource_changed(self, resource: Resource) -> None:
-        for each in self._all:
-            each.resource_changed(resource)
-
-    def site_polled(self, site: SiteState, failure: Failure | None) -> None:
-        for each in self._all:
-            each.site_polled(site, failure)
-
-    def site_forgotten(self, site: SiteState) -> None:
-        for each in self._all:
-            each.site_forgotten(site)
-
-    def local_changed(self) -> None:
-        for each in self._all:
-            each.local_changed()
+        return pass_on

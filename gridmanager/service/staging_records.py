@@ -9,19 +9,17 @@ from collections.abc import AsyncIterator, Callable, Iterable
 
 from gridmanager.core.failures import Failure
 from gridmanager.drivers.requests import RemoveStaging
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
-from gridmanager.service.state.facts import Facts
-from gridmanager.service.tasks import Tasks
-from gridmanager.workers.children import Lane
+from gridmanager.service.runtime import Runtime
+from gridmanager.workers.lane import Lane
 
 _FACT = "staging"
 _PAUSES = (0, 2, 20)  # Seconds before each try at a removal. What ended the fetch may end the first try too.
 
 
 class StagingRecords:
-    def __init__(self, store: Facts, calls: Calls, announcer: Announcer, tasks: Tasks) -> None:
-        self._store, self._calls, self._announcer, self._tasks = store, calls, announcer, tasks
+    def __init__(self, runtime: Runtime) -> None:
+        self._tasks, self._store, self._announcer = runtime.tasks, runtime.store, runtime.announcer
+        self._calls = runtime.calls
         self._in_use: set[str] = set()
         self._lane = Lane(working=2, most=8, patience=1)
 

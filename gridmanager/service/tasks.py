@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import Callable, Coroutine, Iterator
 from typing import Any, TypeVar
 
@@ -69,13 +68,14 @@ class Rounds:
     def __init__(self, tasks: Tasks, step: Callable[[], Coroutine[Any, Any, float]]) -> None:
         self._tasks, self._step = tasks, step
         self._hurried = asyncio.Event()
-        self.due_at = time.monotonic()  # When the step that is under way, or the next, was to begin.
+        self.due_at = NEVER  # When the step that is under way, or the next, was to begin.
 
     def start(self) -> asyncio.Task[None]:
+        self.hurry()
         return self._tasks.spawn(self._run())
 
     def hurry(self) -> None:
-        self.due_at = min(self.due_at, time.monotonic())
+        self.due_at = min(self.due_at, asyncio.get_running_loop().time())
         self._hurried.set()
 
     async def _run(self) -> None:
@@ -83,7 +83,7 @@ class Rounds:
             self._hurried.clear()
             try:
                 rest = await self._step()
-                self.due_at = time.monotonic() + rest
+                self.due_at = asyncio.get_running_loop().time() + rest
             except Exception as error:
                 self._tasks.report_bug(error)
                 await asyncio.sleep(rest := REST_AFTER_BUG)

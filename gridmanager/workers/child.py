@@ -81,7 +81,9 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
             htcondor2.param["Q_QUERY_TIMEOUT"] = str(int(min(call.timeout, 3600)) + 2)
             if call.reused:  # Others leave HTCondor's one minute, so that their sessions don't pile up at the schedd.
                 htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = str(REUSE_FOR)
-            reply = framed(Frame.REPLY, _answer(call, kept))
+            answer = _answer(call, kept)
+            reply = framed(Frame.LAST_REPLY if credentials.has_hung() else Frame.REPLY, answer)
+            del answer
         except CallError as error:
             reply = framed(Frame.FAILURE, error.failure)
         except Exception as error:

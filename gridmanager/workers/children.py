@@ -12,16 +12,19 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import AsyncIterator, Callable, Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Self, TypeAlias, TypeVar, cast
 
 import msgspec
 import psutil
 
-from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.requests import Request
 from gridmanager.drivers import GRID_TYPES
+from gridmanager.drivers.requests import SiteRequest
+from gridmanager.workers.lane import Lane
 from gridmanager.workers.protocol import GREETING, HEADER, RELOAD, REUSE_FOR, AnyRequest, Call, Frame, framed
 
 Reply = TypeVar("Reply")
@@ -31,55 +34,14 @@ START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own 
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
 WATCH_EVERY = 1.0  # Seconds.
-# How many idle children are kept, and for how many seconds. The two kinds are apart, so that a burst of batches can't
-# push out the children that probe, nor hold its memory for long.
+# How many idle children are kept, and for how many seconds. Those for questions, those for owners' files and those for
+# batches are apart, so that no burst of the others can push out the children that probe.
 KEPT_FOR_CALLS = (48, 75.0)
 KEPT_FOR_SESSIONS = (24, 20.0)
 BRIEFLY = 7.0  # Seconds, for a child that is one too many, or has no session with a site to lose.
 
 Watch: TypeAlias = Callable[[float], Failure | None]
 """Is told for how long a call has made no progress, and returns the reason for cutting it off, if there is one."""
-
-
-class Lane:
-    """Caps the calls of one kind.
-
-    `working` of them run at once. One that takes longer than `patience` seconds is waiting for a site, not using the
-    processor, so it gives up its place. `most` caps them all, and so their memory. A call first lets those start that
-    are already waiting in the lane that it is `behind`.
-    """
-
-    def __init__(self, working: int, most: int, patience: float, behind: "Lane | None" = None) -> None:
-        self._working, self._most, self._patience = asyncio.Semaphore(working), asyncio.Semaphore(most), patience
-        self._behind = behind
-
-    @property
-    def has_room(self) -> bool:
-        """Whether a call would start at once."""
-        return not (self._working.locked() or self._most.locked() or (self._behind and self._behind._working.locked()))
-
-    @contextlib.asynccontextmanager
-    async def place(self) -> AsyncIterator[Callable[[], None]]:
-        """Yields a way to give up the place before the patience is over."""
-        if self._behind:
-            async with self._behind._working:
-                pass
-        async with self._most:
-            await self._working.acquire()
-            holding = True
-
-            def give_up() -> None:
-                nonlocal holding
-                if holding:
-                    holding = False
-                    self._working.release()
-
-            timer = asyncio.get_running_loop().call_later(self._patience, give_up)
-            try:
-                yield give_up
-            finally:
-                timer.cancel()
-                give_up()
 
 
 @dataclass(eq=False)
@@ -151,7 +113,7 @@ class _Child:
 
 
 class _Kept:
-    """Idle children: the `most` recently used, each for `idle_for` seconds."""
+    """Up to `most` idle children, each for `idle_for` seconds."""
 
     def __init__(self, most: int, idle_for: float) -> None:
         self._most, self._idle_for = most, idle_for
@@ -173,7 +135,16 @@ class _Kept:
             left = min(left, BRIEFLY)
         self._expiries[child] = asyncio.get_running_loop().call_later(min(self._idle_for, left), self._drop, child)
         if len(self._expiries) > self._most:
-            self._drop(next(iter(self._expiries)))
+            self._drop(self._one_too_many(child))
+
+    def _one_too_many(self, newest: _Child) -> _Child:
+        """The least recently used of the owner who has the most.
+
+        Among owners with one each, the newest goes. They call in turn, so otherwise each would go just before its use.
+        """
+        counts = Counter(child.owner for child in self._expiries)
+        owner = max(counts, key=lambda each: (counts[each], each == newest.owner))
+        return next(child for child in self._expiries if child.owner == owner)
 
     def clear(self) -> None:
         for child in list(self._expiries):
@@ -207,7 +178,7 @@ class Session:
             try:
                 self._child = kept or await children.start(owner)
             except (OSError, EOFError) as error:
-                reason = f"could not start a child process: {str(error) or 'no answer'}"
+                reason = f"could not start a child process: {children.startup_error() or str(error) or 'no answer'}"
                 return Failure(Cause.CRASHED, reason, local=True)
         child, self._fit, self._calls = self._child, False, self._calls + 1
         local = children.local_address, children.maps_users
@@ -220,7 +191,7 @@ class Session:
                 return Failure(Cause.CRASHED, "the service met a bug of its own")
             self._fit = kind == Frame.REPLY and len(data) < REUSE_BELOW
             return cast(
-                Reply | Failure, msgspec.msgpack.decode(data, type=request.reply if kind == Frame.REPLY else Failure)
+                Reply | Failure, msgspec.msgpack.decode(data, type=Failure if kind == Frame.FAILURE else request.reply)
             )
         except CallError as error:
             return error.failure
@@ -254,10 +225,11 @@ class Children:
         self.maps_users = True
         self.on_bug: Callable[[str, str], None] = lambda reason, where: None
         self._grid_types, self._locks = list(grid_types), locks
-        self._renewals = 0
+        self._renewals, self._startup_error = 0, ""
         self._server: subprocess.Popen[bytes] | None = None
         self._control: socket.socket | None = None
-        self._for_calls, self._for_sessions = _Kept(*KEPT_FOR_CALLS), _Kept(*KEPT_FOR_SESSIONS)
+        self._for_calls, self._for_files = _Kept(*KEPT_FOR_CALLS), _Kept(*KEPT_FOR_CALLS)
+        self._for_sessions = _Kept(*KEPT_FOR_SESSIONS)
 
     async def call(
         self,
@@ -271,9 +243,10 @@ class Children:
 
         That is for frequent small calls from whose failure alone nothing is concluded.
         """
+        kept = self._for_calls if owner is None or isinstance(request, SiteRequest) else self._for_files
         async with (
-            lane.place() if lane else contextlib.nullcontext(),
-            Session(self, self._for_calls, owner, reuse) as session,
+            lane.place(owner or "") if lane else contextlib.nullcontext(),
+            Session(self, kept, owner, reuse) as session,
         ):
             return await session.call(request, timeout)
 
@@ -308,6 +281,7 @@ class Children:
             if isinstance(error, TimeoutError) and control is self._control:
                 self.close()
             raise
+        self._startup_error = ""
         return child
 
     def _running_server(self) -> socket.socket:
@@ -322,11 +296,20 @@ class Children:
                     pass_fds=[theirs.fileno(), *self._locks],
                     stdin=subprocess.DEVNULL,
                     stdout=subprocess.DEVNULL,
-                    stderr=subprocess.DEVNULL,  # The bindings print what sites say, unescaped.
+                    stderr=subprocess.PIPE,  # It closes this once it has started.
                     start_new_session=True,
                 )
             self._control = ours
         return self._control
+
+    def startup_error(self) -> str:
+        """The last line of a fork server that has died as it started, such as the import that failed."""
+        if not (self._server and self._server.stderr):
+            return ""
+        os.set_blocking(self._server.stderr.fileno(), False)
+        said = (self._server.stderr.read() or b"").decode(errors="replace").strip()
+        self._startup_error = clipped(said.rpartition("\n")[2]) or self._startup_error
+        return self._startup_error
 
     def renew(self) -> None:
         """Makes children from now on see HTCondor's configuration as it is on disk. Calls under way carry on."""
@@ -337,14 +320,14 @@ class Children:
                 self._control.send(RELOAD)
 
     def _release_kept(self) -> None:
-        self._for_calls.clear()
-        self._for_sessions.clear()
+        for kept in (self._for_calls, self._for_files, self._for_sessions):
+            kept.clear()
 
     def close(self) -> None:
         """Ends the fork server, and with it every child. The next call starts a new one."""
         self._release_kept()
         if self._control and self._server:
             self._control.close()
-            self._server.kill()
-            self._server.wait()
+            with self._server:
+                self._server.kill()
         self._control = self._server = None

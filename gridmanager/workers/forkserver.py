@@ -26,6 +26,7 @@ def main(control: socket.socket, service: int, grid_types: list[str]) -> None:
     drivers = load_drivers(grid_types)
     os.environ.update(redirection.ENVIRONMENT)
     htcondor2.reload_config()
+    os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # To nowhere: the bindings print what sites say, unescaped.
     # systemd signals the whole unit. The service decides when its children end.
     for ignored in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(ignored, signal.SIG_IGN)

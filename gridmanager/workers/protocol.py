@@ -21,6 +21,7 @@ class Frame(IntEnum):
     REPLY = 1
     FAILURE = 2
     BUG = 3  # What was raised, and where.
+    LAST_REPLY = 4  # The child is of no further use.
 
 
 def framed(kind: Frame, message: object) -> bytes:

@@ -196,8 +196,8 @@ def test_the_session_folder_tells_a_started_copy_from_a_waiting_one(module_box, 
     wait_gone(point.pool, started, waiting)
 
 
-def test_a_knock_is_answered_only_by_a_server_that_runs(module_box, site):
-    async def knocks():
+def test_a_heartbeat_is_answered_only_by_a_server_that_runs(module_box, site):
+    async def heartbeats():
         assert await heartbeat(Target(None, parse_resource(site.resource)))
         site.freeze()
         waiting = asyncio.create_task(heartbeat(Target(None, parse_resource(site.resource))))
@@ -205,6 +205,6 @@ def test_a_knock_is_answered_only_by_a_server_that_runs(module_box, site):
         answered_frozen = waiting.done()
         site.thaw()
         assert await waiting and not answered_frozen
-        assert not await knock(f"https://localhost:{module_box.port()}")
+        assert not await heartbeat(Target(None, parse_resource(f"arc localhost:{module_box.port()}")))
 
-    asyncio.run(asyncio.wait_for(knocks(), 60))
+    asyncio.run(asyncio.wait_for(heartbeats(), 60))

@@ -13,7 +13,9 @@ from gridmanager.core.downtimes import Drain
 from gridmanager.report.drain_file import DrainFile, UnreadableDrains
 from gridmanager.report.history import History
 from gridmanager.service.announcer import Announcer
+from gridmanager.service.clock import Clock
 from gridmanager.service.quality.downtimes import Downtimes
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.tasks import Tasks
 from gridmanager.settings.schema import Settings
 
@@ -46,8 +48,10 @@ async def service(folder):
     """Ends after one round."""
     problems, history = [], History(folder, lambda event: None)
     fleet = SimpleNamespace(drains=[], known=True, real_sites=list)
-    file, announcer = DrainFile(folder, problems.append), Announcer(lambda event: None)
-    downtimes = Downtimes(fleet, Settings, file, history, announcer, Tasks(print), lambda: None)
+    file, announcer = DrainFile(folder, problems.append), Announcer(lambda event: None, Clock())
+    downtimes = Downtimes(
+        Runtime(Clock(), Tasks(print), None, Settings, history, announcer, None), fleet, file, lambda: None
+    )
     yield SimpleNamespace(downtimes=downtimes, in_force=list(fleet.drains), problems=problems)
     await downtimes._round()
     await history.close()

@@ -1,16 +1,16 @@
 """An owner gets nothing through the service that the local schedd would not give it."""
 
-import asyncio
 import json
 import os
 from unittest.mock import MagicMock
 
 import pytest
 
+from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.jobs import LocalJob
-from gridmanager.drivers.interface import Answer
-from gridmanager.service.observe.by_user import ask_each
+from gridmanager.core.site.credentials import Credential, Credentials
+from gridmanager.service.observe.site_views import jobs_by_part
 from gridmanager_sandbox import CURRENT, STABLE, SandboxError, wait_for
 from tests.harness.desk import NEVER, AccessPoint, Desk, alternatives
 from tests.harness.queues import PATIENCE, copies, copy_id, settle
@@ -166,21 +166,16 @@ def test_who_may_move_a_job(rules, by_operator, allowed):
 @pytest.mark.parametrize(
     ("owner", "claims", "asked"),
     [
-        pytest.param("ann", "CN=ann", {"CN=ann": ["copy"]}, id="her own user"),
-        pytest.param("ann", "CN=robot", {"CN=robot": ["copy"]}, id="the user of another credential of hers"),
-        pytest.param("bob", "CN=ann", {}, id="another owner's user"),
+        pytest.param("ann", "CN=ann", {"CN=ann"}, id="her own user"),
+        pytest.param("ann", "CN=robot", {"CN=robot"}, id="the user of another credential of hers"),
+        pytest.param("bob", "CN=ann", set(), id="another owner's user"),
     ],
 )
 def test_an_arc_job_is_asked_about_only_as_a_user_whose_credential_its_owner_holds(owner, claims, asked):
     holders = {"CN=ann": "ann", "CN=robot": "ann", "CN=bob": "bob"}
-    resources = {user: MagicMock(user=user, **{"identity.owner": name}) for user, name in holders.items()}
-    site = MagicMock(resources=resources, polling_resource=resources.get)
-    job = MagicMock(site_user=claims, remote_id="copy", resource=resources[f"CN={owner}"], ad=None)
-    questions = {}
-
-    async def ask(resource, known):
-        questions[resource.user] = list(known.copies)
-        return Answer(0, [])
-
-    asyncio.run(ask_each(site, [job], ask, None))
-    assert questions == asked
+    site = MagicMock(**{"machine.credentials": Credentials()})
+    for user, name in holders.items():
+        site.machine.credentials.add(credential := Credential(Identity(name, user), Inspection(None, user), user))
+        site.machine.credentials.changed(credential)
+    job = MagicMock(site_user=claims, **{"resource.identity.owner": owner})
+    assert {part.view for part in jobs_by_part(site, [job])} == asked

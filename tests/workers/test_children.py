@@ -1,6 +1,8 @@
 """Children that are kept for reuse are few, and go away by themselves."""
 
 import asyncio
+import contextlib
+import pwd
 
 import psutil
 import pytest
@@ -48,6 +50,29 @@ def test_only_the_most_recently_used_are_kept(monkeypatch):
         assert often in await left(2)
 
     run(scenario)
+
+
+def test_one_owner_too_many_costs_one_fork_a_round(monkeypatch):
+    monkeypatch.setattr(module, "KEPT_FOR_CALLS", (4, 600))
+    owners = [account.pw_name for account in pwd.getpwall() if account.pw_uid][:5]
+
+    async def scenario(children, left):
+        kept = []
+        for _ in range(3):
+            for owner in owners:
+                assert await children.call(NOTHING, owner, None, 60, "files") == []
+            kept.append(set(await left(4)))
+        assert kept[0] == kept[1] == kept[2]
+
+    run(scenario)
+
+
+def test_a_fork_server_that_cannot_start_says_why():
+    async def main():
+        with contextlib.closing(Children(["no such type"])) as children:
+            return await children.call(NOTHING, None, None, 60)
+
+    assert asyncio.run(main()).reason == "could not start a child process: KeyError: 'no such type'"
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 """The requests that make the service act. Owners may act on their own jobs; the rest is for root and the service."""
 
-import asyncio
 import os
 import pwd
 from dataclasses import dataclass
@@ -12,25 +11,23 @@ from gridmanager.core.ids import MalformedError, Site, natural_order, split_id
 from gridmanager.core.jobs import DONE, Intent, Status, name_of
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Case
-from gridmanager.drivers import parse_resource
+from gridmanager.drivers import GRID_TYPES, parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.drivers.requests import Locate, Ping
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.api import protocol
 from gridmanager.service.api.drains import Drains
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.views import Json, resource_row
-from gridmanager.service.calls import Calls
 from gridmanager.service.manage import eligibility
 from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.planner import case_of
 from gridmanager.service.manage.requested import RequestedStep, Verdicts, carry_out
-from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.current import CurrentSettings, Mode
+from gridmanager.service.observe.local_queue import LocalQueue
+from gridmanager.service.observe.site_loops import SiteLoops
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies
-from gridmanager.service.state.facts import Facts
-from gridmanager.service.state.fleet import SiteState, TrackedJob
+from gridmanager.service.state.fleet import Fleet, SiteState, TrackedJob
 
 
 @dataclass(frozen=True)
@@ -58,20 +55,23 @@ class Caller:
 class Commands:
     def __init__(
         self,
-        tracker: Tracker,
+        runtime: Runtime,
+        fleet: Fleet,
+        local: LocalQueue,
+        loops: SiteLoops,
+        manager: Manager | None,
         queries: Queries,
         drains: Drains,
-        manager: Manager | None,
-        mode: Mode,
-        settings: CurrentSettings,
-        calls: Calls,
-        store: Facts,
-        announcer: Announcer,
     ) -> None:
-        self._tracker, self._queries, self._drains, self._manager = tracker, queries, drains, manager
-        self._mode, self._settings, self._calls, self._store = mode, settings, calls, store
-        self._announcer = announcer
-        self._fleet, self._local_state = tracker.fleet, tracker.local.state
+        self._settings, self._calls, self._announcer = runtime.settings, runtime.calls, runtime.announcer
+        self._clock, self._fleet, self._local, self._local_state = runtime.clock, fleet, local, local.state
+        self._loops, self._mode, self._manager, self._queries, self._drains = (
+            loops,
+            loops.mode,
+            manager,
+            queries,
+            drains,
+        )
 
     def _managing(self, command: str) -> Manager:
         if self._manager is None:
@@ -81,17 +81,16 @@ class Commands:
     async def _ready(self, command: str) -> Manager:
         """A job that was removed or edited a moment ago must be seen as it is."""
         manager, local = self._managing(command), self._local_state
-        await self._tracker.local.read()
+        await self._local.read()
         if not manager.may_act():
             raise RefusalError(Exit.UNKNOWN, f"no job can be acted on now: {local.reason or self._mode.conflict}")
         return manager
 
     async def poll(self, request: protocol.Poll, caller: Caller) -> list[Json]:
         caller.require_privilege("ask for a poll")
-        await self._tracker.local.read()
+        await self._local.read()
         sites = self._queries.sites(request.resource)
-        await self._tracker.credentials.inspect_all()
-        await asyncio.gather(*(watcher.poll_now() for site in sites if (watcher := self._tracker.watchers.get(site))))
+        await self._loops.refresh(sites)
         return [resource_row(each, self._mode.managing) for site in sites for each in site.resources.values()]
 
     async def drain(self, request: protocol.Drain, caller: Caller) -> list[Json]:
@@ -99,7 +98,7 @@ class Commands:
         self._managing(verb)
         caller.require_privilege(f"{verb} a site")
         rows = (self._drains.drain if request.drained else self._drains.resume)(request, caller.name)
-        if not request.dry_run and not await self._store.flush():
+        if not request.dry_run and not await self._drains.save():
             message = "it is in force, but can't be saved and won't survive a restart; see the log"
             raise RefusalError(Exit.BAD_NEWS, message)
         return rows
@@ -141,7 +140,7 @@ class Commands:
         movable = [job for job in jobs if not verdicts[job]]
         await self._check_target(target, movable)
         if not request.dry_run:
-            verdicts |= await carry_out(manager, requested, movable)
+            verdicts |= await carry_out(self._clock, manager, requested, movable)
         return _rows(verdicts, to=str(target))
 
     async def _check_target(self, target: Site, jobs: list[TrackedJob]) -> None:
@@ -152,7 +151,9 @@ class Commands:
             problem = f"is of a kind that is not served: add {target.grid_type} to grid_types"
         elif any(applies(drain, target) and drain.covers(*scope) for drain in self._fleet.drains for scope in scopes):
             problem = "is drained; resume it first"
-        elif target.key not in self._fleet.sites and len(self._fleet.real_sites()) >= self._settings().limits.sites:
+        elif target.key not in self._fleet.sites and not all(
+            self._fleet.site_quota.admits(each.owner, self._settings().limits.sites) for each in identities
+        ):
             problem = "would be one site too many (limits.sites)"
         else:
             for identity in identities:
@@ -171,7 +172,9 @@ class Commands:
             return problem
         known = self._fleet.sites.get(target.key)
         address = known.health.address if known and known.answering else None
-        found = address or await call(Locate(Target(identity, target)), owner, lane, timeout)
+        found: str | Failure = address or ""
+        if not found and GRID_TYPES[target.grid_type].directory:
+            found = await call(Locate(Target(identity, target)), owner, lane, timeout)
         if isinstance(found, Failure):
             return found.reason
         answer = await call(Ping(Target(identity, target, found), write=True), owner, lane, timeout)
@@ -184,7 +187,7 @@ class Commands:
         if request.dry_run:
             return _rows(verdicts)
         stuck = [job for job in jobs if not verdicts[job]]
-        if not await self._tracker.stale_copies.remember(stuck):
+        if not await self._loops.stale_copies.remember(stuck):
             raise RefusalError(Exit.BAD_NEWS, "the copies to remove later can't be recorded; see the log")
         requested = RequestedStep(
             Step.DROP,
@@ -192,7 +195,7 @@ class Commands:
             obstacle=eligibility.to_abandoning,
             took=lambda job, events: "job_removed" in events or job.local.managed == DONE,
         )
-        verdicts |= await carry_out(manager, requested, stuck)
+        verdicts |= await carry_out(self._clock, manager, requested, stuck)
         for job in [job for job in stuck if not verdicts[job]]:
             message = "The job is let go. Its copy will be removed when its site is back."
             self._announcer.say_of(job, "job_abandoned", message, by=caller.name, reason=request.reason)
@@ -223,7 +226,7 @@ class Commands:
 
     async def _remove_orphans(self, site: SiteState, request: protocol.Orphans, caller: Caller) -> dict[str, str]:
         """Returns, by remote id, why each of those that stay does."""
-        watch = self._tracker.watchers[site].reconciler.orphans
+        watch = self._loops.orphans(site)
         ads = [orphan.ad for orphan in site.orphans.values()]
         confirmed = site.health.outage or await watch.confirm(ads)
         if isinstance(confirmed, Failure):

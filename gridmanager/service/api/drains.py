@@ -1,7 +1,5 @@
 """`drain`, `resume` and `downtimes`."""
 
-import time
-
 from gridmanager.core.downtimes import Drain, describe
 from gridmanager.core.ids import Site
 from gridmanager.service.api import protocol
@@ -9,17 +7,21 @@ from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.views import Json, drain_row
 from gridmanager.service.quality.downtimes import Downtimes
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies, is_glob, site_named
 from gridmanager.service.state.fleet import Fleet
 
 
 class Drains:
-    def __init__(self, downtimes: Downtimes, fleet: Fleet, queries: Queries, settings: CurrentSettings) -> None:
-        self._downtimes, self._fleet, self._queries, self._settings = downtimes, fleet, queries, settings
+    def __init__(self, runtime: Runtime, downtimes: Downtimes, fleet: Fleet, queries: Queries) -> None:
+        self._clock, self._settings, self._downtimes = runtime.clock, runtime.settings, downtimes
+        self._fleet, self._queries = fleet, queries
+
+    async def save(self) -> bool:
+        return await self._downtimes.save()
 
     def listed(self) -> list[Json]:
-        now = time.time()
+        now = self._clock.wall()
         return [
             {
                 "resource": drain.match,
@@ -32,7 +34,7 @@ class Drains:
         ]
 
     def drain(self, request: protocol.Drain, by: str) -> list[Json]:
-        now, rows = time.time(), []
+        now, rows = self._clock.wall(), []
         start = max(request.start or now, now)
         if request.until is not None and request.until <= start:
             raise RefusalError(Exit.USAGE, "--until must be later than --start, and than now; both count from now")
@@ -48,7 +50,7 @@ class Drains:
         return rows
 
     def resume(self, request: protocol.Drain, by: str) -> list[Json]:
-        now, listed = time.time(), self._downtimes.listed()
+        now, listed = self._clock.wall(), self._downtimes.listed()
         going: dict[Drain, None] = {}
         rows = []
         for match in self._named(request.resource):

@@ -1,7 +1,6 @@
 """The requests that anyone on the host may make: they only read."""
 
 import asyncio
-import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TypeVar
@@ -23,10 +22,9 @@ from gridmanager.report.log import as_json
 from gridmanager.service.api import protocol, why
 from gridmanager.service.api.protocol import NO_ENDING, Exit, RefusalError
 from gridmanager.service.api.views import Json, Views
-from gridmanager.service.calls import Calls
-from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.fleet import SiteState, TrackedJob
-from gridmanager.service.tasks import Tasks
+from gridmanager.service.observe.local_queue import LocalQueue
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.fleet import Fleet, SiteState, TrackedJob
 
 T = TypeVar("T")
 
@@ -36,11 +34,18 @@ FRESH_WITHIN = 3.0  # Seconds that `why` waits for a fresh look at the local que
 
 class Queries:
     def __init__(
-        self, tracker: Tracker, views: Views, explainer: why.Explainer, history: History, calls: Calls, tasks: Tasks
+        self,
+        runtime: Runtime,
+        fleet: Fleet,
+        local: LocalQueue,
+        views: Views,
+        explainer: why.Explainer,
+        history: History,
     ) -> None:
-        self._tracker, self._views, self._explainer, self._history = tracker, views, explainer, history
-        self._calls, self._tasks = calls, tasks
-        self._fleet, self._local_state = tracker.fleet, tracker.local.state
+        self._clock, self._tasks, self._calls = runtime.clock, runtime.tasks, runtime.calls
+        self._fleet, self._local, self._views = fleet, local, views
+        self._explainer, self._history = explainer, history
+        self._local_state = local.state
         self._reading = asyncio.Lock()
         self._read_at = 0.0
 
@@ -79,11 +84,11 @@ class Queries:
 
     async def _catch_up(self) -> None:
         """Reads the local queue after this call began. Requests that wait together share one read."""
-        asked_at = time.monotonic()
+        asked_at = self._clock.now()
         async with self._reading:
             if self._read_at < asked_at and self._local_state.health is Health.UP:
-                self._read_at = time.monotonic()
-                await self._tracker.local.read()
+                self._read_at = self._clock.now()
+                await self._local.read()
 
     async def select(self, texts: list[str]) -> dict[str, list[TrackedJob]]:
         """The jobs in the queue for each id or cluster. One that was submitted a moment ago is found too."""
@@ -173,7 +178,7 @@ class Queries:
         return {"total": len(by_job), "jobs": lives}
 
     def _life(self, name: str, events: list[Event]) -> Json:
-        until = time.time() if name in self._fleet.jobs or not events else events[-1].time
+        until = self._clock.wall() if name in self._fleet.jobs or not events else events[-1].time
         attempts = timeline.attempts(events, until)
         return {
             "id": name,

@@ -2,7 +2,6 @@
 
 import asyncio
 import sqlite3
-import time
 from collections.abc import Callable
 from functools import cache
 
@@ -15,16 +14,16 @@ from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.views import Json
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.ledger import Ledger
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies, site_named
-from gridmanager.service.tasks import Tasks
 
 FRESH_WITHIN = 1.0  # Seconds that a report waits for the latest endings.
 
 
 class Reports:
-    def __init__(self, ledger: Ledger, judge: Judge, history: History, settings: CurrentSettings, tasks: Tasks) -> None:
-        self._ledger, self._judge, self._history, self._settings, self._tasks = ledger, judge, history, settings, tasks
+    def __init__(self, runtime: Runtime, ledger: Ledger, judge: Judge, history: History) -> None:
+        self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
+        self._ledger, self._judge, self._history = ledger, judge, history
         self._catching_up: asyncio.Task[None] | None = None
 
     async def report(self, request: protocol.Report) -> list[Json]:
@@ -39,7 +38,7 @@ class Reports:
         def wanted(scope: Scope) -> bool:
             return request.owner in (None, scope.owner) and is_there(scope.resource)
 
-        now = time.time()
+        now = self._clock.wall()
         since = now - min(request.since, self._settings().history.keep_totals)
         try:
             return await self._history.report(since, max(now - request.until, since), request.by, wanted)

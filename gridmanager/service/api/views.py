@@ -1,6 +1,5 @@
 """The fleet as the JSON that users program against, and as metrics."""
 
-import time
 from collections import Counter
 from collections.abc import Sequence
 from itertools import islice
@@ -18,8 +17,8 @@ from gridmanager.core.verdicts import DEGRADED, MOST_SAMPLES, TROUBLED, Counts, 
 from gridmanager.drivers import parse_resource
 from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
 from gridmanager.service.quality import limits
-from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
-from gridmanager.service.state.facts import Facts
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState, Mode
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.state.registry import alternatives_problem
 
@@ -27,11 +26,9 @@ Json: TypeAlias = dict[str, Any]
 
 
 class Views:
-    def __init__(
-        self, fleet: Fleet, local_state: LocalState, mode: Mode, settings: CurrentSettings, store: Facts
-    ) -> None:
-        self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
-        self._store = store
+    def __init__(self, runtime: Runtime, fleet: Fleet, local_state: LocalState, mode: Mode) -> None:
+        self._settings, self._store = runtime.settings, runtime.store
+        self._fleet, self._local_state, self._mode = fleet, local_state, mode
 
     def status(self) -> Json:
         local = self._local_state
@@ -232,7 +229,7 @@ def _judgement(resource: Resource, group: str | None, managing: bool) -> Json:
         "succeeded": counts.succeeded,
         "failed": counts.failed,
         "verdict": verdict,
-        "verdict_reason": verdicts.explain(standing, time.time(), rules) if standing else None,
+        "verdict_reason": verdicts.explain(standing, resource.site.clock.wall(), rules) if standing else None,
         "samples": [each._asdict() for each in samples],
         "throttled": managing and rules.throttle and verdict in DEGRADED,
         "drain": drain_row(resource.drain(group)),

@@ -1,7 +1,6 @@
 """`why`: where a job is, what it waits for, and what to do, in a few sentences."""
 
 import os
-import time
 
 from gridmanager.core import failover
 from gridmanager.core.credentials import another_user
@@ -11,6 +10,7 @@ from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending,
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
 from gridmanager.service.api.views import Json, Views, ago
+from gridmanager.service.clock import Clock
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits
 from gridmanager.service.quality.sentences import about_site, advice_while_drained
@@ -26,11 +26,12 @@ _UNTRUSTED = (
 
 
 class Explainer:
-    def __init__(self, views: Views, local_state: LocalState, mode: Mode, relocation: Relocation) -> None:
-        self._views, self._local_state, self._mode, self._relocation = views, local_state, mode, relocation
+    def __init__(self, clock: Clock, views: Views, local_state: LocalState, mode: Mode, relocation: Relocation) -> None:
+        self._clock, self._views, self._local_state = clock, views, local_state
+        self._mode, self._relocation = mode, relocation
 
     def explain(self, job: TrackedJob) -> Json:
-        now = time.time()
+        now = self._clock.wall()
         sentences = [*self._here(job, now), *self._there(job, now)]
         if job.resource.site.name is not NOWHERE:
             sentences += [_site(job, now), *about_site(job, now), _credential(job, now)]

@@ -3,8 +3,6 @@
 from collections.abc import Collection
 
 from gridmanager.core.health import Health
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.manage.batch import Performer
 from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
@@ -13,56 +11,52 @@ from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.policy_pass import PolicyPass
 from gridmanager.service.manage.publishing import Publisher
 from gridmanager.service.manage.relocation import Relocation
-from gridmanager.service.manage.setbacks import Setbacks
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.takeover import Takeover
 from gridmanager.service.manage.writer import Writer
-from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.current import CurrentSettings, Mode
-from gridmanager.service.state.facts import Facts
+from gridmanager.service.observe.assembly import ObserveMode
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import TrackedJob
-from gridmanager.service.tasks import Tasks
-from gridmanager.service.timetable import Timetable
 
 
 class ManageMode:
-    def __init__(
-        self,
-        tracker: Tracker,
-        settings: CurrentSettings,
-        mode: Mode,
-        calls: Calls,
-        store: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
-        timetable: Timetable,
-        relocation: Relocation,
-    ) -> None:
-        fleet, local = tracker.fleet, tracker.local.state
+    def __init__(self, runtime: Runtime, observe: ObserveMode, relocation: Relocation) -> None:
+        fleet, local, mode, loops = observe.fleet, observe.local.state, observe.mode, observe.sites
 
         def may_act() -> bool:
             return local.health is Health.UP and mode.may_act
 
         def resume() -> None:
-            tracker.registry.no_other_manager()
+            observe.registry.no_other_manager()
             self.manager.wake_all()
             leases.jobs_changed(fleet.jobs.values())
 
         def ruled(jobs: Collection[TrackedJob]) -> None:
             self.manager.jobs_changed(jobs)
 
-        writer = Writer(fleet, may_act, calls, tasks)
-        policy = PolicyPass(fleet, local, may_act, settings, calls, announcer, tasks, timetable, ruled)
-        sites = SiteCalls(tracker, may_act, calls, store)
-        logs = JobLogs(settings, calls, announcer)
-        leases = Leases(may_act, writer, sites, tracker.call_failed, announcer, tasks)
-        permissions = Permissions(store, policy.read_edit_rules)
+        writer = Writer(runtime, fleet, may_act)
+        policy = PolicyPass(runtime, fleet, local, may_act, ruled)
+        sites = SiteCalls(runtime, may_act, loops.saw_progress)
+        leases = Leases(runtime, may_act, writer, sites, loops.call_failed)
         performer = Performer(
-            tracker, writer, logs, sites, tracker.staging, leases, permissions, announcer, tasks, policy.policy
+            runtime=runtime,
+            registry=observe.registry,
+            local_state=local,
+            loops=loops,
+            writer=writer,
+            logs=JobLogs(runtime),
+            sites=sites,
+            staging=observe.staging,
+            leases=leases,
+            permissions=Permissions(runtime, policy.read_edit_rules),
+            policy=policy.policy,
         )
-        setbacks = Setbacks(tracker, announcer)
-        self.manager: Manager = Manager(tracker, settings, may_act, performer, setbacks, relocation, store, tasks)
-        self.takeover = Takeover(mode, local, settings, calls, announcer, tasks, resume)
-        publisher = Publisher(fleet, local, mode, settings, writer, calls, announcer, tasks, timetable)
-        self.listeners = (self.manager, leases, self.takeover, publisher)
-        self.rounds = [self.takeover.rounds, publisher.rounds, policy.rounds]
+        self.manager: Manager = Manager(runtime, fleet, observe.local, may_act, performer, relocation)
+        self.takeover = Takeover(runtime, mode, local, resume)
+        publisher = Publisher(runtime, fleet, local, mode, writer)
+        observe.listeners.add(self.manager, leases, self.takeover, publisher)
+        self._rounds = self.takeover.rounds, publisher.rounds, policy.rounds
+
+    def start(self) -> None:
+        for rounds in self._rounds:
+            rounds.start()

@@ -1,6 +1,5 @@
 """Takes one batch of jobs through the stages of one step: site, rule, writer, event log, and on to the next."""
 
-import time
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
@@ -17,16 +16,17 @@ from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer, Task
 from gridmanager.drivers.requests import Act
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
 from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.writer import Writer
-from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.observe.site_loops import SiteLoops
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.staging_records import StagingRecords
+from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
-from gridmanager.service.tasks import Tasks
+from gridmanager.service.state.registry import Registry
 from gridmanager.workers.children import Session
 
 
@@ -47,15 +47,16 @@ class Outcome:
 class Performer:
     """`policy` gives the system's policy as it was last read."""
 
-    tracker: Tracker
+    runtime: Runtime
+    registry: Registry
+    local_state: LocalState
+    loops: SiteLoops
     writer: Writer
     logs: JobLogs
     sites: SiteCalls
     staging: StagingRecords
     leases: Leases
     permissions: Permissions
-    announcer: Announcer
-    tasks: Tasks
     policy: Callable[[], SystemPolicy]
 
     async def perform(
@@ -97,7 +98,7 @@ class _Batch:
         results = await self._call(stage.action, jobs) if stage.action else dict.fromkeys(jobs, Result())
         # A submission makes its copies a transaction at a time, and starts each lot before it makes the next.
         rest = [job for job in jobs if job not in results] if stage.action is Action.CREATE else []
-        now = time.time()
+        now = self._parts.runtime.clock.wall()
         self.outcome.blameless.update(job for job, result in results.items() if result.blameless)
         plans = {job: stage.plan(self._cases[job], results.pop(job), now) for job in list(results)}
         return await self._carry_out(plans, whole_ads), rest
@@ -106,7 +107,7 @@ class _Batch:
         parts, resource = self._parts, self._resource
         cases = [self._cases[job] for job in jobs]
         tasks = [Task(case.local, case.remote_id or "", self._ads.pop(case.local.id, "")) for case in cases]
-        schedd = parts.tracker.local.state.schedd
+        schedd = parts.local_state.schedd
         request = Act(resource.target, action, tasks, parts.policy(), schedd.spool if schedd else None)
         act = partial(parts.sites.act, self._session, resource, request, lambda: any(map(_needs_transfer, jobs)))
         if action is Action.FETCH_OUTPUT:
@@ -125,9 +126,9 @@ class _Batch:
         if action is Action.CREATE:
             parts.leases.granted((job for job, each in results.items() if each.remote_id), report.asked_at)
         left_behind = [(job, self._cases[job].remote_id) for job, each in results.items() if each.left_behind]
-        await parts.tracker.stale_copies.remember_copies(left_behind)
+        await parts.loops.stale_copies.remember_copies(left_behind)
         if seen := {job: each.copy for job, each in results.items() if each.copy and each.copy.id == job.remote_id}:
-            parts.tracker.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))
+            parts.loops.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))
         if report.failure:
             self.outcome.failure, self.outcome.cut_off = report.failure, [job for job in jobs if job not in results]
         elif action not in (Action.CREATE, Action.START):  # For these two, silence means not yet.
@@ -139,7 +140,9 @@ class _Batch:
         troubles = self.outcome.troubles
         troubles.update((job, plan.trouble) for job, plan in plans.items() if plan.trouble)
         writing = {job: plan for job, plan in plans.items() if plan.needs_writer}
-        with self._parts.tasks.spared():  # Nothing would make up for the events of a change that is cut off from them.
+        with (
+            self._parts.runtime.tasks.spared()
+        ):  # Nothing would make up for the events of a change that is cut off from them.
             made = await self._write(writing, whole_ads) if writing else set()
         return [
             job
@@ -166,14 +169,14 @@ class _Batch:
         await self._log({job: plan.events for job, plan in made.items() if plan.events}, views, written)
         for job, plan in made.items():
             for each in plan.announcements:
-                parts.announcer.say_of(job, each.event, each.message, **each.fields)
+                parts.runtime.announcer.say_of(job, each.event, each.message, **each.fields)
                 self.outcome.announced[job].add(each.event)
             if view := views.get(job):
                 self._cases[job].local = view
             if whole_ads and job.local.id in written.ads:
                 self._ads[job.local.id], self._folders[job] = written.ads[job.local.id], written.folders[job.local.id]
         asked = [job.local.id for job in plans]
-        parts.tracker.registry.refresh(LocalRead(written.asked_at, list(views.values()), asked))
+        parts.registry.refresh(LocalRead(written.asked_at, list(views.values()), asked))
         return set(made)
 
     async def _log(
@@ -212,7 +215,7 @@ class _Batch:
     def _report_lost(self, reason: str, jobs: list[TrackedJob]) -> None:
         message = f"Could not write to the event log of {plural(len(jobs), 'job')}."
         alone = {"job": jobs[0].local.id} if len(jobs) == 1 else {}
-        self._parts.announcer.say_of_resource(
+        self._parts.runtime.announcer.say_of_resource(
             self._resource, "action_failed", message, **alone, step="log", reason=reason
         )
 

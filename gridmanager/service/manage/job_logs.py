@@ -3,15 +3,13 @@
 from collections import defaultdict
 
 from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, LogFailure
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
-from gridmanager.service.state.current import CurrentSettings
-from gridmanager.workers.children import Lane
+from gridmanager.service.runtime import Runtime
+from gridmanager.workers.lane import Lane
 
 
 class JobLogs:
-    def __init__(self, settings: CurrentSettings, calls: Calls, announcer: Announcer) -> None:
-        self._settings, self._calls, self._announcer = settings, calls, announcer
+    def __init__(self, runtime: Runtime) -> None:
+        self._settings, self._announcer, self._calls = runtime.settings, runtime.announcer, runtime.calls
         # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
         self._lanes: dict[str, Lane] = defaultdict(lambda: Lane(working=1, most=8, patience=1))
 

@@ -1,7 +1,6 @@
 """Renews leases. It is no step of a job, so that no transfer, backlog or failure of a step can delay it."""
 
 import asyncio
-import time
 from collections.abc import Callable, Collection, Iterable
 
 from msgspec.structs import replace
@@ -15,12 +14,11 @@ from gridmanager.core.plans.facts import Action
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.drivers.interface import Task
 from gridmanager.drivers.requests import Act
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.writer import Writer
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Resource, TrackedJob
-from gridmanager.service.tasks import Tasks
 
 LOOK_AGAIN = 1.0  # Seconds, while a lease is due and its site can't be called.
 
@@ -30,15 +28,15 @@ class Leases(Listener):
 
     def __init__(
         self,
+        runtime: Runtime,
         may_act: Callable[[], bool],
         writer: Writer,
         sites: SiteCalls,
         on_failure: Callable[[Resource, Failure], None],
-        announcer: Announcer,
-        tasks: Tasks,
     ) -> None:
-        self._may_act, self._writer, self._sites, self._on_failure = may_act, writer, sites, on_failure
-        self._announcer, self._tasks = announcer, tasks
+        self._clock, self._tasks, self._announcer = runtime.clock, runtime.tasks, runtime.announcer
+        self._may_act, self._writer, self._sites = may_act, writer, sites
+        self._on_failure = on_failure
         self._alarms: dict[Resource, asyncio.TimerHandle] = {}
         self._renewing: set[Resource] = set()
 
@@ -68,11 +66,11 @@ class Leases(Listener):
             self._renewing.add(resource)
             self._tasks.spawn(self._renew_due(resource))
         elif resource.jobs:
-            self._wake(resource, time.monotonic() + LOOK_AGAIN)
+            self._wake(resource, self._clock.now() + LOOK_AGAIN)
 
     async def _renew_due(self, resource: Resource) -> None:
         try:
-            now = time.monotonic()
+            now = self._clock.now()
             due = [
                 job
                 for job in resource.jobs.values()
@@ -84,17 +82,17 @@ class Leases(Listener):
                 some, due = due[:size], due[size:]
                 if failure := await self._renew(resource, some):
                     self._on_failure(resource, failure)
-                    _put_off([*some, *due])
+                    _put_off([*some, *due], self._clock.now())
                     break
         finally:
             self._renewing.remove(resource)
             times = [job.lease_due_at for job in resource.jobs.values() if _has_lease(job)]
             if times:
-                self._wake(resource, max(min(times), time.monotonic() + LOOK_AGAIN / 4))
+                self._wake(resource, max(min(times), self._clock.now() + LOOK_AGAIN / 4))
 
     async def _renew(self, resource: Resource, jobs: list[TrackedJob]) -> Failure | None:
         """Ours first: we must never think a lease over while the site still honours it."""
-        began, now = time.monotonic(), int(time.time())
+        began, now = self._clock.now(), int(self._clock.wall())
         tasks = {
             job: Task(replace(job.local, lease_expiry=now + lease), job.remote_id)
             for job in jobs
@@ -118,12 +116,11 @@ class Leases(Listener):
         self._announcer.chore_done(step, reason, "The site removes a job whose lease runs out.")
         if not failure:
             self.granted((job for job in tasks if not troubles[job]), began)
-            _put_off(job for job in tasks if troubles[job])
+            _put_off((job for job in tasks if troubles[job]), self._clock.now())
         return failure
 
 
-def _put_off(jobs: Iterable[TrackedJob]) -> None:
-    now = time.monotonic()
+def _put_off(jobs: Iterable[TrackedJob], now: float) -> None:
     for job in jobs:
         job.lease_due_at = leases.retry_at(job.local.lease or 0, now)
 

@@ -2,9 +2,8 @@
 
 import asyncio
 import contextlib
-import time
-from collections import Counter, defaultdict
-from collections.abc import AsyncIterator, Callable, Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -19,13 +18,11 @@ from gridmanager.service.manage.batch import Outcome, Performer
 from gridmanager.service.manage.planner import Planner
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.setbacks import Setbacks
-from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.quality import limits
-from gridmanager.service.state.current import CurrentSettings
-from gridmanager.service.state.facts import Facts
-from gridmanager.service.state.fleet import Line, Resource, SiteState, TrackedJob
-from gridmanager.service.tasks import Tasks
-from gridmanager.workers.children import Lane
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.fleet import Fleet, Line, Resource, SiteState, TrackedJob
+from gridmanager.workers.lane import FairSemaphore, Lane
 
 BATCH = 1000  # Jobs, for a step that no site has to bear.
 SMALLEST_FETCH = 10  # Jobs. Fewer aren't worth a connection of their own.
@@ -48,24 +45,15 @@ IN_ALL = {Step.SUBMIT: Room(64, 80), Step.FINISH: Room(32, 40)}
 FOR_TROUBLE = {step: Room(8, 12) for step in IN_ALL}  # Jobs that may hang take nobody else's room.
 
 
-class _Places:
-    def __init__(self, rooms: dict[Step, Room]) -> None:
-        self._rooms = rooms
-        self._places: dict[tuple[Step, str | None], asyncio.Semaphore] = {}
-
-    @contextlib.asynccontextmanager
-    async def place(self, step: Step, owner: str) -> AsyncIterator[None]:
-        room = self._rooms[step]
-        own = self._places.setdefault((step, owner), asyncio.Semaphore(room.for_an_owner))
-        async with own, self._places.setdefault((step, None), asyncio.Semaphore(room.for_all)):
-            yield
+def _places(rooms: dict[Step, Room]) -> dict[Step, FairSemaphore]:
+    return {step: FairSemaphore(*room) for step, room in rooms.items()}
 
 
 class _SiteRoom:
     """One submission is with the site and the next is ready for it. More would only go stale while they wait."""
 
     def __init__(self) -> None:
-        self.transfers = _Places(AT_A_SITE)
+        self.transfers = _places(AT_A_SITE)
         self.uncreated = Lane(working=2, most=AT_A_SITE[Step.SUBMIT].for_all, patience=10)
 
 
@@ -73,7 +61,7 @@ def _gathering(resource: Resource, line: Line) -> float:
     if (emptied_at := resource.work.emptied_at.get(line)) is None:
         return 0.0
     waiting, interval = len(resource.work.lines[line]), resource.site.settings.poll.interval
-    return gathering(waiting, time.monotonic() - emptied_at, interval)
+    return gathering(waiting, resource.site.clock.now() - emptied_at, interval)
 
 
 def _is_surely_lost(job: TrackedJob) -> bool:
@@ -84,23 +72,20 @@ def _is_surely_lost(job: TrackedJob) -> bool:
 class Manager(Listener):
     def __init__(
         self,
-        tracker: Tracker,
-        settings: CurrentSettings,
+        runtime: Runtime,
+        fleet: Fleet,
+        local: LocalQueue,
         may_act: Callable[[], bool],
         performer: Performer,
-        setbacks: Setbacks,
         relocation: Relocation,
-        store: Facts,
-        tasks: Tasks,
     ) -> None:
-        self._tracker, self._fleet, self._settings, self.may_act = tracker, tracker.fleet, settings, may_act
-        self._performer, self._setbacks, self._store, self._tasks = performer, setbacks, store, tasks
-        self.permissions = performer.permissions
-        self.planner = Planner(settings, relocation, on_work=self._staff)
-        self._workers: Counter[tuple[Resource, Line]] = Counter()
-        self._fetching: Counter[Resource] = Counter()
+        self._settings, self._store, self._tasks = runtime.settings, runtime.store, runtime.tasks
+        self._clock, self._fleet, self._local, self.may_act = runtime.clock, fleet, local, may_act
+        self._performer, self._loops, self.permissions = performer, performer.loops, performer.permissions
+        self._setbacks = Setbacks(runtime, local.state, self._loops.call_failed)
+        self.planner = Planner(runtime, relocation, on_work=self._staff)
         self._rooms: dict[SiteState, _SiteRoom] = defaultdict(_SiteRoom)
-        self._transfers, self._troubled = _Places(IN_ALL), _Places(FOR_TROUBLE)
+        self._transfers, self._troubled = _places(IN_ALL), _places(FOR_TROUBLE)
         self._swept_at = 0.0
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
@@ -120,8 +105,8 @@ class Manager(Listener):
 
     def sweep(self) -> None:
         """Some steps fall due with time alone."""
-        if time.monotonic() - self._swept_at >= min(self._settings().poll.interval, SWEEP_INTERVAL):
-            self._swept_at = time.monotonic()
+        if self._clock.now() - self._swept_at >= min(self._settings().poll.interval, SWEEP_INTERVAL):
+            self._swept_at = self._clock.now()
             for resource in self._fleet.resources():
                 if resource.health is not Health.UP or not resource.site.answering:
                     self.planner.reconsider(resource.jobs.values())
@@ -135,8 +120,8 @@ class Manager(Listener):
         resource.work.paused_until.clear()
         self.planner.reconsider(resource.jobs.values())
         if resource.health is Health.UP:
-            for other in self._fleet.resources():
-                if other.identity == resource.identity and other is not resource:
+            for other in self._fleet.by_identity.get(resource.identity, ()):
+                if other is not resource:
                     self._reconsider_blocked(other)
 
     def _reconsider_blocked(self, resource: Resource) -> None:
@@ -149,7 +134,7 @@ class Manager(Listener):
 
     def _has_work(self, resource: Resource, line: Line) -> bool:
         work = resource.work
-        if not work.lines.get(line) or not self.may_act() or work.paused_until.get(line.step, 0) > time.monotonic():
+        if not work.lines.get(line) or not self.may_act() or work.paused_until.get(line.step, 0) > self._clock.now():
             return False
         if _gathering(resource, line):
             return False
@@ -157,8 +142,8 @@ class Manager(Listener):
 
     def _staff(self, resource: Resource) -> None:
         for line in resource.work.lines:
-            if self._has_work(resource, line) and self._workers[resource, line] < WORKERS.get(line, 1):
-                self._workers[resource, line] += 1
+            if self._has_work(resource, line) and resource.work.workers[line] < WORKERS.get(line, 1):
+                resource.work.workers[line] += 1
                 self._tasks.spawn(self._work(resource, line))
 
     async def _work(self, resource: Resource, line: Line) -> None:
@@ -168,7 +153,7 @@ class Manager(Listener):
                 await self._serve(resource, line)
                 await asyncio.sleep(0)  # The planner takes in what came of it.
         finally:
-            self._workers -= Counter([(resource, line)])
+            resource.work.workers[line] -= 1
 
     async def _serve(self, resource: Resource, line: Line) -> None:
         """Waits for room, and only then picks the batch."""
@@ -176,12 +161,12 @@ class Manager(Listener):
         async with contextlib.AsyncExitStack() as held:
             created: Callable[[], None] = lambda: None  # noqa: E731
             if line.trouble:
-                await held.enter_async_context(self._troubled.place(step, owner))
+                await held.enter_async_context(self._troubled[step].place(owner))
             elif step in IN_ALL:
-                await held.enter_async_context(room.transfers.place(step, owner))
+                await held.enter_async_context(room.transfers[step].place(owner))
                 if step is Step.SUBMIT:
-                    created = await held.enter_async_context(room.uncreated.place())
-                await held.enter_async_context(self._transfers.place(step, owner))
+                    created = await held.enter_async_context(room.uncreated.place(owner))
+                await held.enter_async_context(self._transfers[step].place(owner))
             if step is Step.SUBMIT:
                 await self._store.flush()  # So that after a crash we still know to look at this site.
             if self._has_work(resource, line) and (
@@ -196,7 +181,7 @@ class Manager(Listener):
     def _let_gather(self, resource: Resource, line: Line) -> None:
         work = resource.work
         if line in GATHERED and not work.lines[line]:
-            work.emptied_at[line] = time.monotonic()
+            work.emptied_at[line] = self._clock.now()
             asyncio.get_running_loop().call_later(_gathering(resource, line) + 0.01, self._staff, resource)
         else:
             work.emptied_at.pop(line, None)
@@ -206,7 +191,7 @@ class Manager(Listener):
         sizes = (sites.size(resource.site, stage.action) for stage in stages if stage.action)
         size = min(filter(None, sizes), default=BATCH)
         if line.step is Step.FINISH:
-            idle = max(WORKERS[Line(Step.FINISH)] - self._fetching[resource], 1)
+            idle = max(WORKERS[Line(Step.FINISH)] - resource.work.fetching, 1)
             return share(len(resource.work.lines[line]), idle, size, SMALLEST_FETCH)
         return min(size, resource.room) if line.step is Step.SUBMIT else size
 
@@ -218,18 +203,18 @@ class Manager(Listener):
         after_call: Callable[[Action], None] = lambda _: None,
     ) -> Outcome:
         """The jobs must not be busy."""
-        submitting, fetching = cases if step is Step.SUBMIT else {}, Counter({resource: int(step is Step.FINISH)})
+        submitting, fetching = cases if step is Step.SUBMIT else {}, step is Step.FINISH
         resource.work.submitting.update(submitting)
-        self._fetching += fetching
+        resource.work.fetching += fetching
         for job in cases:
             job.busy = True
         try:
             outcome = await self._outcome(resource, step, cases, after_call)
             if outcome.unsure:  # Until we know how far it got, its jobs stay busy and keep their room at the site.
-                await self._tracker.local.read([job.local.id for job in cases])
+                await self._local.read([job.local.id for job in cases])
         finally:
             resource.work.submitting.difference_update(submitting)
-            self._fetching -= fetching
+            resource.work.fetching -= fetching
             for job in cases:
                 job.busy = False
         self.planner.took(step, outcome)
@@ -245,7 +230,7 @@ class Manager(Listener):
     ) -> Outcome:
         jobs = list(cases)
         if step is Step.LOOK:
-            return Outcome(jobs, failure=await self._tracker.look(resource.site, jobs))
+            return Outcome(jobs, failure=await self._loops.look(resource.site, jobs))
         if isinstance(obstacles := await self.permissions.obstacles(step, cases), Failure):
             return Outcome(jobs, failure=obstacles)
         if obstacles and step is Step.REQUEST_MOVE:  # Here and below, the other jobs take the step in the next batch.
@@ -253,7 +238,7 @@ class Manager(Listener):
         if obstacles:
             step, cases = Step.REFUSE_INTENT, {job: replace(cases[job], reason=why) for job, why in obstacles.items()}
         stranded = [job for job in jobs if not _is_surely_lost(job)]
-        if step is Step.LEAVE_BEHIND and not await self._tracker.stale_copies.remember(stranded):
+        if step is Step.LEAVE_BEHIND and not await self._loops.stale_copies.remember(stranded):
             reason = "the history database can't record the copies to remove later"
             return Outcome(jobs, failure=Failure(Cause.REJECTED, reason, local=True))
         try:

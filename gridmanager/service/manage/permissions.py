@@ -4,7 +4,6 @@ Each intent that we store on a job is noted in our own database too. One that is
 carried out only if the owner could have made its changes without us.
 """
 
-import time
 from collections.abc import Awaitable, Callable, Mapping
 
 import msgspec
@@ -17,7 +16,7 @@ from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans import parting
 from gridmanager.core.plans.changes import Plan, Set, written_by
 from gridmanager.core.plans.facts import Case, Result
-from gridmanager.service.state.facts import Facts
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import TrackedJob
 
 _FACT = "intent"
@@ -27,8 +26,8 @@ _CARRY_OUT_INTENTS = (Step.DETACH, Step.RERUN, Step.LEAVE_BEHIND)
 class Permissions:
     """`read_rules` asks the schedd, since nobody tells us of a condor_reconfig."""
 
-    def __init__(self, store: Facts, read_rules: Callable[[], Awaitable[EditRules | Failure]]) -> None:
-        self._store, self.read_rules = store, read_rules
+    def __init__(self, runtime: Runtime, read_rules: Callable[[], Awaitable[EditRules | Failure]]) -> None:
+        self._clock, self._store, self.read_rules = runtime.clock, runtime.store, read_rules
 
     async def obstacles(self, step: Step, cases: Mapping[TrackedJob, Case]) -> dict[TrackedJob, str] | Failure:
         """Why each of the jobs that must not take this step must not."""
@@ -50,7 +49,7 @@ class Permissions:
     def _obstacle(self, rules: EditRules, step: Step, case: Case) -> str | None:
         if step is Step.REQUEST_MOVE:
             return rules.obstacle_to_moving(case.local, case.by_operator)
-        changes = parting.leave_behind(case, Result(), time.time()).changes
+        changes = parting.leave_behind(case, Result(), self._clock.wall()).changes
         return rules.obstacle(case.local, (name for each in changes for name in written_by(each)), self._is_ours(case))
 
     async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:

@@ -4,7 +4,6 @@ import asyncio
 import math
 import os
 import pwd
-import time
 import zlib
 from collections.abc import Callable, Iterable
 from itertools import islice
@@ -27,7 +26,7 @@ from gridmanager.core.tracking import Presence
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import NOWHERE, Line, Resource, TrackedJob
 
 TICK = 0.25  # Seconds. Wake-ups are rounded up to this, so that jobs share timers and batches.
@@ -37,12 +36,13 @@ RELEASE_GRACE = 180.0  # Seconds for a renewed credential to be noticed, before 
 
 
 class Planner:
-    def __init__(self, settings: CurrentSettings, relocation: Relocation, on_work: Callable[[Resource], None]) -> None:
-        self._settings, self.relocation, self._on_work = settings, relocation, on_work
+    def __init__(self, runtime: Runtime, relocation: Relocation, on_work: Callable[[Resource], None]) -> None:
+        self._clock, self._settings, self.relocation = runtime.clock, runtime.settings, relocation
+        self._on_work = on_work
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
-        self._began_at = time.monotonic()
+        self._began_at = self._clock.now()
         self.only_owner = None if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
 
     def reconsider(self, jobs: Iterable[TrackedJob]) -> None:
@@ -53,8 +53,8 @@ class Planner:
 
     def polled(self, resource: Resource) -> None:
         """Steps fall due with time too, for a job of which the poll had no news."""
-        wall, expiry, running = time.time(), resource.proxy_expiry, Status.RUNNING
-        usage_due = time.monotonic() - resource.site.settings.poll.usage_interval
+        wall, expiry, running = self._clock.wall(), resource.proxy_expiry, Status.RUNNING
+        usage_due = self._clock.now() - resource.site.settings.poll.usage_interval
         self.reconsider(
             job
             for job in resource.jobs.values()
@@ -87,14 +87,14 @@ class Planner:
         job.resource.work.line_up(job, _line(job, step) if step else None)
 
     def _circumstances(self, resource: Resource) -> Circumstances:
-        site, now = resource.site, time.time()
+        site, now = resource.site, self._clock.wall()
         denied = resource.health is Health.DENIED
-        silence = time.monotonic() - (site.health.polled_at or site.made_at)
+        silence = self._clock.now() - (site.health.polled_at or site.made_at)
         return Circumstances(
             now,
             usable=resource.health is Health.UP,
             unusable=denied or resource.health is Health.DOWN,
-            readable=denied and site.answering and resource.can_read,
+            readable=denied and site.answering and resource.credential.can_read,
             down=resource.health is Health.DOWN,
             silent=not site.answering and silence > site.settings.poll.stale_after,
             answering=site.answering and site.health.polled_at is not None,
@@ -109,7 +109,7 @@ class Planner:
             return None
         if job.resource.site.name is NOWHERE and not job.invalid:
             return None  # Its site is over the limit.
-        local, tried, now = job.local, job.tried, time.monotonic()
+        local, tried, now = job.local, job.tried, self._clock.now()
         started_for = START_SETTLES if job.started_at is None else now - job.started_at
         ruled_on = job.ruling is not None and job.ruling.entered == local.entered
         step = next_step(job, around, started_for, tried.failed_step if tried else None, ruled_on, _is_logged(job))
@@ -150,7 +150,7 @@ class Planner:
         attempts, ready_at = job.attempts, 0.0
         if step is Step.HOLD and job.resource.health is Health.DENIED and not job.invalid:
             grace = min(RELEASE_GRACE, self._settings().credentials.hold_after)
-            ready_at = time.monotonic() + job.local.entered + grace - time.time()
+            ready_at = self._clock.now() + job.local.entered + grace - self._clock.wall()
         elif step is Step.RESTAGE and attempts.last_step is not step and job.ad and job.ad.status is Status.HELD:
             # Removed at that moment, the copy would look like one that had its input and was then lost.
             ready_at = max(attempts.last_at, self._began_at) + INPUT_SETTLES
@@ -162,7 +162,7 @@ class Planner:
         tick = math.ceil(at / TICK)
         if tick not in self._alarms:
             self._alarms[tick] = set()
-            delay = tick * TICK - time.monotonic() + 0.002
+            delay = tick * TICK - self._clock.now() + 0.002
             asyncio.get_running_loop().call_later(delay, lambda: self.reconsider(self._alarms.pop(tick)))
         self._alarms[tick].add(job)
 
@@ -196,11 +196,11 @@ class Planner:
                 case.intent = found[0]
                 found[1].work.incoming += 1
                 if job.ad and job.ad.status is Status.IDLE:
-                    job.resource.site.record.add(time.monotonic(), wait=max(around.now - job.ad.entered, 0))
+                    job.resource.site.record.add(self._clock.now(), wait=max(around.now - job.ad.entered, 0))
         return case
 
     def took(self, step: Step, outcome: Outcome) -> None:
-        now = time.monotonic()
+        now = self._clock.now()
         for job in outcome.jobs:
             if step in (Step.MIRROR, Step.ENFORCE) and not outcome.failure:
                 job.ruling = None  # It was about the job as it was before.

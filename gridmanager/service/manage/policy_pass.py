@@ -2,19 +2,16 @@
 
 import asyncio
 import itertools
-import time
 from collections.abc import Callable, Collection
 
 from gridmanager.access_point.requests import ApplyPolicy, ReadPolicy
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.policy import SystemPolicy
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
-from gridmanager.service.state.current import CurrentSettings, LocalState
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import Fleet, TrackedJob
-from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.service.timetable import Timetable
+from gridmanager.service.tasks import Rounds
 
 REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
 FRESH_FOR = 0.2  # Seconds for which the batches of a mass move share one read of them.
@@ -26,19 +23,15 @@ LARGEST_SHARE = 0.05  # Of the time, that passes may take.
 class PolicyPass:
     def __init__(
         self,
+        runtime: Runtime,
         fleet: Fleet,
         local_state: LocalState,
         may_act: Callable[[], bool],
-        settings: CurrentSettings,
-        calls: Calls,
-        announcer: Announcer,
-        tasks: Tasks,
-        timetable: Timetable,
         on_rulings: Callable[[Collection[TrackedJob]], None],
     ) -> None:
-        self._fleet, self._local_state, self._may_act = fleet, local_state, may_act
-        self._settings, self._calls, self._announcer, self._on_rulings = settings, calls, announcer, on_rulings
-        self._timetable = timetable
+        self._clock, self._timetable, self._settings = runtime.clock, runtime.timetable, runtime.settings
+        self._announcer, self._calls, self._fleet = runtime.announcer, runtime.calls, fleet
+        self._local_state, self._may_act, self._on_rulings = local_state, may_act, on_rulings
         self._policy: SystemPolicy | None = None
         self._read_at = self._fresh_at = 0.0
         self._reading = asyncio.Lock()
@@ -46,7 +39,7 @@ class PolicyPass:
         self._rests_until = 0.0
         self._ruled: list[TrackedJob] = []
         self._passes = itertools.count()
-        self.rounds = Rounds(tasks, self._round)
+        self.rounds = Rounds(runtime.tasks, self._round)
 
     def policy(self) -> SystemPolicy:
         schedd = self._local_state.schedd
@@ -55,15 +48,15 @@ class PolicyPass:
     async def read_edit_rules(self) -> EditRules | Failure:
         """As the schedd has them now. They come with the rest of its policy."""
         async with self._reading:
-            if time.monotonic() - self._fresh_at > FRESH_FOR:
+            if self._clock.now() - self._fresh_at > FRESH_FOR:
                 found = await self._calls.children.call(ReadPolicy(), None, None, self._calls.local_timeout, "local")
                 if isinstance(found, Failure):
                     return Failure(found.cause, found.reason, local=True)
-                self._policy, self._fleet.edit_rules, self._fresh_at = found, found.edits, time.monotonic()
+                self._policy, self._fleet.edit_rules, self._fresh_at = found, found.edits, self._clock.now()
         return self._fleet.edit_rules
 
     async def _round(self) -> float:
-        now = time.monotonic()
+        now = self._clock.now()
         if not self._may_act():
             self._policy = None
             return min(self._settings().local.interval, 1.0)
@@ -79,8 +72,8 @@ class PolicyPass:
         if self._due and now >= self._rests_until:
             self._due = False
             await self._pass()
-            self._rests_until = now + (time.monotonic() - now) / LARGEST_SHARE
-        return min(self._rests_until - time.monotonic(), LONGEST_REST) if self._due else LONGEST_REST
+            self._rests_until = now + (self._clock.now() - now) / LARGEST_SHARE
+        return min(self._rests_until - self._clock.now(), LONGEST_REST) if self._due else LONGEST_REST
 
     def _fall_due(self) -> None:
         self._due = True

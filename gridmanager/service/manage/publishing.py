@@ -1,7 +1,6 @@
 """What manage mode tells HTCondor as a matter of routine: that jobs' statuses are fresh, and how each resource is."""
 
 import asyncio
-import time
 from collections import Counter
 from functools import partial
 
@@ -12,40 +11,30 @@ from gridmanager.core.health import Health
 from gridmanager.core.jobs import ENDED, Status
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.tracking import Presence
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.writer import Writer
-from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState, Mode
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState
-from gridmanager.service.tasks import Rounds, Tasks
-from gridmanager.service.timetable import Timetable
+from gridmanager.service.tasks import Rounds
 
 FRESHEN_EVERY = 5  # Polls, but at least three times within `poll.stale_after`.
 LONGEST_GATHERING = 10.0  # Seconds for which sites that are due gather, so that one child serves them all.
 SHORTEST_AD_INTERVAL, LONGEST_AD_INTERVAL = 4.0, 60.0
+ADS_PER_SECOND = 100
 AD_LIFETIME = 5  # Intervals. That is how the ad of a forgotten resource goes.
 
 
 class Publisher(Listener):
-    def __init__(
-        self,
-        fleet: Fleet,
-        local_state: LocalState,
-        mode: Mode,
-        settings: CurrentSettings,
-        writer: Writer,
-        calls: Calls,
-        announcer: Announcer,
-        tasks: Tasks,
-        timetable: Timetable,
-    ) -> None:
-        self._fleet, self._local_state, self._mode, self._settings = fleet, local_state, mode, settings
-        self._writer, self._calls, self._tasks, self._timetable = writer, calls, tasks, timetable
+    def __init__(self, runtime: Runtime, fleet: Fleet, local_state: LocalState, mode: Mode, writer: Writer) -> None:
+        self._clock, self._tasks, self._timetable = runtime.clock, runtime.tasks, runtime.timetable
+        self._settings, self._announcer, self._calls = runtime.settings, runtime.announcer, runtime.calls
+        self._fleet, self._local_state, self._mode = fleet, local_state, mode
+        self._writer = writer
         self._freshened_at: dict[SiteState, float] = {}
         self._stale: set[SiteState] = set()
-        self._announcer, self._advertised_at = announcer, 0.0
-        self.rounds = Rounds(tasks, self._advertise)
+        self._rests_until = 0.0
+        self.rounds = Rounds(runtime.tasks, self._advertise)
 
     def site_forgotten(self, site: SiteState) -> None:
         self._freshened_at.pop(site, None)
@@ -54,7 +43,7 @@ class Publisher(Listener):
         self.rounds.hurry()
 
     def site_polled(self, site: SiteState, failure: Failure | None) -> None:
-        poll, now = site.settings.poll, time.monotonic()
+        poll, now = site.settings.poll, self._clock.now()
         gap = min(FRESHEN_EVERY * poll.interval, poll.stale_after / 3) - poll.interval / 2
         if failure or self._mode.conflict or now - self._freshened_at.get(site, now - gap) < gap:
             return
@@ -76,14 +65,15 @@ class Publisher(Listener):
                 self._freshened_at.pop(site, None)
 
     async def _advertise(self) -> float:
-        now = time.monotonic()
+        now = self._clock.now()
         interval = min(max(self._settings().poll.interval, SHORTEST_AD_INTERVAL), LONGEST_AD_INTERVAL)
-        if now - self._advertised_at < 1:
-            return self._advertised_at + 1 - now  # Changes come in bursts.
-        self._advertised_at = now
+        if now < self._rests_until:
+            return self._rests_until - now
         self._timetable.every(interval, "Grid ads", self.rounds.hurry)
-        lifetime = round(AD_LIFETIME * interval)
-        ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in self._fleet.resources()]
+        resources = self._fleet.resources()
+        lifetime = round(AD_LIFETIME * max(interval, len(resources) / ADS_PER_SECOND))
+        ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in resources]
+        self._rests_until = now + max(len(ads) / ADS_PER_SECOND, 1)  # Changes come in bursts.
         if ads and self._mode.conflict is None:
             send = partial(
                 self._calls.children.call, Advertise(ads), None, self._calls.lanes.chores, self._settings().poll.timeout

@@ -1,7 +1,5 @@
 """Failover: which jobs should go to one of their `GridAlternatives`, and to which."""
 
-import time
-
 from gridmanager.core import failover
 from gridmanager.core.failover import Candidate
 from gridmanager.core.health import Health
@@ -12,10 +10,9 @@ from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import DEGRADED
 from gridmanager.drivers import listed_sites, parse_resource
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.quality import limits
-from gridmanager.service.state.current import CurrentSettings
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
 
@@ -23,11 +20,9 @@ FIRST_CONTACT = 2.0  # Seconds to wait for a site that nobody has asked yet, bef
 
 
 class Relocation:
-    def __init__(
-        self, fleet: Fleet, registry: Registry, settings: CurrentSettings, store: Facts, announcer: Announcer
-    ) -> None:
-        self._settings = settings
-        self._fleet, self._registry, self._store, self._announcer = fleet, registry, store, announcer
+    def __init__(self, runtime: Runtime, fleet: Fleet, registry: Registry) -> None:
+        self._clock, self._settings, self._store = runtime.clock, runtime.settings, runtime.store
+        self._announcer, self._fleet, self._registry = runtime.announcer, fleet, registry
 
     def motive(self, job: TrackedJob, step: Step | None) -> str | None:
         """Why the job should leave its site, given the step that it would otherwise take."""
@@ -42,11 +37,11 @@ class Relocation:
             return None
         if resource.site.health.outage:
             return self._motive_while_down(job)
-        return None if local.intent else _idle_too_long(job)
+        return None if local.intent else _idle_too_long(job, self._clock.wall())
 
     def _motive_while_down(self, job: TrackedJob) -> str | None:
         """An unforced move that waits for the site to confirm is as stranded as any other job."""
-        site, now = job.resource.site, time.time()
+        site, now = job.resource.site, self._clock.wall()
         if site.down_since and now - site.down_since > site.settings.failover.after_down:
             self._warn_stranded(job)
         return "its site is down and its lease has expired" if failover.lease_has_expired(job.local, now) else None
@@ -71,7 +66,7 @@ class Relocation:
         return [self._candidate(job, site, contact) for site in sites if site != job.resource.site.name]
 
     def _candidate(self, job: TrackedJob, site: Site, contact: bool) -> tuple[Candidate, Resource | None]:
-        identity, now = job.resource.identity, time.monotonic()
+        identity, now = job.resource.identity, self._clock.now()
         if contact:
             resource = self._registry.resource(site, identity, submitter_of(job.local.global_id))
         else:
@@ -103,7 +98,7 @@ class Relocation:
         if not failover.may_move(job.local, job.resource.site.settings.failover.max_moves, len(found) + 1):
             return None
         unasked = [each.made_at for _, each in found if each and each.health is Health.UNKNOWN]
-        if unasked and max(unasked) + FIRST_CONTACT > time.monotonic():
+        if unasked and max(unasked) + FIRST_CONTACT > self._clock.now():
             return FIRST_CONTACT / 8
         chosen = failover.best([candidate for candidate, _ in found])
         for candidate, resource in found:
@@ -121,8 +116,8 @@ class Relocation:
         return (Intent("move", to=to, force=True), resource) if resource else None
 
 
-def _idle_too_long(job: TrackedJob) -> str | None:
+def _idle_too_long(job: TrackedJob, now: float) -> str | None:
     limit = job.resource.site.settings.failover.after_idle
     idle = job.presence is Presence.FOUND and job.remote_status is Status.IDLE and job.resource.health is Health.UP
-    waited = time.time() - job.ad.entered if idle and job.ad else 0
+    waited = now - job.ad.entered if idle and job.ad else 0
     return f"it has been idle at its site for {span(waited)}" if limit and waited > limit else None

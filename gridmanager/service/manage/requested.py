@@ -1,7 +1,6 @@
 """Fits a step that a person asked for in between the steps that manage mode takes by itself."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
@@ -9,6 +8,7 @@ from typing import TypeAlias
 
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Case
+from gridmanager.service.clock import Clock
 from gridmanager.service.manage.manager import BATCH, Manager
 from gridmanager.service.state.fleet import Resource, TrackedJob
 
@@ -30,15 +30,15 @@ class RequestedStep:
     took: Callable[[TrackedJob, set[str]], bool]
 
 
-async def carry_out(manager: Manager, requested: RequestedStep, jobs: Collection[TrackedJob]) -> Verdicts:
+async def carry_out(clock: Clock, manager: Manager, requested: RequestedStep, jobs: Collection[TrackedJob]) -> Verdicts:
     verdicts: Verdicts = {}
-    deadline = time.monotonic() + BUSY_FOR
+    deadline = clock.now() + BUSY_FOR
     while True:
         for resource, batch in _batches(job for job in jobs if job not in verdicts):
             if settled := await _attempt(manager, requested, resource, batch):
                 verdicts |= settled
-                deadline = time.monotonic() + BUSY_FOR
-        if len(verdicts) == len(jobs) or time.monotonic() > deadline:
+                deadline = clock.now() + BUSY_FOR
+        if len(verdicts) == len(jobs) or clock.now() > deadline:
             return {job: verdicts.get(job, BUSY) for job in jobs}
         await asyncio.sleep(LOOK_EVERY)
 

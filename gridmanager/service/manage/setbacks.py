@@ -1,18 +1,18 @@
 """Decides whose fault a failed step was, reports it once, and sets when it is tried again."""
 
-import time
 from collections import defaultdict
+from collections.abc import Callable
 
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.pacing import backoff
 from gridmanager.core.text import plural
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.site_calls import UNWANTED, Stall
 from gridmanager.service.manage.writer import PAUSED
-from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import Resource, TrackedJob
 
 REPORT_AFTER = 3  # Setbacks in a row that no outage explains.
@@ -25,12 +25,15 @@ def _may_be_a_jobs_fault(failure: Failure) -> bool:
 
 
 class Setbacks:
-    def __init__(self, tracker: Tracker, announcer: Announcer) -> None:
-        self._tracker, self._announcer = tracker, announcer
+    def __init__(
+        self, runtime: Runtime, local_state: LocalState, on_failure: Callable[[Resource, Failure], None]
+    ) -> None:
+        self._clock, self._announcer, self._local_state = runtime.clock, runtime.announcer, local_state
+        self._on_failure = on_failure
 
     def account(self, resource: Resource, step: Step, outcome: Outcome) -> float | None:
         """Returns for how long the step is to rest at this resource, if it is."""
-        now, delay, failure = time.monotonic(), resource.site.settings.submit.retry_delay, outcome.failure
+        now, delay, failure = self._clock.now(), resource.site.settings.submit.retry_delay, outcome.failure
         suspects = set(outcome.cut_off if failure and _may_be_a_jobs_fault(failure) else ())
         new: dict[str, list[TrackedJob]] = defaultdict(list)
         for job in outcome.jobs:
@@ -79,8 +82,8 @@ class Setbacks:
             return delay
         delay = backoff(min(settings.submit.retry_delay, 1.0), count, settings.ping.max_interval)
         work.paused_until[step] = now + delay
-        self._tracker.call_failed(resource, failure)
-        both_answer = resource.health is Health.UP and self._tracker.local.state.health is Health.UP
+        self._on_failure(resource, failure)
+        both_answer = resource.health is Health.UP and self._local_state.health is Health.UP
         if count == REPORT_AFTER and both_answer and failure.cause is not Cause.REFUSED and failure is not PAUSED:
             message = "A step keeps failing although the local schedd and the site answer. It will be tried again."
             self._announcer.say_of_resource(resource, "action_failed", message, step=str(step), reason=failure.reason)

@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from typing import NamedTuple
@@ -14,12 +13,11 @@ from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
 from gridmanager.drivers.requests import Act, Report
-from gridmanager.service.calls import Calls
 from gridmanager.service.manage.writer import PAUSED
-from gridmanager.service.observe.tracker import Tracker
-from gridmanager.service.state.facts import Facts
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Resource, SiteState
-from gridmanager.workers.children import Lane, Session, Watch
+from gridmanager.workers.children import Session, Watch
+from gridmanager.workers.lane import FairSemaphore, Lane
 
 CREATE_DEADLINE = 6.0  # Seconds. A site answers nobody during a submission, so one that overruns is abandoned.
 SHARED_PATIENCE = 0.25  # Of `submit.stall_timeout`, for a transfer in which other jobs wait behind the stuck one.
@@ -28,7 +26,7 @@ UNWANTED = Failure(Cause.CUT_SHORT, "its jobs no longer need it", local=True)
 
 
 class _Kind(NamedTuple):
-    """Calls that share a `turn` run one at a time at a site, over all owners, in the order in which they came."""
+    """Calls that share a `turn` run one at a time at a site, and the owners take turns."""
 
     limits: Limits
     turn: str | None = None
@@ -56,7 +54,7 @@ class Stall(Failure, frozen=True):
 
 class _Site:
     def __init__(self, blocks: bool) -> None:
-        self.turns: dict[str, asyncio.Lock] = defaultdict(asyncio.Lock)
+        self.turns: dict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1, 1))
         self.sizes = {action: BatchSize(kind.limits) for action, kind in _KINDS.items()}
         if not blocks:
             self.sizes[Action.CREATE] = BatchSize(_SHARED_CREATE)
@@ -64,8 +62,9 @@ class _Site:
 
 
 class SiteCalls:
-    def __init__(self, tracker: Tracker, may_act: Callable[[], bool], calls: Calls, store: Facts) -> None:
-        self._tracker, self._may_act, self._calls, self._store = tracker, may_act, calls, store
+    def __init__(self, runtime: Runtime, may_act: Callable[[], bool], on_progress: Callable[[SiteState], None]) -> None:
+        self._clock, self._store, self._calls = runtime.clock, runtime.store, runtime.calls
+        self._may_act, self._on_progress = may_act, on_progress
         self._sites: dict[SiteState, _Site] = {}
         self._lanes = {
             Action.INSPECT: Lane(working=2, most=24, patience=0.25),
@@ -83,7 +82,7 @@ class SiteCalls:
 
     def size(self, site: SiteState, action: Action) -> int | None:
         sized = self._of(site).sizes.get(action)
-        return sized.size(time.monotonic()) if sized else None
+        return sized.size(self._clock.now()) if sized else None
 
     def session(self, resource: Resource, step: Step | None = None) -> Session:
         """A child keeps its security sessions, so one that writes serves a single credential at a single site."""
@@ -94,10 +93,10 @@ class SiteCalls:
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
         """`wanted` is asked during a transfer, which is cut off once it says no."""
         site, action = self._of(resource.site), request.action
-        if action is Action.INSPECT and (report := await self._inspect_in_prober(resource.site, request)):
+        if action is Action.INSPECT and (report := await self._inspect_in_shared_child(resource.site, request)):
             self._measure(site, request, report)
             return report
-        async with self._place(site, action, session):
+        async with self._place(site, action, session, resource.identity.owner):
             if not self._may_act():
                 return Report.of(PAUSED)
             if resource.health is Health.DOWN and action is not Action.START:
@@ -109,32 +108,31 @@ class SiteCalls:
                 self._store.set_fact("memo", resource.key, report.memo)
             self._measure(site, request, report)
         if report.results or not report.failure:
-            resource.site.health.saw_progress(time.monotonic())
+            self._on_progress(resource.site)
         return report
 
-    async def _inspect_in_prober(self, site: SiteState, request: Act) -> Report | None:
+    async def _inspect_in_shared_child(self, site: SiteState, request: Act) -> Report | None:
         """A handshake for each resource would cost both ends far more than the read. Any failure is left to that."""
-        reader, watcher = site.polling_resource(), self._tracker.watchers.get(site)
-        if not (site.kind.probes and site.answering and reader and watcher):
+        if not (site.kind.probes and site.answering and not site.kind.view_of and (reader := site.reader())):
             return None
         request.target = reader.target
-        report = await watcher.client.ask_between_probes(reader, request)
+        report = await self._calls.ask_in_shared_child(reader, request)
         return None if isinstance(report, Failure) or report.failure else report
 
     @contextlib.asynccontextmanager
-    async def _place(self, site: _Site, action: Action, session: Session) -> AsyncIterator[None]:
+    async def _place(self, site: _Site, action: Action, session: Session, owner: str) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as held:
             if action in _KINDS and (turn := _KINDS[action].turn):
-                await held.enter_async_context(site.turns[turn])
+                await held.enter_async_context(site.turns[turn].place(owner))
             if action is Action.CREATE:
-                await asyncio.sleep(site.free_at - time.monotonic())
+                await asyncio.sleep(site.free_at - self._clock.now())
             elif action not in _TRANSFERS:  # Submissions and fetches have had their place since they began.
-                await held.enter_async_context(self._lanes.get(action, self._changes).place())
+                await held.enter_async_context(self._lanes.get(action, self._changes).place(owner))
                 held.push_async_callback(session.release)
             yield
 
     async def _call(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
-        settings, began = resource.site.settings, time.monotonic()
+        settings, began = resource.site.settings, self._clock.now()
         timeout = self._calls.local_timeout
         if request.action in _TRANSFERS:
             timeout = settings.submit.transfer_timeout
@@ -145,7 +143,7 @@ class SiteCalls:
         report = Report.of(found) if isinstance(found, Failure) else found
         if report.failure:
             # A site that has restarted has forgotten our security session, and says so at once.
-            quick = time.monotonic() - began < STILL_FOR and report.failure is not UNWANTED
+            quick = self._clock.now() - began < STILL_FOR and report.failure is not UNWANTED
             if await session.discard() and quick and not report.results:
                 report = await self._call(session, resource, request, wanted)
                 report.is_second_try = True
@@ -156,7 +154,7 @@ class SiteCalls:
 
         def watch(still_for: float) -> Failure | None:
             if not still_for and request.action is not Action.PREPARE:
-                resource.site.health.saw_progress(time.monotonic())
+                self._on_progress(resource.site)
             if not self._may_act() and still_for >= STILL_FOR:
                 return PAUSED
             if resource.health is Health.DOWN and still_for >= STILL_FOR:
@@ -172,7 +170,7 @@ class SiteCalls:
         return watch
 
     def _measure(self, site: _Site, request: Act, report: Report) -> None:
-        now, effort, failure = time.monotonic(), report.effort, report.failure
+        now, effort, failure = self._clock.now(), report.effort, report.failure
         if request.action is Action.CREATE:
             site.free_at = now + (CREATE_DEADLINE if failure else effort.seconds) * GAP_SHARE
         if sized := site.sizes.get(request.action):

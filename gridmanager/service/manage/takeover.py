@@ -1,18 +1,16 @@
 """Keeps manage mode still for as long as another manager could claim the same jobs."""
 
 import os
-import time
 from collections.abc import Callable
 
 from gridmanager.access_point.requests import Conflict, Describe, FindConflicts, LocalSchedd
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.core.failures import Failure, is_outage
 from gridmanager.core.health import Health
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
-from gridmanager.service.state.current import CurrentSettings, LocalState, Mode
-from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState, Mode
+from gridmanager.service.tasks import Rounds
 
 SHORTEST_INTERVAL, LONGEST_INTERVAL = 5.0, 30.0  # Seconds between checks. Each takes a fresh child.
 CHECK_EVERY = 6  # Times `local.interval`, while all is well.
@@ -24,21 +22,13 @@ def second_manager(pid: int, schedd: LocalSchedd) -> Conflict:
 
 
 class Takeover(Listener):
-    def __init__(
-        self,
-        mode: Mode,
-        local_state: LocalState,
-        settings: CurrentSettings,
-        calls: Calls,
-        announcer: Announcer,
-        tasks: Tasks,
-        on_resume: Callable[[], None],
-    ) -> None:
-        self._mode, self._local_state, self._settings, self._calls = mode, local_state, settings, calls
-        self._announcer, self._on_resume = announcer, on_resume
+    def __init__(self, runtime: Runtime, mode: Mode, local_state: LocalState, on_resume: Callable[[], None]) -> None:
+        self._clock, self._settings, self._announcer = runtime.clock, runtime.settings, runtime.announcer
+        self._calls, self._mode, self._local_state = runtime.calls, mode, local_state
+        self._on_resume = on_resume
         self._spool_lock: SpoolLock | None = None
         self._announced = False
-        self.rounds = Rounds(tasks, self._round)
+        self.rounds = Rounds(runtime.tasks, self._round)
         self._mode.conflict = UNCHECKED
 
     def local_changed(self) -> None:
@@ -77,7 +67,7 @@ class Takeover(Listener):
         interval = min(self._settings().poll.interval, LONGEST_INTERVAL)
         if local.health is not Health.UP:
             return interval
-        began = time.time()
+        began = self._clock.wall()
         found = await self.check()
         reason = found.reason if isinstance(found, Failure) and self._mode.conflict and not is_outage(found) else None
         self._announcer.chore_done("rule out a second manager", reason, "No job is acted on until this works.")

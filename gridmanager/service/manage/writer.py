@@ -7,9 +7,8 @@ from dataclasses import dataclass, field
 from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.plans.changes import Set
-from gridmanager.service.calls import Calls
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Fleet
-from gridmanager.service.tasks import Tasks
 
 ROUND = 4000  # Plain jobs. Batches of up to SMALL may join a full round, so that news never waits behind a mass change.
 SMALL = 150
@@ -42,8 +41,9 @@ class _Waiting:
 
 
 class Writer:
-    def __init__(self, fleet: Fleet, may_act: Callable[[], bool], calls: Calls, tasks: Tasks) -> None:
-        self._fleet, self._may_act, self._calls, self._tasks = fleet, may_act, calls, tasks
+    def __init__(self, runtime: Runtime, fleet: Fleet, may_act: Callable[[], bool]) -> None:
+        self._tasks, self._calls, self._fleet = runtime.tasks, runtime.calls, fleet
+        self._may_act = may_act
         self._waiting: list[_Waiting] = []
         self._running = False
 

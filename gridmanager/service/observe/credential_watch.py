@@ -1,42 +1,37 @@
 """Re-reads each resource's credential as its owner, and warns before one runs out."""
 
 import asyncio
-import time
 from collections import defaultdict
-from collections.abc import Callable
 
 from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.text import iso, plural, span
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
-from gridmanager.service.state.current import CurrentSettings
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.listeners import Listener
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Resource
-from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.tasks import Rounds
+from gridmanager.workers.lane import Lane
 
+SHORTEST_TIMEOUT = 20.0  # Seconds. The child gives up on a file that hangs well before.
 LONGEST_INTERVAL = 15.0  # Seconds between looks at a file.
 
 
 class CredentialWatch:
-    def __init__(
-        self,
-        fleet: Fleet,
-        settings: CurrentSettings,
-        calls: Calls,
-        store: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
-        on_change: Callable[[Resource], None],
-    ) -> None:
-        self._fleet, self._settings, self._calls, self._store = fleet, settings, calls, store
-        self._announcer, self._tasks, self._on_change = announcer, tasks, on_change
-        self._busy: set[str] = set()
+    def __init__(self, runtime: Runtime, fleet: Fleet, listener: Listener) -> None:
+        self._settings, self._calls, self._store = runtime.settings, runtime.calls, runtime.store
+        self._announcer, self._tasks, self._clock = runtime.announcer, runtime.tasks, runtime.clock
+        self._fleet, self._listener = fleet, listener
+        self._new: defaultdict[str, list[Resource]] = defaultdict(list)  # By owner.
+        # A new resource doesn't wait for the regular look at every owner's files.
+        self._lanes = {is_new: Lane(working=2, most=16, patience=1) for is_new in (True, False)}
+        self._busy: set[tuple[str, bool]] = set()
+        self._inspected_at: dict[Identity, float] = {}
         self._warned: set[Identity] = set()
-        self._all_due = True
-        self.rounds = Rounds(tasks, self._round)
+        self._all_due = False
+        self.rounds = Rounds(self._tasks, self._round)
 
     @property
     def interval(self) -> float:
@@ -47,69 +42,81 @@ class CredentialWatch:
         self._all_due = True
         self.rounds.hurry()
 
+    def add(self, resource: Resource) -> None:
+        self._new[resource.identity.owner].append(resource)
+        self.rounds.hurry()
+
     async def _round(self) -> float:
-        everything, self._all_due = self._all_due, False
-        if everything:
+        for owner in [each for each in self._new if (each, True) not in self._busy]:
+            self._start(owner, self._new.pop(owner), is_new=True)
+        if self._all_due:
+            self._all_due = False
             self._warn()
-        for owner, resources in self._by_owner(everything).items():
-            if owner not in self._busy:  # One owner's hung file system delays nobody else.
-                self._busy.add(owner)
-                self._tasks.spawn(self._inspect(owner, resources))
+            for owner, resources in self._by_owner().items():
+                if (owner, False) not in self._busy:
+                    self._start(owner, resources, is_new=False)
         return NEVER
 
-    def _by_owner(self, everything: bool) -> dict[str, list[Resource]]:
-        groups = defaultdict(list)
-        for resource in self._fleet.resources():
-            if resource.inspection is None or (everything and (resource.identity.credential or resource.reason)):
+    def _start(self, owner: str, resources: list[Resource], is_new: bool) -> None:
+        """Each owner has a call of their own, so a hung file system delays nobody else."""
+
+        def ended(_: object) -> None:
+            self._busy.remove((owner, is_new))
+            if owner in self._new:
+                self.rounds.hurry()
+
+        self._busy.add((owner, is_new))
+        self._tasks.spawn(self.inspect(owner, resources, is_new)).add_done_callback(ended)
+
+    def _by_owner(self) -> dict[str, list[Resource]]:
+        groups, resources = defaultdict(list), self._fleet.resources()
+        for resource in resources:
+            if resource.inspection is None or resource.identity.credential or resource.reason:
                 groups[resource.identity.owner].append(resource)
+        in_use = {each.identity for each in resources}
+        self._warned &= in_use
+        self._inspected_at = {each: at for each, at in self._inspected_at.items() if each in in_use}
         return groups
 
     async def inspect_all(self) -> None:
-        await asyncio.gather(*(self._inspect(owner, resources) for owner, resources in self._by_owner(True).items()))
+        await asyncio.gather(*(self.inspect(owner, resources) for owner, resources in self._by_owner().items()))
 
-    async def _inspect(self, owner: str, resources: list[Resource]) -> None:
-        try:
-            inspected = await self.inspect(owner, resources)
-        finally:
-            self._busy.discard(owner)
-        if inspected and self._by_owner(everything=False):
-            self.rounds.hurry()
-
-    async def inspect(self, owner: str, resources: list[Resource]) -> bool:
+    async def inspect(self, owner: str, resources: list[Resource], is_urgent: bool = True) -> None:
+        # Not all are reached if very many hang, so those that did last time come last, and take turns.
+        resources = sorted(resources, key=lambda each: (_hung(each), self._inspected_at.get(each.identity, 0.0)))
         # A file that was good gets a moment to be so again: some frameworks rewrite theirs in place.
         patient = dict.fromkeys((each.identity for each in resources), False)
-        patient |= {each.identity: True for each in resources if each.inspection is None or each.has_credential}
+        patient |= {each.identity: True for each in resources if each.inspection is None or each.credential.is_usable}
         request = Inspect(list(patient), list(patient.values()))
-        timeout = self._settings().poll.timeout + 1
-        found = await self._calls.children.call(request, owner, self._calls.lanes.chores, timeout, reuse="files")
+        timeout = max(self._settings().poll.timeout, SHORTEST_TIMEOUT)
+        found = await self._calls.children.call(request, owner, self._lanes[is_urgent], timeout, reuse="files")
         if isinstance(found, Failure):
             if found.cause not in (Cause.DENIED, Cause.TIMED_OUT):
-                return False
+                return
             if found.cause is Cause.TIMED_OUT:  # It may be one file's fault, so leave the others as they were.
                 resources = [each for each in resources if each.inspection is None]
             found = [Inspection(f"the credential can't be checked: {found.reason}")] * len(patient)
-        by_identity = dict(zip(patient, found, strict=True))
+        by_identity = dict(zip(patient, found, strict=False))
+        self._inspected_at |= dict.fromkeys(by_identity, self._clock.now())
         for resource in resources:
-            inspection = by_identity[resource.identity]
-            inspection = inspection.for_one_user() if resource.site.kind.view_of else inspection
-            if inspection != resource.inspection:
-                resource.inspection = inspection
-                self._on_change(resource)
-                self._warn_of_unusable(resource.identity, inspection)
-        return True
+            if inspection := by_identity.get(resource.identity):
+                inspection = inspection.for_one_user() if resource.site.kind.needs_credential else inspection
+                if inspection != resource.inspection:
+                    self._listener.credential_inspected(resource, inspection)
+                    self._warn_of_unusable(resource.identity, inspection)
 
     def _warn_of_unusable(self, identity: Identity, inspection: Inspection) -> None:
-        """Once for each spell, however many sites the pair of files is for."""
+        """Once as it begins, however many sites the pair of files is for."""
         if not inspection.warning:
             self._warned.discard(identity)
         elif identity not in self._warned:
-            self._warned = {each.identity for each in self._fleet.resources()} & self._warned | {identity}
+            self._warned.add(identity)
             message = f"Jobs of {identity.owner} name a token and a proxy, and go on with the one that is good."
             fields = {"owner": identity.owner, "credential": identity.credential, "reason": inspection.warning}
             self._announcer.say("credential_unusable", message, **fields)
 
     def _warn(self) -> None:
-        now = time.time()
+        now = self._clock.wall()
         expiring: dict[tuple[Identity, float], int] = defaultdict(int)
         for resource in self._fleet.resources():
             expiry = resource.expiry
@@ -127,3 +134,7 @@ class CredentialWatch:
                 )
         for key in [key for key in self._store.facts("expiring") if float(key.partition(" ")[0]) < now]:
             self._store.drop_fact("expiring", key)
+
+
+def _hung(resource: Resource) -> bool:
+    return resource.inspection is not None and not resource.inspection.fingerprint

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import os
-import time
 from collections.abc import Collection
 
 import psutil
@@ -12,13 +11,12 @@ from gridmanager.access_point.requests import Cursor, Describe, QueueRead, ReadL
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.text import span
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
-from gridmanager.service.state.current import CurrentSettings, LocalState
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.registry import Registry
-from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.tasks import Rounds
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.
@@ -27,30 +25,22 @@ _AWAKE = (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
 
 
 class LocalQueue:
-    def __init__(
-        self,
-        registry: Registry,
-        settings: CurrentSettings,
-        calls: Calls,
-        store: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
-        listener: Listener,
-    ) -> None:
-        self._registry, self._settings, self._calls = registry, settings, calls
-        self._store, self._announcer, self._listener = store, announcer, listener
-        self.state = LocalState()
+    def __init__(self, runtime: Runtime, registry: Registry, listener: Listener) -> None:
+        self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
+        self._store, self._announcer, self._calls = runtime.store, runtime.announcer, runtime.calls
+        self._registry, self._listener = registry, listener
+        self.state = LocalState(since=self._clock.wall())
         self._turn = asyncio.Lock()
         self._cursor: Cursor | None = None
         self._read_at = self._full_at = 0.0
         self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
-        self._tasks, self._quiet, self._glancing = tasks, False, False
-        self.rounds = Rounds(tasks, self._round)
+        self._quiet = self._glancing = False
+        self.rounds = Rounds(runtime.tasks, self._round)
 
     def read_soon(self) -> None:
         """The regular read."""
-        if time.monotonic() >= self._rest_until and not self._is_idle():
+        if self._clock.now() >= self._rest_until and not self._is_idle():
             self.rounds.hurry()
         self.watch_log()
 
@@ -59,7 +49,7 @@ class LocalQueue:
         schedd, cursor = self.state.schedd, self._cursor
         if not (schedd and schedd.journal and schedd.pid and cursor and self._quiet and self.state.health is Health.UP):
             return False
-        now, local = time.monotonic(), self._settings().local
+        now, local = self._clock.now(), self._settings().local
         if now - self._read_at > ASK_EVERY * local.interval or now - self._full_at > local.full_interval:
             return False
         try:
@@ -95,9 +85,9 @@ class LocalQueue:
         return self._settings().limits, self._settings().group_by
 
     async def _round(self) -> float:
-        began = time.monotonic()
+        began = self._clock.now()
         in_full = await self.read() and not self._cursor
-        self._rest_until = began + (time.monotonic() - began) / FULL_READ_SHARE if in_full else 0.0
+        self._rest_until = began + (self._clock.now() - began) / FULL_READ_SHARE if in_full else 0.0
         return self._settings().local.full_interval
 
     async def read(self, also: Collection[str] = ()) -> bool:
@@ -128,7 +118,7 @@ class LocalQueue:
                 return found
             self.state.schedd, self._calls.children.local_address = found, found.address
             self._calls.children.maps_users = found.maps_users
-        due = time.monotonic() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
+        due = self._clock.now() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
         cursor = None if due or afresh else self._cursor
         request = ReadLocal(
             settings.our_jobs(),
@@ -148,7 +138,7 @@ class LocalQueue:
         if local.health is not Health.UP and local.health is not Health.UNKNOWN:
             return
         local.health = Health.DENIED if failure.cause is Cause.DENIED else Health.DOWN
-        if is_news(self._store, "outage", "", str(time.time())):
+        if is_news(self._store, "outage", "", str(self._clock.wall())):
             self._announcer.say(
                 "local_down", "The local schedd can't be read. What is known is kept.", reason=failure.reason
             )
@@ -157,7 +147,7 @@ class LocalQueue:
 
     def _came_up(self) -> None:
         local = self.state
-        local.health, local.reason, local.since = Health.UP, None, time.time()
+        local.health, local.reason, local.since = Health.UP, None, self._clock.wall()
         if since := self._store.facts("outage").get(""):
             self._store.drop_fact("outage", "")
             seconds = round(local.since - float(since), 1)

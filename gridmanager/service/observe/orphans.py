@@ -1,6 +1,5 @@
 """Finds the jobs of ours at one site that no local job owns, and removes them."""
 
-import time
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
@@ -13,11 +12,10 @@ from gridmanager.core.jobs import LocalJob, RemoteAd, Status, name_of
 from gridmanager.core.tracking import is_orphan
 from gridmanager.drivers import parse_job_id
 from gridmanager.drivers.requests import Look
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.observe.stale_copies import StaleCopies
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Orphan, Resource, SiteState
 
 RECHECK_AFTER = 10  # Poll intervals for which a job that turned out to be someone else's business is left alone.
@@ -32,17 +30,13 @@ class _FormerOwner(NamedTuple):
 
 class OrphanWatch:
     def __init__(
-        self,
-        site: SiteState,
-        fleet: Fleet,
-        local_state: LocalState,
-        stale_copies: StaleCopies,
-        calls: Calls,
-        store: Facts,
-        announcer: Announcer,
+        self, runtime: Runtime, site: SiteState, fleet: Fleet, local_state: LocalState, stale_copies: StaleCopies
     ) -> None:
+        self._calls, self._store, self._announcer = runtime.calls, runtime.store, runtime.announcer
+        self._clock = runtime.clock
         self._site, self._fleet, self._local_state, self._stale_copies = site, fleet, local_state, stale_copies
-        self._calls, self._store, self._announcer = calls, store, announcer
+        self._unowned_by_view: dict[str, list[RemoteAd]] = {}  # As the last poll of each showed them.
+        self._polled: set[str] = set()  # The views that have answered in this round.
         self._former_owners: dict[str, _FormerOwner] = {}  # By remote id, of jobs that left a copy here.
         self._candidates: list[RemoteAd] = []
         self._cleared: dict[str, tuple[object, float]] = {}  # By remote id: how it looked, and until when.
@@ -64,16 +58,24 @@ class OrphanWatch:
         self._former_owners[remote_id] = _FormerOwner(owner, self._recheck_at())
 
     def _recheck_at(self) -> float:
-        return time.monotonic() + RECHECK_AFTER * self._site.settings.poll.interval
+        return self._clock.now() + RECHECK_AFTER * self._site.settings.poll.interval
 
     def _fact(self, ad: RemoteAd) -> str:
         return f"{self._site.key} {ad.id} {ad.global_id}"
 
-    def take(self, unowned: list[RemoteAd]) -> None:
-        """Takes the ads of a poll that matched no job."""
-        site = self._site
-        site.let_go = {each: until for each, until in site.let_go.items() if until > time.monotonic()}
-        self._forget_all_but({ad.id: ad for ad in unowned})
+    def take(self, view: str, unowned: list[RemoteAd]) -> None:
+        """Takes the ads of one view's poll that matched no job."""
+        self._unowned_by_view[view] = unowned
+        self._polled.add(view)
+
+    def poll_ended(self, views: Collection[str]) -> None:
+        """What a view that has not answered showed before is neither forgotten nor acted on."""
+        site, polled, self._polled = self._site, self._polled, set()
+        self._unowned_by_view = {view: ads for view, ads in self._unowned_by_view.items() if view in views}
+        unowned = [ad for view, ads in self._unowned_by_view.items() if view in polled for ad in ads]
+        site.let_go = {each: until for each, until in site.let_go.items() if until > self._clock.now()}
+        if self._unowned_by_view.keys() >= set(views):
+            self._forget_all_but({ad.id: ad for ads in self._unowned_by_view.values() for ad in ads})
         stale = (pair for resource in site.resources.values() for pair in resource.stale_copies.items())
         left_behind = {(remote_id, name) for remote_id, global_id in stale for name in (global_id, None)}
         self._sweep_due, self._shown = bool(left_behind), {ad.id for ad in unowned}
@@ -87,7 +89,7 @@ class OrphanWatch:
         ]
 
     def _forget_all_but(self, unowned: dict[str, RemoteAd]) -> None:
-        site, store, now = self._site, self._store, time.monotonic()
+        site, store, now = self._site, self._store, self._clock.now()
         for remote_id, orphan in list(site.orphans.items()):
             if (ad := unowned.get(remote_id)) and ad.global_id == orphan.ad.global_id:
                 orphan.ad = ad
@@ -141,7 +143,7 @@ class OrphanWatch:
         site = self._site
         if ad.id in self._former_owners or self._fact(ad) in self._store.facts("orphan"):
             return False
-        return self._stale_copies.is_manager and time.monotonic() < site.made_at + site.kind.removal_takes
+        return self._stale_copies.is_manager and self._clock.now() < site.made_at + site.kind.removal_takes
 
     def _announce(self, ad: RemoteAd) -> None:
         site = self._site
@@ -216,10 +218,10 @@ class OrphanWatch:
         job = self._fleet.job_behind(local.global_id)
         return job is not None and not job.foreign
 
-    async def _look(self, remote_ids: set[str], user: str | None = None) -> dict[str, RemoteAd] | Failure:
+    async def _look(self, remote_ids: set[str], view: str | None = None) -> dict[str, RemoteAd] | Failure:
         if not remote_ids:
             return {}
-        if not (resource := self._site.polling_resource(user)):
+        if not (resource := self._site.reader(view)):
             return Failure(Cause.DENIED, "the site accepts none of our credentials")
         answer = await self._calls.ask(resource, Look(resource.target, sorted(remote_ids)), self._calls.lanes.polls)
         return answer if isinstance(answer, Failure) else {ad.id: ad for ad in answer.ads}
@@ -233,7 +235,7 @@ class OrphanWatch:
         identity = known.resource.identity if known else None
 
         def rank(each: Resource) -> tuple[bool, ...]:
-            return ad.user not in (None, each.user), each.key != recorded, each.identity != identity
+            return ad.user not in (None, each.credential.view), each.key != recorded, each.identity != identity
 
         return sorted(site.resources.values(), key=rank)
 
@@ -270,7 +272,7 @@ class OrphanWatch:
 def _may_own(resource: Resource, ad: RemoteAd) -> bool:
     """An owner can make a job name another schedd, whose copies must not then be removed with someone else's rights."""
     is_its_schedds = ad.global_id is None or submitter_of(ad.global_id) in resource.submitters
-    return is_its_schedds and ad.user in (None, resource.user)
+    return is_its_schedds and ad.user in (None, resource.credential.view)
 
 
 def _claims(job: LocalJob) -> list[tuple[str, str | None]]:

@@ -1,54 +1,50 @@
 """Applies one site's answers to its jobs, and confirms each absence before it is announced."""
 
 import asyncio
-import itertools
-import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from typing import cast
 
-from gridmanager.core.copies import KnownCopies
 from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
-from gridmanager.core.jobs import ACTIVE, EXTERNAL, STARTED, Status, name_of
+from gridmanager.core.jobs import ACTIVE, EXTERNAL, STARTED, RemoteAd, Status, name_of
+from gridmanager.core.site.calls import Part
 from gridmanager.core.tracking import Matching, Presence, match
-from gridmanager.drivers.interface import Answer, Known
+from gridmanager.drivers.interface import Answer
 from gridmanager.drivers.requests import Look
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
-from gridmanager.service.observe.by_user import Replies, ask_each
-from gridmanager.service.observe.client import SiteClient
-from gridmanager.service.observe.fates import Fates
+from gridmanager.service.observe import site_views
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.observe.orphans import OrphanWatch
+from gridmanager.service.observe.site_history import SiteHistory
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
-from gridmanager.service.tasks import Tasks
+from gridmanager.workers.lane import FairSemaphore
 
+LOOKS_AT_ONCE = 4
 REVIEW_EVERY = 10  # Polls. At the others, the listeners hear only of the jobs that have changed.
 
 
 class Reconciler:
     def __init__(
         self,
+        runtime: Runtime,
         site: SiteState,
         fleet: Fleet,
         local: LocalQueue,
         mode: Mode,
         orphans: OrphanWatch,
-        fates: Fates,
-        client: SiteClient,
-        store: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
         listener: Listener,
-        on_failure: Callable[[SiteState], None],
+        on_failure: Callable[[Resource, Failure], None],
     ) -> None:
-        self._site, self._local, self._mode, self._client, self._store = site, local, mode, client, store
-        self._announcer, self._tasks, self._listener, self._on_failure = announcer, tasks, listener, on_failure
-        self._fleet, self.orphans, self.fates = fleet, orphans, fates
-        self.copies = KnownCopies()
-        self._polls = itertools.count()
+        self._calls, self._store, self._clock = runtime.calls, runtime.store, runtime.clock
+        self._announcer, self._tasks = runtime.announcer, runtime.tasks
+        self._site, self._fleet, self._local, self._mode = site, fleet, local, mode
+        self._listener, self._on_failure = listener, on_failure
+        self.orphans, self.history = orphans, SiteHistory(runtime, site, listener)
+        self._polls = 0
+        self._turn, self._looks = asyncio.Lock(), FairSemaphore(1, LOOKS_AT_ONCE)
         self._newcomers: set[TrackedJob] = set()
         self._suspects: set[TrackedJob] = set()
         self._unexplained: set[TrackedJob] = set()
@@ -63,37 +59,43 @@ class Reconciler:
         self._newcomers = {job for job in self._newcomers if _is_unasked(job) and job.resource.site is self._site}
         return bool(self._newcomers)
 
-    def take_changes(self, answer: Answer) -> None:
+    def take_changes(self, answer: Answer, earlier: Mapping[str, RemoteAd]) -> None:
         """Applies it to the jobs whose copies it has. Its cost doesn't grow with the site's other jobs."""
-        self.copies.take_changes(answer.ads, answer.cursor)
-        ads = [*answer.ads, *filter(None, (self.copies.ads.get(job.remote_id or "") for job in self._newcomers))]
+        ads = [*filter(None, (earlier.get(job.remote_id or "") for job in self._newcomers)), *answer.ads]
         jobs = {job: ad for ad in ads if (job := self._fleet.job_behind(ad.global_id)) and job.remote_id == ad.id}
         if jobs:
             self.take(jobs, Answer(answer.asked_at, list(jobs.values())))
             self._unexplained.update(job for job in jobs if self._needs_hold_reason(job))
             self._follow_up()
 
-    def take_poll(self, answer: Answer, replies: Replies | None) -> Matching:
-        """With `replies`, the poll was made user by user."""
-        jobs = replies.covered if replies else list(self._site.jobs())
-        for job in {*self._site.jobs()}.difference(jobs) if replies else ():
-            if job.answered_at < answer.asked_at:
-                job.unask()
-        matching = self.take(jobs, answer, only_news=next(self._polls) % REVIEW_EVERY > 0)
-        self.copies.take_poll(matching.ads, answer.cursor)
+    def take_poll(self, jobs: Collection[TrackedJob], answer: Answer, part: Part) -> Matching:
+        """`jobs` are those that this part of the poll covered."""
+        matching = self.take(jobs, answer, only_news=self._polls % REVIEW_EVERY > 0)
         if self._site.kind.holds and any(ad.hold for ad in answer.ads):
             self._unexplained.update(filter(self._needs_hold_reason, jobs))
-        self._newcomers = set(filter(_is_unasked, self._newcomers))
-        if not (replies and replies.failures):
-            self.orphans.take(matching.unowned)
-        self._follow_up()
+        if part.owner is None:
+            self.orphans.take(part.view, matching.unowned)
+        if self._suspects or self._unexplained:
+            self._follow_up()
         return matching
+
+    def poll_ended(self, stale_before: float | None, views: Collection[str]) -> None:
+        """Unless it covered all jobs, what was known of those with no news since `stale_before` is no longer fresh."""
+        for job in self._site.jobs() if stale_before is not None else ():
+            if job.answered_at < (stale_before or 0.0):
+                job.unask()
+        self._polls += 1
+        self._newcomers = set(filter(_is_unasked, self._newcomers))
+        self.orphans.poll_ended(views)
+        self._follow_up()
 
     def take(self, jobs: Collection[TrackedJob], answer: Answer, only_news: bool = False) -> Matching:
         """`jobs` are those that the question covered."""
         site = self._site
         idle_since = {job: job.ad.entered for job in jobs if job.local.moves and job.ad}
-        matching = match([job for job in jobs if job.resource.site is site], answer.ads, answer.asked_at, time.time())
+        matching = match(
+            [job for job in jobs if job.resource.site is site], answer.ads, answer.asked_at, self._clock.wall()
+        )
         flagged = self._store.facts("missing")
         changed = cast(list[tuple[TrackedJob, Status | None]], matching.changed)
         for job in {*cast(list[TrackedJob], matching.reappeared), *(job for job, _ in changed if flagged)}:
@@ -110,7 +112,7 @@ class Reconciler:
             if previous is Status.IDLE and status in STARTED and job.ad:
                 # After a move, the local job's idle time includes its wait at another site.
                 wait = job.ad.entered - idle_since.get(job, job.local.entered)
-                site.record.add(time.monotonic(), wait=max(wait, 0))
+                site.record.add(self._clock.now(), wait=max(wait, 0))
             message = f"The job is now {name_of(status) or 'without a valid status'} at its site."
             self._announcer.say_of(
                 job, "job_status", message, previous=name_of(previous), remote_status=name_of(status)
@@ -121,64 +123,63 @@ class Reconciler:
 
     async def look(self, jobs: Collection[TrackedJob]) -> Failure | None:
         """Asks the site about these jobs now."""
-        result = await self._look(jobs)
+        results = [await self._look(*each) for each in self._parts(jobs)]
         self._follow_up()
-        return result if isinstance(result, Failure) else None
+        return next((each for each in results if isinstance(each, Failure)), None)
 
-    async def _look(self, jobs: Collection[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure | None:
+    def _parts(self, jobs: Collection[TrackedJob]) -> list[tuple[Part, list[TrackedJob]]]:
+        """A direct query shows text that owners can write, so each owner's jobs have their own."""
+        there = (job for job in jobs if job.remote_id and job.resource.site is self._site)
+        return [(part, some) for part, some in site_views.jobs_by_part(self._site, there).items() if part.owner]
+
+    async def _look(self, part: Part, jobs: list[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure | None:
         """Returns when the site was asked, and which jobs it lacks."""
-        resource = self._site.polling_resource()
-        asked = {job: job.local.grid_job_id for job in jobs if job.remote_id and job.resource.site is self._site}
-        if resource is None or not asked or not self._site.health.address:
+        if (resource := self._site.reader(part.view)) is None or self._site.health.address is None:
             return None
-        if self._site.kind.view_of:
-            return await self._look_by_user(asked)
-        request = Look(resource.target, sorted({job.remote_id for job in asked if job.remote_id}))
+        copies, known = site_views.known(self._site, part.view, jobs)
         if self._mode.managing:
-            request.known.unstarted = [job.remote_id for job in asked if job.remote_id and _may_lack_input(job)]
-        answer = await self._client.ask(resource, request, self._client.lanes.polls)
-        if isinstance(answer, Failure):
-            self._on_failure(self._site)
+            known.unstarted = [copy for job, copy in copies.items() if _may_lack_input(job)]
+        request = Look(resource.target, sorted(known.copies), known)
+        if isinstance(answer := await self._calls.ask(resource, request, self._calls.lanes.polls), Failure):
+            self._on_failure(resource, answer)
             return answer
-        same = [job for job, copy in asked.items() if job.local.grid_job_id == copy and not job.departed]
-        return answer.asked_at, cast(list[TrackedJob], self.take(same, answer).suspects)
-
-    async def _look_by_user(self, jobs: Collection[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure:
-        async def ask(resource: Resource, known: Known) -> Answer | Failure:
-            return await self._client.ask(
-                resource, Look(resource.target, [*known.copies], known), self._client.lanes.polls
-            )
-
-        replies = await ask_each(self._site, jobs, ask, None)
-        if replies.failures and not replies.answered:
-            self._on_failure(self._site)
-            return next(iter(replies.failures.values()))
-        same = [job for job in replies.covered if not job.departed]
-        return replies.answer.asked_at, cast(list[TrackedJob], self.take(same, replies.answer).suspects)
+        if answer.view != part.view:  # The credential has been replaced since it was inspected.
+            return None
+        matching = self.take(site_views.covered(copies, known, answer), answer)
+        return answer.asked_at, cast(list[TrackedJob], matching.suspects)
 
     def _follow_up(self) -> None:
-        if self._following_up is None and (self._suspects or self._unexplained or self.orphans.has_work):
+        if self._following_up is None and self._has_work:
             self._following_up = self._tasks.spawn(self._keep_following_up())
 
-    async def settled(self) -> None:
-        """Returns once what the last poll left open has been looked into."""
-        if self._following_up:
-            await asyncio.wait([self._following_up])
+    @property
+    def _has_work(self) -> bool:
+        return bool(self._suspects or self._unexplained or self.orphans.has_work)
 
     async def _keep_following_up(self) -> None:
         try:
-            while self._suspects or self._unexplained or self.orphans.has_work:
-                suspects, self._suspects = self._suspects, set()
-                unexplained, self._unexplained = self._unexplained, set()
-                if self._local.state.health is not Health.UP:
-                    suspects.clear()  # They can't be confirmed, and the next poll brings them up again.
-                result = await self._look({job for job in suspects if self._may_be_missing(job)} | unexplained)
-                if isinstance(result, tuple):
-                    self._suspects.difference_update(result[1])
-                    await self._confirm(*result)
-                await self.orphans.examine()
+            while self._has_work:
+                await self.follow_up()
         finally:
             self._following_up = None
+
+    async def follow_up(self) -> None:
+        """Looks into what the polls so far have left open."""
+        async with self._turn:
+            suspects, self._suspects = self._suspects, set()
+            unexplained, self._unexplained = self._unexplained, set()
+            if self._local.state.health is not Health.UP:
+                suspects.clear()  # They can't be confirmed, and the next poll brings them up again.
+            parts = self._parts({job for job in suspects if self._may_be_missing(job)} | unexplained)
+            await asyncio.gather(*(self._look_into(*each) for each in parts))
+            await self.orphans.examine()
+
+    async def _look_into(self, part: Part, jobs: list[TrackedJob]) -> None:
+        async with self._looks.place(part.owner or ""):
+            result = await self._look(part, jobs)
+        if isinstance(result, tuple):
+            self._suspects.difference_update(result[1])
+            await self._confirm(*result)
 
     def _needs_hold_reason(self, job: TrackedJob) -> bool:
         """Polls leave it out, since it is long. Manage mode reads it anyway as it copies the hold to an active job."""
@@ -218,9 +219,9 @@ class Reconciler:
                 self._announcer.say_of(job, "job_missing", message, previous=previous, remote_status=None)
             job.fate = self._store.facts("missing").get(job.local.global_id) or None
         if missing:
-            self._site.record.add(time.monotonic(), failures=1)
+            self._site.record.add(self._clock.now(), failures=1)
             self._listener.jobs_changed(missing)
-            self.fates.explain([job for job in missing if job.fate is None])
+            self.history.explain([job for job in missing if job.fate is None])
 
 
 def _is_unasked(job: TrackedJob) -> bool:

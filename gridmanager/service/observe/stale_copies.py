@@ -1,6 +1,6 @@
 """Removes copies that no job wants, such as those that a forced move or `abandon` left at a site that was down."""
 
-import time
+from collections import defaultdict
 from collections.abc import Collection, Iterable
 
 from gridmanager.core.failures import Failure, is_outage
@@ -8,11 +8,9 @@ from gridmanager.core.health import Health
 from gridmanager.core.ids import job_of
 from gridmanager.core.jobs import DONE
 from gridmanager.drivers.requests import Discard
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
 from gridmanager.service.observe.local_queue import LocalQueue
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
-from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
 
 _FACT = "leftover"
@@ -20,11 +18,13 @@ WAITED_FOR = 7 * 86400.0  # Seconds. A copy that returns later than this is repo
 
 
 class StaleCopies:
-    def __init__(
-        self, fleet: Fleet, local: LocalQueue, mode: Mode, calls: Calls, store: Facts, announcer: Announcer
-    ) -> None:
-        self._fleet, self._local, self._mode = fleet, local, mode
-        self._calls, self._store, self._announcer = calls, store, announcer
+    def __init__(self, runtime: Runtime, fleet: Fleet, local: LocalQueue, mode: Mode) -> None:
+        self._calls, self._store, self._announcer = runtime.calls, runtime.store, runtime.announcer
+        self._clock, self._fleet, self._local, self._mode = runtime.clock, fleet, local, mode
+        self._stored: defaultdict[str, dict[str, str]] = defaultdict(dict)  # By resource, until that is known again.
+        for key, global_id in self._store.facts(_FACT).items():
+            remote_id, _, resource_key = key.partition(" ")
+            self._stored[resource_key][remote_id] = global_id
         self._denied_since: dict[str, float] = {}
 
     @property
@@ -49,11 +49,7 @@ class StaleCopies:
 
     def recall(self, resource: Resource) -> None:
         """Takes up what an earlier run listed for this resource."""
-        wanted = resource.key
-        for key, global_id in self._store.facts(_FACT).items():
-            remote_id, _, resource_key = key.partition(" ")
-            if resource_key == wanted:
-                resource.stale_copies[remote_id] = global_id
+        resource.stale_copies |= self._stored.pop(resource.key, {})
 
     async def discard(self, resource: Resource, copies: dict[str, str | None], reason: str) -> list[str]:
         """Takes global ids by remote id, and returns the remote ids that are gone now."""
@@ -73,7 +69,7 @@ class StaleCopies:
 
     async def sweep(self, resource: Resource, shown: Collection[str]) -> None:
         """`shown` are in the last poll. Where a site may deny having a copy, one that isn't is waited for."""
-        copies, now = dict(resource.stale_copies), time.monotonic()
+        copies, now = dict(resource.stale_copies), self._clock.now()
         for remote_id in () if resource.site.kind.proves_absence else copies.keys() - shown:
             del copies[remote_id]
             if now - self._denied_since.setdefault(_key(resource, remote_id), now) > WAITED_FOR:

@@ -3,17 +3,14 @@
 from collections.abc import Callable
 
 from gridmanager.report.history import History
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.calls import Calls
-from gridmanager.service.observe.tracker import Tracker
+from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.quality import limits
 from gridmanager.service.quality.downtimes import Downtimes
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.ledger import Ledger
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Resource
-from gridmanager.service.tasks import Tasks
 
 
 class Quality:
@@ -21,23 +18,23 @@ class Quality:
 
     def __init__(
         self,
-        tracker: Tracker,
-        settings: CurrentSettings,
-        calls: Calls,
+        runtime: Runtime,
+        observe: ObserveMode,
         history: History,
         drain_file: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
         on_room: Callable[[Resource], None],
         on_drains: Callable[[], None],
     ) -> None:
-        self._fleet, self._on_drains = tracker.fleet, on_drains
+        self._fleet, self._on_drains = observe.fleet, on_drains
         recounts = limits.Recounts(on_room)
-        self.judge = Judge(self._fleet, settings, history, announcer, tasks, recounts.recount)
-        self.ledger = Ledger(tracker, self.judge, settings, calls, history, tasks)
-        self.downtimes = Downtimes(self._fleet, settings, drain_file, history, announcer, tasks, self._drains_changed)
-        self.listeners = (self.ledger, recounts)
-        self.rounds = [self.downtimes.rounds, self.ledger.rounds, self.judge.rounds]
+        self.judge = Judge(runtime, self._fleet, history, recounts.recount)
+        self.ledger = Ledger(runtime, self._fleet, observe.registry, observe.local.state, self.judge, history)
+        self.downtimes = Downtimes(runtime, self._fleet, drain_file, self._drains_changed)
+        observe.listeners.add(self.ledger, recounts)
+
+    def start(self) -> None:
+        for part in (self.downtimes, self.ledger, self.judge):
+            part.rounds.start()
 
     def settings_changed(self) -> None:
         self._forget_limits()

@@ -1,6 +1,5 @@
 """Keeps the drains that commands and the settings give, and begins and ends each on time."""
 
-import time
 from collections.abc import Callable
 
 import msgspec
@@ -11,39 +10,33 @@ from gridmanager.core import downtimes
 from gridmanager.core.downtimes import Drain
 from gridmanager.core.events import Field
 from gridmanager.core.text import iso
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies, site_named
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Fleet
-from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.tasks import Rounds
 
 LONGEST_REST = 10.0  # Seconds, so that a step of the clock is soon noticed.
 BY_SETTINGS = "the settings"
 
 
 class Downtimes:
-    """Writes `Fleet.drains` and `SiteState.drains`. `orders` keeps the drains, and `store` what has been announced."""
+    """Writes `Fleet.drains` and `SiteState.drains`. `orders` keeps the drains."""
 
-    def __init__(
-        self,
-        fleet: Fleet,
-        settings: CurrentSettings,
-        orders: Facts,
-        store: Facts,
-        announcer: Announcer,
-        tasks: Tasks,
-        on_change: Callable[[], None],
-    ) -> None:
-        self._fleet, self._settings, self._store, self._announcer = fleet, settings, store, announcer
-        self._orders, self._on_change = orders, on_change
-        self.rounds = Rounds(tasks, self._round)
+    def __init__(self, runtime: Runtime, fleet: Fleet, orders: Facts, on_change: Callable[[], None]) -> None:
+        self._clock, self._settings, self._store = runtime.clock, runtime.settings, runtime.store
+        self._announcer, self._fleet, self._orders = runtime.announcer, fleet, orders
+        self._on_change = on_change
+        self.rounds = Rounds(runtime.tasks, self._round)
         self._adopt()
-        fleet.drains = [drain for drain in self.listed() if drain.in_force(time.time())]
+        fleet.drains = [drain for drain in self.listed() if drain.in_force(self._clock.wall())]
+
+    async def save(self) -> bool:
+        return await self._orders.flush()
 
     def listed(self) -> list[Drain]:
         """Those in force and to come. Of a recurring one, only the present or next time."""
-        now = time.time()
+        now = self._clock.wall()
         found = [drain for drain in _stored(self._orders, "ordered").values() if not drain.is_over(now)]
         for each in self._settings().downtimes:
             if times := downtimes.occurrence(each.cron, each.duration, now, tzlocal.get_localzone()):
@@ -67,7 +60,7 @@ class Downtimes:
 
     def same_as(self, drain: Drain) -> Drain | None:
         """The one that this would replace: for the same jobs, and in force as well or with the same start."""
-        now = time.time()
+        now = self._clock.wall()
         for each in self.listed():
             alike = not each.cron and _key(replace(each, start=drain.start)) == _key(drain)
             if alike and (each.start == drain.start or (each.in_force(now) and drain.in_force(now))):
@@ -79,14 +72,14 @@ class Downtimes:
             drain = replace(drain, start=old.start)
             self._store.drop_fact("drain_begun", _key(old))
         self._orders.set_fact("ordered", _key(drain), _encode(drain))
-        if not drain.in_force(time.time()):
+        if not drain.in_force(self._clock.wall()):
             self._say(drain, "drain_planned", "will get no new jobs for a time")
         self.refresh()
 
     def remove(self, drain: Drain, by: str, reason: str | None) -> None:
         self._orders.drop_fact("ordered", _key(drain))
         self._store.drop_fact("drain_begun", _key(drain))
-        if drain.in_force(time.time()):
+        if drain.in_force(self._clock.wall()):
             self._say(drain, "resource_resumed", "is no longer drained", by=by, reason=reason)
         else:
             self._say(drain, "drain_cancelled", "will not be drained after all", by=by, reason=reason)
@@ -98,15 +91,15 @@ class Downtimes:
 
     async def _round(self) -> float:
         adopted = self._adopt()  # A history that could not be read at first may have been opened since.
-        change = downtimes.next_change(self._apply(), time.time() - 0.001)
+        change = downtimes.next_change(self._apply(), self._clock.wall() - 0.001)
         if await self._orders.flush():
             for kind, key in adopted:
                 self._store.drop_fact(kind, key)
         rest = LONGEST_REST if self._fleet.known else LONGEST_REST / 20
-        return rest if change is None else min(change - time.time(), rest)
+        return rest if change is None else min(change - self._clock.wall(), rest)
 
     def _apply(self) -> list[Drain]:
-        listed, now = self.listed(), time.time()
+        listed, now = self.listed(), self._clock.wall()
         in_force, begun = (
             {_key(each): each for each in listed if each.in_force(now)},
             _stored(self._store, "drain_begun"),

@@ -1,7 +1,6 @@
 """Keeps the verdict on each resource and on each group there, announces their changes, and times the sites."""
 
 import asyncio
-import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
@@ -17,11 +16,10 @@ from gridmanager.core.totals import Scope
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import DEGRADED, TROUBLED, Census, Counts, Elsewhere, Sample, Standing, Verdict
 from gridmanager.report.history import History
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.quality.marks import key_of, mark_of
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
-from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.tasks import Rounds
 
 LONGEST_GAP = 5.0  # Seconds between reviews.
 CENSUS_INTERVAL = 60.0  # Seconds between counts of a resource's waiting jobs, at most.
@@ -31,24 +29,16 @@ UPTIME_INTERVAL = 60.0  # Seconds between additions to the sites' availability.
 class Judge:
     """Writes `Resource.standings`. `on_review` is told of each resource that was or is degraded."""
 
-    def __init__(
-        self,
-        fleet: Fleet,
-        settings: CurrentSettings,
-        history: History,
-        announcer: Announcer,
-        tasks: Tasks,
-        on_review: Callable[[Resource], None],
-    ) -> None:
-        self._fleet, self._settings, self._history, self._announcer = fleet, settings, history, announcer
-        self._on_review = on_review
+    def __init__(self, runtime: Runtime, fleet: Fleet, history: History, on_review: Callable[[Resource], None]) -> None:
+        self._clock, self._settings, self._announcer = runtime.clock, runtime.settings, runtime.announcer
+        self._fleet, self._history, self._on_review = fleet, history, on_review
         self._unsaved: set[tuple[Resource, str | None]] = set()
         self._with_news: set[Resource] = set()
         self._censuses: dict[Resource, tuple[float, dict[str | None, Census]]] = {}
         self._caught_up = False
         self._uptime: defaultdict[str, list[float]] = defaultdict(lambda: [0.0, 0.0])
-        self._timed_at = self._added_at = time.monotonic()
-        self.rounds = Rounds(tasks, self._round)
+        self._timed_at = self._added_at = self._clock.now()
+        self.rounds = Rounds(runtime.tasks, self._round)
 
     def recall(self) -> None:
         resources = {resource.key: resource for resource in self._fleet.resources()}
@@ -91,13 +81,13 @@ class Judge:
         self.rounds.hurry()
 
     async def _round(self) -> float:
-        self.time_sites(add=time.monotonic() - self._added_at > UPTIME_INTERVAL)
+        self.time_sites(add=self._clock.now() - self._added_at > UPTIME_INTERVAL)
         if self._caught_up:
             await self._review_all()
         return min(LONGEST_GAP, self._settings().local.interval)
 
     def time_sites(self, add: bool) -> None:
-        now = time.monotonic()
+        now = self._clock.now()
         seconds, self._timed_at = now - self._timed_at, now
         for site in self._fleet.real_sites():
             if site.health.outage or site.health.reached or site.health.last_poll:
@@ -106,7 +96,7 @@ class Judge:
                 uptime[1] += seconds
         if add:
             for name, (up, watched) in self._uptime.items():
-                totals = self._history.totals(Scope(name), time.time())
+                totals = self._history.totals(Scope(name), self._clock.wall())
                 totals.up_seconds += up
                 totals.watched_seconds += watched
             self._uptime.clear()
@@ -116,13 +106,16 @@ class Judge:
         resources, with_news, self._with_news = self._fleet.resources(), self._with_news, set()
         for forgotten in self._censuses.keys() - set(resources):
             self._forget(forgotten)
-        by_site = cache(partial(self._by_site, resources))
+        by_owner = defaultdict(list)
+        for resource in resources:
+            by_owner[resource.identity.owner].append(resource)
+        by_site = cache(lambda owner: self._by_site(by_owner[owner]))
         for resource in resources:
             settings = resource.site.settings
             interval = min(CENSUS_INTERVAL, settings.quality.window / 10, settings.quality.stalled_after / 10)
-            due = resource not in self._censuses or time.monotonic() - self._censuses[resource][0] > interval
+            due = resource not in self._censuses or self._clock.now() - self._censuses[resource][0] > interval
             if due:
-                self._censuses[resource] = time.monotonic(), self._take_census(resource)
+                self._censuses[resource] = self._clock.now(), self._take_census(resource)
             troubled = any(each.verdict in TROUBLED for each in resource.standings.values())
             if due or troubled or resource in with_news:
                 self._review(resource, by_site)
@@ -168,15 +161,15 @@ class Judge:
         rules, mark = resource.site.settings.quality, mark_of(self._history.marks, key)
         spells = [resource.standings.get(each) for each in (None, job.group)]
         if any(each and each.verdict in DEGRADED and each.since <= mark.since for each in spells):
-            mark, found = outcomes.prove(mark, time.time(), max(rules.window, rules.short_run or 0))
+            mark, found = outcomes.prove(mark, self._clock.wall(), max(rules.window, rules.short_run or 0))
             for outcome in found:
                 self._history.set_mark(key, mark.packed())
                 self.note(resource, job.group, outcome, Sample(job.local.id, job.remote_id, None))
 
-    def _by_site(self, resources: list[Resource], owner: str) -> dict[SiteState, Elsewhere]:
-        found, now = defaultdict(list), time.time()
+    def _by_site(self, resources: list[Resource]) -> dict[SiteState, Elsewhere]:
+        found, now = defaultdict(list), self._clock.wall()
         for resource in resources:
-            if resource.identity.owner == owner and (standing := resource.standings.get(None)):
+            if standing := resource.standings.get(None):
                 found[resource.site].append(standing.as_elsewhere(now, resource.site.settings.quality))
         return {
             site: Elsewhere(Counts.sum(each.counts for each in some), any(each.lately_bad for each in some))
@@ -184,7 +177,7 @@ class Judge:
         }
 
     def _review(self, resource: Resource, by_site: Callable[[str], dict[SiteState, Elsewhere]]) -> None:
-        site, now, censuses = resource.site, time.time(), self._censuses[resource][1]
+        site, now, censuses = resource.site, self._clock.wall(), self._censuses[resource][1]
         rules = site.settings.quality
         answering = site.answering and resource.health is Health.UP
         if site.health.polled_at is None and resource.health in (Health.UNKNOWN, Health.UP) and resource.submitted:
@@ -208,7 +201,7 @@ class Judge:
 
     def _announce(self, resource: Resource, group: str | None, old: Verdict | None, lasted: float) -> None:
         standing, name = resource.standings[group], _name(resource, group)
-        new, reason = standing.verdict, verdicts.explain(standing, time.time(), resource.site.settings.quality)
+        new, reason = standing.verdict, verdicts.explain(standing, self._clock.wall(), resource.site.settings.quality)
         say = partial(self._announcer.say_of_resource, resource, group=group, verdict=new and str(new), reason=reason)
         if new in DEGRADED and old not in DEGRADED:
             say("resource_degraded", f"{name} is {new}.")

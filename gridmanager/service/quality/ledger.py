@@ -5,7 +5,6 @@ if the job came and went between two looks, or while the service was down.
 """
 
 import asyncio
-import time
 from collections.abc import Collection
 from itertools import islice
 from typing import NamedTuple
@@ -24,14 +23,14 @@ from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import Sample
 from gridmanager.drivers import place_of
 from gridmanager.report.history import History
-from gridmanager.service.calls import Calls
 from gridmanager.service.listeners import Listener
-from gridmanager.service.observe.tracker import Tracker
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.marks import key_of, mark_of
-from gridmanager.service.state.current import CurrentSettings
-from gridmanager.service.state.fleet import NOWHERE, Resource, TrackedJob
-from gridmanager.service.tasks import Rounds, Tasks
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, TrackedJob
+from gridmanager.service.state.registry import Registry
+from gridmanager.service.tasks import Rounds
 
 SLICE = 500  # Jobs between two turns of the loop: some ten milliseconds of work.
 LONGEST_GAP = 10.0  # Seconds between reads of the history while jobs are ending. Each starts a process at the schedd.
@@ -50,10 +49,11 @@ class _Where(NamedTuple):
 
 class Ledger(Listener):
     def __init__(
-        self, tracker: Tracker, judge: Judge, settings: CurrentSettings, calls: Calls, history: History, tasks: Tasks
+        self, runtime: Runtime, fleet: Fleet, registry: Registry, local: LocalState, judge: Judge, history: History
     ) -> None:
-        self._fleet, self._registry, self._local = tracker.fleet, tracker.registry, tracker.local.state
-        self._judge, self._settings, self._calls, self._history, self._tasks = judge, settings, calls, history, tasks
+        self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
+        self._calls, self._fleet, self._registry = runtime.calls, fleet, registry
+        self._local, self._judge, self._history = local, judge, history
         self._changed: dict[TrackedJob, bool] = {}  # With whether the change is from before the service started.
         self._taking: asyncio.Task[None] | None = None
         self._started = False
@@ -65,15 +65,15 @@ class Ledger(Listener):
         self._unbilled: list[tuple[str, Scope, Outcome]] = []
         self._read_at = -QUIET_GAP
         self._reading = asyncio.Lock()
-        self.rounds = Rounds(tasks, self._round)
+        self.rounds = Rounds(runtime.tasks, self._round)
         if "began" not in history.facts("accounts"):
-            history.set_fact("accounts", "began", str(int(time.time())))
+            history.set_fact("accounts", "began", str(int(self._clock.wall())))
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
         at_start, self._started = not self._started, True
         if at_start:
             self._judge.recall()
-            self._leaving = dict.fromkeys(self._history.marks, time.monotonic())
+            self._leaving = dict.fromkeys(self._history.marks, self._clock.now())
             self.rounds.hurry()
         changed, lost = self._changed, Presence.MISSING
         for job in jobs:
@@ -107,7 +107,7 @@ class Ledger(Listener):
             self._taking = None
 
     def _take(self, job: TrackedJob, at_start: bool = False) -> None:
-        local, now, key = job.local, time.monotonic(), key_of(job.local)
+        local, now, key = job.local, self._clock.now(), key_of(job.local)
         if job.departed:
             self._leaving[key] = now
             self._ended.pop(job, None)
@@ -126,7 +126,7 @@ class Ledger(Listener):
         else:
             seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
         if job not in self._unexplained:
-            self._count(key, seen, _where(job), _changed_at(local) if at_start else time.time())
+            self._count(key, seen, _where(job), self._changed_at(local) if at_start else self._clock.wall())
 
     def _loss(self, job: TrackedJob) -> str | None:
         """Whether the site is to blame depends on what its history says, so that is given a while."""
@@ -134,8 +134,8 @@ class Ledger(Listener):
         since = self._unexplained.pop(job, None)
         if not missing and (since is None or job.remote_id):
             return None
-        since = since or time.monotonic()
-        if job.fate or job.departed or not missing or time.monotonic() - since > FATE_PATIENCE:
+        since = since or self._clock.now()
+        if job.fate or job.departed or not missing or self._clock.now() - since > FATE_PATIENCE:
             return f"lost: {job.fate}" if job.fate else "lost"
         self._unexplained[job] = since
         return None
@@ -164,7 +164,7 @@ class Ledger(Listener):
         return self._registry.resource(site, identity, submitter_of(local.global_id))
 
     async def _round(self) -> float:
-        settings, now = self._settings(), time.monotonic()
+        settings, now = self._settings(), self._clock.now()
         gap = min(LONGEST_GAP, 2 * settings.local.interval)
         for job in [job for job, since in self._unexplained.items() if now - since > FATE_PATIENCE]:
             self._take(job)
@@ -187,7 +187,7 @@ class Ledger(Listener):
                 return
             if self._taking:
                 await asyncio.wait([self._taking])
-            settings, facts, asked_at = self._settings(), self._history.facts("accounts"), time.monotonic()
+            settings, facts, asked_at = self._settings(), self._history.facts("accounts"), self._clock.now()
             unbilled = list(self._unbilled)
             request = ReadAccounts(
                 settings.our_jobs(),
@@ -214,6 +214,9 @@ class Ledger(Listener):
             await self._close(asked_at)
             self._judge.caught_up()
 
+    def _changed_at(self, local: LocalJob) -> float:
+        return min(local.entered, self._clock.wall()) if local.entered > 0 else self._clock.wall()
+
     async def _settle(self, accounts: list[Account]) -> None:
         departed = {job.local.global_id: job for job in self._departed}
         for start in range(0, len(accounts), SLICE):
@@ -221,12 +224,12 @@ class Ledger(Listener):
                 key, place = key_of(local), place_of(local)
                 job = self._fleet.job_behind(local.global_id)
                 if job is None:
-                    self._leaving.setdefault(key, time.monotonic())
+                    self._leaving.setdefault(key, self._clock.now())
                 if job := job or departed.get(local.global_id):
                     self._ended.pop(job, None)
                 remote_id = place.remote_id or (job.remote_id if job else None)
-                where = _Where(place.site or NOWHERE, self._registry.group(group), remote_id)
-                self._count(key, Sighting(local, usage=usage), where, _changed_at(local))
+                where = _Where(place.site or NOWHERE, self._registry.group(group, local.account), remote_id)
+                self._count(key, Sighting(local, usage=usage), where, self._changed_at(local))
             self._judge.save()
             await asyncio.sleep(0)
 
@@ -235,7 +238,9 @@ class Ledger(Listener):
         for number, job in enumerate([job for job, since in self._departed.items() if since < asked_at], 1):
             self._departed.pop(job, None)
             if job.local.status in ENDED:
-                self._count(key_of(job.local), Sighting(job.local, usage=Usage()), _where(job), _changed_at(job.local))
+                self._count(
+                    key_of(job.local), Sighting(job.local, usage=Usage()), _where(job), self._changed_at(job.local)
+                )
             if number % SLICE == 0:
                 self._judge.save()
                 await asyncio.sleep(0)
@@ -248,7 +253,3 @@ class Ledger(Listener):
 
 def _where(job: TrackedJob) -> _Where:
     return _Where(job.resource.site.name, job.group, job.remote_id or job.lost_copy, job.resource)
-
-
-def _changed_at(local: LocalJob) -> float:
-    return min(local.entered, time.time()) if local.entered > 0 else time.time()

@@ -5,7 +5,6 @@ picked, and shortly after they change.
 """
 
 import asyncio
-import time
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable
 
@@ -54,7 +53,7 @@ def has_room(resource: Resource, waiting: Iterable[TrackedJob]) -> bool:
     if not is_limited(resource):
         return True
     if resource.allowance is None or resource.allowance.waiting != _in_line(resource):
-        _survey(resource.site)
+        _survey(resource)
     assert resource.allowance is not None
     free = {group for group in resource.allowance.wanted if obstacle(resource, group) is None}
     return bool(free) and any(job.group in free for job in waiting)
@@ -64,7 +63,7 @@ def pick(resource: Resource, waiting: Iterable[TrackedJob], most: int) -> list[T
     """The first of the jobs that may go. Those that do must be in `work.submitting` before the next `await`."""
     picked: list[TrackedJob] = []
     if limited := is_limited(resource):
-        _survey(resource.site)
+        _survey(resource)
     open_groups = set(resource.allowance.wanted) if limited and resource.allowance else set()
     for job in waiting:
         if len(picked) >= most or (limited and not open_groups):
@@ -78,11 +77,12 @@ def pick(resource: Resource, waiting: Iterable[TrackedJob], most: int) -> list[T
         for limit in limits:
             limit.room -= 1
             if limit.trials is not None:
-                limit.trials[job.local.id] = time.time()
+                limit.trials[job.local.id] = resource.site.clock.wall()
         picked.append(job)
     if limited:
-        resource.served_at = time.monotonic()
-        forget(resource.site)
+        resource.served_at = resource.site.clock.now()
+        for each in _sharing_with(resource):
+            each.allowance = None
     return picked
 
 
@@ -95,7 +95,7 @@ def _limits(resource: Resource, group: str | None) -> list[Limit]:
     if not is_limited(resource):
         return []
     if resource.allowance is None:
-        _survey(resource.site)
+        _survey(resource)
     assert resource.allowance is not None
     return resource.allowance.of(group)
 
@@ -104,12 +104,17 @@ def _in_line(resource: Resource) -> int:
     return sum(len(jobs) for line, jobs in resource.work.lines.items() if line.step is Step.SUBMIT)
 
 
-def _survey(site: SiteState) -> None:
-    allowances = {each: _allowance(each) for each in sorted(site.resources.values(), key=lambda each: each.served_at)}
-    if most := site.settings.submit.site_max_jobs:
+def _sharing_with(resource: Resource) -> Collection[Resource]:
+    """Only `submit.site_max_jobs` makes one resource's room depend on another's."""
+    return resource.site.resources.values() if resource.site.settings.submit.site_max_jobs else [resource]
+
+
+def _survey(resource: Resource) -> None:
+    allowances = {each: _allowance(each) for each in sorted(_sharing_with(resource), key=lambda each: each.served_at)}
+    if most := resource.site.settings.submit.site_max_jobs:
         _share_site(allowances, most)
-    for resource, allowance in allowances.items():
-        resource.allowance = allowance
+    for each, allowance in allowances.items():
+        each.allowance = allowance
 
 
 def _allowance(resource: Resource) -> Allowance:
@@ -149,7 +154,7 @@ def _count(resource: Resource) -> dict[str | None, list[int]]:
 
 
 def _trials(resource: Resource, standing: Standing) -> Limit:
-    settings, now, on_trial = resource.site.settings, time.time(), 0
+    settings, now, on_trial = resource.site.settings, resource.site.clock.wall(), 0
     for name in standing.trials:
         job = resource.jobs.get(name)  # One that has left counts until it is known how it ended.
         under_way = job and (job.remote_id or job in resource.work.submitting or job.local.status in ENDED)

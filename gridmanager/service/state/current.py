@@ -1,8 +1,7 @@
 """How things stand on this host: the settings, the local schedd, and whether jobs may be acted on."""
 
-import time
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TypeAlias
 
 from gridmanager.access_point.requests import LocalSchedd
@@ -17,10 +16,10 @@ CurrentSettings: TypeAlias = Callable[[], Settings]
 class LocalState:
     """Written by `LocalQueue`. `since` is in seconds since the epoch."""
 
+    since: float
     schedd: LocalSchedd | None = None
     health: Health = Health.UNKNOWN
     reason: str | None = None
-    since: float = field(default_factory=time.time)
 
 
 @dataclass

@@ -1,8 +1,9 @@
 """The jobs, resources and sites that the service knows. Fields that end in `_at` or `_until` are monotonic times."""
 
-import time
+from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import InitVar, dataclass, field
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import msgspec
@@ -13,17 +14,23 @@ from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.downtimes import Drain
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failover import Record
-from gridmanager.core.health import Health, SiteHealth, Verification
+from gridmanager.core.fairness import Quota
+from gridmanager.core.health import Health
 from gridmanager.core.ids import Site, job_of
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.changes import Kind
 from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.retries import Attempts
+from gridmanager.core.site.calls import Part
+from gridmanager.core.site.credentials import Credential
+from gridmanager.core.site.machine import SiteMachine, Timing
+from gridmanager.core.site.reachability import Reachability
 from gridmanager.core.tracking import Job, State
 from gridmanager.core.verdicts import DEGRADED, Standing
 from gridmanager.drivers import GRID_TYPES
 from gridmanager.drivers.interface import GridType, Target
+from gridmanager.service.clock import Clock
 from gridmanager.settings.schema import SiteSettings
 
 NOWHERE = Site("", "", "", "", "")  # Where jobs that name no usable site are kept.
@@ -92,6 +99,8 @@ class Work:
     """What manage mode is doing at one resource."""
 
     submitting: set[TrackedJob] = field(default_factory=set)
+    fetching: int = 0  # Batches.
+    workers: Counter[Line] = field(default_factory=Counter)
     incoming: int = 0
     lines: dict[Line, dict[TrackedJob, None]] = field(default_factory=dict)
     setbacks: dict[Step, int] = field(default_factory=dict)
@@ -124,17 +133,22 @@ class Resource:
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     submitted: int = 0
     submitters: set[str] = field(default_factory=set)  # The names of our schedd that its own jobs give.
-    made_at: float = field(default_factory=time.monotonic)
-    wanted_at: float = field(default_factory=time.monotonic)
-    inspection: Inspection | None = None  # CredentialWatch
-    verification: Verification = field(default_factory=Verification)  # Verifier
-    condition: Condition = field(default_factory=lambda: Condition(Health.UNKNOWN, None, time.time()))  # HealthReporter
-    poll_failure: str | None = None  # by_user: why its user's part of the last poll failed
+    made_at: float = field(init=False)
+    wanted_at: float = field(init=False)
+    credential: Credential = field(init=False)  # SiteLoop, with the next
+    condition: Condition = field(init=False)
     stale_copies: dict[str, str] = field(default_factory=dict)  # StaleCopies: global ids by remote id
     work: Work = field(default_factory=Work)  # Manage mode
     standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's
     allowance: Allowance | None = None  # quality.limits, with the next
     served_at: float = 0.0
+
+    def __post_init__(self) -> None:
+        self.made_at = self.wanted_at = self.site.clock.now()
+        self.credential, self.condition = (
+            Credential(self.identity),
+            Condition(Health.UNKNOWN, None, self.site.clock.wall()),
+        )
 
     @property
     def health(self) -> Health:
@@ -148,7 +162,7 @@ class Resource:
     def since(self) -> float:
         return self.condition.since
 
-    @property
+    @cached_property
     def key(self) -> str:
         return msgspec.json.encode([self.site.key, self.identity]).decode()
 
@@ -157,15 +171,15 @@ class Resource:
         return Target(self.identity, self.site.name, self.site.health.address or "")
 
     @property
-    def has_credential(self) -> bool:
-        return self.inspection is not None and self.inspection.problem is None
+    def inspection(self) -> Inspection | None:
+        return self.credential.inspection
 
     @property
-    def can_read(self) -> bool:
-        """Whether queries are worth trying. Many sites answer them without any credential."""
-        if self.site.kind.view_of and not self.has_credential:
-            return False
-        return bool(self.inspection and self.inspection.fingerprint) and not self.verification.reads_refused
+    def poll_failure(self) -> str | None:
+        """Why its part of the last poll failed, while others were answered."""
+        failing, view = self.site.machine.failing, self.credential.view or ""
+        failure = failing.get(Part(view, self.identity.owner)) or (failing.get(Part(view)) if view else None)
+        return f"polls fail: {failure.reason}" if failure else None
 
     @property
     def user(self) -> str | None:
@@ -181,7 +195,7 @@ class Resource:
 
     @property
     def room(self) -> int:
-        if self.work.full_until > time.monotonic():
+        if self.work.full_until > self.site.clock.now():
             return 0
         on_their_way = sum(not job.takes_room for job in self.work.submitting)
         return max(self.site.settings.submit.max_jobs - self.submitted - on_their_way, 0)
@@ -207,7 +221,7 @@ class Resource:
             return "drained"
         if self.health is Health.UNKNOWN:
             return "not asked yet"
-        if self.work.full_until > time.monotonic():
+        if self.work.full_until > self.site.clock.now():
             return f"full: its {self.site.kind.noun} takes no more jobs"
         return None if self.room else f"full: it has its {self.site.settings.submit.max_jobs:,} (submit.max_jobs)"
 
@@ -224,47 +238,64 @@ class SiteState:
 
     name: Site
     settings: SiteSettings
-    health: SiteHealth  # Watcher
+    clock: Clock
+    added_by: str  # The owner against whose share of `limits.sites` it counts.
+    address: InitVar[str | None] = None
+    machine: SiteMachine = field(init=False)  # SiteLoop
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
     resources: dict[Identity, Resource] = field(default_factory=dict)
-    submitters: set[str] = field(default_factory=set)
-    made_at: float = field(default_factory=time.monotonic)
-    reader: str | None = None  # Watcher: the owner whose child probes it. A change of owner costs another child.
-    down_since: float | None = None  # HealthReporter: in seconds since the epoch
+    submitted: int = 0
+    submitters: dict[str, set[str]] = field(default_factory=dict)  # By owner.
+    made_at: float = field(init=False)
+    down_since: float | None = None  # SiteLoop: in seconds since the epoch
     orphans: dict[str, Orphan] = field(default_factory=dict)  # OrphanWatch
     let_go: dict[str, float] = field(default_factory=dict)  # Whoever removes a copy: until when it may linger
     record: Record = field(default_factory=Record)  # Whoever sees a wait or a failure adds it.
+
+    def __post_init__(self, address: str | None) -> None:
+        self.machine = SiteMachine(self.key, self.timing, self.kind.directory, address, bool(self.kind.heartbeat))
+        self.made_at = self.clock.now()
 
     @property
     def key(self) -> str:
         return self.name.key
 
     @property
+    def timing(self) -> Timing:
+        poll, ping = self.settings.poll, self.settings.ping
+        return Timing(
+            poll.interval, poll.probe_interval if self.kind.probes else None, ping.interval, ping.max_interval
+        )
+
+    @property
+    def health(self) -> Reachability:
+        return self.machine.reach
+
+    @property
+    def submitter_names(self) -> list[str]:
+        return sorted(set().union(*self.submitters.values()))
+
+    @property
     def kind(self) -> GridType:
-        return GRID_TYPES[self.name.grid_type or "condor"]
+        return GRID_TYPES.get(self.name.grid_type) or next(iter(GRID_TYPES.values()))
 
     def removed(self, remote_ids: Iterable[str]) -> None:
         """The site has been told to remove these copies, so they are no orphans."""
         if self.kind.removal_takes:
-            self.let_go.update(dict.fromkeys(remote_ids, time.monotonic() + self.kind.removal_takes))
+            self.let_go.update(dict.fromkeys(remote_ids, self.clock.now() + self.kind.removal_takes))
 
     @property
     def answering(self) -> bool:
-        return self.health.poll_failure is None and self.health.outage is None and self.polling_resource() is not None
+        return self.machine.answering
 
     def jobs(self) -> Iterator[TrackedJob]:
         for resource in self.resources.values():
             yield from resource.jobs.values()
 
-    def polling_resource(self, user: str | None = None) -> Resource | None:
-        """The resource whose credential the shared queries use: one that the site has accepted, if there is one."""
-
-        def rank(each: Resource) -> tuple[bool, bool, bool, str]:
-            no_good = not each.has_credential or each.verification.refusal is not None
-            return no_good, each.verification.accepted is None, each.identity.owner != self.reader, each.identity.owner
-
-        readers = (each for each in self.resources.values() if each.can_read and user in (None, each.user))
-        return min(readers, key=rank, default=None)
+    def reader(self, view: str | None = None) -> Resource | None:
+        """The resource whose credential is used for queries in that view, or in any."""
+        credential = self.machine.credentials.reader(view)
+        return self.resources[credential.identity] if credential else None
 
 
 @dataclass
@@ -274,6 +305,8 @@ class Fleet:
     known: bool = False
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     sites: dict[str, SiteState] = field(default_factory=dict)
+    site_quota: Quota = field(default_factory=Quota)
+    by_identity: dict[Identity, dict[Resource, None]] = field(default_factory=dict)
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
     edit_rules: EditRules = field(default_factory=EditRules)  # PolicyPass: as last read
 

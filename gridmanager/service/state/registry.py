@@ -1,28 +1,28 @@
 """Groups the local jobs into resources, follows them as they come and go, and remembers resources across restarts."""
 
-import time
 from collections.abc import Collection
-from typing import Protocol
 
 import msgspec
 
 from gridmanager.access_point.requests import LocalRead, QueueRead
 from gridmanager.core.credentials import Identity
-from gridmanager.core.health import SiteHealth
+from gridmanager.core.fairness import Quota
 from gridmanager.core.ids import MalformedError, Site, submitter_of
 from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob, name_of
+from gridmanager.core.pacing import NEVER
 from gridmanager.core.plans.changes import OWED
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
 from gridmanager.drivers import parse_alternatives, parse_resource, place_of
-from gridmanager.service.announcer import Announcer
-from gridmanager.service.state.current import CurrentSettings
+from gridmanager.service.listeners import Listener
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, SiteState, TrackedJob
 from gridmanager.service.state.groups import GroupNames
 from gridmanager.settings.schema import SiteSettings
 
+MOST_SUBMITTERS = 10  # Names of our schedd, for one owner at one site.
 MOST_STRAYED = 20_000
 FACTS_OF_JOBS = ("missing", "invalid", "stranded", "unmovable", "intent")  # Their keys are global ids.
 
@@ -35,54 +35,51 @@ class Remembered(msgspec.Struct):
     submitters: list[str]
 
 
-class Follower(Protocol):
-    """Whoever watches the sites."""
-
-    def resource_added(self, resource: Resource) -> None: ...
-    def site_forgotten(self, site: SiteState) -> None: ...
-    def jobs_read(self, jobs: Collection[TrackedJob]) -> None: ...
-
-    def copy_left(self, resource: Resource, remote_id: str) -> None:
-        """A job no longer points to a copy that the site may still have."""
-
-    def held_as_missing(self, job: TrackedJob) -> None:
-        """Its manager noticed before we did."""
-
-
 class Registry:
-    def __init__(
-        self, fleet: Fleet, settings: CurrentSettings, store: Facts, announcer: Announcer, follower: Follower
-    ) -> None:
-        self._fleet, self._settings, self._store, self._announcer = fleet, settings, store, announcer
-        self._follower = follower
+    def __init__(self, runtime: Runtime, fleet: Fleet, listener: Listener) -> None:
+        self._settings, self._store, self._announcer = runtime.settings, runtime.store, runtime.announcer
+        self._clock, self._fleet, self._listener = runtime.clock, fleet, listener
         self._over_limit: set[str] = set()
         self._strayed: dict[str, None] = {}  # Our jobs that went out of sight. An edit may bring one back.
-        self._groups = GroupNames(fleet)
+        self._groups, self._job_quota = GroupNames(fleet, self._clock), Quota()
 
     def resource(self, name: Site, identity: Identity, submitter: str) -> Resource | None:
         """The resource, made if need be. None if that would be one site too many, or of a kind that isn't served."""
         if name is not NOWHERE and name.grid_type not in self._settings().grid_types:
             return None
-        site = self._fleet.sites.get(name.key)
-        if site is None:
-            if name is not NOWHERE and len(self._fleet.real_sites()) >= self._settings().limits.sites:
-                self._report_limit("sites", f"Jobs for {name}, and for any further site, are not served.")
+        if (site := self._fleet.sites.get(name.key) or self._new_site(name, identity.owner)) is None:
+            return None
+        if (resource := site.resources.get(identity)) is None:
+            resource = site.resources[identity] = Resource(site, identity)
+            self._fleet.by_identity.setdefault(identity, {})[resource] = None
+            self._listener.resource_added(resource)
+        if submitter not in resource.submitters:
+            self._add_submitter(resource, submitter)
+        resource.wanted_at = self._clock.now()
+        return resource
+
+    def _new_site(self, name: Site, owner: str) -> SiteState | None:
+        fleet = self._fleet
+        if name is not NOWHERE:
+            if not fleet.site_quota.admits(owner, self._settings().limits.sites):
+                self._report_limit("sites", f"Jobs of {owner} for {name}, and for any further site, are not served.")
                 return None
-            health = SiteHealth(self._store.facts("address").get(name.key))
-            drains = [drain for drain in self._fleet.drains if applies(drain, name)]
-            site = self._fleet.sites[name.key] = SiteState(name, self._settings_of(name), health, drains)
-        resource = site.resources.get(identity)
-        if resource is None or submitter not in resource.submitters:
-            site.submitters.add(submitter)
-            if resource is None:
-                resource = site.resources[identity] = Resource(site, identity)
-                self._follower.resource_added(resource)
+            fleet.site_quota.add(owner)
+        address = self._store.facts("address").get(name.key)
+        site = fleet.sites[name.key] = SiteState(name, self._settings_of(name), self._clock, owner, address)
+        site.drains = [drain for drain in fleet.drains if applies(drain, name)]
+        return site
+
+    def _add_submitter(self, resource: Resource, submitter: str) -> None:
+        """The name goes into the poll that all owners share, and an owner can make one up for each job."""
+        site, identity = resource.site, resource.identity
+        theirs = site.submitters.setdefault(identity.owner, set())
+        if submitter in theirs or len(theirs) < MOST_SUBMITTERS:
+            theirs.add(submitter)
             resource.submitters.add(submitter)
-            if name is not NOWHERE:
+            if site.name is not NOWHERE:
                 memory = Remembered(str(site.name), identity, sorted(resource.submitters))
                 self._store.set_fact("resource", resource.key, msgspec.json.encode(memory).decode())
-        resource.wanted_at = time.monotonic()
-        return resource
 
     def _settings_of(self, name: Site) -> SiteSettings:
         return self._settings().for_site(name)
@@ -92,8 +89,8 @@ class Registry:
         for site in self._fleet.sites.values():
             site.settings = self._settings_of(site.name)
 
-    def group(self, name: str | None) -> str | None:
-        found = name and self._groups.admit(name, self._settings().limits.groups)
+    def group(self, name: str | None, owner: str) -> str | None:
+        found = name and self._groups.admit(name, owner, self._settings().limits.groups)
         if name and not found:
             self._report_limit("groups", "The jobs of any further group count as having none.")
         return found
@@ -121,10 +118,10 @@ class Registry:
             if job and job.local.global_id != local.global_id:
                 self._drop(job)  # The schedd has lost its spool, and is handing out ids again.
                 job = None
-            if job is None and len(jobs) >= self._settings().limits.jobs:
+            if job is None and not self._job_quota.admits(local.account, self._settings().limits.jobs):
                 left_out += 1
                 continue
-            group = self.group(read.groups.get(local.id))
+            group = self.group(read.groups.get(local.id), local.account)
             if job is None:
                 changed.append(job := self._add(local, read.asked_at))
             elif self._update(job, local, read.asked_at) or job.group != group:
@@ -137,7 +134,7 @@ class Registry:
         if not self._fleet.known:
             self._recall()
             self._fleet.known = True
-        self._follower.jobs_read(changed)
+        self._jobs_read(changed)
 
     def refresh(self, read: LocalRead) -> None:
         """Applies what a step saw of its jobs when it was done. The step's own worker knows what it has changed.
@@ -154,10 +151,14 @@ class Registry:
             elif read.asked_at > job.read_at:
                 job.departed = True
         if parted:
-            self._follower.jobs_read(parted)
+            self._jobs_read(parted)
+
+    def _jobs_read(self, jobs: Collection[TrackedJob]) -> None:
+        self._listener.jobs_read(jobs)
+        self._listener.jobs_changed(jobs)
 
     def _add(self, local: LocalJob, asked_at: float) -> TrackedJob:
-        job = self._fleet.jobs[local.id] = TrackedJob(local, place_of, asked_at, answered_at=time.monotonic())
+        job = self._fleet.jobs[local.id] = TrackedJob(local, place_of, asked_at, answered_at=self._clock.now())
         job.resource = self._resource_of(job)
         self._enter(job)
         job.at_start = not self._fleet.known and job.remote_id is not None
@@ -176,7 +177,7 @@ class Registry:
         old, old_copy = job.local, job.remote_id
         was_departed, had_copy = job.departed, job.presence is Presence.FOUND
         was_missing = job.presence is Presence.MISSING
-        if not job.read(local, asked_at, time.monotonic()):
+        if not job.read(local, asked_at, self._clock.now()):
             return False
         job.departed = False
         waits_for_room = job.site is not None and job.resource.site.name is NOWHERE
@@ -184,7 +185,7 @@ class Registry:
             return was_departed
         job.foreign = job.foreign and local.managed == EXTERNAL
         if had_copy and old_copy and old.grid_job_id != local.grid_job_id:
-            self._follower.copy_left(job.resource, old_copy)
+            self._listener.copy_left(job.resource, old_copy)
         self._leave(job)
         resource = self._resource_of(job)
         if resource is not job.resource:
@@ -206,7 +207,7 @@ class Registry:
         if old_copy and job.remote_id is None and local.held_as_missing:
             job.lost_copy = old_copy
             if not was_missing:
-                self._follower.held_as_missing(job)
+                self._listener.held_as_missing(job)
         return True
 
     def _resource_of(self, job: TrackedJob) -> Resource:
@@ -221,12 +222,16 @@ class Registry:
         job.resource.jobs[job.local.id] = job
         job.takes_room = job.remote_id is not None and job.local.status not in ENDED
         job.resource.submitted += job.takes_room
+        job.resource.site.submitted += job.takes_room
+        self._job_quota.add(job.resource.identity.owner)
 
     def _leave(self, job: TrackedJob) -> None:
         resource = job.resource
         del resource.jobs[job.local.id]
         resource.submitted -= job.takes_room
-        resource.wanted_at = time.monotonic()
+        resource.site.submitted -= job.takes_room
+        self._job_quota.remove(resource.identity.owner)
+        resource.wanted_at = self._clock.now()
         resource.work.line_up(job, None)
 
     def _drop(self, job: TrackedJob, announce: bool = True) -> None:
@@ -239,7 +244,7 @@ class Registry:
             if len(self._strayed) > MOST_STRAYED:
                 del self._strayed[next(iter(self._strayed))]
         if job.remote_id and job.presence is not Presence.GONE:
-            self._follower.copy_left(job.resource, job.remote_id)
+            self._listener.copy_left(job.resource, job.remote_id)
         for kind in FACTS_OF_JOBS:
             self._store.drop_fact(kind, local.global_id)
         if announce:
@@ -247,7 +252,7 @@ class Registry:
             self._announcer.say_of(
                 job, "job_left", "The job has left the local queue.", local_status=status, **_end(local)
             )
-        self._follower.jobs_read([job])
+        self._jobs_read([job])
 
     def _report_oddities(self, job: TrackedJob) -> None:
         local = job.local
@@ -273,22 +278,45 @@ class Registry:
 
     def forget_idle(self) -> None:
         """Drops resources that have stayed empty, and the sites that this leaves with none."""
-        now, store = time.monotonic(), self._store
-        for site in list(self._fleet.sites.values()):
-            with_orphans = {orphan.resource for orphan in site.orphans.values()}
-            for resource in list(site.resources.values()):
-                if resource.jobs or resource.stale_copies or resource in with_orphans:
-                    resource.wanted_at = now
-                elif now - resource.wanted_at > site.settings.poll.forget_after:
-                    del site.resources[resource.identity]
-                    for kind in ("resource", "denied", "memo"):
-                        store.drop_fact(kind, resource.key)
-            if not site.resources:
-                del self._fleet.sites[site.key]
+        fleet, sites = self._fleet, self._fleet.site_quota.total
+        for site in list(fleet.sites.values()):
+            self._forget_idle_at(site)
+        if fleet.site_quota.total < sites and (nowhere := fleet.sites.get(NOWHERE.key)):
+            waiting = [job for job in nowhere.jobs() if job.site]
+            self._jobs_read([job for job in waiting if self._update(job, job.local, job.read_at)])
+
+    def _forget_idle_at(self, site: SiteState) -> None:
+        """A site is kept for the copies that jobs may have left there. One that nobody could find has none."""
+        fleet, poll, now, gone = self._fleet, site.settings.poll, self._clock.now(), False
+        is_over_limit = not fleet.site_quota.admits(site.added_by, self._settings().limits.sites)
+        patience = min(poll.forget_after, poll.interval if is_over_limit or site.health.address is None else NEVER)
+        with_orphans = {orphan.resource for orphan in site.orphans.values()}
+        for resource in list(site.resources.values()):
+            if resource.jobs or resource.stale_copies or resource in with_orphans:
+                resource.wanted_at = now
+            elif now - resource.wanted_at > patience:
+                self._forget(resource)
+                gone = True
+        if gone:
+            owners = {identity.owner for identity in site.resources}
+            site.submitters = {owner: names for owner, names in site.submitters.items() if owner in owners}
+        if not site.resources:
+            del fleet.sites[site.key]
+            if site.name is not NOWHERE:
+                fleet.site_quota.remove(site.added_by)
                 self._over_limit.discard("sites")
-                for kind in ("address", "outage"):
-                    store.drop_fact(kind, site.key)
-                self._follower.site_forgotten(site)
+            for kind in ("address", "outage"):
+                self._store.drop_fact(kind, site.key)
+            self._listener.site_forgotten(site)
+
+    def _forget(self, resource: Resource) -> None:
+        self._listener.resource_forgotten(resource)
+        del resource.site.resources[resource.identity]
+        del (alike := self._fleet.by_identity[resource.identity])[resource]
+        if not alike:
+            del self._fleet.by_identity[resource.identity]
+        for kind in ("resource", "denied", "memo"):
+            self._store.drop_fact(kind, resource.key)
 
 
 def alternatives_problem(local: LocalJob) -> str | None:

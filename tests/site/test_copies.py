@@ -1,12 +1,9 @@
-"""What is made of a site's counts and changes, and which sites share a child for them."""
-
-from collections import Counter
+"""What is made of a site's counts and changes."""
 
 import pytest
 
-from gridmanager.core.copies import KnownCopies
 from gridmanager.core.jobs import RemoteAd, Status
-from gridmanager.core.probe_groups import MOST_GROUPS, ProbeGroups
+from gridmanager.core.site.copies import KnownCopies
 
 IDLE, RUNNING, DONE = RemoteAd("a", Status.IDLE), RemoteAd("b", Status.RUNNING), RemoteAd("c", Status.COMPLETED)
 
@@ -69,44 +66,3 @@ def test_the_cursor_stays_until_an_answer_has_one_and_a_poll_may_set_it_back():
         take({}, cursor)
         cursors.append(copies.cursor)
     assert cursors == [100, 100, 130, 20]
-
-
-def settle(groups, seconds, rounds=6):
-    """Returns each of 200 sites' group."""
-    sites = [f"site{number}" for number in range(200)]
-    for site in sites:
-        groups.group_of(site)
-    for _ in range(rounds):
-        for site in sites:
-            groups.measured(site, seconds / 5)
-    return [groups.group_of(site) for site in sites]
-
-
-SIZES = {
-    "next door": (0.005, 10, 20),
-    "across an ocean": (0.45, 19, 11),
-    "too far to keep up with": (0.9, MOST_GROUPS, 7),
-}
-
-
-@pytest.mark.parametrize(("seconds", "children", "largest"), SIZES.values(), ids=SIZES)
-def test_groups_are_sized_by_measured_time_and_then_stay_as_they_are(seconds, children, largest):
-    groups = ProbeGroups()
-    settled = settle(groups, seconds)
-    assert (len(set(settled)), max(Counter(settled).values())) == (children, largest)
-    assert settle(groups, seconds, rounds=1) == settled
-
-
-def test_a_slow_moment_moves_no_site_and_a_slow_spell_is_undone():
-    groups = ProbeGroups()
-    near = settle(groups, 0.005)
-    assert settle(groups, 2, rounds=3) == near
-    assert len(set(settle(groups, 2))) == MOST_GROUPS
-    assert len(set(settle(groups, 0.005))) <= 15
-
-
-def test_a_forgotten_site_leaves_its_room():
-    groups = ProbeGroups()
-    settle(groups, 0.005)
-    groups.forget("site0")
-    assert groups.group_of("new") == 0

@@ -2,11 +2,9 @@
 
 import pytest
 
-from gridmanager.core.failures import Cause
-from gridmanager.core.polling import PollSchedule
+from gridmanager.core.site.schedule import PollSchedule
 
 KEY = ""  # Its slots have no offset.
-GROUP = ""
 
 
 def run(until, probe=None, at=None, poll_takes=0, probe_interval=5):
@@ -15,18 +13,16 @@ def run(until, probe=None, at=None, poll_takes=0, probe_interval=5):
     for now in range(1, until + 1):
         if now in (at or {}):
             at[now](schedule, now)
-        if now % schedule.interval == 0:
-            schedule.slot_came(now)
         if began is None and now >= schedule.poll_at:
             polls.append(began := now)
         if began is not None and now >= began + poll_takes:
-            schedule.polled(began, now, worked=True)
-            schedule.plan_probe(GROUP, now)
+            schedule.polled(began, now)
+            schedule.plan_probe(now)
             began = None
         elif began is None and now >= schedule.probe_at:
             probes.append(now)
             (probe(now) if probe else PollSchedule.all_quiet)(schedule)
-            schedule.plan_probe(GROUP, now)
+            schedule.plan_probe(now)
     return polls, probes
 
 
@@ -36,8 +32,8 @@ def unexplained(when):
 
 def reload(interval=60):
     def apply(schedule, now):
-        schedule.configure(interval, 5)
-        schedule.plan_probe(GROUP, now)
+        schedule.configure(interval, 5, now)
+        schedule.plan_probe(now)
 
     return apply
 
@@ -89,15 +85,7 @@ def test_probes(circumstances, probes):
 
 def test_a_probe_whose_turn_came_late_keeps_the_next_slot():
     schedule = PollSchedule(KEY, 60, 5)
-    schedule.polled(0, 0, worked=True)
-    schedule.plan_probe(GROUP, 0)
-    schedule.plan_probe(GROUP, 9.5)
-    assert (schedule.probe_at, schedule.probe_deadline(9.5)) == (10, 60)
-
-
-def test_a_poll_is_tried_again_once_for_each_spell_of_failures():
-    schedule, retried = PollSchedule(KEY, 60, 5), []
-    for cause in (Cause.TIMED_OUT, Cause.DENIED, Cause.CRASHED, None, Cause.CRASHED):
-        schedule.polled(0, 0, worked=cause is None)
-        retried.append(bool(cause) and schedule.try_again(cause) and schedule.poll_at == 0)
-    assert retried == [False, True, False, False, True]
+    schedule.polled(0, 0)
+    schedule.plan_probe(0)
+    schedule.plan_probe(9.5)
+    assert (schedule.probe_at, schedule.poll_at) == (10, 60)

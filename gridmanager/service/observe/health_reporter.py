@@ -1,25 +1,45 @@
 """Keeps each resource's condition up to date, and announces each outage and each refusal once, and its end."""
 
-import time
-
-from gridmanager.core.health import Health, judge
+from gridmanager.core.health import Health
+from gridmanager.core.site.calls import PollFails
+from gridmanager.core.site.credentials import judge
 from gridmanager.core.text import plural, span
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
-from gridmanager.service.state.facts import Facts, is_news
+from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Condition, Resource, SiteState
 
 
 class HealthReporter:
-    def __init__(self, store: Facts, announcer: Announcer, listener: Listener) -> None:
-        self._store, self._announcer, self._listener = store, announcer, listener
+    def __init__(self, runtime: Runtime, listener: Listener) -> None:
+        self._store, self._announcer, self._clock = runtime.store, runtime.announcer, runtime.clock
+        self._listener = listener
+
+    def poll_fails(self, site: SiteState, notice: PollFails) -> None:
+        schedd, part = site.name.schedd, notice.part
+        fields = {"cause": str(notice.failure.cause), "reason": notice.failure.reason}
+        reader = site.reader(part.view) if part and part.view else None
+        if notice.credential:
+            identity = notice.credential.identity
+            message = f"Calls to {schedd} as {identity.owner} fail, while it answers others."
+            fields |= {"owner": identity.owner, "credential": identity.credential or ""}
+        elif part and (owner := part.owner or (reader and reader.identity.owner)):
+            message = f"{schedd} failed one user's poll. Nothing is concluded from it."
+            fields |= {"owner": owner}
+        elif part:
+            message = f"{schedd} failed the poll that all owners share, so it is asked about each one's jobs apart."
+        else:
+            message = f"{schedd} answers a ping but failed a poll. Nothing is concluded from it."
+        self._announcer.say_of_site(site.name, "poll_failed", message, **fields)
 
     def review_site(self, site: SiteState) -> None:
         """To be called after its `health` has changed."""
         name, outage = site.name, site.health.outage
+        if site.health.address and site.health.address != self._store.facts("address").get(site.key):
+            self._store.set_fact("address", site.key, site.health.address)
         if outage and site.down_since is None:
-            site.record.add(time.monotonic(), failures=1)
-            if is_news(self._store, "outage", site.key, str(time.time())):
+            site.record.add(self._clock.now(), failures=1)
+            if is_news(self._store, "outage", site.key, str(self._clock.wall())):
                 jobs = sum(len(resource.jobs) for resource in site.resources.values())
                 message = f"{name.schedd} is down. Nothing is concluded about its {plural(jobs, 'job')}."
                 fields = {"cause": str(outage.cause), "reason": outage.reason}
@@ -29,19 +49,19 @@ class HealthReporter:
             site.down_since = None
             if since := self._store.facts("outage").get(site.key):
                 self._store.drop_fact("outage", site.key)
-                seconds = round(time.time() - float(since), 1)
+                seconds = round(self._clock.wall() - float(since), 1)
                 message = f"{name.schedd} is back after {span(seconds)}."
                 self._announcer.say_of_site(name, "resource_up", message, seconds=seconds)
         for resource in list(site.resources.values()):
             self.review(resource)
 
     def review(self, resource: Resource) -> None:
-        """To be called after its `inspection` or `verification` has changed."""
-        health, reason = judge(resource.inspection, resource.site.health, resource.verification)
+        """To be called after its `credential` has changed."""
+        health, reason = judge(resource.credential, resource.site.health)
         if health is resource.health:
             resource.condition = Condition(health, reason, resource.since)
             return
-        since, owner, schedd = time.time(), resource.identity.owner, resource.site.name.schedd
+        since, owner, schedd = self._clock.wall(), resource.identity.owner, resource.site.name.schedd
         if health is Health.DOWN:
             since = resource.site.down_since or since
         elif health is Health.DENIED:

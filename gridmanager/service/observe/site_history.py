@@ -1,30 +1,26 @@
 """Asks one site's history, in the background, what became of the jobs that it has lost."""
 
 import asyncio
-import time
+from collections import defaultdict
 from collections.abc import Collection
 
 from gridmanager.core.failures import Failure
 from gridmanager.core.outcomes import DENIAL
 from gridmanager.core.tracking import State
 from gridmanager.drivers.requests import RemoteEndings
-from gridmanager.service.announcer import Announcer
 from gridmanager.service.listeners import Listener
-from gridmanager.service.observe.client import SiteClient
-from gridmanager.service.state.facts import Facts
+from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import SiteState, TrackedJob
-from gridmanager.service.tasks import Tasks
 
 LONGEST_SCAN_GAP = 15.0  # Seconds between scans of one site's history.
 MOST_FATES = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
 
 
-class Fates:
-    def __init__(
-        self, site: SiteState, client: SiteClient, store: Facts, announcer: Announcer, tasks: Tasks, listener: Listener
-    ) -> None:
-        self._site, self._client, self._store = site, client, store
-        self._announcer, self._tasks, self._listener = announcer, tasks, listener
+class SiteHistory:
+    def __init__(self, runtime: Runtime, site: SiteState, listener: Listener) -> None:
+        self._calls, self._store, self._clock = runtime.calls, runtime.store, runtime.clock
+        self._announcer, self._tasks = runtime.announcer, runtime.tasks
+        self._site, self._listener = site, listener
         self._lost: set[TrackedJob] = set()
         self._scanning: asyncio.Task[None] | None = None
         self._scan_at = 0.0
@@ -33,7 +29,7 @@ class Fates:
         self._lost.update(missing)
         self._scanning = self._scanning or self._tasks.spawn(self._keep_scanning())
 
-    async def known(self) -> None:
+    async def was_read(self) -> None:
         if self._scanning:
             await asyncio.wait([self._scanning])
 
@@ -41,20 +37,25 @@ class Fates:
         """A scan of its history is costly for a site, so there is one at a time, and a gap between them."""
         try:
             while self._lost:
-                await asyncio.sleep(self._scan_at - time.monotonic())
+                await asyncio.sleep(self._scan_at - self._clock.now())
                 jobs, self._lost = self._lost, set()
-                await self._learn({job: copy for job in jobs if (copy := job.remote_id or job.lost_copy)})
-                self._scan_at = time.monotonic() + min(self._site.settings.poll.interval, LONGEST_SCAN_GAP)
+                views: defaultdict[str | None, dict[TrackedJob, str]] = defaultdict(dict)
+                for job in jobs:
+                    if copy := job.remote_id or job.lost_copy:
+                        views[job.resource.credential.view if self._site.kind.view_of else ""][job] = copy
+                for view, some in views.items():
+                    await self._learn(view, some)
+                self._scan_at = self._clock.now() + min(self._site.settings.poll.interval, LONGEST_SCAN_GAP)
         finally:
             self._scanning = None
 
-    async def _learn(self, jobs: dict[TrackedJob, str]) -> None:
-        resource = self._site.polling_resource()
+    async def _learn(self, view: str | None, jobs: dict[TrackedJob, str]) -> None:
+        resource = self._site.reader(view)
         asked = set(sorted(jobs.values())[:MOST_FATES])
         fates, default = {}, "its history could not be read"
         if resource and asked:
-            request = RemoteEndings(resource.target, sorted(self._site.submitters), sorted(asked))
-            endings = await self._client.ask(resource, request, self._client.lanes.chores)
+            request = RemoteEndings(resource.target, self._site.submitter_names, sorted(asked))
+            endings = await self._calls.ask(resource, request, self._calls.lanes.chores)
             if endings is None:
                 default = "it keeps no history that could say why" if self._site.kind.proves_absence else DENIAL
             elif not isinstance(endings, Failure):

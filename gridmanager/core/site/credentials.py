@@ -1,0 +1,193 @@
+"""The credentials that jobs name for one site: what the site makes of each, and which one a shared call uses."""
+
+import heapq
+import itertools
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from gridmanager.core.credentials import Identity, Inspection
+from gridmanager.core.fairness import FairQueue
+from gridmanager.core.health import Health
+from gridmanager.core.pacing import NEVER, backoff
+from gridmanager.core.site.reachability import Reachability
+
+AT_ONCE = (3, 4)  # Verifications for one owner and for all, so that a frozen site leaves room for the others.
+
+_Rank: TypeAlias = tuple[bool, float, float, bool]
+
+
+@dataclass(slots=True, eq=False)
+class Credential:
+    """`view` is the poll that it can make, if any. `accepted` is the fingerprint of the last that the site took.
+
+    A site may let anyone read, so queries go on until they are refused themselves. For the same reason, only a ping
+    that presents the credential shows whether a certificate that it `distrusts` has been mended.
+    """
+
+    identity: Identity
+    inspection: Inspection | None = None
+    view: str | None = None
+    accepted: str | None = None
+    refusal: str | None = None
+    trouble: str | None = None  # Why calls with it fail, while those of other owners don't.
+    failures: int = 0  # Of verifications, in a row.
+    again_at: float | None = None
+    failed_at: float = -NEVER
+    reads_refused: bool = False
+    distrusts: bool = False
+
+    @property
+    def owner(self) -> str:
+        return self.identity.owner
+
+    @property
+    def is_usable(self) -> bool:
+        return self.inspection is not None and self.inspection.problem is None
+
+    @property
+    def can_read(self) -> bool:
+        return self.view is not None and not self.reads_refused
+
+    @property
+    def due_at(self) -> float:
+        """When the site is next to be asked about it."""
+        if self.inspection is None or self.inspection.problem:
+            return NEVER
+        if self.again_at is not None:
+            return self.again_at
+        return NEVER if self.accepted == self.inspection.fingerprint else 0.0
+
+    def accept(self, fingerprint: str) -> None:
+        self.accepted, self.refusal, self.trouble, self.failures, self.again_at = fingerprint, None, None, 0, None
+        self.reads_refused, self.distrusts, self.failed_at = False, False, -NEVER
+
+    def refuse(self, reason: str, now: float, first: float, longest: float, by_site: bool = True) -> None:
+        self.refusal = f"the site refuses it: {reason}" if by_site else reason
+        self.back_off(now, first, longest)
+
+    def back_off(self, now: float, first: float, longest: float) -> None:
+        self.failures += 1
+        self.again_at = now + backoff(first, self.failures, longest)
+
+    def replace(self, inspection: Inspection, view: str | None, now: float) -> None:
+        """A new credential need not sit out the old one's back-off."""
+        self.inspection, self.view, self.reads_refused = inspection, view, False
+        if self.again_at is not None:
+            self.again_at = now
+
+
+def judge(credential: Credential, site: Reachability) -> tuple[Health, str | None]:
+    """A resource's health, and the reason to give."""
+    inspection = credential.inspection
+    if inspection and inspection.problem:
+        return Health.DENIED, inspection.problem
+    if site.outage:
+        return Health.DOWN, site.outage.reason
+    if credential.refusal:
+        return Health.DENIED, credential.refusal
+    if site.reached and credential.accepted is not None:
+        if site.poll_failure:
+            return Health.UP, f"polls fail: {site.poll_failure.reason}"
+        return Health.UP, credential.trouble or (inspection.warning if inspection else None)
+    return Health.UNKNOWN, credential.trouble
+
+
+class Credentials:
+    """An owner can bring thousands, so a change to one takes no pass over the others. Call `changed` after each."""
+
+    def __init__(self) -> None:
+        self.to_verify: FairQueue[Credential] = FairQueue(*AT_ONCE)
+        self._all: dict[Credential, str | None] = {}  # With the view under which it is listed.
+        self._views: dict[str, dict[str, dict[Credential, None]]] = {}  # By view, and then by owner.
+        self._readers: dict[str | None, tuple[_Rank, Credential] | None] = {}  # A cache.
+        self._owner_failed_at: dict[str, float] = {}
+        self._later: list[tuple[float, int, Credential]] = []  # A heap. Entries may be out of date.
+        self._numbers = itertools.count()
+
+    def __contains__(self, credential: Credential) -> bool:
+        return credential in self._all
+
+    @property
+    def views(self) -> Collection[str]:
+        return self._views.keys()
+
+    def owners(self, view: str) -> Collection[str]:
+        return self._views.get(view, {}).keys()
+
+    def of_view(self, view: str) -> Iterable[Credential]:
+        return itertools.chain(*self._views.get(view, {}).values())
+
+    def is_held_by(self, owner: str, view: str) -> bool:
+        """Whether the owner has a credential of that view which the site has not disowned."""
+        theirs = self._views.get(view, {}).get(owner, ())
+        return self.reader(view) in theirs or any(not each.refusal for each in theirs)
+
+    def add(self, credential: Credential) -> None:
+        self._all[credential] = None
+
+    def remove(self, credential: Credential) -> None:
+        credential.inspection = credential.view = None
+        self.changed(credential)
+        del self._all[credential]
+        self.to_verify.remove(credential.owner, credential)
+
+    def changed(self, credential: Credential) -> None:
+        old, new, owner = self._all[credential], credential.view, credential.owner
+        if old is not None and old != new:
+            owners = self._views[old]
+            del owners[owner][credential]
+            if not owners[owner]:
+                del owners[owner]
+            if not owners:
+                del self._views[old]
+                self._readers.pop(old, None)
+        if new is not None:
+            self._views.setdefault(new, {}).setdefault(owner, {})[credential] = None
+        self._all[credential], rank = new, self._rank(credential)
+        for view in {old, new, None} & self._readers.keys():
+            best, fits = self._readers[view], credential.can_read and view in (None, new)
+            if fits and (best is None or rank < best[0]):
+                self._readers[view] = rank, credential
+            elif best and best[1] is credential and not (fits and rank == best[0]):
+                del self._readers[view]
+        if credential.due_at < NEVER:
+            heapq.heappush(self._later, (credential.due_at, next(self._numbers), credential))
+
+    def suspect(self, credential: Credential, now: float) -> None:
+        """A call with it has failed. Shared calls go to the owner whose last failure is longest ago."""
+        credential.failed_at = self._owner_failed_at[credential.owner] = now
+        self._readers.clear()
+
+    def _rank(self, each: Credential) -> _Rank:
+        no_good = not each.is_usable or each.refusal is not None
+        return no_good, self._owner_failed_at.get(each.owner, -NEVER), each.failed_at, each.accepted is None
+
+    def reader(self, view: str | None = None) -> Credential | None:
+        """The credential for queries in that view, or in any. It stays so until another is better."""
+        if view is not None and view not in self._views:
+            return None
+        if view not in self._readers:
+            some = self._all if view is None else self.of_view(view)
+            found = min((each for each in some if each.can_read), key=self._order, default=None)
+            self._readers[view] = (self._rank(found), found) if found else None
+        best = self._readers[view]
+        return best and best[1]
+
+    def _order(self, each: Credential) -> tuple[_Rank, str]:
+        return self._rank(each), each.owner
+
+    def for_ping(self) -> Credential | None:
+        usable = [each for each in self._all if each.is_usable]
+        distrustful = next((each for each in usable if each.distrusts), None)
+        return distrustful or self.reader() or min(usable, key=self._order, default=None)
+
+    @property
+    def next_due_at(self) -> float:
+        return self._later[0][0] if self._later else NEVER
+
+    def queue_due(self, until: float) -> None:
+        while self._later and self._later[0][0] <= until:
+            due_at, _, credential = heapq.heappop(self._later)
+            if credential.due_at == due_at:
+                self.to_verify.add(credential.owner, credential)

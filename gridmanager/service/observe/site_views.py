@@ -1,0 +1,57 @@
+"""Which jobs a question covers. A site may show a job only in one view, and to any other say that there is none."""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from functools import cache
+
+from gridmanager.core.credentials import Inspection
+from gridmanager.core.site.calls import Part
+from gridmanager.drivers.interface import Answer, Known
+from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
+
+
+def view_of(resource: Resource, inspection: Inspection) -> str | None:
+    """None if queries aren't worth trying. Many sites answer them whatever the files hold."""
+    kind = resource.site.kind
+    if not inspection.fingerprint or (kind.needs_credential and inspection.problem):
+        return None
+    return kind.view_of(resource.identity, inspection) if kind.view_of else ""
+
+
+def jobs_by_part(site: SiteState, jobs: Iterable[TrackedJob] | None = None) -> dict[Part, list[TrackedJob]]:
+    """Each job is listed under its view, and under its owner's part of that.
+
+    An owner can edit whom a job was submitted as, and so must hold a credential of a view to be asked for in it.
+    """
+    found, is_held_by = defaultdict(list), cache(site.machine.credentials.is_held_by)
+    for job in site.jobs() if jobs is None else jobs:
+        owner = job.resource.identity.owner
+        view = job.site_user or job.resource.credential.view if site.kind.view_of else ""
+        if view is not None and (not site.kind.view_of or is_held_by(owner, view)):
+            found[Part(view)].append(job)
+            found[Part(view, owner)].append(job)
+    return found
+
+
+def known(
+    site: SiteState, view: str, jobs: Iterable[TrackedJob], with_stale: bool = False
+) -> tuple[dict[TrackedJob, str], Known]:
+    """The jobs' copies, and what to tell the driver. Stale copies are those that are to be removed."""
+    copies = {job: job.remote_id for job in jobs if job.remote_id and job.resource.site is site}
+    found = Known(uploading={copy for job, copy in copies.items() if job in job.resource.work.submitting})
+    for credential in site.machine.credentials.of_view(view) if with_stale else ():
+        found.copies |= dict.fromkeys(site.resources[credential.identity].stale_copies)
+    found.copies |= {copy: _last_status(job) for job, copy in copies.items() if copy not in found.uploading}
+    return copies, found
+
+
+def covered(copies: dict[TrackedJob, str], asked: Known, answer: Answer) -> list[TrackedJob]:
+    """The jobs of which the answer tells. It loses its ads of copies that were still getting their input."""
+    answer.ads = [ad for ad in answer.ads if ad.id not in asked.uploading]
+    return [job for job, copy in copies.items() if copy == job.remote_id not in asked.uploading and not job.departed]
+
+
+def _last_status(job: TrackedJob) -> str | None:
+    if job.ad:
+        return None if job.ad.never_started else job.ad.word
+    return job.local.grid_word
