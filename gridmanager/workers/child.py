@@ -89,6 +89,9 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
         except Exception as error:
             reply = framed(Frame.BUG, (clipped(repr(error)), where_raised(error)))
         connection.sendall(reply)
+        if credentials.has_hung():  # Its thread may outlast a kill, and must not keep the service's lock meanwhile.
+            os.closerange(0, resource.getrlimit(resource.RLIMIT_NOFILE)[0])
+            os._exit(0)
         if call.reused:
             gc.collect()  # It is off during a call, and looks at nothing that came from the fork server.
             if not isinstance(call.request, Probe | Poll):
