@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import ClassVar, TypeAlias
 
 import msgspec
 
@@ -130,6 +130,8 @@ class Driver(ABC):
     A call that can't get a whole answer raises CallError. `submitters` are the names that our schedd has gone by.
     The service stores the `memo` for the resource, and sets it before each call that acts.
     """
+
+    environment: ClassVar[Mapping[str, str]] = {}  # For every child, before HTCondor's configuration is read.
 
     def __init__(self, target: Target) -> None:
         self.target = target

@@ -10,7 +10,6 @@ import sys
 import htcondor2
 
 from gridmanager.drivers import load_drivers
-from gridmanager.drivers.condor import redirection
 from gridmanager.workers import child
 from gridmanager.workers.protocol import RELOAD
 
@@ -24,7 +23,8 @@ def _reap(*_: object) -> None:
 def main(control: socket.socket, service: int, grid_types: list[str]) -> None:
     child.die_with(service)
     drivers = load_drivers(grid_types)
-    os.environ.update(redirection.ENVIRONMENT)
+    for driver in drivers.values():
+        os.environ.update(driver.environment)
     htcondor2.reload_config()
     os.dup2(sys.stdout.fileno(), sys.stderr.fileno())  # To nowhere: the bindings print what sites say, unescaped.
     # systemd signals the whole unit. The service decides when its children end.

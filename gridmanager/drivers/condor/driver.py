@@ -9,7 +9,7 @@ from gridmanager.core.diagnosis import Stage
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.condor import clock, copy, delegation, diagnosis, output
+from gridmanager.drivers.condor import clock, copy, delegation, diagnosis, output, redirection
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
 from gridmanager.drivers.condor.usage import usage
@@ -23,6 +23,7 @@ _UNSTARTED = f"{status_in(Status.HELD)} && HoldReasonCode =?= {AWAITS_INPUT} && 
 
 
 class CondorDriver(RemoteSchedd):
+    environment = redirection.ENVIRONMENT
     _submission: Submission
 
     def diagnose(self, stage: str) -> Stage:

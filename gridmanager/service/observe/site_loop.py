@@ -55,7 +55,8 @@ class SiteLoop:
 
     def remove(self, resource: Resource) -> None:
         self._machine.remove(resource.credential)
-        self._turn()
+        self._cancel_abandoned()
+        self._wake()
 
     def inspected(self, resource: Resource, inspection: Inspection) -> None:
         if resource.credential in self._machine.credentials:
@@ -105,12 +106,15 @@ class SiteLoop:
         machine, now = self._machine, self._clock.now()
         self._wake(now + self._site.settings.ping.interval)  # In case of a bug below.
         self._wake(machine.advance(now, has_copies=self._site.submitted > 0))
-        for call in [call for call in self._tasks if call not in machine.calls]:
-            self._tasks.pop(call).cancel()
+        self._cancel_abandoned()
         for call in machine.calls:
             if call not in self._tasks:
                 self._tasks[call] = self._runtime.tasks.spawn(self._perform(call))
         self._report()
+
+    def _cancel_abandoned(self) -> None:
+        for call in [call for call in self._tasks if call not in self._machine.calls]:
+            self._tasks.pop(call).cancel()
 
     async def _perform(self, call: Call) -> None:
         try:
