@@ -149,7 +149,7 @@ def _relink(usr: Path, programs: list[str]) -> None:
     """Points the programs at the unpacked loader and libraries, which are newer than the host's."""
     patchelf = shutil.which("patchelf", path=f"{sysconfig.get_path('scripts')}:{os.environ.get('PATH', '')}")
     if not patchelf:
-        raise SandboxError("patchelf is needed to run an unpacked copy.")
+        raise SandboxError("an unpacked copy needs patchelf, which comes with gridmanager's extra `demo`.")
     loader = next(usr.glob("lib/*-linux-gnu/ld-linux*"))
     rpath = f"{usr / 'lib'}:{loader.parent}:{loader.parent / 'systemd'}"
     for pattern in programs:

@@ -28,9 +28,6 @@ RUNTIME = HOME / "runtime"
 GLIBC = 34  # EL9 has 2.34.
 DEBIAN_PYTHONS = (11, 12, 13)  # Debian 12, Ubuntu 24.04 and Debian 13.
 EL9_PYTHON = 11
-# pip installs these so that the demo runs. A production host has no use for them.
-DEMO_LIBRARIES = ("patchelf", "pyjwt")
-DEMO_MODULES = ("sandbox", "cli/story*")
 RPM_PACKAGES = ("rpm", "rpm-common")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
@@ -80,7 +77,7 @@ def remove(path: Path) -> None:
 
 def install_libraries(folder: Path, wheel: Path, minors: tuple[int, ...]) -> None:
     """One folder serves several Pythons, since a compiled module has its Python's version in its name."""
-    wanted = [each for each in PROJECT["dependencies"] if re.split(r"[^\w-]", each)[0] not in DEMO_LIBRARIES]
+    wanted = PROJECT["dependencies"]
     systems = ["manylinux2014", *(f"manylinux_2_{minor}" for minor in range(GLIBC, 16, -1))]
     platforms = [f"--platform={system}_{platform.machine()}" for system in systems]
     locked = ["--constraint", str(CHECKOUT / "requirements.lock"), "--only-binary=:all:", *platforms]
@@ -89,8 +86,7 @@ def install_libraries(folder: Path, wheel: Path, minors: tuple[int, ...]) -> Non
             run(*PIP, "install", "--no-compile", "--target", one, f"--python-version=3.{minor}", *locked, *wanted)
             shutil.copytree(one, folder, dirs_exist_ok=True)
     run(*PIP, "install", "--no-compile", "--no-deps", "--upgrade", "--target", folder, wheel)
-    unwanted = ["bin", "gridmanager-*/direct_url.json", *(f"gridmanager/{each}" for each in DEMO_MODULES)]
-    for pattern in unwanted:
+    for pattern in ("bin", "gridmanager-*/direct_url.json", "gridmanager_sandbox"):
         for path in list(folder.glob(pattern)):
             remove(path)
 

@@ -7,6 +7,8 @@ import click
 from gridmanager.cli.common import config_option
 from gridmanager.service.api.protocol import Exit, RefusalError
 
+HOW_TO_INSTALL = 'Install gridmanager with its extra `demo`: in a checkout, run `pip install ".[demo]"`.'
+
 
 @click.command()
 @click.option("--keep", is_flag=True, help="Leave the pools up to play with, until Ctrl-C.")
@@ -14,7 +16,9 @@ from gridmanager.service.api.protocol import Exit, RefusalError
 def demo(keep: bool, config: object) -> None:
     """Show the product on throwaway real pools, then clean up. It uses settings of its own."""
     if find_spec("gridmanager_sandbox") is None:
-        raise RefusalError(Exit.USAGE, "the system packages leave the demo out; install the wheel with pip to run it")
+        raise RefusalError(Exit.USAGE, f"the system packages leave the demo out. {HOW_TO_INSTALL}")
+    if find_spec("jwt") is None:
+        raise RefusalError(Exit.USAGE, f"the demo's libraries are not installed. {HOW_TO_INSTALL}")
     from gridmanager_sandbox import STABLE, Sandbox, SandboxError
     from gridmanager_sandbox.demo import Story
 

@@ -61,7 +61,7 @@ def test_the_rpm_holds_everything_and_root_owns_it(query):
     assert files["/etc/gridmanager/gridmanager.yaml"] == ["root", "-rw-r--r--", "cn|"]  # %config(noreplace)
     modes = {(user, mode) for user, mode, _ in files.values()}
     assert modes == {("root", each) for each in ("-rw-r--r--", "-rwxr-xr-x", "drwxr-xr-x", "lrwxrwxrwx")}
-    assert [name for name in files if re.search(r"/(sandbox|jwt|patchelf)\b|direct_url", name)] == []
+    assert [name for name in files if re.search(r"/(gridmanager_sandbox|jwt|patchelf)\b|direct_url", name)] == []
     assert [name for name in files if not name.startswith("/opt/gridmanager") and "gridmanager" not in name] == []
 
 

@@ -1,9 +1,11 @@
 """The package as a user gets it."""
 
 import os
+import re
 import subprocess
 import sys
 import sysconfig
+from importlib.metadata import PathDistribution
 from pathlib import Path
 
 CHECKOUT = Path(__file__).parents[2]
@@ -18,8 +20,17 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_and_leaves_nothing(box):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", folder / "venv"], check=True)
     python = folder / "venv" / "bin" / "python"
     subprocess.run([*pip, "--python", python, "install", *offline, *folder.glob("*.whl")], check=True)
+    site_packages = next((folder / "venv").glob("lib/*/site-packages"))
+    needs = PathDistribution(next(site_packages.glob("gridmanager-*.dist-info"))).requires
+    assert {re.match(r"\w+", each)[0] for each in needs if each.endswith("extra == 'demo'")} == {"patchelf", "pyjwt"}
+    assert [each for each in needs if re.match("patchelf|pyjwt", each) and "extra ==" not in each] == []
     # A path in a .pth file lends the dependencies, but not the editable install, whose own .pth is not followed.
-    (next((folder / "venv").glob("lib/*/site-packages")) / "lent.pth").write_text(sysconfig.get_path("purelib"))
+    lent = folder / "lent"
+    lent.mkdir()
+    (site_packages / "lent.pth").write_text(str(lent))
+    libraries = {each.name: each for each in Path(sysconfig.get_path("purelib")).iterdir()}
+    for name in libraries.keys() - {"jwt"}:
+        (lent / name).symlink_to(libraries[name])
     scratch = box.folder / "t"
     scratch.mkdir(mode=0o755)
     environment = {**os.environ, "TMPDIR": str(scratch), "PYTHONPATH": ""}
@@ -28,6 +39,9 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_and_leaves_nothing(box):
         return subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True, timeout=600)
 
     assert run(python, "-c", "import gridmanager; print(gridmanager.__file__)").stdout.startswith(str(folder))
+    refused = run(python.with_name("gridmanager"), "demo")
+    assert (refused.returncode, 'pip install ".[demo]"' in refused.stderr) == (2, True)
+    (lent / "jwt").symlink_to(libraries["jwt"])
     demo = run(python.with_name("gridmanager"), "demo")
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
