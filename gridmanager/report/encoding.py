@@ -2,15 +2,9 @@
 
 import json
 
-import msgspec
-
-_ENCODER = msgspec.json.Encoder(enc_hook=str)
+_ENCODER = json.JSONEncoder(default=str, separators=(",", ":"))
 
 
 def encode(value: object) -> bytes:
-    """The value as one line of JSON, whatever its strings hold."""
-    try:
-        return _ENCODER.encode(value)
-    except UnicodeEncodeError:
-        # A file name that isn't UTF-8 arrives with lone surrogates, which only an escape can carry.
-        return json.dumps(value, default=str, separators=(",", ":")).encode()
+    """One line of ASCII. Its escapes carry any string, even the lone surrogates of a file name that isn't UTF-8."""
+    return _ENCODER.encode(value).encode()
