@@ -1,6 +1,5 @@
 """From the bytes of a YAML file to a tree of nodes that know their lines, within limits. No objects are built."""
 
-import json
 import re
 
 import yaml
@@ -11,7 +10,6 @@ MAX_VALUES = 100_000
 MAX_DEPTH = 20
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
-_CONTROL = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ufffe\uffff]")
 _INDENTATION = re.compile("^[ \t]+", re.MULTILINE)
 _BEFORE_THE_VALUE = re.compile(r"^[- \t\xa0]*(?:\w+:[ \t\xa0]*)?", re.MULTILINE)
 _QUOTE_IT = "put the value in single quotes"
@@ -34,9 +32,6 @@ def compose(data: bytes) -> yaml.Node | None:
     if len(data) > MAX_BYTES:
         raise DocumentError(1, "the file is larger than 1 MiB; is it the right file?")
     text = _decode(data).replace("\r\n", "\n").replace("\r", "\n")
-    if control := _CONTROL.search(text):
-        line = text.count("\n", 0, control.start()) + 1
-        raise DocumentError(line, f"there is a control character, {control[0]!a}; save the file as plain UTF-8 text")
     # No-break spaces come with text pasted from a web page, and YAML would take them for part of the key.
     text = _BEFORE_THE_VALUE.sub(lambda match: match[0].replace("\xa0", " "), text)
     try:
@@ -51,12 +46,15 @@ def compose(data: bytes) -> yaml.Node | None:
 
 
 def _decode(data: bytes) -> str:
-    """YAML has the same encodings as JSON, and tells them apart in the same way. PyYAML knows only some."""
     try:
-        return data.decode(json.detect_encoding(data)).lstrip("\ufeff")
-    except UnicodeDecodeError as error:
-        line = error.object.count(b"\n", 0, error.start) + 1
-        raise DocumentError(line, f"this is not {error.encoding.upper()} text; save the file as UTF-8") from None
+        return str(yaml.reader.Reader(data).buffer).strip("\ufeff\0")  # It keeps a byte order mark, and adds a NUL.
+    except yaml.reader.ReaderError as error:
+        if error.encoding == "unicode":
+            character = chr(error.character)
+            place, problem = data.find(character.encode()), f"there is a control character, {character!a}"
+        else:
+            place, problem = error.position, f"this is not {error.encoding.upper()} text"
+        raise DocumentError(data.count(b"\n", 0, place) + 1, f"{problem}; save the file as plain UTF-8 text") from None
 
 
 def _compose(text: str) -> yaml.Node | None:

@@ -110,9 +110,10 @@ def test_files_as_people_save_them(read, content):
     assert read(content) == Settings(poll=Poll(interval=300), log=Log(level="debug"))
 
 
-@pytest.mark.parametrize("mark", ["", "\ufeff"], ids=["bare", "marked"])
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
-def test_every_encoding_of_yaml(read, encoding, mark):
+@pytest.mark.parametrize(
+    ("encoding", "mark"), [("utf-8", ""), ("utf-8", "\ufeff"), ("utf-16-le", "\ufeff"), ("utf-16-be", "\ufeff")]
+)
+def test_the_encodings_that_editors_save(read, encoding, mark):
     assert read(f"{mark}log:\r\n  file: /caf\xe9\r\n".encode(encoding)) == Settings(log=Log(file=Path("/caf\xe9")))
 
 
@@ -181,7 +182,10 @@ BAD_FILES = [
     ('"a\\e\\nb": 1', "1: a\\x1b\\nb: unknown setting"),
     (b"log:\n# caf\xe9\n", "2: this is not UTF-8 text"),
     (b"\xef\xbb\xbflog:\n\xe9\n", "2: this is not UTF-8 text"),
-    ("log:\n# cut".encode("utf-16-be")[:-1], "2: this is not UTF-16-BE text"),
+    ("\ufefflog:\n# cut".encode("utf-16-be")[:-1], "2: this is not UTF-16-BE text"),
+    ("log:\n# \xe9\xe9\xe9\xe9\n\x1b".encode("utf-16"), "3: there is a control character"),
+    ("log:\n".encode("utf-16-le"), "1: there is a control character, '\\x00'; save the file as plain UTF-8"),
+    ("log:\n".encode("utf-32"), "1: there is a control character, '\\x00'; save the file as plain UTF-8"),
     ("poll: &a {<<: *a}", "1: this alias refers to itself"),
     (BOMB, "15: with aliases written out, the file has over 100,000 values"),
     ("[" * 30 + "]" * 30, "1: this is nested more than 20 deep"),
