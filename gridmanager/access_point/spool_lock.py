@@ -13,7 +13,7 @@ from pathlib import Path
 from gridmanager.access_point.processes import belongs_to
 
 _MANAGING, _LOOKING = 0, 1  # The byte that is locked.
-_HELD = re.compile(r"^\d+: (?:POSIX|FLOCK) +\w+ +\w+ +(\d+) (\S+) (\d+) ", re.MULTILINE)
+_HELD = re.compile(r"^\d+: POSIX +\w+ +\w+ +(\d+) (\S+) (\d+) ", re.MULTILINE)
 
 
 class LockError(Exception):

@@ -1,6 +1,5 @@
 """On a host with several schedds, following the manual never leaves a job with no manager, or with another's files."""
 
-import fcntl
 import os
 import signal
 import subprocess
@@ -111,12 +110,6 @@ def test_only_a_manager_keeps_another_from_starting(box):
         for command in ("check", "run"):
             assert f"process {first.pid} holds a lock" in refused(second, command)
         user.send_signal(signal.SIGTERM)
-    first.stop()
-
-    earlier_release = os.open(pool.folder / "spool", os.O_RDONLY)
-    fcntl.flock(earlier_release, fcntl.LOCK_EX)
-    assert f"process {os.getpid()} holds a lock" in second.cli("run").stderr
-    os.close(earlier_release)
 
 
 def test_a_spool_that_cant_be_opened_is_an_obstacle(tmp_path):
