@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from benchmarks import arc, at_size, churn, distance, idle, latency, plot, side_by_side
+from benchmarks import arc, at_size, churn, distance, idle, latency, owners, plot, side_by_side
 from benchmarks.tasks import Bench, Result, Task, run_together
 from gridmanager_sandbox.install import STABLE
 
@@ -50,6 +50,7 @@ PARTS = {
     ),
     "arc": Part(arc.run, BOTH, arc.Size(500, 10, 6, 1), arc.Size(5, 3, 3, 1), 1500),
     "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),
+    "owners": Part(owners.run, OURS, owners.Size(500, 5_000, 30, 20), owners.Size(4, 4, 30, 1, (1,), 0.5), 900),
 }
 
 

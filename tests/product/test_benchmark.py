@@ -1,6 +1,7 @@
 """The benchmarks check their own counts as they go. No figure is judged here."""
 
 import json
+import os
 import subprocess
 import sys
 import time
@@ -37,6 +38,16 @@ def test_the_factory_goes_through_all_its_trials():
     assert figures["ours", "two holds everywhere"]["changes"] == 16
     assert figures["ours", "a quarter frozen"]["flagged"] == 0
     assert figures["ours", "a site loses all"]["lost"] == 76
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")
+def test_many_owners_and_tokens_are_served_and_the_host_gets_no_account():
+    accounts = Path("/etc/passwd").read_text()
+    figures = bench("--part", "owners")
+
+    assert [figures["ours", f"4 {each}, burst"]["sent"] for each in ("owners", "tokens")] == [4, 4]
+    assert [each["never_arrived"] + each["status_unanswered"] for each in figures.values()] == [0] * 4
+    assert Path("/etc/passwd").read_text() == accounts
 
 
 def fails(_, bench):
