@@ -45,7 +45,6 @@ class Record:
     owner: int = 0
     # What its user did and saw.
     removed: bool = False
-    removed_at: float = 0.0
     releases: int = 0
     moves_asked: int = 0
     undone_holds: int = 0
@@ -55,7 +54,7 @@ class Record:
     hidden: set[str] = field(default_factory=set)
     # The remote ids of its copies that were in a queue when that was wiped, or that their site lost by itself.
     destroyed: list[str] = field(default_factory=list)
-    # How often the local schedd was killed just after the removal.
+    # How often the local schedd was killed while its queue log had the job as removed, and as no manager's.
     interruptions: int = 0
     # The copies that signed the ledger, each once, in order.
     ran: list[str] = field(default_factory=list)

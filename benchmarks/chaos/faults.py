@@ -15,12 +15,11 @@ from benchmarks.chaos.evidence import COMPLETED, HELD, Evidence
 from benchmarks.chaos.forger import Forger
 from benchmarks.chaos.gather import arc_copies, note_copies
 from benchmarks.chaos.plan import OWNERS, Cluster, Fault, Job
-from benchmarks.chaos.queue_log import copies_in
+from benchmarks.chaos.queue_log import being_dropped, copies_in
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
 from gridmanager_sandbox import SandboxError, Schedd, wait_for
 
-DROPS_WITHIN = 5.0  # Seconds in which a schedd gets rid of a removed job that has no copy.
 LONGEST_ROUND_TRIP = 0.3
 SHUTS_DOWN_WITHIN = 3.0  # Seconds, after which a schedd that was asked to stop is killed.
 AMBUSH = 0.5  # Seconds for which a fault waits for the service to be in the middle of something.
@@ -41,8 +40,8 @@ class Faults:
             "freeze children": partial(self._signal, self._children, signal.SIGSTOP),
             "kill fork server": partial(self._signal, self._fork_server, signal.SIGKILL),
             "freeze fork server": partial(self._signal, self._fork_server, signal.SIGSTOP),
-            "kill local schedd": partial(self._end_local_schedd, self._kill_daemon),
-            "restart local schedd": partial(self._end_local_schedd, self._restart_schedd),
+            "kill local schedd": partial(self._end_local_schedd, self._ambush),
+            "restart local schedd": partial(self._end_local_schedd, self._ask_schedd_to_stop),
             "freeze local schedd": self._freeze_daemon,
             "kill remote schedd": self._kill_daemon,
             "freeze remote schedd": self._freeze_daemon,
@@ -118,20 +117,22 @@ class Faults:
         time.sleep(fault.seconds)
         _send(victims, signal.SIGCONT)
 
-    def _end_local_schedd(self, end: Callable[[Fault], None], fault: Fault) -> None:
+    def _end_local_schedd(self, first: Callable[[Fault], None], fault: Fault) -> None:
+        local = self._stage.local
         with self._stage.local_in_use:
-            for record in self._evidence.jobs.values():
-                record.interruptions += record.removed and time.monotonic() - record.removed_at < DROPS_WITHIN
-            end(fault)
+            first(fault)
+            if local.alive():
+                local.kill()
+                for name in being_dropped(_queue_log(local)):
+                    self._evidence.jobs[name].interruptions += 1
+            time.sleep(fault.seconds)
+            local.revive()
 
-    def _restart_schedd(self, fault: Fault) -> None:
+    def _ask_schedd_to_stop(self, fault: Fault) -> None:
         pool = self._stage.pools[fault.target]
         os.kill(pool.pid(), signal.SIGTERM)
         with contextlib.suppress(SandboxError):
             wait_for(lambda: not pool.alive(), "the schedd to stop", SHUTS_DOWN_WITHIN)
-        pool.kill()
-        time.sleep(fault.seconds)
-        pool.revive()
 
     def _kill_daemon(self, fault: Fault) -> None:
         pool, daemon = self._stage.pools[fault.target], fault.victim[0]
@@ -150,7 +151,7 @@ class Faults:
     def _wipe(self, fault: Fault) -> None:
         site = self._stage.sites[fault.target]
         site.kill()
-        for name, remote_id in copies_in((site.folder / "spool" / "job_queue.log").read_text(errors="replace")):
+        for name, remote_id in copies_in(_queue_log(site)):
             self._evidence.jobs[name].destroyed.append(remote_id)
         note_copies(site, self._evidence)
         site.wipe_spool()
@@ -251,6 +252,10 @@ class Faults:
             time.sleep(fault.seconds)
             write(path, owner)
             stage.belongings.accept(path)
+
+
+def _queue_log(schedd: Schedd) -> str:
+    return (schedd.folder / "spool" / "job_queue.log").read_text(errors="replace")
 
 
 def _names(schedd: Schedd, constraint: str) -> set[str]:

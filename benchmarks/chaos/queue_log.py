@@ -1,27 +1,45 @@
-"""Reads a schedd's transaction log, to know exactly what a wipe destroys, and which jobs were moved."""
+"""Reads a schedd's transaction log, to know what a wipe destroys, what a kill cuts short, and which jobs were moved."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from benchmarks.chaos.evidence import Move
+from benchmarks.chaos.evidence import REMOVED, Move
 
-SET, DESTROY, BEGIN, COMMIT = "103", "102", "105", "106"
+DESTROY, SET, UNSET, BEGIN, COMMIT = "102", "103", "104", "105", "106"
 
 
 def copies_in(log: str) -> list[tuple[str, str]]:
     """The name and the remote id of each of our jobs in the queue."""
-    names: dict[tuple[int, int], str] = defaultdict(str)
+    return [(ad["ChaosName"].strip('"'), job) for job, ad in _queue(log).items() if "ChaosName" in ad]
+
+
+def being_dropped(log: str) -> list[str]:
+    """The names of the removed jobs in the queue whose end is the schedd's own to log: no manager has or had it."""
+    return [
+        ad["ChaosName"].strip('"')
+        for ad in _queue(log).values()
+        if "ChaosName" in ad
+        and ad.get("JobStatus") == str(REMOVED)
+        and ad.get("Managed") not in ('"External"', '"ScheddDone"')
+        and not ad.get("GridJobId", "").startswith('"')
+    ]
+
+
+def _queue(log: str) -> dict[str, dict[str, str]]:
+    """Each job's expressions as they are at the end of the log, by its id."""
+    ads: dict[tuple[int, int], dict[str, str]] = defaultdict(dict)
     for operation, key, *rest in _committed(log):
-        if operation in (SET, DESTROY):
+        if operation in (SET, UNSET, DESTROY):
             cluster, proc = map(int, key.split("."))
-            if operation == DESTROY:
-                names.pop((cluster, proc), None)
+            if operation == SET:
+                ads[cluster, proc][rest[0]] = rest[1]
+            elif operation == UNSET:
+                ads[cluster, proc].pop(rest[0], None)
             else:
-                names[cluster, proc] = rest[1].strip('"') if rest[0] == "ChaosName" else names[cluster, proc]
+                ads.pop((cluster, proc), None)
     # A job inherits from its cluster's ad, which has the proc id -1.
-    named = ((name or names.get((cluster, -1)), cluster, proc) for (cluster, proc), name in names.items() if proc >= 0)
-    return [(name, f"{cluster}.{proc}") for name, cluster, proc in named if name]
+    return {f"{cluster}.{proc}": ads.get((cluster, -1), {}) | ad for (cluster, proc), ad in ads.items() if proc >= 0}
 
 
 def all_logs(spool: Path) -> list[str]:

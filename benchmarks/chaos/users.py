@@ -99,7 +99,6 @@ class Users:
                 self._evidence.note(f"The user's hold is gone: {ad.get('JobStatus')} {ad.get('HoldReason')}", record.id)
         if action.verb == "remove":
             record.removed = self._command(record, "condor_rm", NOT_OVER)
-            record.removed_at = time.monotonic()
         elif action.verb == "release":
             if was_holding:
                 self._release(record)

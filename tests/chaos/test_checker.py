@@ -24,7 +24,7 @@ from benchmarks.chaos.evidence import (
     Usage,
 )
 from benchmarks.chaos.plan import ENDS_CHILDREN, ENDS_SERVICE, KINDS, Fault, Job, make_plan
-from benchmarks.chaos.queue_log import copies_in, moves_in
+from benchmarks.chaos.queue_log import being_dropped, copies_in, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 
 A, B, ELSEWHERE = "near@localhost#7.0#1", "near@localhost#8.0#2", "far@localhost#3.0#2"
@@ -67,6 +67,7 @@ def broken(record=GOOD, **evidence):
         ({"log": [0, 5, 5]}, ["final event"]),
         ({**GONE, "log": [0, 5, 9]}, ["final event"]),
         ({**GONE, "log": [9, 9], "dropped_by_schedd": True, "interruptions": 1}, []),
+        ({**GONE, "log": [9, 9, 9], "dropped_by_schedd": True, "interruptions": 1}, ["final event"]),
         ({**GONE, "log": [], "dropped_by_schedd": True, "interruptions": 1}, ["final event"]),
         ({**GONE, "log": [9, 9], "dropped_by_schedd": True}, ["final event"]),
         ({**GONE, "log": [9, 9], "interruptions": 1}, ["final event"]),
@@ -233,6 +234,32 @@ def test_a_queue_log_gives_the_jobs_that_were_committed_and_not_destroyed():
 103 2.0 ChaosName "job4"
 10"""
     assert copies_in(log) == [("job1", "1.0"), ("job2", "1.1")]
+
+
+SUBMITTED = '103 01.-1 ChaosName "job1"\n103 1.0 JobStatus 1\n'
+SENT = '103 1.0 Managed "External"\n103 1.0 GridJobId "condor a pool 7.0"\n'
+HANDED_BACK, REMOVAL = '103 1.0 Managed "Schedd"\n', "103 1.0 JobStatus 3\n"
+AT_A_KILL = {
+    "removed before any manager had it": (REMOVAL, True),
+    "removed by its policy after its copy was lost": (
+        f"{SENT}103 1.0 GridJobId undefined\n{HANDED_BACK}{REMOVAL}",
+        True,
+    ),
+    "its remote id was deleted": (f"{SENT}104 1.0 GridJobId\n{HANDED_BACK}{REMOVAL}", True),
+    "its drop was not committed": (f"{REMOVAL}105\n102 1.0\n", True),
+    "not removed": ("", False),
+    "completed": ("103 1.0 JobStatus 4\n", False),
+    "its removal was not committed": (f"105\n{REMOVAL}", False),
+    "dropped already": (f"{REMOVAL}102 1.0\n", False),
+    "ours, with no copy yet": (f'103 1.0 Managed "External"\n{REMOVAL}', False),
+    "handed back with its copy": (f"{SENT}{HANDED_BACK}{REMOVAL}", False),
+    "we have logged its end": (f'{REMOVAL}103 1.0 Managed "ScheddDone"\n', False),
+}
+
+
+@pytest.mark.parametrize(("writes", "excused"), AT_A_KILL.values(), ids=AT_A_KILL)
+def test_a_kill_excuses_a_second_abort_event_only_while_the_schedd_itself_drops_the_job(writes, excused):
+    assert being_dropped(SUBMITTED + writes) == ["job1"] * excused
 
 
 def test_queue_logs_give_each_move_once_with_the_copy_that_it_left():
