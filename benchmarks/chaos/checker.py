@@ -22,6 +22,8 @@ from benchmarks.chaos.leaks import trends
 from benchmarks.chaos.plan import PARTNERS
 
 Finding = tuple[str, str]
+# Seconds for a timed job. They leave room for a busy machine, on which the service also spaces its policy passes out.
+SENT_WITHIN, POLICY_WITHIN = 20.0, 60.0
 
 
 class Violation(NamedTuple):
@@ -34,7 +36,7 @@ def check(evidence: Evidence) -> list[Violation]:
     found = [
         Violation(rule, detail, record.id)
         for record in evidence.jobs.values()
-        for rules in (_ending, _runs, _places, _killings, _output, _final_event, _holds, _proxy, _lease)
+        for rules in (_ending, _runs, _places, _killings, _output, _final_event, _holds, _proxy, _lease, _delay)
         for rule, detail in rules(record)
     ]
     by_id = {record.id: record for record in evidence.jobs.values()}
@@ -118,6 +120,12 @@ def _lease(record: Record) -> Iterator[Finding]:
     """No lapse is excused: while a job has a lease, no fault keeps the service from its site."""
     if record.lapsed:
         yield "lease lapsed", "it ran out at the site before the output was fetched"
+
+
+def _delay(record: Record) -> Iterator[Finding]:
+    if (record.waited or 0) > (POLICY_WITHIN if record.job.withdrawn else SENT_WITHIN):
+        what = "to be removed by its policy" if record.job.withdrawn else f"to reach {record.job.site}"
+        yield "late", f"with no trouble but another owner's, it waited {record.waited:.0f} s {what}"
 
 
 def _output(record: Record) -> Iterator[Finding]:

@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 from benchmarks.chaos.plan import Job
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
-EXECUTE_EVENT, TERMINATED_EVENT, ABORTED_EVENT = 1, 5, 9
+EXECUTE_EVENT, TERMINATED_EVENT, ABORTED_EVENT, SENT_EVENT = 1, 5, 9, 27
+# Constraints for jobs and their copies. What becomes of the bad neighbour's own is not judged.
+NEIGHBOURS, JUDGED = "BadNeighbour =!= undefined", "BadNeighbour =?= undefined"
 USER_HOLD = "held by the chaos user"
 DISAPPEARED = "Job disappeared from remote schedd"
 WARNING = "may run twice"  # What a hold must say, if its release may do that.
@@ -71,6 +73,7 @@ class Record:
     # From its user's folder. For each output file, the copy that wrote it, or None if it is absent or damaged.
     outputs: list[str | None] = field(default_factory=list)
     log: list[int] = field(default_factory=list)
+    waited: float | None = None  # Seconds that a timed job took to reach its site, or to be removed by its policy.
 
     @property
     def log_name(self) -> str:
@@ -102,6 +105,7 @@ class Evidence:
     crashes: list[str] = field(default_factory=list)
     samples: list[Sample] = field(default_factory=list)
     diary: list[dict[str, Any]] = field(default_factory=list)
+    neighbours_jobs: set[str] = field(default_factory=set)  # Their ids.
     completed_under_faults: int = 0
     proxies_checked: int = 0
     forgeries: int = 0

@@ -14,6 +14,7 @@ import psutil
 from benchmarks.chaos.evidence import COMPLETED, HELD, Evidence
 from benchmarks.chaos.forger import Forger
 from benchmarks.chaos.gather import arc_copies, note_copies
+from benchmarks.chaos.neighbour import Neighbour
 from benchmarks.chaos.plan import OWNERS, Cluster, Fault, Job
 from benchmarks.chaos.queue_log import being_dropped, copies_in
 from benchmarks.chaos.stage import Stage
@@ -29,9 +30,9 @@ LEASED_WITHIN = 30.0  # Seconds for leased jobs to run, and again for them to le
 
 
 class Faults:
-    def __init__(self, stage: Stage, users: Users, evidence: Evidence) -> None:
+    def __init__(self, stage: Stage, users: Users, neighbour: Neighbour | None, evidence: Evidence) -> None:
         self._stage, self._service, self._evidence = stage, stage.service, evidence
-        self._users, self._forger = users, Forger(stage, evidence)
+        self._users, self._neighbour, self._forger = users, neighbour, Forger(stage, evidence)
         self._kinds: dict[str, Callable[[Fault], None]] = {
             "kill service": partial(self._end_service, self._service.kill),
             "restart service": partial(self._end_service, self._stop_service),
@@ -86,6 +87,8 @@ class Faults:
     def _end_service(self, end: Callable[[], None], fault: Fault) -> None:
         self._ambush(fault)
         end()
+        if self._neighbour:
+            self._neighbour.use_outage()
         time.sleep(fault.seconds)
         self._service.start()
 

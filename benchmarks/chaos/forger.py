@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.chaos.belongings import FORGED, KEEPSAKE
-from benchmarks.chaos.evidence import COMPLETED, RUNNING, Evidence, Record
+from benchmarks.chaos.evidence import COMPLETED, JUDGED, RUNNING, Evidence, Record
 from benchmarks.chaos.stage import Stage
 from gridmanager_sandbox import Schedd
 from gridmanager_sandbox.schedd import Ad
@@ -24,7 +24,7 @@ class Forger:
 
     def visit(self, site: Schedd) -> None:
         """It edits a copy once as it runs, and once when it has finished, so a fetch that is tried again can work."""
-        for ad in site.jobs(f"JobStatus == {RUNNING} || JobStatus == {COMPLETED}", WANTED):
+        for ad in site.jobs(f"{JUDGED} && (JobStatus == {RUNNING} || JobStatus == {COMPLETED})", WANTED):
             if (ad["GlobalJobId"], ad["JobStatus"]) in self._seen:
                 continue
             self._seen.add((ad["GlobalJobId"], ad["JobStatus"]))

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from cryptography import x509
 
-from benchmarks.chaos.evidence import REMOVED, RUNNING, Copy, Evidence
+from benchmarks.chaos.evidence import JUDGED, REMOVED, RUNNING, Copy, Evidence
 from benchmarks.chaos.plan import ARC
 from benchmarks.chaos.queue_log import all_logs, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
@@ -15,7 +15,11 @@ from gridmanager_sandbox import ArcSite, Schedd
 
 
 def gather(stage: Stage, evidence: Evidence) -> None:
-    evidence.events = stage.service.events()
+    evidence.events = [  # A wipe takes the neighbour's copies too.
+        event
+        for event in stage.service.events()
+        if event["event"] != "job_missing" or event["job"] not in evidence.neighbours_jobs
+    ]
     evidence.leftovers = leftovers(stage)
     evidence.changed_files = stage.belongings.changed(evidence)
     evidence.unasked_files = stage.belongings.unasked(evidence)
@@ -33,8 +37,8 @@ def gather(stage: Stage, evidence: Evidence) -> None:
                 record.copies.append(Copy(f"{ARC}@{remote_id}", removed_while=RUNNING))
 
     wanted = ["ChaosName", "JobStatus", "ExitCode", "GridJobId", "Managed", "RemoveReason"]
-    queue = stage.local.jobs(attributes=wanted)
-    for ad in (*reversed(stage.local.history(attributes=wanted)), *queue):
+    queue = stage.local.jobs(JUDGED, wanted)
+    for ad in (*reversed(stage.local.history(JUDGED, wanted)), *queue):
         record = evidence.jobs[ad["ChaosName"]]
         record.queued, record.status, record.exit_code = ad in queue, ad["JobStatus"], ad.get("ExitCode")
         record.expired = record.status == REMOVED and "PeriodicRemove" in ad.get("RemoveReason", "")
@@ -43,7 +47,8 @@ def gather(stage: Stage, evidence: Evidence) -> None:
     by_id = {record.id: record for record in evidence.jobs.values()}
     sites = {resource: name for name, resource in stage.resources.items()}
     for job, moves in moves_in(all_logs(stage.local.folder / "spool")).items():
-        by_id[job].moves = [move._replace(to=sites.get(move.to, move.to)) for move in moves]
+        if job not in evidence.neighbours_jobs:
+            by_id[job].moves = [move._replace(to=sites.get(move.to, move.to)) for move in moves]
 
     files = {path.name: path for folder in stage.folders for path in folder.iterdir()}
     for path in files.values():
@@ -58,7 +63,7 @@ def note_copies(site: Schedd, evidence: Evidence) -> None:
     """From the site's history, which can be read while its schedd is dead."""
     wanted = ["ChaosName", "GlobalJobId", "JobStatus", "LastJobStatus", "JobLastStartDate", "QDate"]
     cut = cut_holds((site.folder / "log" / "SchedLog").read_text(errors="replace"))
-    for ad in {ad["GlobalJobId"]: ad for ad in site.history(attributes=wanted)}.values():
+    for ad in {ad["GlobalJobId"]: ad for ad in site.history(JUDGED, wanted)}.values():
         removed_while = ad.get("LastJobStatus") if ad["JobStatus"] == REMOVED else None
         remote_id = ad["GlobalJobId"].split("#")[1]
         if removed_while == RUNNING and cut.get(remote_id, 0) >= ad["QDate"]:  # After a wipe, ids are used again.
@@ -106,7 +111,7 @@ def _expiry(proxy: Path | str) -> float:
 
 def leftovers(stage: Stage) -> list[str]:
     wanted = ["ClusterId", "ProcId", "ChaosName", "JobStatus", "HoldReason", "RemoveReason"]
-    left = [f"{name} has {ad}" for name, site in stage.sites.items() for ad in site.jobs(attributes=wanted)]
+    left = [f"{name} has {ad}" for name, site in stage.sites.items() for ad in site.jobs(JUDGED, wanted)]
     return left + [f"{ARC} has {remote_id}, which is {state}" for remote_id, state in stage.arc.jobs().items()]
 
 

@@ -103,6 +103,7 @@ class Job:
     fails_over: bool = False  # It lists its site's partner in GridAlternatives.
     pilot: bool = False  # It has a factory's policy, and runs until it is dismissed.
     leased: bool = False  # It has a lease, and much output.
+    withdrawn: bool = False  # It never runs, and its policy removes it once it is at its site.
 
     @property
     def ballasts(self) -> int:
@@ -151,6 +152,8 @@ class Plan:
     entries: list[Entry]
     steady_from: float  # The service's main process lives from here on, so that a leak can show.
     settled_from: float  # So do its fork server and its children.
+    # With any of these there is a bad neighbour. They are submitted and timed when it is the only trouble left.
+    timed: tuple[Cluster, ...] = ()
 
 
 def make_plan(seed: int, count: int, kinds: Sequence[str] = tuple(KINDS)) -> Plan:
@@ -166,7 +169,14 @@ def make_plan(seed: int, count: int, kinds: Sequence[str] = tuple(KINDS)) -> Pla
         *reviews,
     ]
     entries.sort(key=lambda entry: entry.at)
-    return Plan(pilots[: len(PILOT_SITES)], entries, faults[count * 2 // 3].at, faults[count * 5 // 6].at)
+    timed = tuple(_timed(end)) if set(kinds) == set(KINDS) else ()
+    return Plan(pilots[: len(PILOT_SITES)], entries, faults[count * 2 // 3].at, faults[count * 5 // 6].at, timed)
+
+
+def _timed(at: float) -> Iterator[Cluster]:
+    for owner in range(OWNERS):
+        yield from (Cluster(at, owner, (Job(f"timed{owner}{site}", site=site),)) for site in SITES)
+        yield Cluster(at, owner, (Job(f"timed{owner}policy", withdrawn=True),))
 
 
 def _faults(random: Random, count: int, kinds: Sequence[str]) -> Iterator[Fault]:

@@ -1,24 +1,28 @@
 """One run: play the plan, let the jobs drain, and gather the evidence."""
 
+import contextlib
 import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 
 from benchmarks.chaos.census import Census
 from benchmarks.chaos.checker import check
-from benchmarks.chaos.evidence import COMPLETED, IDLE, STAGING, Evidence
+from benchmarks.chaos.evidence import ABORTED_EVENT, COMPLETED, IDLE, JUDGED, SENT_EVENT, STAGING, Evidence
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.gather import gather, leftovers, proxies_at_sites
-from benchmarks.chaos.plan import RECOVERY, Fault, Plan, Review
+from benchmarks.chaos.neighbour import Neighbour
+from benchmarks.chaos.plan import OWNERS, RECOVERY, Cluster, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
+from benchmarks.meters import following
 from gridmanager_sandbox import Sandbox, wait_for
 
 CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
 LONGEST_PAUSE = 10.0
+NEIGHBOURS_GAP = 20.0  # Seconds after which it does more.
 Progress = Callable[[str], None]
 
 
@@ -28,16 +32,26 @@ def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progr
     with Sandbox() as box:
         stage = Stage(box, plant)
         users = Users(stage, evidence)
-        faults = Faults(stage, users, evidence)
+        # It needs an account of its own, and so root.
+        neighbour = Neighbour(stage, evidence) if plan.timed and len(box.owners) > OWNERS else None
+        faults = Faults(stage, users, neighbour, evidence)
         clean = False
         try:
+            if neighbour:
+                neighbour.send_first_job()
             for pilot in plan.opening:
                 users.do(pilot)
-            wait_for(lambda: not stage.local.jobs(f"JobStatus == {IDLE}", ["ProcId"]), "the first pilots to start")
-            _play(plan, stage, faults, users, evidence, progress)
-            progress("All is healed. Waiting for the jobs to drain.")
-            _await_renewals(stage, faults, evidence, patience)
-            _drain(stage, faults, users, patience)
+            idle = f"{JUDGED} && JobStatus == {IDLE}"
+            wait_for(lambda: not stage.local.jobs(idle, ["ProcId"]), "the first pilots to start")
+            with neighbour.misbehaving() if neighbour else contextlib.nullcontext():
+                _play(plan, stage, faults, users, neighbour, evidence, progress)
+                progress("All is healed. Waiting for the jobs to drain.")
+                _await_renewals(stage, faults, evidence, patience)
+                _drain(stage, faults, users, patience)
+                if neighbour:
+                    neighbour.do_more()
+                    with _timing(plan.timed, stage, users, evidence):
+                        _drain(stage, faults, users, patience)
             gather(stage, evidence)
             clean = not check(evidence)
         finally:
@@ -48,7 +62,15 @@ def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progr
     return evidence
 
 
-def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evidence, progress: Progress) -> None:
+def _play(
+    plan: Plan,
+    stage: Stage,
+    faults: Faults,
+    users: Users,
+    neighbour: Neighbour | None,
+    evidence: Evidence,
+    progress: Progress,
+) -> None:
     """On a slow machine the clock waits for a victim to recover and for the users, so the order stays the plan's."""
     total = sum(isinstance(entry, Fault) for entry in plan.entries)
     busy: dict[object, Future[None]] = {}
@@ -57,7 +79,11 @@ def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evid
         errands: list[Future[None]] = []
         for entry in plan.entries:
             time.sleep(entry.at - clock)
+            if neighbour and entry.at // NEIGHBOURS_GAP > clock // NEIGHBOURS_GAP:
+                errands.append(desk.submit(neighbour.do_more))
             clock = entry.at
+            if neighbour:  # Its second hang meets a service that has seen the token good, and is not restarted.
+                neighbour.let_token_hang(not plan.steady_from / 2 <= clock < plan.settled_from)
             if not isinstance(entry, Fault):
                 while len(errands) > 8:
                     errands.pop(0).result()
@@ -75,7 +101,7 @@ def _play(plan: Plan, stage: Stage, faults: Faults, users: Users, evidence: Evid
                 progress(f"{begun} of {total} faults; {len(evidence.jobs)} jobs submitted, {len(done)} completed.")
         for future in (*busy.values(), *errands):
             future.result()
-    evidence.completed_under_faults = len(stage.local.history(f"JobStatus == {COMPLETED}", ["ProcId"]))
+    evidence.completed_under_faults = len(stage.local.history(f"{JUDGED} && JobStatus == {COMPLETED}", ["ProcId"]))
 
 
 def _pause(desk: ThreadPoolExecutor, users: Users) -> None:
@@ -88,6 +114,20 @@ def _pause(desk: ThreadPoolExecutor, users: Users) -> None:
 def _inflict_and_rest(faults: Faults, fault: Fault) -> None:
     faults.inflict(fault)
     time.sleep(RECOVERY / 2)  # The plan allows the other half for coming back up.
+
+
+@contextlib.contextmanager
+def _timing(clusters: Sequence[Cluster], stage: Stage, users: Users, evidence: Evidence) -> Iterator[None]:
+    """Submits them, and watches their event logs. One whose event never comes has waited until the block's end."""
+    submitted = []
+    for cluster in clusters:
+        users.do(cluster)
+        submitted += [(evidence.jobs[job.name], time.monotonic()) for job in cluster.jobs]
+    with following(stage.folders[record.owner] / record.log_name for record, _ in submitted) as seen:
+        yield
+    for record, since in submitted:
+        awaited = ABORTED_EVENT if record.job.withdrawn else SENT_EVENT
+        record.waited = seen.get((awaited, record.id), time.monotonic()) - since
 
 
 def _await_renewals(stage: Stage, faults: Faults, evidence: Evidence, patience: float) -> None:

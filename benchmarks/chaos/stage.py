@@ -12,6 +12,7 @@ from gridmanager_sandbox.host import write_secret
 
 HERE = Path(__file__).parent
 BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes back as output: a transfer has a middle.
+MOST_SITES = 20  # The service's limits.sites, so that one owner can reach it with few jobs.
 SETTINGS = {
     "mode": "manage",
     "grid_types": ["condor", "arc"],
@@ -19,6 +20,7 @@ SETTINGS = {
     "poll": {"interval": "1s", "probe_interval": "500ms", "timeout": "2s", "stale_after": "4s"},
     "submit": {"retry_delay": "500ms"},
     "failover": {"after_idle": "3s", "max_moves": MAX_MOVES},
+    "limits": {"sites": MOST_SITES},
 }
 LOCAL_SETTINGS = {"MAX_JOB_QUEUE_LOG_ROTATIONS": 100_000}  # Its old queue logs are the evidence of moves.
 # A schedd that is killed leaves its claims behind. These settings free the slots in seconds.

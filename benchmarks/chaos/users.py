@@ -2,7 +2,7 @@
 
 import time
 
-from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, REMOVED, USER_HOLD, Evidence, Record
+from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, JUDGED, REMOVED, USER_HOLD, Evidence, Record
 from benchmarks.chaos.plan import ARC, LEASE, PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
 from benchmarks.chaos.stage import Stage
 from gridmanager_sandbox import SandboxError
@@ -60,6 +60,8 @@ class Users:
             lines.append(f"job_lease_duration = {LEASE}")
         if first.pilot:
             lines.append(f"periodic_remove = JobStatus == 1 && time() - QDate > {PILOT_PATIENCE}")
+        if first.withdrawn:
+            lines += ["+remote_Requirements = false", 'periodic_remove = GridJobStatus =?= "IDLE"']
         rows = [
             f"{job.name} {job.failures} {stage.dismissal(job.name) if job.pilot else job.seconds}"
             for job in cluster.jobs
@@ -110,7 +112,7 @@ class Users:
         actions, self._put_off = self._put_off, []
         for action in actions:
             self._meddle(action, self._evidence.jobs[action.job])
-        queue = self._stage.local.jobs(attributes=["ChaosName", "JobStatus", "HoldReason", "GridJobId"])
+        queue = self._stage.local.jobs(JUDGED, ["ChaosName", "JobStatus", "HoldReason", "GridJobId"])
         self.queued = len(queue)
         for ad in queue:
             if ad["JobStatus"] == HELD and ad["ChaosName"] not in self._holding:

@@ -86,6 +86,10 @@ def broken(record=GOOD, **evidence):
         ({**HIDDEN, **TWO_COPIES, "moves_asked": 1, "moves": [Move("far", "7.0")]}, ["ran twice"]),
         ({**HIDDEN, **TWO_COPIES, "unasked_holds": [WARNED], "releases": 1}, ["ran twice", "falsely missing"]),
         ({"lapsed": True}, ["lease lapsed"]),
+        ({"waited": 20}, []),
+        ({"waited": 21}, ["late"]),
+        ({"waited": 60, "job": Job("job1", withdrawn=True)}, []),
+        ({"waited": 61, "job": Job("job1", withdrawn=True)}, ["late"]),
     ],
 )
 def test_a_job_is_judged_by_what_became_of_it(changes, rules):

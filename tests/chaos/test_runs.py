@@ -1,6 +1,7 @@
 """Short runs on real pools, by the command that `make chaos` calls."""
 
 import json
+import os
 
 from click.testing import CliRunner
 
@@ -14,11 +15,13 @@ def chaos(*arguments):
 
 
 def test_jobs_come_through_faults_unharmed():
-    status, report = chaos("--seed", "1", "--faults", "30")
+    status, report = chaos("--seed", "1", "--faults", "20")
     assert not report["violations"], json.dumps(report["violations"], indent=1)
     assert status == 0
-    assert sum(report["faults"].values()) == 30
-    assert report["jobs"]["succeeded"] >= 10
+    assert sum(report["faults"].values()) == 20
+    timed = report["seen"]["jobs timed beside it"]
+    assert timed == (12 if os.geteuid() == 0 else 0)
+    assert report["jobs"]["succeeded"] >= 10 + timed
 
 
 def test_a_planted_bug_is_caught(tmp_path):
