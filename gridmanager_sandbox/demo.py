@@ -32,7 +32,7 @@ GATHER_FOR = 3.0  # Seconds for which like events of the log gather into one lin
 PILOT = '#!/bin/sh\nwhile [ ! -e "$1" ]; do sleep 0.5; done\necho "Hello from the pilot."\n'
 
 
-class Story:
+class Demo:
     def __init__(self, box: Sandbox) -> None:
         self._shown, self._shown_at = 0, 0.0
         self._owner = box.owners[0]
@@ -48,7 +48,7 @@ class Story:
         self._west = box.pool("west", slots=3)
         self._service = box.service(self._access, SETTINGS)
 
-    def observe(self) -> None:
+    def show_observe_mode(self) -> None:
         self._tell("Observe mode: condor_gridmanager submits four jobs, and gridmanager only watches. From its log:")
         self._service.start()
         self._submit(self._east, "first", 2)
@@ -65,7 +65,7 @@ class Story:
         self._west.revive()
         self._follow("the recovery", lambda: self._service.events("resource_up"))
 
-    def manage(self) -> None:
+    def show_manage_mode(self) -> None:
         self._tell("Manage mode: gridmanager takes the running jobs over from condor_gridmanager.")
         self._service.stop()
         self._service.configure({"mode": "manage"})
@@ -96,7 +96,7 @@ class Story:
         self._tell("And the job that east lost?")
         self._run("why", "1.1")
 
-    def judge(self) -> None:
+    def show_bad_site(self) -> None:
         self._tell("East becomes a black hole: it still answers, and every job there fails at once.")
         self._broken.touch()
         self._submit(self._east, "first", 8)
@@ -112,7 +112,7 @@ class Story:
         self._follow("the jobs to finish", lambda: not self._count("ClusterId == 5"))
         self._run("report")
 
-    def stay(self) -> None:
+    def keep_running(self) -> None:
         self._submit(self._west, "second", 2)
         self._tell("The pools stay up until Ctrl-C. In another terminal:")
         tools = self._access.installation.program("condor_q").parent
@@ -143,7 +143,7 @@ class Story:
     def _show_log(self) -> None:
         events = self._service.events(after=self._shown)
         self._shown, self._shown_at = self._shown + len(events), time.monotonic()
-        for (name, site, text), count in Counter(map(_gist, events)).items():
+        for (name, site, text), count in Counter(map(_summary, events)).items():
             if name != "job_status" or text == "RUNNING":
                 jobs = f"{plural(count, 'job')}: " if name.startswith(("job_", "move_")) else ""
                 lead = f"{name:<19}{site:<6}"
@@ -171,7 +171,7 @@ class Story:
                 print(line if command[0] == "condor-config" else wrapped, flush=True)
 
 
-def _gist(event: Event) -> tuple[str, str, str]:
+def _summary(event: Event) -> tuple[str, str, str]:
     """Its name, its site and a few words, which like events share."""
     site = str(event.get("resource") or "").removeprefix("condor ").partition("@")[0]
     text = event["message"]

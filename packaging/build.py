@@ -15,7 +15,7 @@ from string import Template
 import click
 
 from gridmanager import __version__
-from gridmanager.cli import shipped
+from gridmanager.cli import shipped_files
 from gridmanager.cli.main import gridmanager
 from gridmanager.settings.loader import DEFAULT_FILE
 from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
@@ -62,7 +62,7 @@ def inside(tree: Path, place: Path | str) -> Path:
 
 
 def put(tree: Path, place: Path | str, text: str, mode: int = 0o644) -> None:
-    shipped.write(inside(tree, place), text)
+    shipped_files.write(inside(tree, place), text)
     inside(tree, place).chmod(mode)
 
 
@@ -104,9 +104,9 @@ def lay_out(tree: Path, wheel: Path, python: str, minors: tuple[int, ...]) -> No
         launcher = fill("launcher", python=RUNTIME / "bin" / "python", module=module, function=function)
         put(tree, HOME / ("bin" if name == "gridmanager" else "libexec") / name, launcher, 0o755)
     put(tree, HOME / "libexec" / "stand-in", (HERE / "stand-in.sh").read_text(), 0o755)
-    link(tree, "/usr/bin/gridmanager", shipped.USUAL_PROGRAM)
-    share = Path("/usr/share")
-    for file in shipped.catalogue(gridmanager, shipped.USUAL_PROGRAM, Path("/usr/lib/systemd/system"), share):
+    link(tree, "/usr/bin/gridmanager", shipped_files.USUAL_PROGRAM)
+    units, share = Path("/usr/lib/systemd/system"), Path("/usr/share")
+    for file in shipped_files.catalogue(gridmanager, shipped_files.USUAL_PROGRAM, units, share):
         put(tree, file.place, file.text)
     for page in list(inside(tree, share / "man").glob("*/*.1")):
         page.with_name(f"{page.name}.gz").write_bytes(gzip.compress(page.read_bytes(), mtime=0))

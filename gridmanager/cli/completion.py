@@ -7,7 +7,7 @@ import click
 from click.shell_completion import BashComplete, CompletionItem, FishComplete, ZshComplete
 
 from gridmanager.cli import instances
-from gridmanager.cli.everywhere import Host
+from gridmanager.cli.all_instances import Host
 from gridmanager.cli.tables import schedd_of
 from gridmanager.service.api import protocol
 from gridmanager.settings import loader

@@ -20,15 +20,15 @@ def demo(keep: bool, config: object) -> None:
     if find_spec("jwt") is None:
         raise RefusalError(Exit.USAGE, f"the demo's libraries are not installed. {HOW_TO_INSTALL}")
     from gridmanager_sandbox import STABLE, Sandbox, SandboxError
-    from gridmanager_sandbox.demo import Story
+    from gridmanager_sandbox.demo import Demo
 
     try:
         with Sandbox(STABLE) as box:
-            story = Story(box)
-            story.observe()
-            story.manage()
-            story.judge()
+            steps = Demo(box)
+            steps.show_observe_mode()
+            steps.show_manage_mode()
+            steps.show_bad_site()
             if keep:
-                story.stay()
+                steps.keep_running()
     except SandboxError as error:
         raise RefusalError(Exit.UNKNOWN, f"the demo can't go on: {error}") from None

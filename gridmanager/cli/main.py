@@ -7,7 +7,17 @@ from pathlib import Path
 import click
 
 from gridmanager import __version__
-from gridmanager.cli import acting, completion, demo, draining, looking, reporting, serving, shipped, waiting
+from gridmanager.cli import (
+    action_commands,
+    completion,
+    demo,
+    drain_commands,
+    query_commands,
+    report_commands,
+    service_commands,
+    shipped_files,
+    wait_command,
+)
 from gridmanager.cli.common import config_option, warn
 from gridmanager.service.api.protocol import RefusalError
 
@@ -25,10 +35,11 @@ def gridmanager(config: Path | None) -> None:
 
 
 for command in (
-    *(serving.run, serving.audit, serving.check, serving.condor_config, shipped.files, demo.demo),
-    *(looking.status, looking.jobs, looking.why, looking.history, looking.events, waiting.wait),
-    *(reporting.report, reporting.diagnose, draining.drain, draining.resume, draining.downtimes),
-    *(acting.poll, acting.move, acting.abandon, acting.orphans),
+    *(service_commands.run, service_commands.audit, service_commands.check, service_commands.condor_config),
+    *(query_commands.status, query_commands.jobs, query_commands.why, query_commands.history, query_commands.events),
+    *(action_commands.poll, action_commands.move, action_commands.abandon, action_commands.orphans),
+    *(drain_commands.drain, drain_commands.resume, drain_commands.downtimes),
+    *(report_commands.report, report_commands.diagnose, wait_command.wait, shipped_files.files, demo.demo),
 ):
     completion.offer_sites(command)
     gridmanager.add_command(command)

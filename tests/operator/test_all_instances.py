@@ -7,7 +7,7 @@ import subprocess
 import pytest
 
 from gridmanager.cli import instances
-from gridmanager.cli.everywhere import Host
+from gridmanager.cli.all_instances import Host
 from gridmanager.service.api.protocol import RefusalError
 from gridmanager_sandbox import wait_for
 from gridmanager_sandbox.host import reserve_port

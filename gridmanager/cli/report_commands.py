@@ -7,8 +7,8 @@ import click
 import msgspec
 
 from gridmanager.cli import client, quality_tables, tables
+from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import Duration, json_option, print_json, with_settings
-from gridmanager.cli.everywhere import Host, show_rows, with_settings_or_host
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.settings.schema import Settings

@@ -1,4 +1,4 @@
-"""The commands that make the daemon act."""
+"""`poll`, `move`, `abandon` and `orphans`: the commands that make the daemon act."""
 
 from collections import defaultdict
 from typing import Any
@@ -16,7 +16,7 @@ from gridmanager.cli.common import (
     warn,
     with_settings,
 )
-from gridmanager.cli.waiting import follow, progress_bar
+from gridmanager.cli.wait_command import follow, progress_bar
 from gridmanager.core.text import plural
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit

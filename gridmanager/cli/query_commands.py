@@ -1,4 +1,4 @@
-"""The commands that read from the daemon."""
+"""`status`, `jobs`, `why`, `history` and `events`: the commands that read from the daemon."""
 
 import json
 import os
@@ -10,8 +10,8 @@ from collections.abc import Callable
 import click
 
 from gridmanager.cli import client, status_table, tables
+from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import Duration, json_option, print_json, print_json_text, warn, with_settings
-from gridmanager.cli.everywhere import Host, show_rows, with_settings_or_host
 from gridmanager.core.jobs import Status
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import State

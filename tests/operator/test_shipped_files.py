@@ -9,7 +9,7 @@ from pathlib import Path
 import click
 import pytest
 
-from gridmanager.cli import manual
+from gridmanager.cli import man_pages
 from gridmanager.cli.main import gridmanager
 from tests.harness.terminal import COMMAND
 
@@ -61,7 +61,7 @@ def test_a_place_that_cannot_be_written_is_named(tmp_path):
 def test_help_stays_text_in_a_man_page():
     option = click.Option(["--dry-run"], is_flag=True, help=r"'so \fB is plain")
     command = click.Command("try", params=[option], help="Try it.\n\n.so /etc/passwd\n\n\b\na  b\nc  d")
-    lines = manual.pages(click.Group("tool", [command]))["tool-try.1"].splitlines()
+    lines = man_pages.pages(click.Group("tool", [command]))["tool-try.1"].splitlines()
     assert r"tool\-try \- Try it." in lines
     assert r"\&.so /etc/passwd" in lines
     assert lines[lines.index(".nf") :][:4] == [".nf", "a  b", "c  d", ".fi"]

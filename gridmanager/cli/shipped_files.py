@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from gridmanager.cli import completion, manual
+from gridmanager.cli import completion, man_pages
 from gridmanager.cli.common import config_option, dry_run_option, say, warn
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.settings.loader import DEFAULT_FILE
@@ -33,7 +33,7 @@ def catalogue(group: click.Group, program: Path, units: Path, share: Path) -> li
         if each.name == DEFAULT_FILE.name:
             found.append(File(DEFAULT_FILE, each.read_text("utf-8")))
     found += [File(share / place, text) for place, text in completion.scripts(group).items()]
-    return found + [File(share / "man" / "man1" / name, text) for name, text in manual.pages(group).items()]
+    return found + [File(share / "man" / "man1" / name, text) for name, text in man_pages.pages(group).items()]
 
 
 def _carried(folder: str) -> list[Path]:

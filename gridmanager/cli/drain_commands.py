@@ -7,8 +7,8 @@ import click
 import tzlocal
 
 from gridmanager.cli import client, quality_tables, tables
+from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say
-from gridmanager.cli.everywhere import Host, show_rows, with_settings_or_host
 from gridmanager.core.downtimes import parse_time
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
