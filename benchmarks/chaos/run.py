@@ -22,6 +22,7 @@ from gridmanager_sandbox import Sandbox, wait_for
 
 CROWD = 40  # Jobs in the local queue above which the faults pause, so that a slow machine sees progress too.
 LONGEST_PAUSE = 10.0
+FEW = 12  # Jobs left in the queue, which are too few to hold up the timed ones.
 NEIGHBOURS_GAP = 20.0  # Seconds after which it does more.
 Progress = Callable[[str], None]
 
@@ -47,11 +48,11 @@ def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progr
                 _play(plan, stage, faults, users, neighbour, evidence, progress)
                 progress("All is healed. Waiting for the jobs to drain.")
                 _await_renewals(stage, faults, evidence, patience)
-                _drain(stage, faults, users, patience)
                 if neighbour:
+                    _drain(stage, faults, users, patience, down_to=FEW)
                     neighbour.do_more()
-                    with _timing(plan.timed, stage, users, evidence):
-                        _drain(stage, faults, users, patience)
+                with _timing(plan.timed if neighbour else (), stage, users, evidence):
+                    _drain(stage, faults, users, patience)
             gather(stage, evidence)
             clean = not check(evidence)
         finally:
@@ -143,14 +144,14 @@ def _await_renewals(stage: Stage, faults: Faults, evidence: Evidence, patience: 
             stage.dismissal(name).touch()
 
 
-def _drain(stage: Stage, faults: Faults, users: Users, patience: float) -> None:
+def _drain(stage: Stage, faults: Faults, users: Users, patience: float, down_to: int = 0) -> None:
     """Gives up when the local queue has not shrunk for `patience` seconds."""
     fewest, deadline = math.inf, time.monotonic() + patience
     while time.monotonic() < deadline:
         faults.revive_service()
         users.do(Review(0))
         staging = [path for folder in stage.folders for path in folder.glob(f"{STAGING}*")]
-        if not users.queued and not leftovers(stage) and not staging:
+        if users.queued <= down_to and (down_to or not (leftovers(stage) or staging)):
             return
         if users.queued < fewest:
             fewest, deadline = users.queued, time.monotonic() + patience
