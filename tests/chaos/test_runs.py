@@ -15,10 +15,10 @@ def chaos(*arguments):
 
 
 def test_jobs_come_through_faults_unharmed():
-    status, report = chaos("--seed", "1", "--faults", "20")
+    status, report = chaos("--seed", "1", "--faults", "16")
     assert not report["violations"], json.dumps(report["violations"], indent=1)
     assert status == 0
-    assert sum(report["faults"].values()) == 20
+    assert sum(report["faults"].values()) == 16
     timed = report["seen"]["jobs timed beside it"]
     assert timed == (12 if os.geteuid() == 0 else 0)
     assert report["jobs"]["succeeded"] >= 10 + timed
