@@ -134,6 +134,15 @@ def test_a_site_with_no_directory_is_never_looked_up():
     assert {call.question for _, call in here.asked}.isdisjoint({Question.LOCATE, Question.HEARTBEAT})
 
 
+@pytest.mark.parametrize("arrives_after", range(300, 420, 15))
+def test_a_site_that_one_owners_calls_took_down_is_tried_at_once_for_a_newcomer(arrives_after):
+    here = site("ann")
+    here.rules = [hangs(owner="ann")]
+    assert here.run(arrives_after).health("ann") is DOWN
+    here.add("bob")
+    assert here.run(TIMEOUT + 1).health("bob") is UP  # A ping that is under way may run to its end.
+
+
 OURS = Failure(Cause.TIMED_OUT, "the token file can't be read", local=True)
 ONE_OWNER = {
     "calls with a token hang": [hangs(owner="ann")],

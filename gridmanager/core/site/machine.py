@@ -100,6 +100,9 @@ class SiteMachine:
         self._has_new_view |= view is not None and view not in self.credentials.views
         credential.replace(inspection, view, now)
         self._changed(credential)
+        is_second_owner = len(self._failed_owners) == 1 and credential.owner not in self._failed_owners
+        if is_second_owner and self.reach.outage and _may_be_the_owners(self.reach.outage):
+            self.reach.ping_at = min(self.reach.ping_at, now)  # The outage may be the first owner's doing.
 
     def remove(self, credential: Credential) -> None:
         self._abandon([work for call, work in self.calls.items() if call.credential is credential])
@@ -248,7 +251,7 @@ class SiteMachine:
                 if not was_down and (yield from self._has_gone_bad(credential)):
                     return
                 other = self.credentials.for_ping()
-                if was_down or not other or len(self._failed_owners) > 1 or other.owner == credential.owner:
+                if not other or len(self._failed_owners) > 1 or other.owner == credential.owner:
                     break
                 self._verify_soon(credential)
                 credential = other
