@@ -1,7 +1,8 @@
 """Sharing among owners, so that none can use up what the others need."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from itertools import chain
 from typing import Generic, TypeVar
 
 T = TypeVar("T", bound=Hashable)
@@ -18,6 +19,9 @@ class FairQueue(Generic[T]):
 
     def __bool__(self) -> bool:
         return bool(self._waiting or self._taken)
+
+    def __iter__(self) -> Iterator[T]:
+        return chain(self._taken, *self._waiting.values())
 
     def has_room(self, owner: str) -> bool:
         return len(self._taken) < self._for_all and self._places[owner] < self._for_an_owner

@@ -16,6 +16,11 @@ T = TypeVar("T")
 LOCAL_TIMEOUT = 120.0  # Seconds for a call whose work grows with the local queue, at the least.
 
 
+def turn_of(resource: Resource) -> str:
+    """Whose turn a question takes. One to a site that owners share must not wait behind one owner's other sites."""
+    return resource.site.key if len(resource.site.submitters) > 1 else resource.identity.owner
+
+
 class Calls:
     def __init__(self, children: Children, settings: CurrentSettings) -> None:
         self.children, self.lanes = children, Lanes()
@@ -25,12 +30,11 @@ class Calls:
     def local_timeout(self) -> float:
         return max(self._settings().poll.timeout, LOCAL_TIMEOUT)
 
-    async def ask(
-        self, resource: Resource, request: Request[T], lane: Lane | None, reuse: str | None = None
-    ) -> T | Failure:
+    async def ask(self, resource: Resource, request: Request[T], lane: Lane, reuse: str | None = None) -> T | Failure:
         """One question to a site, as the resource's owner."""
         timeout = resource.site.settings.poll.timeout
-        return await self.children.call(request, resource.identity.owner, lane, timeout, reuse)
+        async with lane.place(turn_of(resource)):
+            return await self.children.call(request, resource.identity.owner, None, timeout, reuse)
 
     async def ask_in_shared_child(self, resource: Resource, request: Request[T]) -> T | Failure:
         """That child has a security session with the site already. Conclude nothing from its failure alone."""

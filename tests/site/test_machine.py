@@ -140,15 +140,14 @@ def test_a_site_that_one_owners_calls_took_down_is_tried_at_once_for_a_newcomer(
     here.rules = [hangs(owner="ann")]
     assert here.run(arrives_after).health("ann") is DOWN
     here.add("bob")
-    assert here.run(TIMEOUT + 1).health("bob") is UP  # A ping that is under way may run to its end.
+    assert here.run(1).health("bob") is UP
 
 
 OURS = Failure(Cause.TIMED_OUT, "the token file can't be read", local=True)
 ONE_OWNER = {
     "calls with a token hang": [hangs(owner="ann")],
     "its file can't be read in time": [fails(OURS, 5, "ann")],
-    "they crash the child": [fails(Failure(Cause.CRASHED, "crashed"), owner="ann")],
-    "the site refuses it": [fails(DENIED, owner="ann")],
+    **{f"they end as {cause}": [fails(Failure(cause, "why"), owner="ann")] for cause in Cause},
 }
 
 
@@ -246,13 +245,54 @@ def test_polls_that_fail_at_a_site_that_is_up_are_reported_once():
     assert not here.machine.answering and not here.was_down
 
 
-def test_a_reply_that_is_too_large_is_narrowed_down_to_its_owner():
+@pytest.mark.parametrize(("failure", "takes", "gap"), [(TOO_LARGE, 0.1, 61), (TIMED_OUT, TIMEOUT, 200)])
+def test_a_poll_that_is_too_much_is_narrowed_down_to_its_owner(failure, takes, gap):
     here = site("ann", "bob")
-    here.rules = [fails(TOO_LARGE, questions=[Question.POLL], when=lambda call: call.part.owner != "bob")]
-    assert here.run(600).longest_gap() < 61 and here.machine.answering
-    assert [each.part for each in here.reports()] == [*here.machine.failing] == [Part(), Part("", "ann")]
+    here.rules = [fails(failure, takes, questions=[Question.POLL], when=lambda call: call.part.owner != "bob")]
+    assert here.run(2000).longest_gap() < gap and here.machine.answering
+    assert [each.part for each in here.reports() if each.part] == [*here.machine.failing] == [Part(), Part("", "ann")]
     here.heal()
-    assert not here.run(60).machine.failing
+    assert not here.run(120).machine.failing
+
+
+def test_it_is_narrowed_down_even_if_that_owner_has_gone():
+    here = site("ann", "bob")
+    here.machine.remove(here.credentials["ann"])
+    here.rules = [fails(TOO_LARGE, questions=[Question.POLL], when=lambda call: call.part.owner is None)]
+    assert here.run(600).longest_gap() < 61
+
+
+def test_a_certificate_that_cannot_be_verified_is_an_outage_only_for_those_who_need_it():
+    here, untrusted = site("ann", "bob", "cy"), Failure(Cause.UNTRUSTED, "unknown authority")
+    here.rules = [fails(untrusted, owner="ann")]
+    assert [here.run(300).health(owner) for owner in ("ann", "bob")] == [DOWN, UP] and not here.was_down
+    here.rules = [fails(untrusted)]
+    assert here.run(300).machine.reach.outage == untrusted
+
+
+@pytest.mark.parametrize("views", [False, True], ids=["credentials", "views"])
+def test_one_owners_many_hanging_calls_hold_up_neither_a_refresh_nor_the_others(views):
+    here = site("bob", views=views)
+    here.rules = [hangs(owner="ann")]
+    for number in range(300):
+        here.add("ann", f"token {number}", f"user {number}" if views else "")
+    here.run(100).machine.refresh(here.now)
+    assert calls.Refreshed() in here.run(2 * TIMEOUT + 5).notices
+    assert here.run(600).longest_gap("bob" if views else "") <= 60 + TIMEOUT + 1
+
+
+@pytest.mark.parametrize("is_new", [False, True], ids=["after an outage", "at a new site's directory"])
+def test_thousands_of_refused_tokens_keep_no_other_owner_waiting(is_new):
+    here = site() if is_new else site("bob")
+    here.rules = [hangs()]
+    here.run(0 if is_new else 200).heal()
+    here.run(0 if is_new else 200).rules = [fails(DENIED, owner="ann", questions=list(Question)[:4])]
+    for number in range(2000):
+        here.add("ann", f"token {number}")
+    if is_new:
+        here.add("bob")
+    since = here.now
+    assert here.run(61).polls(since=since) and here.health("bob") is UP
 
 
 def test_a_view_that_hangs_delays_no_other():
@@ -279,7 +319,7 @@ def test_only_some_polls_need_a_new_session():
 def test_a_refresh_always_ends(rules):
     here = site("ann", "bob")
     here.rules = rules
-    here.run(500).machine.refresh()
+    here.run(500).machine.refresh(here.now)
     asked_at = here.now
     assert here.run(3 * TIMEOUT).notices.count(calls.Refreshed()) == 1
     assert bool(here.polls(since=asked_at)) is (not rules)
@@ -304,7 +344,7 @@ def test_after_any_faults_a_sound_site_is_up_for_all(seed):
                 here.machine.remove(here.credentials[owner])
                 here.add(owner, view=owner if seed % 3 == 0 else "")
             case 2:
-                here.machine.refresh()
+                here.machine.refresh(here.now)
         here.run(chance.choice([1, 10, 100]))
     here.heal()
     assert [judge(here.run(200).credentials[owner], here.machine.reach) for owner in owners] == [(UP, None)] * 3

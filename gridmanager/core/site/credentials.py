@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from gridmanager.core.credentials import Identity, Inspection
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.fairness import FairQueue
 from gridmanager.core.health import Health
 from gridmanager.core.pacing import NEVER, backoff
@@ -30,7 +31,7 @@ class Credential:
     view: str | None = None
     accepted: str | None = None
     refusal: str | None = None
-    trouble: str | None = None  # Why calls with it fail, while those of other owners don't.
+    trouble: Failure | None = None  # Of calls with it, which fail while those of other owners don't.
     failures: int = 0  # Of verifications, in a row.
     again_at: float | None = None
     failed_at: float = -NEVER
@@ -82,15 +83,23 @@ def judge(credential: Credential, site: Reachability) -> tuple[Health, str | Non
     inspection = credential.inspection
     if inspection and inspection.problem:
         return Health.DENIED, inspection.problem
-    if site.outage:
-        return Health.DOWN, site.outage.reason
+    if outage := outage_of(credential, site):
+        return Health.DOWN, outage.reason
     if credential.refusal:
         return Health.DENIED, credential.refusal
+    trouble = credential.trouble
+    reason = f"calls with its credential fail, while the site answers others: {trouble.reason}" if trouble else None
     if site.reached and credential.accepted is not None:
         if site.poll_failure:
             return Health.UP, f"polls fail: {site.poll_failure.reason}"
-        return Health.UP, credential.trouble or (inspection.warning if inspection else None)
-    return Health.UNKNOWN, credential.trouble
+        return Health.UP, reason or (inspection.warning if inspection else None)
+    return Health.UNKNOWN, reason
+
+
+def outage_of(credential: Credential, site: Reachability) -> Failure | None:
+    """A site whose certificate we can't verify is down only for those who need that."""
+    trouble = credential.trouble
+    return site.outage or (trouble if trouble and trouble.cause is Cause.UNTRUSTED else None)
 
 
 class Credentials:
@@ -104,6 +113,8 @@ class Credentials:
         self._owner_failed_at: dict[str, float] = {}
         self._later: list[tuple[float, int, Credential]] = []  # A heap. Entries may be out of date.
         self._numbers = itertools.count()
+        self._first_owner: str | None = None
+        self.is_shared = False  # Whether it has ever had a second owner, whose copies may still be there.
 
     def __contains__(self, credential: Credential) -> bool:
         return credential in self._all
@@ -124,7 +135,8 @@ class Credentials:
         return self.reader(view) in theirs or any(not each.refusal for each in theirs)
 
     def add(self, credential: Credential) -> None:
-        self._all[credential] = None
+        self._all[credential], self._first_owner = None, self._first_owner or credential.owner
+        self.is_shared |= credential.owner != self._first_owner
 
     def remove(self, credential: Credential) -> None:
         credential.inspection = credential.view = None
@@ -157,7 +169,15 @@ class Credentials:
     def suspect(self, credential: Credential, now: float) -> None:
         """A call with it has failed. Shared calls go to the owner whose last failure is longest ago."""
         credential.failed_at = self._owner_failed_at[credential.owner] = now
-        self._readers.clear()
+        self._rank_afresh(credential.owner)
+
+    def acquit(self, owner: str) -> None:
+        """A call of theirs has been answered."""
+        if self._owner_failed_at.pop(owner, None) is not None:
+            self._rank_afresh(owner)
+
+    def _rank_afresh(self, owner: str) -> None:
+        self._readers = {view: best for view, best in self._readers.items() if not best or best[1].owner != owner}
 
     def _rank(self, each: Credential) -> _Rank:
         no_good = not each.is_usable or each.refusal is not None
@@ -178,9 +198,10 @@ class Credentials:
         return self._rank(each), each.owner
 
     def for_ping(self) -> Credential | None:
-        usable = [each for each in self._all if each.is_usable]
-        distrustful = next((each for each in usable if each.distrusts), None)
-        return distrustful or self.reader() or min(usable, key=self._order, default=None)
+        """One that can read, if possible. Of that owner's, one that distrusts the site shows more than the others."""
+        chosen = self.reader() or min((each for each in self._all if each.is_usable), key=self._order, default=None)
+        theirs = (each for each in self._all if chosen and each.owner == chosen.owner)
+        return next((each for each in theirs if each.distrusts and each.is_usable and not each.trouble), chosen)
 
     @property
     def next_due_at(self) -> float:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 from gridmanager.core.credentials import Inspection
-from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.failures import Cause, Failure, is_outage
 from gridmanager.core.fairness import FairQueue
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.site import calls
@@ -41,17 +41,12 @@ class _Round:
 
     began_at: float
     fresh: bool
-    thorough: bool
+    thorough: bool = False
     asked_at: float = NEVER
     answered_at: float | None = None
     narrowed: bool = False
     last_failure: Failure | None = None  # Even if a credential or an outage explains it.
     failures: dict[Part, Failure] = field(default_factory=dict)
-
-
-def _may_be_the_owners(failure: Failure) -> bool:
-    """Whether an owner could cause this with a file of theirs, at a site that is sound."""
-    return failure.local or failure.cause in (Cause.TIMED_OUT, Cause.CRASHED, Cause.NO_DIRECTORY)
 
 
 class SiteMachine:
@@ -81,7 +76,8 @@ class SiteMachine:
         self._failed_owners: set[str] = set()  # Since the site last answered.
         self._last_answer = "", -NEVER  # To whom, and when.
         self._unexplained: Failure | None = None  # Of the last poll, until a ping has shown whether the site is up.
-        self._has_new_view = self._reported = self._refresh_wanted = self._refreshing = False
+        self._has_new_view = self._reported = False
+        self._awaited: dict[Credential | Part, str] | None = None  # By a refresh, with the owner of each.
         self._now = 0.0
 
     @property
@@ -101,12 +97,14 @@ class SiteMachine:
         credential.replace(inspection, view, now)
         self._changed(credential)
         is_second_owner = len(self._failed_owners) == 1 and credential.owner not in self._failed_owners
-        if is_second_owner and self.reach.outage and _may_be_the_owners(self.reach.outage):
-            self.reach.ping_at = min(self.reach.ping_at, now)  # The outage may be the first owner's doing.
+        if is_second_owner and self.reach.awaits_ping and credential.is_usable:  # The first may be to blame.
+            self._abandon([self._ping])
+            self.reach.ping_at = now
 
     def remove(self, credential: Credential) -> None:
         self._abandon([work for call, work in self.calls.items() if call.credential is credential])
         self.credentials.remove(credential)
+        self._tried(credential)
 
     def call_failed(self, credential: Credential, failure: Failure, now: float) -> None:
         """A call that the machine did not ask for. It checks whichever may be to blame."""
@@ -120,9 +118,15 @@ class SiteMachine:
     def saw_progress(self, now: float) -> None:
         self.reach.progress_at = now
 
-    def refresh(self) -> None:
-        """Asks for a whole new attempt to get an answer, with no back-off."""
-        self._refresh_wanted = True
+    def refresh(self, now: float) -> None:
+        """Begins a whole new attempt to get an answer, with no back-off. `Refreshed` reports its end."""
+        self._now = now
+        self._abandon([self._ping, *self._asking(Question.POLL)])
+        if self.reach.outage or self.reach.awaits_ping:
+            self.reach.ping_at = 0.0
+        self.schedule.poll_by(0.0)
+        self.credentials.queue_due(until=NEVER)
+        self._awaited = {each: each.owner for each in self.credentials.to_verify}
 
     # The loop's side.
 
@@ -142,8 +146,6 @@ class SiteMachine:
         self._cut_off_if_silent()
         if self._round and not self._parts:
             self._end_round()
-        if self._refresh_wanted and not (self._refreshing or self._ping or (self._round and not reach.awaits_ping)):
-            self._begin_refresh()
         if not self._ping and now >= reach.ping_at and (credential := self.credentials.for_ping()):
             self._resume(work := self._find_out_if_up(credential))
             self._ping = work
@@ -154,12 +156,8 @@ class SiteMachine:
             self._start_polls()
             self._start_probe(has_copies)
             due = [self.credentials.next_due_at, self.schedule.poll_at, self.schedule.probe_at]
-        if (
-            self._refreshing
-            and not self._ping
-            and (reach.awaits_ping or not (self._round or self.credentials.to_verify))
-        ):
-            self._refreshing = False
+        if self._awaited is not None and not self._ping and (reach.awaits_ping or not self._awaited):
+            self._awaited = None
             self.notices.append(calls.Refreshed())
             return now
         self._start_heartbeat()
@@ -185,18 +183,17 @@ class SiteMachine:
             self.credentials.changed(credential)
             self.notices.append(calls.Verified(credential))
 
-    def _begin_refresh(self) -> None:
-        self._refresh_wanted, self._refreshing = False, True
-        if self.reach.outage or self.reach.awaits_ping:
-            self.reach.ping_at = 0.0
-        self.schedule.poll_by(0.0)
-        self.credentials.queue_due(until=NEVER)
+    def _tried(self, item: Credential | Part, failure: Failure | None = None) -> None:
+        """After one time-out, a refresh waits for nothing else of that owner."""
+        if self._awaited and (owner := self._awaited.pop(item, None)) and failure and failure.cause is Cause.TIMED_OUT:
+            self._awaited = {each: whose for each, whose in self._awaited.items() if whose != owner}
 
     # Silence. A call that hangs holds a child, and sites freeze by the dozen.
 
     def _site_answered(self, credential: Credential) -> None:
         self._failed_owners.clear()
         self._last_answer = credential.owner, self._now
+        self.credentials.acquit(credential.owner)
         if self._silence.call_answered(self._now):
             self._abandon(self._asking(Question.HEARTBEAT))
 
@@ -239,19 +236,17 @@ class SiteMachine:
     # Reachability.
 
     def _find_out_if_up(self, credential: Credential) -> Work[None]:
-        """One owner's failure is no outage, if it may be that owner's doing and there is another to try."""
+        """One owner's failure is no outage, if there is another to try: it may be that owner's doing."""
         reach = self.reach
         was_down, old_address = reach.outage is not None, reach.address
         try:
-            while (failure := (yield from self._reach(credential))) and _may_be_the_owners(failure):
-                if self._is_silent:
-                    break
+            while (failure := (yield from self._reach(credential))) and not self._is_silent:
                 self._failed_owners.add(credential.owner)
                 self.credentials.suspect(credential, self._now)
-                if not was_down and (yield from self._has_gone_bad(credential)):
+                if not was_down and (yield from self._has_gone_bad(credential, failure)):
                     return
                 other = self.credentials.for_ping()
-                if not other or len(self._failed_owners) > 1 or other.owner == credential.owner:
+                if _is_refusal(failure) or not other or len(self._failed_owners) > 1 or other.owner == credential.owner:
                     break
                 self._verify_soon(credential)
                 credential = other
@@ -320,8 +315,7 @@ class SiteMachine:
     # Credentials. A poll uses one, and a good poll doesn't prove that even that one could submit.
 
     def _start_verifications(self) -> None:
-        if not self._refreshing:
-            self.credentials.queue_due(self._now)
+        self.credentials.queue_due(self._now)
         while credential := self.credentials.to_verify.take():
             self._resume(self._verify(credential))
 
@@ -330,6 +324,7 @@ class SiteMachine:
         self._changed(credential)
 
     def _verify(self, credential: Credential) -> Work[None]:
+        failure = None
         try:
             if credential.inspection and credential.due_at < NEVER:
                 fingerprint, asked_at = credential.inspection.fingerprint, self._now
@@ -337,21 +332,22 @@ class SiteMachine:
                     credential.accept(fingerprint)
                 elif failure.cause is not Cause.DENIED or not (yield from self._is_refused(credential, failure)):
                     self._unverified(credential, failure, asked_at)
+            self._tried(credential, failure)
         finally:
             self.credentials.to_verify.remove(credential.owner, credential)
             self._changed(credential)
 
     def _unverified(self, credential: Credential, failure: Failure, asked_at: float) -> None:
+        """It is the credential's trouble if it keeps failing while the site answers other owners."""
         answered_to, answered_at = self._last_answer
+        failing_since = asked_at if credential.failed_at == -NEVER else credential.failed_at
         credential.distrusts = failure.cause is Cause.UNTRUSTED
-        if _may_be_the_owners(failure):
-            failing_since = asked_at if credential.failed_at == -NEVER else credential.failed_at
-            self.credentials.suspect(credential, self._now)
-            if credential.trouble or (answered_at > failing_since and answered_to != credential.owner):
-                if not credential.trouble:
-                    self.notices.append(calls.PollFails(failure, credential=credential))
-                credential.trouble = f"calls with its credential fail, while the site answers others: {failure.reason}"
-                credential.back_off(self._now, self._timing.ping, self._timing.longest_ping)
+        self.credentials.suspect(credential, self._now)
+        if credential.trouble or (answered_at > failing_since and answered_to != credential.owner):
+            credential.back_off(self._now, self._timing.ping, self._timing.longest_ping)
+            if credential.failures > 1:
+                self.notices += [] if credential.trouble else [calls.PollFails(failure, credential=credential)]
+                credential.trouble = failure
                 return
         credential.again_at = self._now + self._timing.ping
         if not failure.local:
@@ -369,11 +365,12 @@ class SiteMachine:
                 return False
             failure = again
         credential.refuse(failure.reason, self._now, self._timing.ping, self._timing.longest_ping, not failure.local)
+        self.credentials.suspect(credential, self._now)
         return True
 
-    def _has_gone_bad(self, credential: Credential) -> Work[bool]:
+    def _has_gone_bad(self, credential: Credential, failure: Failure) -> Work[bool]:
         """A call may hang on a file that has changed since it was inspected."""
-        if not (credential.identity.credential and credential.is_usable):
+        if is_outage(failure) or not (credential.identity.credential and credential.is_usable):
             return False
         yield Call(Question.REREAD, credential)
         return not credential.is_usable
@@ -383,9 +380,7 @@ class SiteMachine:
     def _start_polls(self) -> None:
         if self._has_new_view and not self._round:
             self.schedule.poll_by(max(self._now, self._last_round_at + self._timing.ping))
-        by_request = self._refreshing or self._refresh_wanted
-        due = self.schedule.early_at == 0 if by_request else self._now >= self.schedule.poll_at
-        if due and self.credentials.reader():
+        if self._now >= self.schedule.poll_at and self.credentials.reader():
             self._begin_round()
         while self._round and (part := self._parts.take()):
             self._resume(self._poll(part))
@@ -399,12 +394,19 @@ class SiteMachine:
             self._end_round()
         if self._round is None:
             self._rounds, self._has_new_view = self._rounds + 1, False
-            fresh = self._refreshing or not self.answering or self._rounds % FRESH_EVERY == 0
-            self._round = _Round(self._now, fresh or self.reach.polled_at is None, self._refreshing)
+            is_routine = self.answering and self.reach.polled_at is not None and self._rounds % FRESH_EVERY > 0
+            self._round = _Round(self._now, fresh=not is_routine)
+        if is_asked_for := self._awaited is not None and self.schedule.early_at == 0:
+            self._round.fresh = self._round.thorough = True
         self.schedule.polled(self._now, self._now)
         for view in self.credentials.views:
             if reader := self.credentials.reader(view):
-                self._parts.add(reader.owner, Part(view))
+                self._queue(reader.owner, Part(view), is_asked_for)
+
+    def _queue(self, owner: str, part: Part, is_awaited: bool) -> None:
+        self._parts.add(owner, part)
+        if is_awaited and self._awaited is not None:
+            self._awaited[part] = owner
 
     def _poll(self, part: Part) -> Work[None]:
         try:
@@ -414,14 +416,19 @@ class SiteMachine:
             self._parts.add("", part)
             raise
         self._parts.remove("", part)
-        if not (failure and self._round):
-            return
-        owners = self.credentials.owners(part.view)
-        if failure.cause in (Cause.TOO_LARGE, Cause.CRASHED) and part.owner is None and len(owners) > 1:
-            self._round.narrowed = True  # One owner's copies may have made the reply too much for us.
-            for owner in owners:
-                self._parts.add(owner, Part(part.view, owner))
-        self._round.failures[part] = failure
+        if failure and self._round:
+            self._round.failures[part] = failure
+            if part.owner is None and self._may_be_too_much(part, failure):
+                self._round.narrowed = True
+                for owner in self.credentials.owners(part.view):
+                    self._queue(owner, Part(part.view, owner), part in (self._awaited or ()))
+        self._tried(part, failure)
+
+    def _may_be_too_much(self, part: Part, failure: Failure) -> bool:
+        """Whether one owner's copies may have made the reply too large or too slow, at a site that is up."""
+        is_slow = failure.cause is Cause.TIMED_OUT and (self._reported or part in self.failing)
+        is_shared = self.credentials.is_shared and (not part.view or len(self.credentials.owners(part.view)) > 1)
+        return is_shared and (is_slow or failure.cause in (Cause.TOO_LARGE, Cause.CRASHED))
 
     def _poll_until_sure(self, part: Part) -> Work[Failure | None]:
         """Returns a failure that no credential explains."""
@@ -438,9 +445,9 @@ class SiteMachine:
                 self._changed(reader)
                 if is_to_blame:
                     continue
-            if not retried and _may_be_the_owners(failure) and self._try_another(reader, part):
+            if not retried and self._try_another(reader, part):
                 retried = True
-            elif failure.cause is Cause.DENIED or not (yield from self._has_gone_bad(reader)):
+            elif failure.cause is Cause.DENIED or not (yield from self._has_gone_bad(reader, failure)):
                 # A token may have been caught mid-rewrite, or a child killed.
                 if retried or failure.cause not in (Cause.DENIED, Cause.CRASHED):
                     return failure
@@ -507,8 +514,7 @@ class SiteMachine:
             elif not isinstance(counts, Failure):
                 result = Changed([]) if copies.cursor is None else (yield Call(Question.CHANGES, reader))
             if isinstance(result, Failure):
-                if _may_be_the_owners(result):
-                    self._try_another(reader, Part())
+                self._try_another(reader, Part())
                 self.reach.call_failed()
                 schedule.probe_failed()
             elif isinstance(result, Changed):

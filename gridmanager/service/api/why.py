@@ -7,6 +7,7 @@ from gridmanager.core.credentials import another_user
 from gridmanager.core.failures import Cause
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
+from gridmanager.core.site.credentials import outage_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
 from gridmanager.service.api.views import Json, Views, ago
@@ -163,7 +164,7 @@ class Explainer:
         return "Nothing: it is running." if job.remote_status in STARTED else "Wait for the next poll."
 
     def _advice_while_down(self, job: TrackedJob, now: float) -> str:
-        local, outage = job.local, job.resource.site.health.outage
+        local, outage = job.local, outage_of(job.resource.credential, job.resource.site.health)
         if outage and outage.cause is Cause.UNTRUSTED:
             return _UNTRUSTED.format(job.resource.site.kind.authorities)
         if not self._mode.managing:

@@ -74,8 +74,7 @@ class OrphanWatch:
         self._unowned_by_view = {view: ads for view, ads in self._unowned_by_view.items() if view in views}
         unowned = [ad for view, ads in self._unowned_by_view.items() if view in polled for ad in ads]
         site.let_go = {each: until for each, until in site.let_go.items() if until > self._clock.now()}
-        if self._unowned_by_view.keys() >= set(views):
-            self._forget_all_but({ad.id: ad for ads in self._unowned_by_view.values() for ad in ads})
+        self._forget_all_but({ad.id: ad for ads in self._unowned_by_view.values() for ad in ads}, views)
         stale = (pair for resource in site.resources.values() for pair in resource.stale_copies.items())
         left_behind = {(remote_id, name) for remote_id, global_id in stale for name in (global_id, None)}
         self._sweep_due, self._shown = bool(left_behind), {ad.id for ad in unowned}
@@ -88,14 +87,15 @@ class OrphanWatch:
             and not self._is_cleared(ad)
         ]
 
-    def _forget_all_but(self, unowned: dict[str, RemoteAd]) -> None:
+    def _forget_all_but(self, unowned: dict[str, RemoteAd], views: Collection[str]) -> None:
         site, store, now = self._site, self._store, self._clock.now()
         for remote_id, orphan in list(site.orphans.items()):
             if (ad := unowned.get(remote_id)) and ad.global_id == orphan.ad.global_id:
                 orphan.ad = ad
             else:
                 del site.orphans[remote_id]
-        announced = {key for key in store.facts("orphan") if key.startswith(f"{site.key} ")}
+        all_heard = len(self._unowned_by_view) == len(views)  # Since our start.
+        announced = {key for key in store.facts("orphan") if all_heard and key.startswith(f"{site.key} ")}
         for key in announced - {self._fact(ad) for ad in unowned.values()}:
             store.drop_fact("orphan", key)
         self._former_owners = {

@@ -11,6 +11,7 @@ from gridmanager.core.site.calls import Call, Changed, Part, Polled, Question
 from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer
 from gridmanager.drivers.requests import ChangesSince, Locate, Look, Ping, Poll, Probe
+from gridmanager.service.calls import turn_of
 from gridmanager.service.listeners import Listener
 from gridmanager.service.observe import site_views
 from gridmanager.service.observe.credential_watch import CredentialWatch
@@ -62,6 +63,7 @@ class SiteLoop:
         if resource.credential in self._machine.credentials:
             view = site_views.view_of(resource, inspection)
             self._machine.inspected(resource.credential, inspection, view, self._clock.now())
+            self._cancel_abandoned()
             self._wake()
 
     def call_failed(self, resource: Resource, failure: Failure) -> None:
@@ -80,7 +82,8 @@ class SiteLoop:
         async with self._refreshing:
             if not self._stopped:
                 self._waiting.append(done := asyncio.Event())
-                self._machine.refresh()
+                self._machine.refresh(self._clock.now())
+                self._cancel_abandoned()
                 self._wake()
                 await done.wait()
         await self.reconciler.follow_up()
@@ -157,7 +160,7 @@ class SiteLoop:
     async def _ping(self, resource: Resource, silent: bool) -> Failure | None:
         """Only a few frozen sites get a child. The others are down once their silence has lasted as long as a call."""
         lanes, credential = self._calls.lanes, resource.credential
-        if silent and not self._machine.reach.outage and not lanes.silent.has_room(credential.owner):
+        if silent and not self._machine.reach.outage and not lanes.silent.has_room(turn_of(resource)):
             await asyncio.sleep(timeout := self._site.settings.poll.timeout)
             return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
         request = Ping(resource.target, write=credential.distrusts and credential.is_usable)
@@ -176,8 +179,8 @@ class SiteLoop:
         answer = await self._ask_for_jobs(resource, question, call.fresh)
         if isinstance(answer, Failure):
             return answer
-        if answer.view != part.view:  # The credential has been replaced since it was inspected.
-            return Polled(answer.asked_at, self._clock.wall(), {})
+        if answer.view != part.view:
+            return Failure(Cause.DENIED, "the credential has been replaced by another user's", local=True)
         if site.submitter_names != request.submitters:
             answer.asked_at = began  # It says nothing of the jobs that came while it waited for its turn.
         if answer.memo is not None:
@@ -191,7 +194,7 @@ class SiteLoop:
     async def _ask_for_jobs(self, resource: Resource, request: Poll | Look, fresh: bool) -> Answer | Failure:
         began, child = self._clock.now(), self._calls.lanes.shared_child(resource)
         self._machine.schedule.probe_key = child.name
-        if not fresh and self._site.submitted <= SMALL_POLL and child.lane.has_room(resource.identity.owner):
+        if not fresh and self._site.submitted <= SMALL_POLL and child.lane.has_room(turn_of(resource)):
             answer = await self._calls.ask_in_shared_child(resource, request)
             # An old session can be the cause of a quick failure, but not of a long silence, nor of our own trouble.
             waited = self._clock.now() - began > self._site.settings.poll.timeout / 2
@@ -232,7 +235,7 @@ class SiteLoop:
     def _poll_ended(self, ended: calls.PollEnded) -> None:
         site, tally, self._tally, self._jobs = self._site, self._tally, Counter(), None
         if not ended.failure:
-            views = self._machine.credentials.views
+            views = {view for view in self._machine.credentials.views if site.reader(view)}
             self._memos = {view: memo for view, memo in self._memos.items() if view in views}
             self.reconciler.poll_ended(None if self._polled_whole else ended.stale_before, views)
             self._runtime.announcer.say_of_site(
