@@ -146,7 +146,8 @@ class Schedd:
 
     def _ads(self, *command: str, constraint: str, attributes: Sequence[str]) -> list[Ad]:
         projection = ["-attributes", ",".join(attributes)] if attributes else []
-        return list(json.loads(self.run(*command, "-json", "-constraint", constraint, *projection) or "[]"))
+        printed = self.run(*command, "-json", "-constraint", constraint, *projection) or "[]"
+        return list(json.loads(re.sub(r"(\\\\)|\\x", lambda found: found[1] or "\\udc", printed)))  # Bytes, not UTF-8.
 
     def commands(self, name: str) -> int:
         """How often the schedd has received a command, from anyone: `jobs` and shadows count too.
