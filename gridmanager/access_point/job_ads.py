@@ -1,5 +1,6 @@
 """Turns the ad of a local job into the values that the service keeps."""
 
+import json
 import sys
 
 import msgspec
@@ -7,7 +8,7 @@ import msgspec
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import LONGEST_GLOBAL_ID, Ad, as_number, as_status, as_text, path_in, values_of
 from gridmanager.core import attributes as ours
-from gridmanager.core.failures import clipped
+from gridmanager.core.failures import clipped, shortened
 from gridmanager.core.ids import job_of
 from gridmanager.core.jobs import EXTERNAL, Intent, LocalJob, Status
 from gridmanager.drivers import grid_type_of
@@ -15,10 +16,11 @@ from gridmanager.drivers import grid_type_of
 
 def _intent(found: object) -> Intent | None:
     try:
-        intent = msgspec.json.decode(found, type=Intent) if isinstance(found, str) else None
-    except msgspec.DecodeError:
+        intent = msgspec.convert(json.loads(found), Intent) if isinstance(found, str) else None
+    except (ValueError, msgspec.ValidationError, RecursionError):
         return None
-    return intent if intent and (intent.kind == "move") == bool(intent.to) else None
+    is_sound = intent and (intent.kind == "move") == bool(intent.to) and (intent.to or "").isprintable()
+    return intent if is_sound else None
 
 
 def attempt_of(stored: object, completions: object) -> int:
@@ -71,7 +73,7 @@ def local_job(ad: Ad) -> LocalJob:
         attempt=attempt_of(get(ours.ATTEMPT), get("NumJobCompletions")),
         user=as_text(get("User")) or "",
         other_manager=get("Managed") == EXTERNAL and as_text(get("ManagedManager")) is not None,
-        release_reason=sys.intern(clipped(released)) if isinstance(released := get("ReleaseReason"), str) else None,
+        release_reason=sys.intern(shortened(released)) if isinstance(released := get("ReleaseReason"), str) else None,
         system_holds=as_number(get("NumSystemHolds")) or 0,
         nonessential=get("Nonessential") is True,
         stderr=path_in(fields, "Err") if get("JobStatus") == Status.COMPLETED else None,

@@ -6,13 +6,13 @@ and `success_exit_code`.
 
 import re
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 from gridmanager.access_point.job_ads import attempt_of
 from gridmanager.access_point.requests import ApplyPolicy
-from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, source, text, value
-from gridmanager.bindings.expressions import literal, status_in
+from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, put, source, text, value
+from gridmanager.bindings.expressions import in_plain_ascii, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core import attributes
 from gridmanager.core.edit_rules import EditRules
@@ -154,12 +154,13 @@ def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
     policy names that time are all fetched. Others might reach it through an attribute, and a share of them is.
     """
     rules = [*system.holds, *system.removals]
+    expressions = [rule.expression for rule in rules]
     fires = [
         "PeriodicHold",
         "PeriodicRemove",
         "TimerRemove >= 0 && TimerRemove < time()",
         *(f"JobStatus == 2 && {limit.exceeded}" for limit in _LIMITS),
-        *(rule.expression for rule in rules),
+        *(each if each.isascii() else in_plain_ascii(each) for each in expressions),
     ]
     own = "strcat(unparse(PeriodicHold), unparse(PeriodicRemove))"
     has_policy = "true" if rules else f'!regexp("^(false)*$", {own})'
@@ -168,7 +169,7 @@ def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
         timed = "true"
     tests = [f"({each}) && true" for each in fires] + [f"JobStatus == 2 && ShadowBday > 0 && ({timed})"]
     # The schedd adds to a reply whatever the attributes in it refer to.
-    words = " ".join([*fires, *(f"{rule.reason or ''} {rule.subcode or ''}" for rule in rules)])
+    words = " ".join([*fires, *expressions, *(f"{rule.reason or ''} {rule.subcode or ''}" for rule in rules)])
     names = [
         *("ClusterId", "ProcId", "EnteredCurrentStatus", "RemoteWallClockTime"),
         *(f"{name}{part}" for name in ("PeriodicHold", "PeriodicRemove") for part in ("Reason", "SubCode")),
@@ -184,7 +185,8 @@ def at_exit(ad: Ad, usage: dict[str, Field], system: SystemPolicy) -> Judgement:
     """
     if usage.get("ExitCode") is None and usage.get("ExitSignal") is None:
         usage.update(ExitBySignal=False, ExitCode=0)
-    _update(ad, usage)
+    for name, each in usage.items():
+        put(ad, name, each)
     attempt = _attempt(ad)
     ad["NumJobCompletions"] = attempt
     hold = _own(ad, "PeriodicHold") or _system(ad, system.holds) or _own(ad, "OnExitHold")
@@ -200,8 +202,3 @@ def after_failure(ad: Ad, reason: str) -> Judgement:
 def _attempt(ad: Ad) -> int:
     counted = number(ad, "NumJobCompletions") or 0
     return attempt_of(value(ad, attributes.ATTEMPT), counted) or counted + 1
-
-
-def _update(ad: Ad, values: Mapping[str, Field]) -> None:
-    for name, each in values.items():
-        ad[name] = parsed("undefined") if each is None else each

@@ -47,6 +47,8 @@ class _RunningSettings(htcondor2.RemoteParam):  # type: ignore[misc]
     def __getitem__(self, name: str) -> Any:
         try:
             return super().__getitem__(name)
+        except UnicodeDecodeError as error:
+            return os.fsdecode(error.object)
         except htcondor2.HTCondorException:
             raise CallError(Failure(Cause.CUT_SHORT, "it went away while its settings were read", local=True)) from None
 

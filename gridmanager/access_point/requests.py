@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import msgspec
 
+from gridmanager.core import stray_bytes
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.outcomes import Account
@@ -58,7 +59,7 @@ class QueueRead(msgspec.Struct):
 
     @classmethod
     def of(cls, asked_at: float, jobs: Iterable[LocalJob], asked: list[str] | None) -> "QueueRead":
-        return cls(asked_at, {job.id: msgspec.Raw(msgspec.msgpack.encode(job)) for job in jobs}, asked)
+        return cls(asked_at, {job.id: msgspec.Raw(stray_bytes.pack(job)) for job in jobs}, asked)
 
     def decoded(self) -> Iterator[LocalJob]:
         return map(msgspec.msgpack.Decoder(LocalJob).decode, self.jobs.values())

@@ -14,7 +14,7 @@ from gridmanager.access_point import eventlog
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, has, is_written_as, value
+from gridmanager.bindings.ads import Ad, has, is_written_as, print_ad, value
 from gridmanager.bindings.expressions import Expression, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
@@ -203,12 +203,7 @@ class Round:
         for job, view in views.items():
             view.os_user = plans[job].local.os_user  # Only the reader asks for it.
         made = {job for job in made if _stands(plans[job], views.get(job))}
-        texts = {}
-        for job in (logging | whole) & made & ads.keys():
-            try:
-                texts[job] = repr(ads[job])
-            except UnicodeDecodeError:
-                self._troubles[job] = "its ad has an attribute whose name is not text"
+        texts = {job: print_ad(ads[job]) for job in (logging | whole) & made & ads.keys()}
         folders = {job: os.fsencode(iwd_of(ads[job])) for job in whole & ads.keys()}
         return Written(asked_at, views, made, texts, self._troubles, folders, self._walking)
 

@@ -1,6 +1,7 @@
 """Reads plain values out of ClassAds, whatever the ads hold."""
 
 import os
+import re
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -68,14 +69,28 @@ def job_id(ad: Ad) -> str:
 def parsed(expression: str) -> object:
     """A value to put in an ad. Text that is no expression gives UNDEFINED."""
     try:
-        return classad2.ExprTree(expression)
+        return classad2.ExprTree(re.sub("[\udc80-\udcff]", lambda found: f"\\{ord(found[0]) & 0xFF:o}", expression))
     except classad2.ClassAdException:
         return UNDEFINED
 
 
+def print_ad(ad: Ad) -> str:
+    try:
+        return repr(ad)
+    except UnicodeDecodeError as error:  # Only an attribute's own name is printed unescaped.
+        return re.sub(rb"[\x80-\xff]", lambda found: b"_%x" % ord(found[0]), error.object).decode()
+
+
 def parse_ad(printed: str) -> Ad:
-    """From what `repr` made of an ad."""
     return classad2.ClassAd(printed)
+
+
+def put(ad: Ad, name: str, to: Scalar) -> None:
+    """The bindings take no text that isn't UTF-8, except as escapes in an expression."""
+    if isinstance(to, str):
+        ad[name] = parsed('"{}"'.format(re.sub(r'["\\]', r"\\\g<0>", to)))
+    else:
+        ad[name] = parsed("undefined") if to is None else to
 
 
 def source(ad: Ad) -> dict[str, str]:
@@ -115,11 +130,7 @@ def values_of(ad: Ad, names: tuple[str, ...]) -> dict[str, Any]:
 
 
 def _evaluated(ad: Ad, names: Sequence[str]) -> dict[str, Any]:
-    values = {name: value(ad, name) for name in names}
-    return {
-        name: os.fsencode(each).decode(errors="backslashreplace") if isinstance(each, str) else each
-        for name, each in values.items()
-    }
+    return {name: value(ad, name) for name in names}
 
 
 def path_in(fields: dict[str, Any], name: str) -> str | None:

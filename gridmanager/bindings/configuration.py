@@ -1,5 +1,6 @@
 """HTCondor's own configuration, as this process last read it."""
 
+import os
 from typing import Any
 
 import htcondor2
@@ -7,7 +8,10 @@ import htcondor2
 
 def configured(name: str, default: object = None) -> Any:
     """The setting, in the type that HTCondor gives it."""
-    return htcondor2.param.get(name, default)
+    try:
+        return htcondor2.param.get(name, default)
+    except UnicodeDecodeError as error:
+        return os.fsdecode(error.object)
 
 
 def configured_list(name: str) -> list[str]:

@@ -5,7 +5,7 @@ from enum import StrEnum
 
 import msgspec
 
-from gridmanager.core.text import printable
+from gridmanager.core.text import printable, without_controls
 
 LONGEST_REASON = 600
 
@@ -46,7 +46,13 @@ def is_outage(failure: Failure) -> bool:
 
 
 def clipped(text: str) -> str:
-    line = printable(" ".join(text.split("\n")).strip())
+    """For people, and for all that a site says: HTCondor's Python reader stops at a byte that isn't UTF-8."""
+    return shortened(printable(shortened(text)))
+
+
+def shortened(text: str) -> str:
+    """For a job's own text on its way back to the job."""
+    line = without_controls(text.strip()[: LONGEST_REASON + 1].replace("\n", " "))
     return line if len(line) <= LONGEST_REASON else line[: LONGEST_REASON - 3] + "..."
 
 

@@ -2,6 +2,8 @@
 
 from datetime import UTC, datetime
 
+from gridmanager.core import stray_bytes
+
 
 def iso(moment: float) -> str:
     """Seconds since the epoch as ISO 8601 in UTC."""
@@ -21,9 +23,14 @@ def span(seconds: float) -> str:
 
 def printable(text: str) -> str:
     """The text on one line, with everything that a terminal would act on written as an escape."""
+    return text if text.isprintable() else stray_bytes.shown(without_controls(text))
+
+
+def without_controls(text: str) -> str:
+    """The same, for text that goes back to a job or its log. Bytes that aren't UTF-8 stay as they are."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    return "".join(char if char.isprintable() or stray_bytes.is_stray(char) else ascii(char)[1:-1] for char in text)
 
 
 def plural(count: int, noun: str) -> str:

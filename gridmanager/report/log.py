@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Literal
 
+from gridmanager.core import stray_bytes
 from gridmanager.core.events import Event, Field, Level
 from gridmanager.core.text import iso, printable
 from gridmanager.report.job_summary import JobSummary
@@ -41,7 +42,7 @@ def as_json(event: Event) -> dict[str, Field]:
 
 def _json_value(value: Field) -> Field:
     if isinstance(value, str) and not value.isascii():
-        return value.encode(errors="backslashreplace").decode()
+        return stray_bytes.shown(value).encode(errors="backslashreplace").decode()
     if isinstance(value, float) and not math.isfinite(value):
         return None
     return value

@@ -24,6 +24,7 @@ from gridmanager.bindings import claims, confinement, credentials
 from gridmanager.bindings.configuration import use_all_ports
 from gridmanager.bindings.queue import Queue
 from gridmanager.bindings.requests import DescribeCredential, Inspect
+from gridmanager.core import stray_bytes
 from gridmanager.core.failures import CallError, clipped, where_raised
 from gridmanager.core.plans.facts import Action
 from gridmanager.drivers import dispatch as site
@@ -69,7 +70,7 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
     owner: str | None = None
     kept = _Kept(drivers)
     while header := incoming.read(HEADER.size):
-        call = _decode(incoming.read(HEADER.unpack(header)[1]))
+        call = stray_bytes.unpack(incoming.read(HEADER.unpack(header)[1]), _decode)
         try:
             if isinstance(call.request, LogEvents):
                 kept.log = kept.log or EventLog()

@@ -8,6 +8,7 @@ import msgspec
 
 from gridmanager.access_point.requests import LocalRequest
 from gridmanager.bindings.requests import DescribeCredential, Inspect
+from gridmanager.core import stray_bytes
 from gridmanager.drivers.requests import Act, RemoveStaging, SiteQuestion
 
 HEADER = struct.Struct("!BI")  # A `Frame`, and the length of what follows.
@@ -25,7 +26,7 @@ class Frame(IntEnum):
 
 
 def framed(kind: Frame, message: object) -> bytes:
-    data = msgspec.msgpack.encode(message)
+    data = msgspec.msgpack.encode(message) if kind is Frame.CALL else stray_bytes.pack(message)
     return HEADER.pack(kind, len(data)) + data
 
 

@@ -187,12 +187,12 @@ def test_the_node_log_is_masked_and_plain(folder):
         (r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job", r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job"),
         ("...", "..."),
         (r"</s></a></c><c> &amp; \"}{ é", '</s></a></c><c> &amp; "}{ é'),
-        (r"\377\033[2J\r", r"\udcff\x1b[2J\r"),
+        (r"\033[2J\r", r"\x1b[2J\r"),
         (r"a \\\" b \\", 'a \\" b \\'),
         ("/Expr(1 +)/", "/Expr(1 +)/"),
         ("é" * 100_000, "é" * 4000),
     ],
-    ids=["event", "dots", "markup", "bytes", "backslashes", "expression", "long"],
+    ids=["event", "dots", "markup", "controls", "backslashes", "expression", "long"],
 )
 def test_text_from_a_site_stays_text(folder, markup, hostile, expected):
     attributes = ("HoldReason", "RemoveReason", "GridResource", "GridJobId", "AssignedGpus", "Note")
@@ -210,6 +210,12 @@ def test_text_from_a_site_stays_text(folder, markup, hostile, expected):
     assert [(int(event.type), event.cluster) for event in events] == [(n, 12) for kind in Kind for n in (kind, 28)]
     assert [event["HoldReason"] for event in events if event.type == Kind.HELD] == [expected]
     assert {event["Note"] for event in events[1::2]} == {expected}
+
+
+@FORMATS
+def test_a_jobs_own_bytes_reach_its_log(folder, markup):
+    assert write(Kind.HELD, job(folder, UserLogUseXML=markup, HoldReason=classad2.ExprTree(r'"caf\351"'))) == {}
+    assert b"caf\xe9" in (folder / "log").read_bytes()
 
 
 @FORMATS

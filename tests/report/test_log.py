@@ -59,7 +59,7 @@ def test_levels(log, path):
 
 def test_untrusted_text_stays_text(log, path):
     log.write(event(HOSTILE, reason=HOSTILE))
-    escaped = r"\n<0>forged\r\x1b[2J\u202e\u2028\udcff"
+    escaped = r"\n<0>forged\r\x1b[2J\u202e\u2028\xff"
     assert messages(path) == [rf'x" job\=9.9{escaped}\ reason="x\" job=9.9{escaped}\\"']
 
 
@@ -69,7 +69,7 @@ def test_untrusted_text_stays_valid_json(log, path):
     assert path.read_text()[:-1].isprintable()
     record = msgspec.json.decode(path.read_bytes())
     assert record == as_json(event(HOSTILE, reason=HOSTILE))
-    assert record["reason"] == HOSTILE.replace("\udcff", r"\udcff")
+    assert record["reason"] == HOSTILE.replace("\udcff", r"\xff")
 
 
 @pytest.mark.parametrize("create", [True, False])

@@ -30,7 +30,7 @@ def test_messages(listener):
     notifier.stopping()
     notifier.reloading()
     *plain, reloading = (listener.recv(8192) for _ in range(5))
-    assert plain == [b"READY=1", b"WATCHDOG=1", rb"STATUS=3 jobs\nREADY=1\udcff", b"STOPPING=1"]
+    assert plain == [b"READY=1", b"WATCHDOG=1", rb"STATUS=3 jobs\nREADY=1\xff", b"STOPPING=1"]
     assert int(reloading.removeprefix(b"RELOADING=1\nMONOTONIC_USEC=")) > 0
 
 

@@ -1,10 +1,12 @@
 """Values from a job ad, in a shape that can neither forge nor break an event."""
 
+import codecs
 import math
+import os
 import re
 
 from gridmanager.bindings.ads import Ad, value
-from gridmanager.core.text import printable
+from gridmanager.core.text import without_controls
 
 Scalar = str | int | float | bool
 
@@ -17,7 +19,10 @@ _WORD = re.compile(r"[^\s,]+")
 
 
 def one_line(text: str) -> str:
-    return printable(text[:LONGEST_TEXT_BYTES]).encode()[:LONGEST_TEXT_BYTES].decode(errors="ignore")
+    data = os.fsencode(without_controls(text[:LONGEST_TEXT_BYTES]))
+    if len(data) <= LONGEST_TEXT_BYTES:
+        return os.fsdecode(data)
+    return codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data[:LONGEST_TEXT_BYTES])  # Whole letters.
 
 
 def scalar(ad: Ad, name: str) -> Scalar | None:

@@ -227,7 +227,7 @@ def _entry(event: Event, ad: Ad, job: Job, moment: float, style: Style, attribut
 
 def _append(descriptor: int, kind: Kind, batch: _Batch, once: bool) -> None:
     logged = already_logged(descriptor, kind, batch.entries) if once else set()
-    data = "".join([entry for job, entry in batch.entries.items() if job not in logged]).encode()
+    data = os.fsencode("".join([entry for job, entry in batch.entries.items() if job not in logged]))
     if once and data[:1].isdigit():
         data = _missing_end(descriptor) + data
     if data and (written := os.write(descriptor, data)) < len(data):

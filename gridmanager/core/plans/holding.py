@@ -1,6 +1,6 @@
 """Holds, periodic policy, and who has the job meanwhile."""
 
-from gridmanager.core.failures import clipped
+from gridmanager.core.failures import shortened
 from gridmanager.core.jobs import EXTERNAL, SCHEDD, LocalJob, Status
 from gridmanager.core.plans.changes import OWED, Change, Enter, Guard, Kind, Plan, Set, SetIf, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
@@ -28,13 +28,13 @@ def reasons(local: LocalJob, hold: Hold) -> list[Change]:
         *([Set({"LastReleaseReason": released, "ReleaseReason": None})] if released is not None else []),
         SetIf("HoldReasonSubCode", hold.subcode, Guard.ACTIVE),
         SetIf("HoldReasonCode", hold.code, Guard.ACTIVE),
-        SetIf("HoldReason", clipped(hold.reason), Guard.ACTIVE),
+        SetIf("HoldReason", shortened(hold.reason), Guard.ACTIVE),
     ]
 
 
 def commit(local: LocalJob, hold: Hold, before: list[Change]) -> Plan:
     """Holds a job whose reasons are written, by `before` or earlier. One that is `Nonessential` is removed instead."""
-    reason = clipped(hold.reason)
+    reason = shortened(hold.reason)
     if local.nonessential:
         return Plan([*before, *_removal(reason, Guard.TO_HOLD)], last=True)
     return Plan(
@@ -57,7 +57,7 @@ def enforce(case: Case, result: Result, now: float) -> Plan:
     assert case.ruling is not None
     if case.ruling.action == "hold":
         return held(case.local, case.ruling.why)
-    return Plan(_removal(clipped(case.ruling.why.reason), Guard.ACTIVE))
+    return Plan(_removal(shortened(case.ruling.why.reason), Guard.ACTIVE))
 
 
 def _removal(reason: str, guard: Guard) -> list[Change]:

@@ -10,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from gridmanager.core import stray_bytes
 from gridmanager.report.history import History
 from gridmanager.service.api import protocol
 from gridmanager.service.api.commands import Caller, Commands
@@ -164,7 +165,7 @@ async def _receive(reader: asyncio.StreamReader) -> protocol.Command:
 
 async def _send(writer: asyncio.StreamWriter, reply: dict[str, Any]) -> None:
     writer.transport.set_write_buffer_limits(0)
-    text = memoryview(msgspec.json.encode(reply))
+    text = memoryview(stray_bytes.shown_in_json(msgspec.json.encode(reply)))
     reply.clear()
     async with asyncio.timeout(REPLY_TIMEOUT):
         for start in range(0, len(text), BYTES_PER_WRITE):
