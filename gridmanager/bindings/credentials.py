@@ -288,7 +288,8 @@ def present(identity: Identity | None, reading: bool = False) -> Identity | None
 def _configure(identity: Identity | None) -> None:
     methods, configured_token = _configured()
     token, proxy = (identity.token, identity.proxy) if identity else (None, None)
-    override("SCITOKENS_FILE", token or configured_token)
+    os.environ["GRIDMANAGER_TOKEN_FILE"] = token or ""  # The bindings take no path that isn't UTF-8.
+    override("SCITOKENS_FILE", "$ENV(GRIDMANAGER_TOKEN_FILE)" if token else configured_token)
     if identity and not is_served(identity):  # Its own token would go to whatever host that job names.
         methods = ",".join(each for each in re.findall(r"\w+", methods or _BUILT_IN) if "SCITOKEN" not in each.upper())
         methods = methods or "FS"

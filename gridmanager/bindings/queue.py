@@ -1,6 +1,7 @@
 """One schedd's queue, through the bindings, with their traps covered."""
 
 import contextlib
+import os
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -24,6 +25,19 @@ Action: TypeAlias = Literal["Hold", "Release", "Remove", "RemoveX"]
 
 def submit_description(lines: dict[str, str]) -> Any:
     return htcondor2.Submit(lines)
+
+
+@contextlib.contextmanager
+def spelled(path: str) -> Iterator[str]:
+    """The bindings take no path that isn't UTF-8, so such a file goes by its descriptor."""
+    if path.isprintable() or not os.path.exists(path):
+        yield path
+        return
+    descriptor = os.open(path, os.O_PATH)
+    try:
+        yield f"/proc/self/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
 
 
 class Queue:

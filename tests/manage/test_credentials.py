@@ -19,8 +19,8 @@ def test_two_owners_with_different_tokens_share_a_site(box):
     jobs = {}
     for owner, subject in ((first, first), (second, third)):
         desk = Desk(box, pool, owner)
-        token = box.token(desk.folder / "token", owner, subject)
-        [job] = desk.submit(site, f"scitokens_file = {token}")
+        token = box.token(desk.folder / ("token" if owner == first else "cl\udce9"), owner, subject)
+        [job] = desk.submit(site, f"include : {desk.write('lines', f'scitokens_file = {token}')}")
         jobs[job] = desk, subject
     for job, (desk, subject) in jobs.items():
         assert site.job(copy_id(pool, job))["Owner"] == subject
@@ -36,8 +36,8 @@ def test_a_renewed_proxy_is_sent_once(box):
     pool, site = box.pool("ap"), box.pool("site", proxies=True)
     service = manager(box, pool).start()
     desk = Desk(box, pool)
-    proxy = box.proxy(desk.folder / "proxy", desk.owner, lifetime=1800)
-    jobs = desk.submit(site, f"x509userproxy = {proxy}", 2)
+    proxy = box.proxy(desk.write("d\udce9j\udce0/proxy", "", 0o600), desk.owner, lifetime=1800)
+    jobs = desk.submit(site, f"include : {desk.write('lines', f'x509userproxy = {proxy}')}", 2)
     before = wait_ad(pool, jobs[1], GridJobStatus="IDLE")["DelegatedProxyExpiration"]
 
     def at_the_site():

@@ -2,7 +2,7 @@
 
 from gridmanager.bindings.ads import Ad, parse_ad, value
 from gridmanager.bindings.configuration import configured
-from gridmanager.bindings.queue import Queue
+from gridmanager.bindings.queue import Queue, spelled
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.plans.facts import Delegation, Result
 from gridmanager.drivers.interface import Task
@@ -18,8 +18,8 @@ def terms(ad: Ad) -> Delegation:
 def refresh(queue: Queue, task: Task) -> Result:
     delegation = terms(parse_ad(task.ad))
     try:
-        with queue.calling() as schedd:
-            schedd.refreshGSIProxy(*task.remote_id.split("."), task.local.proxy, delegation.lifetime)
+        with queue.calling() as schedd, spelled(task.local.proxy or "") as path:
+            schedd.refreshGSIProxy(*task.remote_id.split("."), path, delegation.lifetime)
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:
             raise
