@@ -43,7 +43,7 @@ def read(queue: Queue, request: ReadAccounts) -> Accounts:
 
 def _accounts(queue: Queue, ads: Iterable[Ad], group_by: str | None) -> list[Account]:
     found = [_account(ad, group_by) for ad in ads]
-    users.set_accounts(queue, [each.local for each in found])
+    users.set_accounts(queue, [each.local for each in found], {})
     return found
 
 

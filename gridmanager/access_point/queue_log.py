@@ -13,6 +13,7 @@ from gridmanager.access_point.requests import Cursor
 LARGEST_BACKLOG = 2**26  # Bytes. Beyond this, reading the whole queue is as cheap.
 # 101 makes an ad, 102 destroys one, 103 sets an attribute and 104 deletes one. Proc -1 is a cluster's shared ad.
 _ENTRY = re.compile(rb"^10([1-4]) 0*([1-9]\d*)\.(-1|\d+)\b(?: (\w*))?", re.MULTILINE)
+_OF_A_USER = re.compile(rb"^10[1-4] 0+\.[1-9]", re.MULTILINE)  # The records of users are in cluster 0.
 
 
 def _place(file: BinaryIO) -> Cursor:
@@ -55,4 +56,5 @@ def changes(path: str, cursor: Cursor, names: Iterable[str]) -> tuple[set[str], 
             new_clusters.add(cluster)
         elif operation != b"2" and cluster not in new_clusters:
             return None
-    return {job.decode() for job in jobs}, Cursor(cursor.header, cursor.inode, cursor.offset + len(data))
+    accounts = {} if _OF_A_USER.search(data) else dict(cursor.accounts)
+    return {job.decode() for job in jobs}, Cursor(cursor.header, cursor.inode, cursor.offset + len(data), accounts)

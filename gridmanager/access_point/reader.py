@@ -108,6 +108,7 @@ def read(queue: Queue, request: ReadLocal) -> QueueRead:
         result = _read_all(queue, ours, request.limit, jobs)
     else:
         changed, cursor = found
+        jobs.accounts = cursor.accounts
         asked, asked_at = list(changed.union(request.also)), time.monotonic()
         result = QueueRead.of(asked_at, jobs.of(queue.select(asked, jobs.names, ours)), asked)
         if not result.asked:
@@ -129,6 +130,7 @@ class _Jobs:
         self._extra = group_by is not None and group_by.lower() not in map(str.lower, attributes.LOCAL)
         self.names = (*attributes.LOCAL, group_by) if group_by and self._extra else attributes.LOCAL
         self.groups: dict[str, str] = {}
+        self.accounts: dict[str, str | None] = {}
 
     def of(self, ads: Iterable[Ad]) -> list[LocalJob]:
         jobs = []
@@ -139,7 +141,7 @@ class _Jobs:
             jobs.append(local_job(ad))
             if group:
                 self.groups[jobs[-1].id] = group
-        users.set_accounts(self._queue, jobs)
+        users.set_accounts(self._queue, jobs, self.accounts)
         return jobs
 
 

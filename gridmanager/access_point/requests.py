@@ -34,6 +34,7 @@ class Cursor(msgspec.Struct, frozen=True):
     header: bytes
     inode: int
     offset: int
+    accounts: dict[str, str | None] = {}  # What the schedd has said of these users, whose records are unchanged since.
 
 
 class LocalRead(msgspec.Struct):

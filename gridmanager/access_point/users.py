@@ -17,15 +17,18 @@ def maps_users(version: str) -> bool:
     return not release or release >= _MAPS_USERS_FROM
 
 
-def set_accounts(queue: Queue, jobs: Collection[LocalJob]) -> None:
+def set_accounts(queue: Queue, jobs: Collection[LocalJob], known: dict[str, str | None]) -> None:
     """Such a schedd keeps the account in its record of the user. A job's own `OsUser` may be its submitter's word.
 
-    Otherwise it is the job's `Owner`, which every schedd checks and lets nobody change.
+    Otherwise it is the job's `Owner`, which every schedd checks and lets nobody change. The schedd is asked only if
+    a job's user is not `known`, and its answer is added there.
     """
     if not jobs or not queue.maps_users:
         return
-    with queue.calling() as schedd:
-        records = schedd.queryUserAds(_HAS_ANOTHER_ACCOUNT, ["User", "OsUser"])
-    accounts = {text(record, "User"): text(record, "OsUser") for record in records}
-    for job in jobs if accounts else ():
-        job.os_user = accounts.get(job.user)
+    if new := {job.user for job in jobs} - known.keys():
+        with queue.calling() as schedd:
+            records = schedd.queryUserAds(_HAS_ANOTHER_ACCOUNT, ["User", "OsUser"])
+        accounts = {text(record, "User"): text(record, "OsUser") for record in records}
+        known.update({user: accounts.get(user) for user in (*known, *new)})
+    for job in jobs:
+        job.os_user = known[job.user]
