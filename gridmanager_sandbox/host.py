@@ -62,7 +62,7 @@ def make_folder(path: Path, owner: str | None = None, mode: int = 0o755) -> Path
 def write_public(path: Path, text: str) -> None:
     """Replaces a file in one step, as a daemon may be reading it."""
     draft = path.with_name(f"{path.name}.new")
-    draft.write_text(text)
+    draft.write_text(text, errors="surrogateescape")
     draft.chmod(0o644)
     draft.replace(path)
 

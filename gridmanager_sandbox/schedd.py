@@ -160,11 +160,11 @@ class Schedd:
 
     def configure(self, text: str) -> None:
         """Appends to the configuration, and waits until the daemons that can answer have taken it in."""
-        self._reconfigure(f"{self.config.read_text()}{text}\n")
+        self._reconfigure(f"{self.config.read_text(errors='surrogateescape')}{text}\n")
 
     def unconfigure(self, text: str) -> None:
         """Takes back what `configure` appended."""
-        before, found, after = self.config.read_text().rpartition(f"{text}\n")
+        before, found, after = self.config.read_text(errors="surrogateescape").rpartition(f"{text}\n")
         if not found:
             raise SandboxError(f"the configuration of {self.name} does not hold {text!r}")
         self._reconfigure(before + after)
