@@ -219,6 +219,23 @@ def test_a_jobs_own_bytes_reach_its_log(folder, markup):
 
 
 @FORMATS
+@pytest.mark.parametrize(("logged", "later", "added"), [(True, 0, 0), (True, 2**20, 0), (False, 0, 1)])
+def test_only_the_end_of_a_huge_log_is_searched(folder, monkeypatch, markup, logged, later, added):
+    log, ad, sizes, pread = folder / "log", job(folder, UserLogUseXML=markup), [], os.pread
+    with log.open("wb") as file:
+        file.seek(2_500_000_000)
+        file.write(b"\n...\n")
+    write(Kind.ABORTED if logged else Kind.EXECUTE, ad)
+    with log.open("ab") as file:
+        file.write(b"x" * later + b"\n...\n")
+    before = log.stat().st_size
+    monkeypatch.setattr(os, "pread", lambda file, size, at: sizes.append(size) or pread(file, size, at))
+    assert write(Kind.ABORTED, ad, once=True) == {}
+    assert (log.stat().st_size > before) == added
+    assert sum(sizes) < (2**23 if logged else 2**27)
+
+
+@FORMATS
 def test_once_fills_only_the_gaps(folder, configure, monkeypatch, markup):
     monkeypatch.setattr(scan, "CHUNK_BYTES", 37)
     first, second = (job(folder, proc, UserLogUseXML=markup, JobAdInformationAttrs="ExitCode") for proc in (0, 1))

@@ -9,6 +9,7 @@ from gridmanager.access_point.eventlog.formats import Job
 from gridmanager.core.plans.changes import CLOSES, Kind
 
 CHUNK_BYTES = 1 << 20
+REACHES = (2**18, 2**22, 2**26)  # Bytes from the end of a log. The next is searched only while a job is in doubt.
 
 # Every mark begins a line, where quoted text can't be.
 _MARK = re.compile(
@@ -24,21 +25,26 @@ _MARK = re.compile(
 def already_logged(descriptor: int, number: Kind, jobs: Collection[Job]) -> set[Job]:
     """Those of `jobs` that have such an event after their last submit event, or for a hold their last release.
 
-    For the end of an outage, they are those that have none open.
+    For the end of an outage, they are those that have none open. What lies beyond the last reach is not seen.
     """
-    opening = CLOSES.get(number)
-    logged = set(jobs if opening else ())
-    for found, job in _whole_events(descriptor):
-        if found == (opening or SUBMIT) or (found == RELEASED and number == Kind.HELD):
-            logged.discard(job)
-        elif found in (number, SUBMIT) and job in jobs:
-            logged.add(job)
-    return logged
+    opening, size = CLOSES.get(number), os.fstat(descriptor).st_size
+    logged: dict[Job, bool] = {}
+    for reach in REACHES:
+        for found, job in _whole_events(descriptor, max(size - reach, 0), size):
+            if job not in jobs:
+                continue
+            if found == (opening or SUBMIT) or (found == RELEASED and number == Kind.HELD):
+                logged[job] = False
+            elif found in (number, SUBMIT):
+                logged[job] = True
+        if reach >= size or len(logged) == len(jobs):
+            break
+    return {job for job in jobs if logged.get(job, opening is not None)}
 
 
-def _whole_events(descriptor: int) -> Iterator[tuple[int, Job]]:
+def _whole_events(descriptor: int, start: int, size: int) -> Iterator[tuple[int, Job]]:
     seen: dict[bytes, bytes] = {}
-    for chunk in _chunks(descriptor):
+    for chunk in _chunks(descriptor, start, size):
         for number, cluster, proc, name, value in _MARK.findall(chunk):
             if number:
                 seen = {b"EventTypeNumber": number, b"Cluster": cluster, b"Proc": proc}
@@ -50,9 +56,9 @@ def _whole_events(descriptor: int) -> Iterator[tuple[int, Job]]:
                 seen = {}
 
 
-def _chunks(descriptor: int) -> Iterator[bytes]:
+def _chunks(descriptor: int, offset: int, size: int) -> Iterator[bytes]:
     """Runs of whole lines, each with a newline at both ends. Of a very long line, only its beginning is sure."""
-    size, offset, rest = os.fstat(descriptor).st_size, 0, b"\n"
+    rest = b"\n-" if offset else b"\n"  # What begins in the middle of a line must not pass for a mark.
     while offset < size and (data := os.pread(descriptor, CHUNK_BYTES, offset)):
         offset += len(data)
         data = rest + data
