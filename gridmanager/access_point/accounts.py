@@ -1,6 +1,7 @@
 """What the local schedd knows of jobs that have ended: in its history, or while they linger in its queue."""
 
 from collections.abc import Iterable
+from functools import partial
 
 import classad2
 
@@ -8,6 +9,7 @@ from gridmanager.access_point import users
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.reader import group_of
 from gridmanager.access_point.requests import Accounts, ReadAccounts
+from gridmanager.access_point.screening import LARGEST_JOB, Screen, are_plain, are_short
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, number, text, value
 from gridmanager.bindings.expressions import operand
@@ -23,15 +25,19 @@ _USAGE = (*_CORES, "RemoteWallClockTime", "RemoteUserCpu", "RemoteSysCpu", "QDat
 
 
 def read(queue: Queue, request: ReadAccounts) -> Accounts:
+    """A job that is too large or too slow to read goes uncounted."""
     names = [*attributes.LOCAL, *_USAGE, *filter(None, [request.group_by])]
-    queued = _accounts(queue, queue.select(request.jobs, names), request.group_by)
+    safe = are_plain(names) if request.only_plain else are_short(names)
+    queued = _accounts(queue, Screen(queue).select(request.jobs, names, safe), request.group_by)
     read_before = (
         f"GlobalJobId =?= {operand(request.after)}" if request.after else f"EnteredCurrentStatus < {request.began}"
     )
     try:
         newest = queue.history("true", ["GlobalJobId"], 1) if request.skip_others else []
         with queue.calling() as schedd:
-            ads = schedd.history(request.constraint, names, MOST_RECORDS, classad2.ExprTree(read_before))
+            ads = schedd.history(
+                f"{safe} && ({request.constraint})", names, MOST_RECORDS, classad2.ExprTree(read_before)
+            )
     except CallError as error:
         if error.failure.cause is not Cause.REJECTED:  # As by a schedd that keeps no history.
             raise
@@ -42,12 +48,14 @@ def read(queue: Queue, request: ReadAccounts) -> Accounts:
 
 
 def _accounts(queue: Queue, ads: Iterable[Ad], group_by: str | None) -> list[Account]:
-    found = [_account(ad, group_by) for ad in ads]
+    screen = Screen(queue)
+    made = (screen.evaluate(ad, partial(_account, ad, group_by)) for ad in ads)
+    found = [each for each in made if each and each.local.length <= LARGEST_JOB]
     users.set_accounts(queue, [each.local for each in found], {})
     return found
 
 
-def _account(ad: Ad, group_by: str | None) -> Account:
+def _account(ad: Ad, group_by: str | None, printed: str) -> Account:
     usage = Usage(
         cores=min(max(1, *(number(ad, name) or 1 for name in _CORES)), MOST_CORES),
         wall=_seconds(ad, "RemoteWallClockTime"),
@@ -55,7 +63,7 @@ def _account(ad: Ad, group_by: str | None) -> Account:
         queued=number(ad, "QDate") or 0,
         started=number(ad, "JobCurrentStartDate") or 0,
     )
-    return Account(local_job(ad), usage, group_of(ad, group_by) if group_by else None)
+    return Account(local_job(ad, printed), usage, group_of(ad, group_by) if group_by else None)
 
 
 def _seconds(ad: Ad, name: str) -> float:

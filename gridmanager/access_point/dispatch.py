@@ -18,8 +18,10 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
             return takeover.local_name(request.name)
         case requests.ReadLocal():
             return reader.read(queue, request)
+        case requests.ListOwners():
+            return reader.list_owners(queue)
         case requests.ReadJobs():
-            return reader.read_jobs(queue, request.selectors, request.constraint)
+            return reader.read_jobs(queue, request.selectors, request.constraint, request.set_aside)
         case requests.Write():
             return writer.Round(queue, request).write()
         case requests.LogEvents():

@@ -29,8 +29,9 @@ def attempt_of(stored: object, completions: object) -> int:
     return attempt if attempt in (counted, counted + 1) else 0
 
 
-def local_job(ad: Ad) -> LocalJob:
-    fields = values_of(ad, attributes.LOCAL)
+def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
+    """`printed` is its JSON, if that is at hand."""
+    fields = values_of(ad, attributes.LOCAL, printed)
     get = fields.get
     reason = get("HoldReason")
     signalled = get("ExitBySignal") is True

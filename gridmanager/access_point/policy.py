@@ -7,16 +7,19 @@ and `success_exit_code`.
 import re
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 from gridmanager.access_point.job_ads import attempt_of
 from gridmanager.access_point.requests import ApplyPolicy
+from gridmanager.access_point.screening import Screen
 from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, put, source, text, value
-from gridmanager.bindings.expressions import in_plain_ascii, literal, status_in
+from gridmanager.bindings.expressions import among, in_plain_ascii, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core import attributes
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.events import Field
+from gridmanager.core.failures import shortened
 from gridmanager.core.jobs import ACTIVE, EXTERNAL, Status
 from gridmanager.core.plans.facts import Hold, Judgement, Ruling
 from gridmanager.core.policy import SystemPolicy, SystemRule
@@ -98,7 +101,7 @@ def _own(ad: Ad, name: str) -> Hold | None:
     if not _truth(value(ad, name)):
         return None
     usual = f"The job attribute {name} expression '{_spelling(ad, name)}' evaluated to TRUE"
-    return Hold(text(ad, f"{name}Reason") or usual, JOB_POLICY, number(ad, f"{name}SubCode") or 0)
+    return Hold(shortened(text(ad, f"{name}Reason") or usual), JOB_POLICY, number(ad, f"{name}SubCode") or 0)
 
 
 def _system(ad: Ad, rules: list[SystemRule]) -> Hold | None:
@@ -106,7 +109,7 @@ def _system(ad: Ad, rules: list[SystemRule]) -> Hold | None:
         if _truth(_evaluated(ad, rule.expression)):
             usual = f"The system macro {rule.macro} expression '{rule.expression}' evaluated to TRUE"
             reason, subcode = _evaluated(ad, rule.reason, text), _evaluated(ad, rule.subcode, number)
-            return Hold(reason or usual, SYSTEM_POLICY, subcode or 0)
+            return Hold(shortened(reason or usual), SYSTEM_POLICY, subcode or 0)
     return None
 
 
@@ -128,23 +131,28 @@ def periodic(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
         ad["RemoteWallClockTime"] = float((number(ad, "RemoteWallClockTime") or 0) + int(now) - began)
     if (deadline := number(ad, "TimerRemove")) is not None and 0 <= deadline < now:
         reason = f"The job attribute TimerRemove expression '{_spelling(ad, 'TimerRemove')}' evaluated to TRUE"
-        return Ruling("remove", Hold(reason), entered)
+        return Ruling("remove", Hold(shortened(reason)), entered)
     if hold := _own(ad, "PeriodicHold") or _system(ad, system.holds):
         return Ruling("hold", hold, entered)
     removal = _own(ad, "PeriodicRemove") or _system(ad, system.removals)
     return Ruling("remove", removal, entered) if removal else None
 
 
-def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling]:
+def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling | str]:
     """One walk of the queue, unless very many jobs need a close look."""
     wanted, names = candidates(request.policy, request.number % TURNS)
     owned = f"Managed =?= {literal(EXTERNAL)} && {status_in(*sorted(ACTIVE))}"
     constraint = f"{owned} && {wanted} && ({request.constraint})"
-    found: dict[str, Ruling] = {}
-    for ad in queue.pages(constraint, names):
-        if ruling := periodic(ad, request.policy, time.time()):
+    found: dict[str, Ruling | str] = {}
+    screen = Screen(queue, request.set_aside)
+    for ad in screen.query(constraint if request.only is None else f"{among(request.only)} && {constraint}", names):
+        if ruling := screen.evaluate(ad, partial(_rule_on, ad, request.policy)):
             found[job_id(ad)] = ruling
-    return found
+    return found | screen.refused
+
+
+def _rule_on(ad: Ad, system: SystemPolicy, _printed: str) -> Ruling | None:
+    return periodic(ad, system, time.time())
 
 
 def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
@@ -171,7 +179,7 @@ def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
     # The schedd adds to a reply whatever the attributes in it refer to.
     words = " ".join([*fires, *expressions, *(f"{rule.reason or ''} {rule.subcode or ''}" for rule in rules)])
     names = [
-        *("ClusterId", "ProcId", "EnteredCurrentStatus", "RemoteWallClockTime"),
+        *("ClusterId", "ProcId", "Owner", "EnteredCurrentStatus", "RemoteWallClockTime"),
         *(f"{name}{part}" for name in ("PeriodicHold", "PeriodicRemove") for part in ("Reason", "SubCode")),
         *re.findall(r"[A-Za-z_]\w*", words, re.ASCII),
     ]

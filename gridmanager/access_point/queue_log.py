@@ -6,13 +6,14 @@ The log only says where to look. What a job holds is always asked of the schedd.
 import os
 import re
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gridmanager.access_point.requests import Cursor
 
 LARGEST_BACKLOG = 2**26  # Bytes. Beyond this, reading the whole queue is as cheap.
 # 101 makes an ad, 102 destroys one, 103 sets an attribute and 104 deletes one. Proc -1 is a cluster's shared ad.
 _ENTRY = re.compile(rb"^10([1-4]) 0*([1-9]\d*)\.(-1|\d+)\b(?: (\w*))?", re.MULTILINE)
+_ROUTINE = (b"JobLeaseExpiration", b"LastRemoteStatusUpdate")
 _OF_A_USER = re.compile(rb"^10[1-4] 0+\.[1-9]", re.MULTILINE)  # The records of users are in cluster 0.
 
 
@@ -32,8 +33,17 @@ def end(path: str) -> Cursor | None:
         return None
 
 
-def changes(path: str, cursor: Cursor, names: Iterable[str]) -> tuple[set[str], Cursor] | None:
-    """The jobs that came, went, or had one of these attributes written. None if the log can't tell."""
+class Changes(NamedTuple):
+    jobs: set[str]
+    cursor: Cursor
+    edited: set[str]
+
+
+def changes(path: str, cursor: Cursor, names: Iterable[str], suspects: Iterable[str] = ()) -> Changes | None:
+    """The jobs that came, went, or had one of these attributes written. None if the log can't tell.
+
+    Of the `suspects`, those are `edited` that had any attribute written, other than as a matter of routine.
+    """
     try:
         with open(path, "rb") as file:
             place = _place(file)
@@ -47,7 +57,10 @@ def changes(path: str, cursor: Cursor, names: Iterable[str]) -> tuple[set[str], 
     data = data[: data.rfind(b"\n") + 1]
     watched = {name.lower().encode() for name in names}
     jobs, new_clusters = set(), set()
+    wanted, edited = {job.encode() for job in suspects}, set()
     for operation, cluster, proc, name in _ENTRY.findall(data):
+        if wanted and cluster + b"." + proc in wanted and name not in _ROUTINE:
+            edited.add(f"{int(cluster)}.{int(proc)}")
         if operation in b"34" and name.lower() not in watched:
             continue
         if proc != b"-1":
@@ -57,4 +70,5 @@ def changes(path: str, cursor: Cursor, names: Iterable[str]) -> tuple[set[str], 
         elif operation != b"2" and cluster not in new_clusters:
             return None
     accounts = {} if _OF_A_USER.search(data) else dict(cursor.accounts)
-    return {job.decode() for job in jobs}, Cursor(cursor.header, cursor.inode, cursor.offset + len(data), accounts)
+    cursor = Cursor(cursor.header, cursor.inode, cursor.offset + len(data), accounts)
+    return Changes({job.decode() for job in jobs}, cursor, edited)

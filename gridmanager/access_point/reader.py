@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections import defaultdict
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import classad2
@@ -14,11 +15,12 @@ from gridmanager.access_point import policy, queue_log, users
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.processes import belongs_to
 from gridmanager.access_point.requests import LocalRead, LocalSchedd, QueueRead, ReadLocal
+from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes, handshake
-from gridmanager.bindings.ads import Ad, ending, number, text, value
+from gridmanager.bindings.ads import Ad, ending, job_id, text, value
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand
-from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, PAGE, Queue
+from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Ending, LocalJob
@@ -99,66 +101,88 @@ def runs_here(settings: Any) -> bool:
 
 
 def read(queue: Queue, request: ReadLocal) -> QueueRead:
-    ours = f"({request.constraint})"
+    ours, journal, cursor = f"({request.constraint})", request.journal, request.cursor
     names = (*attributes.LOCAL, *re.findall(r"\w+", request.constraint), *filter(None, [request.group_by]))
-    jobs = _Jobs(queue, request.group_by)
-    found = request.journal and request.cursor and queue_log.changes(request.journal, request.cursor, names)
-    if not found or len(found[0]) > MOST_CHANGES:
-        cursor = queue_log.end(request.journal) if request.journal else None
-        result = _read_all(queue, ours, request.limit, jobs)
+    jobs = _Jobs(queue, request.group_by, request.set_aside)
+    found = queue_log.changes(journal, cursor, names, request.set_aside) if journal and cursor else None
+    if request.trial:
+        result = QueueRead.of(
+            time.monotonic(), jobs.of(jobs.screen.select(request.also, jobs.names, ours)), request.also
+        )
+    elif not found or len(found.jobs) > MOST_CHANGES:
+        cursor = queue_log.end(journal) if journal else None
+        result = _read_all(ours, request.limit, jobs)
     else:
-        changed, cursor = found
-        jobs.accounts = cursor.accounts
-        asked, asked_at = list(changed.union(request.also)), time.monotonic()
-        result = QueueRead.of(asked_at, jobs.of(queue.select(asked, jobs.names, ours)), asked)
-        if not result.asked:
-            queue.answers()
-    result.cursor, result.groups = cursor, jobs.groups
+        cursor, jobs.accounts = found.cursor, found.cursor.accounts
+        asked, asked_at = list(found.jobs.union(request.also)), time.monotonic()
+        result = QueueRead.of(asked_at, jobs.among(asked, ours), asked)
+    if result.asked == []:
+        queue.answers()
+    result.cursor, result.groups, result.refused = cursor, jobs.groups, jobs.screen.refused
+    result.edited = sorted(found.edited) if found else []
     return result
 
 
 def group_of(ad: Ad, group_by: str) -> str | None:
     found = value(ad, group_by)
-    return None if found is None or found == "" else printable(str(found))[:LONGEST_GROUP]
+    return None if found is None or found == "" else printable(str(found)[:LONGEST_GROUP])[:LONGEST_GROUP]
 
 
 class _Jobs:
     """Turns ads into jobs, and notes their groups."""
 
-    def __init__(self, queue: Queue, group_by: str | None) -> None:
-        self._queue, self._group_by = queue, group_by
-        self._extra = group_by is not None and group_by.lower() not in map(str.lower, attributes.LOCAL)
-        self.names = (*attributes.LOCAL, group_by) if group_by and self._extra else attributes.LOCAL
+    def __init__(self, queue: Queue, group_by: str | None, set_aside: Iterable[str]) -> None:
+        self._queue, self._group_by, self.screen = queue, group_by, Screen(queue, set_aside)
+        is_known = group_by is None or group_by.lower() in map(str.lower, attributes.LOCAL)
+        self.names = attributes.LOCAL if is_known else (*attributes.LOCAL, str(group_by))
         self.groups: dict[str, str] = {}
         self.accounts: dict[str, str | None] = {}
 
+    def among(self, ids: Collection[str], where: str) -> list[LocalJob]:
+        jobs = self.of(self.screen.select(ids, self.names, where))
+        return jobs + self.set_aside(self.screen.set_aside.intersection(ids), where)
+
     def of(self, ads: Iterable[Ad]) -> list[LocalJob]:
-        jobs = []
-        for ad in ads:
-            group = self._group_by and group_of(ad, self._group_by)
-            if group and self._extra:
-                del ad[self._group_by]  # With an attribute that it doesn't know, `local_job` takes the slow way.
-            jobs.append(local_job(ad))
-            if group:
-                self.groups[jobs[-1].id] = group
+        return self._with_accounts([job for ad in ads if (job := self.screen.job(ad, self._job))])
+
+    def _job(self, ad: Ad, printed: str) -> LocalJob:
+        job = local_job(ad, printed)
+        if group := self._group_by and group_of(ad, self._group_by):
+            self.groups[job.id] = group
+        return job
+
+    def set_aside(self, ids: Collection[str], where: str) -> list[LocalJob]:
+        return self._with_accounts(list(map(careful_job, read_carefully(self._queue, ids, where))))
+
+    def _with_accounts(self, jobs: list[LocalJob]) -> list[LocalJob]:
         users.set_accounts(self._queue, jobs, self.accounts)
         return jobs
 
 
-def _read_all(queue: Queue, ours: str, limit: int, reader: _Jobs) -> QueueRead:
-    asked_at = time.monotonic()
-    total = number(queue.summary(ours), "Jobs") or 0
-    pages = total // PAGE + 1
+def _read_all(ours: str, limit: int, reader: _Jobs) -> QueueRead:
+    asked_at, screen = time.monotonic(), reader.screen
     jobs: list[LocalJob] = []
-    for page in range(pages):
-        jobs += reader.of(queue.query(f"(ClusterId + ProcId) % {pages} == {page} && {ours}", reader.names))
-        if len(jobs) > limit:
+
+    def keep(more: list[LocalJob]) -> int:
+        jobs.extend(more)
+        if (surplus := len(jobs) - limit) > 0:
             # Jobs that are at a site come first: those are the ones that can come to harm.
             jobs.sort(key=lambda job: (job.grid_job_id is None, len(job.id), job.id))
             del jobs[limit:]
+        return max(surplus, 0)
+
+    left_out = sum(map(keep, map(reader.of, screen.pages(ours, reader.names))))
+    left_out += keep(reader.set_aside(screen.set_aside, ours))
     result = QueueRead.of(asked_at, jobs, None)
-    result.left_out = max(total - limit, 0)
+    result.left_out = left_out
     return result
+
+
+def list_owners(queue: Queue) -> dict[str, list[str]]:
+    owners = defaultdict(list)
+    for ad in Screen(queue).query("JobUniverse =?= 9", ("ClusterId", "ProcId", "Owner")):
+        owners[text(ad, "Owner") or ""].append(job_id(ad))
+    return dict(owners)
 
 
 def _selected(selectors: list[str]) -> str:
@@ -166,12 +190,14 @@ def _selected(selectors: list[str]) -> str:
     return "(" + " || ".join([among(each for each in selectors if "." in each), *clusters]) + ")"
 
 
-def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str) -> LocalRead:
-    asked_at = time.monotonic()
-    ads = queue.query(
-        constraint if selectors is None else f"{_selected(selectors)} && ({constraint})", attributes.LOCAL
+def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str, set_aside: Iterable[str] = ()) -> LocalRead:
+    asked_at, reader, where = time.monotonic(), _Jobs(queue, None, set_aside), f"({constraint})"
+    jobs = reader.of(
+        reader.screen.query(where if selectors is None else f"{_selected(selectors)} && {where}", reader.names)
     )
-    return LocalRead(asked_at, _Jobs(queue, None).of(ads), selectors)
+    wanted = set(selectors or ())
+    rest = [job for job in reader.screen.set_aside if selectors is None or {job, job.partition(".")[0]} & wanted]
+    return LocalRead(asked_at, jobs + reader.set_aside(rest, where), selectors)
 
 
 def read_jobs_at(queue: Queue, name: str, constraint: str) -> LocalRead:

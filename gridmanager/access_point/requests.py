@@ -57,6 +57,8 @@ class QueueRead(msgspec.Struct):
     cursor: Cursor | None = None
     left_out: int = 0
     groups: dict[str, str] = {}  # By job id, if the request had `group_by`.
+    refused: dict[str, str] = {}  # Why each of these jobs is to be set aside.
+    edited: list[str] = []  # Of those that were set aside already.
 
     @classmethod
     def of(cls, asked_at: float, jobs: Iterable[LocalJob], asked: list[str] | None) -> "QueueRead":
@@ -89,13 +91,16 @@ class JobPlan(msgspec.Struct):
     checked: bool = True
     logs: bool = False
     whole_ad: bool = False
+    set_aside: bool = False
 
 
 class Written(msgspec.Struct):
     """`jobs` are as they were after the round, and those in `made` had their whole plan carried out.
 
     `ads` are those asked for, less the ones for jobs with no log. `folders` are where the output of those with
-    a whole ad goes. `walking` is the time spent on guarded writes.
+    a whole ad goes, and `logs` name each job's event logs. `walking` is the time spent on guarded writes.
+
+    If it is `pieced` together from several tries, the queue must be read again to know how its jobs stand.
     """
 
     asked_at: float
@@ -105,6 +110,16 @@ class Written(msgspec.Struct):
     troubles: dict[str, str]
     folders: dict[str, bytes]
     walking: float
+    logs: dict[str, str] = {}
+    pieced: bool = False
+
+    def add(self, part: "Written") -> None:
+        self.jobs |= part.jobs
+        self.made |= part.made
+        self.ads |= part.ads
+        self.troubles |= part.troubles
+        self.folders |= part.folders
+        self.logs |= part.logs
 
 
 class LogEntry(msgspec.Struct):
@@ -149,7 +164,10 @@ class FindLocalName(Request[str]):
 
 
 class ReadLocal(Request[QueueRead]):
-    """Reads what changed since `cursor`, and the jobs in `also`. With no cursor it reads the whole queue."""
+    """Reads what changed since `cursor`, and the jobs in `also`. With no cursor it reads the whole queue.
+
+    Of the jobs that are `set_aside` it reads only what is safe. A `trial` reads just those in `also`.
+    """
 
     reply = QueueRead
     constraint: str
@@ -158,6 +176,14 @@ class ReadLocal(Request[QueueRead]):
     also: list[str]
     limit: int
     group_by: str | None = None
+    set_aside: list[str] = msgspec.field(default_factory=list)
+    trial: bool = False
+
+
+class ListOwners(Request[dict[str, list[str]]]):
+    """Replies with the ids of each owner's grid jobs. It evaluates nothing that an owner has written."""
+
+    reply = dict[str, list[str]]
 
 
 class ReadJobs(Request[LocalRead]):
@@ -166,6 +192,7 @@ class ReadJobs(Request[LocalRead]):
     reply = LocalRead
     selectors: list[str] | None
     constraint: str
+    set_aside: list[str] = msgspec.field(default_factory=list)
 
 
 class Write(Request[Written]):
@@ -187,13 +214,15 @@ class ReadPolicy(Request[SystemPolicy]):
     reply = SystemPolicy
 
 
-class ApplyPolicy(Request[dict[str, Ruling]]):
-    """Replies with what periodic policy demands, by job. `number` counts the passes."""
+class ApplyPolicy(Request[dict[str, Ruling | str]]):
+    """Replies with what periodic policy demands of each job, or why it is to be set aside. `number` counts passes."""
 
-    reply = dict[str, Ruling]
+    reply = dict[str, Ruling | str]
     constraint: str
     policy: SystemPolicy
     number: int
+    set_aside: list[str] = msgspec.field(default_factory=list)
+    only: list[str] | None = None
 
 
 class ReadJobsAt(Request[LocalRead]):
@@ -216,6 +245,7 @@ class ReadAccounts(Request[Accounts]):
     """Reads these `jobs` in the queue, and the history after the global id `after`, or else since `began`.
 
     `skip_others` costs a second question, and keeps other jobs' records from being searched again and again.
+    With `only_plain`, jobs that have an expression in an attribute that is read are left out.
     """
 
     reply = Accounts
@@ -225,6 +255,7 @@ class ReadAccounts(Request[Accounts]):
     after: str | None
     began: int
     skip_others: bool
+    only_plain: bool = False
 
 
 class LocalEndings(Request[list[Ending]]):
@@ -243,6 +274,7 @@ LocalRequest: TypeAlias = (
     | Survey
     | FindLocalName
     | ReadLocal
+    | ListOwners
     | ReadJobs
     | Write
     | LogEvents

@@ -7,14 +7,16 @@ and those that wait at the same guarded write share it. The walks of a round don
 import os
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 
 from gridmanager.access_point import eventlog
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.requests import JobPlan, Write, Written
+from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad, has, is_written_as, print_ad, value
+from gridmanager.bindings.ads import Ad, has, is_written_as, job_id, print_ad, value
 from gridmanager.bindings.expressions import Expression, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
@@ -75,6 +77,7 @@ class Round:
         self._queue, self._request = queue, request
         self._troubles: dict[str, str] = {}
         self._walking = 0.0
+        self._set_aside = {each.local.id for each in request.plans if each.set_aside}
 
     def write(self) -> Written:
         plans = {each.local.id: each for each in self._request.plans}
@@ -85,11 +88,17 @@ class Round:
         self._settle([job for job in jobs if job.staged and job.made])
         return self._read_back(plans, {job.id for job in jobs if job.made})
 
+    def _read(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[tuple[str, Ad]]:
+        """A page at a time. Of a job that is set aside it reads only what is safe, whatever the `names`."""
+        ads = Screen(self._queue, self._set_aside).select(jobs, names, where, cap=False)
+        careful = read_carefully(self._queue, self._set_aside.intersection(jobs), where)
+        return ((job_id(ad), ad) for ad in chain(ads, careful))
+
     def _begin(self, plans: Collection[JobPlan]) -> list[_Job]:
         """Leaves out the jobs for which their plan may no longer be right."""
         checked = {each.local.id: each for each in plans if each.checked and each.changes}
         names = {name for each in checked.values() for change in each.changes for name in _names(change)}
-        ads = self._queue.fetch(checked, _projection({*names, "LeaveJobInQueue"}))
+        ads = dict(self._read(checked, _projection({*names, "LeaveJobInQueue"})))
         jobs = []
         for plan in plans:
             ad = ads.get(plan.local.id)
@@ -152,7 +161,7 @@ class Round:
 
     def _settle(self, jobs: list[_Job]) -> None:
         """Puts each staged value in its reference's place, unless a user has written there since."""
-        ads = self._queue.fetch([job.id for job in jobs], _projection({name for job in jobs for name in job.staged}))
+        ads = dict(self._read([job.id for job in jobs], _projection({name for job in jobs for name in job.staged})))
         # It goes by the reference and not by its value, which the job's owner may have edited.
         self._set(
             (job, {name: to for name, to in job.staged.items() if is_written_as(ads[job.id], name, STAGED + name)})
@@ -168,7 +177,7 @@ class Round:
             job.written.add(name)
         if count < len(jobs):
             ids = [job.id for job in jobs] if count else []
-            took = self._queue.fetch(ids, _projection(()), f"{name} =?= {literal(to)}")
+            took = dict(self._read(ids, _projection(()), f"{name} =?= {literal(to)}"))
             for job in jobs:
                 ad = took.get(job.id)
                 # A user may have brought about the same status, but with a reason of their own.
@@ -191,21 +200,32 @@ class Round:
             return 0
 
     def _read_back(self, plans: dict[str, JobPlan], made: set[str]) -> Written:
-        asked_at = time.monotonic()
+        written = Written(time.monotonic(), {}, made, {}, self._troubles, {}, self._walking)
         whole = {job for job in made if plans[job].whole_ad}
-        ads = self._queue.fetch(plans.keys() - whole, _projection(_event_names))
-        logging = {job for job in made & ads.keys() if plans[job].logs and eventlog.is_wanted(ads[job])}
-        if more := {name for job in logging for name in eventlog.further_attributes(ads[job])} - _event_names:
-            _event_names.update(sorted(more)[: eventlog.MOST_ATTRIBUTES - len(_event_names)])
-            ads |= self._queue.fetch(logging)
-        ads |= self._queue.fetch(whole)
-        views = {job: local_job(ad) for job, ad in ads.items()}
-        for job, view in views.items():
-            view.os_user = plans[job].local.os_user  # Only the reader asks for it.
-        made = {job for job in made if _stands(plans[job], views.get(job))}
-        texts = {job: print_ad(ads[job]) for job in (logging | whole) & made & ads.keys()}
-        folders = {job: os.fsencode(iwd_of(ads[job])) for job in whole & ads.keys()}
-        return Written(asked_at, views, made, texts, self._troubles, folders, self._walking)
+        known, again = frozenset(_event_names), set()
+        for job, ad in self._read(plans.keys() - whole, _projection(known)):
+            self._take(written, plans[job], ad)
+            if job in written.ads and (more := set(eventlog.further_attributes(ad)) - known):
+                _event_names.update(sorted(more)[: max(eventlog.MOST_ATTRIBUTES - len(_event_names), 0)])
+                again.add(job)
+        for job, ad in self._read(whole | again):
+            self._take(written, plans[job], ad)
+        written.made = {job for job in made if _stands(plans[job], written.jobs.get(job))}
+        written.ads = {job: each for job, each in written.ads.items() if job in written.made}
+        return written
+
+    def _take(self, written: Written, plan: JobPlan, ad: Ad) -> None:
+        job, view = plan.local.id, careful_job(ad) if plan.set_aside else local_job(ad)
+        view.os_user = plan.local.os_user  # Only the reader asks for it.
+        written.jobs[job] = view = plan.local if view.unread else view
+        if job not in written.made:
+            return
+        if logs := plan.logs and eventlog.is_wanted(ad):
+            written.logs[job] = eventlog.files_of(ad)
+        if plan.whole_ad:
+            written.ads[job], written.folders[job] = print_ad(ad), os.fsencode(iwd_of(ad))
+        elif logs:
+            written.ads[job] = eventlog.printed_for_events(ad)
 
 
 def _stands(plan: JobPlan, view: LocalJob | None) -> bool:

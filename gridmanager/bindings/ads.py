@@ -2,6 +2,7 @@
 
 import os
 import re
+import signal
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
@@ -16,6 +17,8 @@ Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
 
 UNDEFINED = classad2.Value.Undefined
+LONGEST_EVALUATION = 1.0  # Seconds of CPU. Nothing can interrupt one, so then the child ends.
+EXPRESSION_MARK = "\\/Expr("  # Begins each in an ad's JSON.
 LONGEST_GLOBAL_ID = 400  # A host name, a job id and a time. The service keeps this text for orphans.
 _SCALARS = (str, int, float, bool)
 _STATUS_BY_NUMBER = {status.value: status for status in Status}
@@ -27,13 +30,21 @@ def value(ad: Ad, name: str) -> Scalar:
     try:
         found = ad[name]
         if type(found) is classad2.ExprTree:
-            found = ad.eval(name)
+            found = _evaluate(ad, name)
     except UnicodeDecodeError as error:
         return os.fsdecode(error.object)
     except (KeyError, classad2.ClassAdException, ValueError, OverflowError, OSError):  # The last three: wild dates.
         return None
     # By exact type: `Undefined` is an int that equals 2, which is also "running".
     return found if type(found) in _SCALARS else None
+
+
+def _evaluate(ad: Ad, name: str) -> Any:
+    signal.setitimer(signal.ITIMER_VIRTUAL, LONGEST_EVALUATION)
+    try:
+        return ad.eval(name)
+    finally:
+        signal.setitimer(signal.ITIMER_VIRTUAL, 0)
 
 
 def has(ad: Ad, name: str) -> bool:
@@ -112,17 +123,24 @@ def as_text(found: object) -> str | None:
     return found if type(found) is str and found else None
 
 
-def values_of(ad: Ad, names: tuple[str, ...]) -> dict[str, Any]:
+def print_json(ad: Ad) -> str:
+    try:
+        return str(ad.printJson())
+    except UnicodeDecodeError as error:
+        return os.fsdecode(error.object)
+
+
+def values_of(ad: Ad, names: tuple[str, ...], printed: str | None = None) -> dict[str, Any]:
     """The named attributes of an ad. One call that prints them all is far cheaper than a look-up for each."""
     if len(ad) <= 2 * len(names):
         try:
-            found: dict[str, Any] = _decode_json(printed := ad.printJson())
-        except (UnicodeDecodeError, msgspec.DecodeError):
+            found: dict[str, Any] = _decode_json(printed := printed or print_json(ad))
+        except (UnicodeError, msgspec.DecodeError):
             pass
         else:
             # A projected reply spells the names as they were asked for.
             if attributes.LOWER_CASE.isdisjoint(map(str.lower, found.keys() - attributes.SPELLINGS)):
-                if "\\/Expr(" in printed:
+                if EXPRESSION_MARK in printed:
                     texts = [name for name, each in found.items() if type(each) is str and each[:6] == "/Expr("]
                     found |= _evaluated(ad, [name for name in texts if name in names])
                 return found

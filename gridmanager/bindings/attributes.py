@@ -22,6 +22,11 @@ LOCAL = OURS + _names("""
     CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives User
     ManagedManager ReleaseReason NumSystemHolds Nonessential Err NumJobCompletions
 """)
+# With these a job can be told from others, have its lease renewed, and be removed.
+ESSENTIAL = (ours.INTENT, ours.SITE_USER, *_names("""
+    ClusterId ProcId GlobalJobId Owner User JobStatus GridResource GridJobId GridJobStatus Managed ManagedManager
+    EnteredCurrentStatus Iwd ScitokensFile x509userproxy JobLeaseDuration JobLeaseExpiration
+"""))  # fmt: skip
 
 POLLED = _names("""
     ClusterId ProcId JobStatus SubmitterGlobalJobId EnteredCurrentStatus JobFinishedHookDone StageInFinish

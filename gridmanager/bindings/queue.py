@@ -68,16 +68,6 @@ class Queue:
         with self.calling(reading=True) as schedd:
             return list(schedd.query(constraint, list(names), limit=limit))
 
-    def pages(self, constraint: str, names: Sequence[str]) -> Iterator[Ad]:
-        """A query whose reply may be too large to hold at once."""
-        if len(ads := self.query(constraint, names, PAGE + 1)) <= PAGE:
-            yield from ads
-            return
-        del ads
-        count = (number(self.summary(constraint), "Jobs") or 0) // PAGE + 1
-        for page in range(count):
-            yield from self.query(f"(ClusterId + ProcId) % {count} == {page} && {constraint}", names)
-
     def summary(self, constraint: str) -> Ad:
         with self.calling(reading=True) as schedd:
             return schedd.query(constraint, opts=htcondor2.QueryOpt.SummaryOnly)[0]

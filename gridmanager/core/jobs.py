@@ -108,6 +108,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     denied: bool = False  # We held it because its site denied having it, which was no proof.
     failed_at_site: bool = False  # It is held because its copy ended with no exit code.
     forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
+    unread: bool = False  # It is in the queue, but only its id, owner and status could be read.
 
     def __post_init__(self) -> None:
         """Thousands of jobs repeat these. They are shared as each job is decoded, so that they leave no holes."""
@@ -124,6 +125,13 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     def account(self) -> str:
         """Whose files the job's are."""
         return self.os_user or self.owner
+
+    @property
+    def length(self) -> int:
+        """Of its texts that are kept whole."""
+        named = (self.grid_resource, self.grid_job_id, self.alternatives, self.origin, self.managed, self.site_user)
+        others = (self.token, self.proxy, self.stderr, self.intent.to if self.intent else None)
+        return sum(len(each or "") for each in (*named, *others))
 
     @property
     def released_from_sites_hold(self) -> bool:

@@ -7,7 +7,6 @@ enters a child, and nothing is lost either way. People are shown such a byte as 
 
 import copy
 import dataclasses
-import os
 import re
 from collections.abc import Callable
 from typing import Any, TypeVar
@@ -24,6 +23,11 @@ _TO_SURROGATES = {_STAND_IN + byte: _SURROGATE + byte for byte in range(0x80, 0x
 
 def is_stray(char: str) -> bool:
     return _TO_CARRY.match(char) is not None
+
+
+def as_bytes(text: str) -> bytes:
+    """In a child."""
+    return text.encode(errors="surrogateescape")
 
 
 def shown(text: str) -> str:
@@ -50,11 +54,11 @@ def unpack(data: bytes, decode: Callable[[bytes], T]) -> T:
 
 
 def _with_stand_ins(text: str) -> str:
-    return _TO_CARRY.sub(lambda found: "".join(chr(_STAND_IN + byte) for byte in os.fsencode(found[0])), text)
+    return _TO_CARRY.sub(lambda found: "".join(chr(_STAND_IN + byte) for byte in as_bytes(found[0])), text)
 
 
 def _with_surrogates(text: str) -> str:
-    return os.fsdecode(os.fsencode(text.translate(_TO_SURROGATES)))
+    return as_bytes(text.translate(_TO_SURROGATES)).decode(errors="surrogateescape")
 
 
 def _translated(message: Any, translate: Callable[[str], str]) -> Any:

@@ -19,9 +19,6 @@ class Schedd:
         job = {"ClusterId": 1, "ProcId": 0, "User": self.user, "Owner": self.user.partition("@")[0]}
         return {"1.0": classad2.ClassAd(job)}
 
-    def select(self, *arguments):
-        return self.fetch(*arguments).values()
-
     def calling(self):
         return contextlib.nullcontext(self)
 

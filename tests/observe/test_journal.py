@@ -43,7 +43,7 @@ def test_entries(log, added, jobs):
 
 
 def test_a_half_written_line_waits_and_nothing_is_read_twice(log):
-    jobs, cursor = after(log, queue_log.end(str(log)), b"102 1.0\n103 2.0 JobSt")
+    jobs, cursor, _ = after(log, queue_log.end(str(log)), b"102 1.0\n103 2.0 JobSt")
     assert (jobs, cursor) == ({"1.0"}, queue_log.end(str(log)))
     assert after(log, cursor, b"atus 5\n")[0] == {"2.0"}
 

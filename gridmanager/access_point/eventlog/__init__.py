@@ -1,7 +1,23 @@
 """Writes HTCondor's job event logs, which the bindings can only read."""
 
-from gridmanager.access_point.eventlog.needs import ATTRIBUTES, MOST_ATTRIBUTES, further_attributes, is_wanted
+from gridmanager.access_point.eventlog.needs import (
+    ATTRIBUTES,
+    MOST_ATTRIBUTES,
+    files_of,
+    further_attributes,
+    is_wanted,
+    printed_for_events,
+)
 from gridmanager.access_point.eventlog.writer import EventLog
 from gridmanager.core.plans.changes import Kind
 
-__all__ = ["ATTRIBUTES", "MOST_ATTRIBUTES", "EventLog", "Kind", "further_attributes", "is_wanted"]
+__all__ = [
+    "ATTRIBUTES",
+    "MOST_ATTRIBUTES",
+    "EventLog",
+    "Kind",
+    "files_of",
+    "further_attributes",
+    "is_wanted",
+    "printed_for_events",
+]

@@ -2,10 +2,10 @@
 
 import codecs
 import math
-import os
 import re
 
 from gridmanager.bindings.ads import Ad, value
+from gridmanager.core.stray_bytes import as_bytes
 from gridmanager.core.text import without_controls
 
 Scalar = str | int | float | bool
@@ -19,9 +19,8 @@ _WORD = re.compile(r"[^\s,]+")
 
 
 def one_line(text: str) -> str:
-    data = os.fsencode(without_controls(text[:LONGEST_TEXT_BYTES]))
-    if len(data) <= LONGEST_TEXT_BYTES:
-        return os.fsdecode(data)
+    if len(data := as_bytes(shown := without_controls(text[:LONGEST_TEXT_BYTES]))) <= LONGEST_TEXT_BYTES:
+        return shown
     return codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data[:LONGEST_TEXT_BYTES])  # Whole letters.
 
 

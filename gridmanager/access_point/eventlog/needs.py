@@ -1,9 +1,12 @@
 """Which of a job's attributes its events are made from. A whole ad would cost several times as much to read."""
 
-from gridmanager.access_point.eventlog.fields import attribute_names
+import os
+
+from gridmanager.access_point.eventlog.fields import LONGEST_TEXT_BYTES, attribute_names
 from gridmanager.access_point.eventlog.usage import usage_attributes
-from gridmanager.bindings.ads import Ad, text
+from gridmanager.bindings.ads import Ad, print_ad, put, source, text
 from gridmanager.bindings.configuration import configured
+from gridmanager.core.failures import clipped
 
 MOST_ATTRIBUTES = 500
 ATTRIBUTES = (
@@ -15,6 +18,28 @@ ATTRIBUTES = (
 
 def is_wanted(ad: Ad) -> bool:
     return bool(text(ad, "UserLog") or text(ad, "DAGManNodesLog") or configured("EVENT_LOG"))
+
+
+def files_of(ad: Ad) -> str:
+    """The job's own logs, for people to read."""
+    return clipped(" and ".join(filter(None, (path_of(ad, name) for name in ("UserLog", "DAGManNodesLog")))))
+
+
+def path_of(ad: Ad, attribute: str) -> str | None:
+    path = text(ad, attribute)
+    if not path or path.startswith("/"):
+        return path
+    return os.path.join(text(ad, "Iwd") or "", path)
+
+
+def printed_for_events(ad: Ad) -> str:
+    """No event holds more of a text than its beginning, so a large ad loses the rest."""
+    if len(printed := print_ad(ad)) <= 4 * LONGEST_TEXT_BYTES:
+        return printed
+    for name, expression in source(ad).items():
+        if len(expression) > LONGEST_TEXT_BYTES and name.isascii():
+            put(ad, name, (text(ad, name) or "")[:LONGEST_TEXT_BYTES] or None)
+    return print_ad(ad)
 
 
 def further_attributes(ad: Ad) -> list[str]:

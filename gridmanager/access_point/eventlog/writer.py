@@ -12,11 +12,13 @@ from gridmanager.access_point.eventlog.events import Event, describe, informatio
 from gridmanager.access_point.eventlog.fields import attribute_names, integer, one_line, words
 from gridmanager.access_point.eventlog.formats import Job, Style, parse_style, render
 from gridmanager.access_point.eventlog.locks import locked
+from gridmanager.access_point.eventlog.needs import path_of
 from gridmanager.access_point.eventlog.scan import already_logged
 from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogFailure
 from gridmanager.bindings.ads import Ad, parse_ad, text, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.core.plans.changes import OWED, Kind
+from gridmanager.core.stray_bytes import as_bytes
 
 LOG_MODE = 0o664
 FINAL_KINDS = (Kind.TERMINATED, Kind.ABORTED)
@@ -64,7 +66,7 @@ class EventLog:
             return None
         failures: dict[str, LogFailure] = {}
         ads = {entry.job: parse_ad(entry.ad) for entry in entries}
-        for place in range(max(len(entry.kinds) for entry in entries)):
+        for place in range(max((len(entry.kinds) for entry in entries), default=0)):
             groups: dict[tuple[Kind, bool], list[Ad]] = defaultdict(list)
             for entry in entries:
                 for kind in entry.kinds[place : place + 1]:
@@ -126,10 +128,10 @@ class EventLog:
     def _logs(self, kind: Kind, ad: Ad) -> Iterator[tuple[str, Style, Sequence[str], bool]]:
         """The path, style and extra attributes of each log that wants the event, and whether to sync it."""
         choice = integer(ad, "UserLogUseXML") % len(self._styles)  # condor_submit writes `true` for XML.
-        if path := _path(ad, "UserLog"):
+        if path := path_of(ad, "UserLog"):
             yield path, self._styles[choice], attribute_names(text(ad, "JobAdInformationAttrs")), self._sync
         # DAGMan recovers from its node log, so HTCondor syncs that one whatever the settings say.
-        if path := _path(ad, "DAGManNodesLog"):
+        if path := path_of(ad, "DAGManNodesLog"):
             mask = words(text(ad, "DAGManNodesMask"))
             if not mask:
                 yield path, self._styles[choice], attribute_names(text(ad, "JobAdInformationAttrs")), True
@@ -213,13 +215,6 @@ def _open_global(path: str) -> int | None:
     return None
 
 
-def _path(ad: Ad, attribute: str) -> str | None:
-    path = text(ad, attribute)
-    if not path or path.startswith("/"):
-        return path
-    return os.path.join(text(ad, "Iwd") or "", path)
-
-
 def _entry(event: Event, ad: Ad, job: Job, moment: float, style: Style, attributes: Sequence[str]) -> str:
     entry = render(event, job, moment, style)
     return entry + render(information(event, ad, attributes), job, moment, style) if attributes else entry
@@ -227,7 +222,7 @@ def _entry(event: Event, ad: Ad, job: Job, moment: float, style: Style, attribut
 
 def _append(descriptor: int, kind: Kind, batch: _Batch, once: bool) -> None:
     logged = already_logged(descriptor, kind, batch.entries) if once else set()
-    data = os.fsencode("".join([entry for job, entry in batch.entries.items() if job not in logged]))
+    data = as_bytes("".join([entry for job, entry in batch.entries.items() if job not in logged]))
     if once and data[:1].isdigit():
         data = _missing_end(descriptor) + data
     if data and (written := os.write(descriptor, data)) < len(data):
