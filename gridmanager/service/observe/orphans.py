@@ -199,14 +199,17 @@ class OrphanWatch:
         if self._local_state.health is not Health.UP:
             return Failure(Cause.REJECTED, f"the local schedd is {self._local_state.health}", local=True)
         ids = {job_of(ad.global_id or "") for ad in ads}
-        request = ReadJobs(None if None in ids else sorted(filter(None, ids)), "JobUniverse == 9")
+        selectors = None if None in ids else sorted(filter(None, ids))
+        request = ReadJobs(selectors, "JobUniverse == 9", list(self._fleet.set_aside))
         read = await self._calls.ask_locally(request, self._calls.lanes.chores)
         if isinstance(read, Failure):
             return read
         claimed = {pair for job in read.jobs for pair in _claims(job)}
         not_ours = {job.global_id for job in read.jobs if not self._manages(job)}
-        unowned = []
+        unowned, unread = [], {job.id for job in read.jobs if job.unread}
         for ad in ads:
+            if job_of(ad.global_id or "") in unread or (unread and ad.global_id is None):
+                continue  # Nobody can tell whether that job owns it.
             being_submitted = ad.never_started and ad.global_id in not_ours
             if (ad.id, ad.global_id) not in claimed and not being_submitted:
                 unowned.append(ad)

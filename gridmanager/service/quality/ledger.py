@@ -13,7 +13,7 @@ from gridmanager.access_point.requests import ReadAccounts
 from gridmanager.core import outcomes
 from gridmanager.core.credentials import Identity
 from gridmanager.core.events import Event, Field
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import Site, submitter_of
 from gridmanager.core.jobs import ENDED, LocalJob
@@ -198,6 +198,9 @@ class Ledger(Listener):
                 skip_others=not self._departed,
             )
             read = await self._calls.ask_locally(request, self._calls.lanes.requests)
+            if isinstance(read, Failure) and read.cause in (Cause.CRASHED, Cause.TOO_LARGE, Cause.TIMED_OUT):
+                request.only_plain = True  # One job's expression may be the cause, and its record will never change.
+                read = await self._calls.ask_locally(request, self._calls.lanes.requests)
             if isinstance(read, Failure):
                 return
             self._read_at = asked_at

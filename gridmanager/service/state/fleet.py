@@ -298,6 +298,20 @@ class SiteState:
         return self.resources[credential.identity] if credential else None
 
 
+@dataclass(slots=True)
+class SetAside:
+    """`step` failed because of the job. With no `reason`, it is only one of those among which the culprit is sought."""
+
+    step: str
+    reason: str | None
+    retry_at: float
+
+    def __str__(self) -> str:
+        if self.reason is None:
+            return f"set aside for a moment: we could not {self.step} for its owner, and are looking for the cause"
+        return f"set aside: we could not {self.step}: {self.reason}"
+
+
 @dataclass
 class Fleet:
     """Written by `Registry`. It is `known` once the local queue has been read."""
@@ -309,6 +323,7 @@ class Fleet:
     by_identity: dict[Identity, dict[Resource, None]] = field(default_factory=dict)
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
     edit_rules: EditRules = field(default_factory=EditRules)  # PolicyPass: as last read
+    set_aside: dict[str, SetAside] = field(default_factory=dict)  # Isolation: by job id
 
     def job_behind(self, global_id: str | None) -> TrackedJob | None:
         """The local job that a copy was made for, if it is still in the queue."""

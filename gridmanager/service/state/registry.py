@@ -24,7 +24,7 @@ from gridmanager.settings.schema import SiteSettings
 
 MOST_SUBMITTERS = 10  # Names of our schedd, for one owner at one site.
 MOST_STRAYED = 20_000
-FACTS_OF_JOBS = ("missing", "invalid", "stranded", "unmovable", "intent")  # Their keys are global ids.
+FACTS_OF_JOBS = ("missing", "invalid", "stranded", "unmovable", "intent", "set_aside")  # By global id.
 
 
 class Remembered(msgspec.Struct):
@@ -115,7 +115,12 @@ class Registry:
         changed, left_out = [], read.left_out
         for local in read.decoded():
             job = jobs.get(local.id)
-            if job and job.local.global_id != local.global_id:
+            if job and local.unread:
+                local = msgspec.structs.replace(job.local, status=local.status, unread=True)
+            elif job and job.local.unread and job.local.forged:  # It has been ours all along, with no name.
+                self._drop(job, announce=False)
+                job, self._strayed[local.global_id] = None, None
+            elif job and job.local.global_id != local.global_id:
                 self._drop(job)  # The schedd has lost its spool, and is handing out ids again.
                 job = None
             if job is None and not self._job_quota.admits(local.account, self._settings().limits.jobs):
@@ -256,6 +261,8 @@ class Registry:
 
     def _report_oddities(self, job: TrackedJob) -> None:
         local = job.local
+        if local.unread:
+            return
         problem = job.invalid or alternatives_problem(local)
         if problem and is_news(self._store, "invalid", local.global_id):
             self._announcer.say_of(job, "job_invalid", "Part of the job can't be understood.", reason=problem)
