@@ -21,6 +21,7 @@ LEVELS: dict[str, Level] = {
     "job_left": "debug",
     "job_status": "info",
     "job_invalid": "warning",
+    "job_set_aside": "warning",
     "job_missing": "warning",
     "job_fate": "info",
     "job_found": "info",

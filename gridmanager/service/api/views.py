@@ -19,7 +19,7 @@ from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState, Mode
-from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SetAside, SiteState, TrackedJob
 from gridmanager.service.state.registry import alternatives_problem
 
 Json: TypeAlias = dict[str, Any]
@@ -40,6 +40,7 @@ class Views:
             "paused": self._mode.conflict if local.health is Health.UP else None,
             "drained": sorted({each.match for each in self._fleet.drains if not each.owner and not each.group}),
             "unserved": self._unserved(),
+            "set_aside": sum(job in self._fleet.jobs for job in self._fleet.set_aside),
             "resources": [resource_row(each, self._mode.managing) for each in resources],
         }
 
@@ -79,8 +80,13 @@ class Views:
         """What the site's history says of a missing job, once it has been asked."""
         return job.fate or self._store.facts("missing").get(job.local.global_id) or None
 
+    def set_aside(self, job: TrackedJob) -> SetAside | None:
+        return self._fleet.set_aside.get(job.local.id)
+
     def reason(self, job: TrackedJob, state: State) -> str | None:
         local, resource = job.local, job.resource
+        if set_aside := self.set_aside(job):
+            return str(set_aside)
         if state is State.INVALID:
             return printable(job.invalid or "")
         if resource.site.name is NOWHERE:

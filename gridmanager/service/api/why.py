@@ -33,7 +33,8 @@ class Explainer:
 
     def explain(self, job: TrackedJob) -> Json:
         now = self._clock.wall()
-        sentences = [*self._here(job, now), *self._there(job, now)]
+        set_aside = self._views.set_aside(job)
+        sentences = [*self._here(job, now), *([f"It is {set_aside}"] if set_aside else self._there(job, now))]
         if job.resource.site.name is not NOWHERE:
             sentences += [_site(job, now), *about_site(job, now), _credential(job, now)]
         candidates = _candidates(self._relocation, job) if job.local.alternatives else []
@@ -117,6 +118,12 @@ class Explainer:
     def _advice(self, job: TrackedJob, now: float) -> str:
         local, resource, state = job.local, job.resource, job.current_state
         manager = "this service" if self._mode.managing else "condor_gridmanager"
+        if self._views.set_aside(job):
+            force = ", then `condor_rm -forcex`" if local.unread else ""
+            return (
+                f"Mend that, with `condor_qedit {local.id}` if it is an attribute. It is tried again after an edit,"
+                f" and from time to time. Meanwhile any copy carries on. To give it up, `condor_rm {local.id}`{force}."
+            )
         if state is State.INVALID:
             return f"Correct the attribute with `condor_qedit {local.id}`, or remove the job."
         if self._local_state.health is not Health.UP:

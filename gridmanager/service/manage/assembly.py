@@ -34,8 +34,9 @@ class ManageMode:
         def ruled(jobs: Collection[TrackedJob]) -> None:
             self.manager.jobs_changed(jobs)
 
-        writer = Writer(runtime, fleet, may_act)
-        policy = PolicyPass(runtime, fleet, local, may_act, ruled)
+        isolation = observe.local.isolation
+        writer = Writer(runtime, fleet, isolation, may_act)
+        policy = PolicyPass(runtime, fleet, isolation, local, may_act, ruled)
         sites = SiteCalls(runtime, may_act, loops.saw_progress)
         leases = Leases(runtime, may_act, writer, sites, loops.call_failed)
         performer = Performer(
@@ -44,7 +45,7 @@ class ManageMode:
             local_state=local,
             loops=loops,
             writer=writer,
-            logs=JobLogs(runtime),
+            logs=JobLogs(runtime, isolation),
             sites=sites,
             staging=observe.staging,
             leases=leases,

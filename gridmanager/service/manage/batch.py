@@ -140,9 +140,8 @@ class _Batch:
         troubles = self.outcome.troubles
         troubles.update((job, plan.trouble) for job, plan in plans.items() if plan.trouble)
         writing = {job: plan for job, plan in plans.items() if plan.needs_writer}
-        with (
-            self._parts.runtime.tasks.spared()
-        ):  # Nothing would make up for the events of a change that is cut off from them.
+        # Nothing would make up for the events of a change that is cut off from them.
+        with self._parts.runtime.tasks.spared():
             made = await self._write(writing, whole_ads) if writing else set()
         return [
             job
@@ -175,8 +174,11 @@ class _Batch:
                 self._cases[job].local = view
             if whole_ads and job.local.id in written.ads:
                 self._ads[job.local.id], self._folders[job] = written.ads[job.local.id], written.folders[job.local.id]
-        asked = [job.local.id for job in plans]
-        parts.registry.refresh(LocalRead(written.asked_at, list(views.values()), asked))
+        if written.pieced:
+            self.outcome.unsure = True
+            self.outcome.blameless.update(job for job in plans if job not in made)
+        else:
+            parts.registry.refresh(LocalRead(written.asked_at, list(views.values()), [job.local.id for job in plans]))
         return set(made)
 
     async def _log(
@@ -196,7 +198,7 @@ class _Batch:
                 entries.append(LogEntry(job.local.id, written.ads[job.local.id], kinds, once))
             if owed in kinds:
                 owing[job] = job.logged = Logged(view.status, view.entered, surely=False)
-        failures = await self._parts.logs.write(self._resource.identity.owner, entries)
+        failures = await self._parts.logs.write(self._resource.identity.owner, entries, written.logs)
         lost: dict[str, list[TrackedJob]] = defaultdict(list)
         for job in events:
             failure = failures.get(job.local.id)

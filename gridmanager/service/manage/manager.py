@@ -83,7 +83,7 @@ class Manager(Listener):
         self._clock, self._fleet, self._local, self.may_act = runtime.clock, fleet, local, may_act
         self._performer, self._loops, self.permissions = performer, performer.loops, performer.permissions
         self._setbacks = Setbacks(runtime, local.state, self._loops.call_failed)
-        self.planner = Planner(runtime, relocation, on_work=self._staff)
+        self.planner = Planner(runtime, local.isolation, relocation, on_work=self._staff)
         self._rooms: dict[SiteState, _SiteRoom] = defaultdict(_SiteRoom)
         self._transfers, self._troubled = _places(IN_ALL), _places(FOR_TROUBLE)
         self._swept_at = 0.0
@@ -160,7 +160,7 @@ class Manager(Listener):
         step, owner, room = line.step, resource.identity.owner, self._rooms[resource.site]
         async with contextlib.AsyncExitStack() as held:
             created: Callable[[], None] = lambda: None  # noqa: E731
-            if line.trouble:
+            if line.trouble and step in FOR_TROUBLE:
                 await held.enter_async_context(self._troubled[step].place(owner))
             elif step in IN_ALL:
                 await held.enter_async_context(room.transfers[step].place(owner))

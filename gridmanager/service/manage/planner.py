@@ -23,6 +23,7 @@ from gridmanager.core.lifecycle import (
 from gridmanager.core.plans.facts import Case
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
+from gridmanager.service.isolation import BUG, Isolation
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits
@@ -36,9 +37,11 @@ RELEASE_GRACE = 180.0  # Seconds for a renewed credential to be noticed, before 
 
 
 class Planner:
-    def __init__(self, runtime: Runtime, relocation: Relocation, on_work: Callable[[Resource], None]) -> None:
+    def __init__(
+        self, runtime: Runtime, isolation: Isolation, relocation: Relocation, on_work: Callable[[Resource], None]
+    ) -> None:
         self._clock, self._settings, self.relocation = runtime.clock, runtime.settings, relocation
-        self._on_work = on_work
+        self._tasks, self._isolation, self._on_work = runtime.tasks, isolation, on_work
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
@@ -71,9 +74,13 @@ class Planner:
         newcomers = []
         for job in jobs:
             resource = job.resource
-            around = situations.get(resource) or situations.setdefault(resource, self._circumstances(resource))
-            step = self._choose(job, around)
-            if step is Step.SUBMIT and job.queued != _line(job, step):
+            try:
+                around = situations.get(resource) or situations.setdefault(resource, self._circumstances(resource))
+                step = self._choose(job, around)
+            except Exception as error:
+                self._set_aside(job, error)
+                continue
+            if step is Step.SUBMIT and job.queued != self._line(job, step):
                 newcomers.append(job)
             else:
                 self._queue(job, step)
@@ -83,8 +90,22 @@ class Planner:
         for resource in situations:
             self._on_work(resource)
 
+    def _set_aside(self, job: TrackedJob, error: Exception) -> None:
+        self._queue(job, None)
+        if job.local.id not in self._isolation.jobs:
+            self._tasks.report_bug(error)
+            self._isolation.set_aside("choose its next step", {job.local.id: BUG.reason})
+
     def _queue(self, job: TrackedJob, step: Step | None) -> None:
-        job.resource.work.line_up(job, _line(job, step) if step else None)
+        job.resource.work.line_up(job, self._line(job, step) if step else None)
+
+    def _line(self, job: TrackedJob, step: Step) -> Line:
+        """A job that is set aside, or whose transfer has failed, may hang again. So it waits apart from the others."""
+        if job.local.id in self._isolation.jobs:
+            return Line(step, "own")
+        if step not in TRANSFER_STEPS or step is not job.attempts.failed_step:
+            return Line(step)
+        return Line(step, "own" if job.attempts.own_failures else "suspect")
 
     def _circumstances(self, resource: Resource) -> Circumstances:
         site, now = resource.site, self._clock.wall()
@@ -106,6 +127,8 @@ class Planner:
 
     def _choose(self, job: TrackedJob, around: Circumstances) -> Step | None:
         if job.busy or job.departed or job.foreign or self.only_owner not in (None, job.local.account):
+            return None
+        if job.local.unread or (job.local.id in self._isolation.jobs and not _is_removable(job, around)):
             return None
         if job.resource.site.name is NOWHERE and not job.invalid:
             return None  # Its site is over the limit.
@@ -171,15 +194,18 @@ class Planner:
         around, cases = self._circumstances(resource), dict[TrackedJob, Case]()
         waiting = resource.work.lines.get(line, {})
         for job in limits.pick(resource, waiting, most) if line.step is Step.SUBMIT else list(islice(waiting, most)):
-            fresh = self._choose(job, around)
-            if fresh is not line.step:
-                self._queue(job, fresh)
-                continue
-            most = min(most, job.attempts.largest_batch(fresh) or most)
-            if len(cases) >= most:
-                break
-            self._queue(job, None)
-            cases[job] = self._case(job, fresh, around)
+            try:
+                fresh = self._choose(job, around)
+                if fresh is not line.step:
+                    self._queue(job, fresh)
+                    continue
+                most = min(most, job.attempts.largest_batch(fresh) or most)
+                if len(cases) >= most:
+                    break
+                self._queue(job, None)
+                cases[job] = self._case(job, fresh, around)
+            except Exception as error:
+                self._set_aside(job, error)
         return cases
 
     def _case(self, job: TrackedJob, step: Step, around: Circumstances) -> Case:
@@ -228,11 +254,10 @@ def case_of(job: TrackedJob) -> Case:
     )
 
 
-def _line(job: TrackedJob, step: Step) -> Line:
-    """A transfer that has failed may hang again, so it waits apart from the others."""
-    if step not in TRANSFER_STEPS or step is not job.attempts.failed_step:
-        return Line(step)
-    return Line(step, "own" if job.attempts.own_failures else "suspect")
+def _is_removable(job: TrackedJob, around: Circumstances) -> bool:
+    """Whether its next steps are those of a removal, and need no more than is known of a job that is set aside."""
+    can_go = job.remote_id is None or (around.usable and not around.silent)
+    return job.local.status is Status.REMOVED and can_go
 
 
 def _hold_reason(job: TrackedJob, around: Circumstances) -> str:

@@ -3,16 +3,20 @@
 import asyncio
 import itertools
 from collections.abc import Callable, Collection
+from functools import partial
 
-from gridmanager.access_point.requests import ApplyPolicy, ReadPolicy
+from gridmanager.access_point.requests import ApplyPolicy, ListOwners, ReadPolicy
 from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failures import Failure, is_outage
+from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.policy import SystemPolicy
+from gridmanager.service.isolation import Isolation
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import Fleet, TrackedJob
 from gridmanager.service.tasks import Rounds
 
+STEP = "apply periodic policy"
 REREAD_AFTER = 5.0  # Seconds. The schedd's settings change with condor_reconfig, of which nobody tells us.
 FRESH_FOR = 0.2  # Seconds for which the batches of a mass move share one read of them.
 SMALL_QUEUE = 2000  # Jobs. A child that has passed over more may have grown.
@@ -25,6 +29,7 @@ class PolicyPass:
         self,
         runtime: Runtime,
         fleet: Fleet,
+        isolation: Isolation,
         local_state: LocalState,
         may_act: Callable[[], bool],
         on_rulings: Callable[[Collection[TrackedJob]], None],
@@ -32,6 +37,7 @@ class PolicyPass:
         self._clock, self._timetable, self._settings = runtime.clock, runtime.timetable, runtime.settings
         self._announcer, self._calls, self._fleet = runtime.announcer, runtime.calls, fleet
         self._local_state, self._may_act, self._on_rulings = local_state, may_act, on_rulings
+        self._isolation = isolation
         self._policy: SystemPolicy | None = None
         self._read_at = self._fresh_at = 0.0
         self._reading = asyncio.Lock()
@@ -71,22 +77,42 @@ class PolicyPass:
         self._timetable.every(interval, "policy", self._fall_due)
         if self._due and now >= self._rests_until:
             self._due = False
-            await self._pass()
-            self._rests_until = now + (self._clock.now() - now) / LARGEST_SHARE
+            if await self._pass():
+                self._rests_until = now + (self._clock.now() - now) / LARGEST_SHARE
         return min(self._rests_until - self._clock.now(), LONGEST_REST) if self._due else LONGEST_REST
 
     def _fall_due(self) -> None:
         self._due = True
         self.rounds.hurry()
 
-    async def _pass(self) -> None:
-        request = ApplyPolicy(self._settings().our_jobs(), self.policy(), next(self._passes))
-        reuse = "local" if len(self._fleet.jobs) < SMALL_QUEUE else None
-        rulings = await self._calls.children.call(request, None, None, self._calls.local_timeout, reuse)
-        reason = rulings.reason if isinstance(rulings, Failure) and not is_outage(rulings) else None
-        self._announcer.chore_done("apply periodic policy", reason, "It holds and removes no job until this works.")
-        if isinstance(rulings, Failure):
-            return
+    async def _pass(self) -> bool:
+        """False if it had to look for a job at fault, so that its time says nothing of the next one's."""
+        apply = partial(self._apply, next(self._passes))
+        failure = await apply(None)
+        searches = failure is not None and await self._isolation.is_a_jobs_fault(failure, apply)
+        if searches:
+            owners = await self._calls.children.call(ListOwners(), None, None, self._calls.local_timeout)
+            if not isinstance(owners, Failure):
+                await self._isolation.search(STEP, owners, apply)
+                failure = await apply(None)
+        reason = failure.reason if failure and not is_outage(failure) else None
+        self._announcer.chore_done(STEP, reason, "It holds and removes no job until this works.")
+        return not searches or failure is not None
+
+    async def _apply(self, number: int, only: list[str] | None) -> Failure | None:
+        """To all jobs that are not set aside. With `only`, it just tries whether that works for these."""
+        set_aside, jobs = list(self._isolation.jobs) if only is None else [], len(only or self._fleet.jobs)
+        request = ApplyPolicy(self._settings().our_jobs(), self.policy(), number, set_aside, only)
+        reuse = "local" if only is None and jobs < SMALL_QUEUE else None
+        found = await self._isolation.call(request, jobs, self._calls.local_timeout, reuse)
+        if isinstance(found, Failure):
+            return found
+        if only is None:
+            self._isolation.set_aside(STEP, {job: why for job, why in found.items() if isinstance(why, str)})
+            self._rule({job: ruling for job, ruling in found.items() if isinstance(ruling, Ruling)})
+        return None
+
+    def _rule(self, rulings: dict[str, Ruling]) -> None:
         for job in self._ruled:
             job.ruling = None
         self._ruled = list(filter(None, map(self._fleet.jobs.get, rulings)))

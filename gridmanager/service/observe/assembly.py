@@ -17,7 +17,7 @@ class ObserveMode:
         self._runtime, self.mode = runtime, mode
         self.fleet, self.listeners = Fleet(), Listeners()
         self.registry = Registry(runtime, self.fleet, self.listeners)
-        self.local = LocalQueue(runtime, self.registry, self.listeners)
+        self.local = LocalQueue(runtime, self.fleet, self.registry, self.listeners)
         self.sites = SiteLoops(runtime, self.fleet, mode, self.local, self.listeners)
         self.staging = StagingRecords(runtime)
         self.listeners.add(self.sites)

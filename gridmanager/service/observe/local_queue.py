@@ -4,39 +4,44 @@ import asyncio
 import contextlib
 import os
 from collections.abc import Collection
+from functools import partial
 
 import psutil
 
-from gridmanager.access_point.requests import Cursor, Describe, QueueRead, ReadLocal
+from gridmanager.access_point.requests import Cursor, Describe, ListOwners, QueueRead, ReadLocal
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.text import span
+from gridmanager.service.isolation import Isolation, may_be_a_jobs_fault
 from gridmanager.service.listeners import Listener
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.facts import is_news
+from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Rounds
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.
 GLANCES = 10  # At the size of that log, in each `local.interval` after one in which no job changed.
+STEP = "read it"
 _AWAKE = (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
 
 
 class LocalQueue:
-    def __init__(self, runtime: Runtime, registry: Registry, listener: Listener) -> None:
+    def __init__(self, runtime: Runtime, fleet: Fleet, registry: Registry, listener: Listener) -> None:
         self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
         self._store, self._announcer, self._calls = runtime.store, runtime.announcer, runtime.calls
-        self._registry, self._listener = registry, listener
+        self._fleet, self._registry, self._listener = fleet, registry, listener
         self.state = LocalState(since=self._clock.wall())
-        self._turn = asyncio.Lock()
+        self._turn, self._trying = asyncio.Lock(), asyncio.Semaphore(2)
         self._cursor: Cursor | None = None
         self._read_at = self._full_at = 0.0
         self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
         self._quiet = self._glancing = False
         self.rounds = Rounds(runtime.tasks, self._round)
+        self.isolation = Isolation(runtime, fleet, self.rounds.hurry)
 
     def read_soon(self) -> None:
         """The regular read."""
@@ -90,47 +95,88 @@ class LocalQueue:
         self._rest_until = began + (self._clock.now() - began) / FULL_READ_SHARE if in_full else 0.0
         return self._settings().local.full_interval
 
-    async def read(self, also: Collection[str] = ()) -> bool:
-        """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked."""
+    async def read(self, also: Collection[str] = (), cleared: Collection[str] = ()) -> bool:
+        """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked.
+
+        Those that are `cleared` are no longer set aside once they have been read.
+        """
         async with self._turn:
             terms = self._terms()
             was_up = self.state.health is Health.UP
-            result = await self._attempt(also, afresh=not was_up)
-            if isinstance(result, Failure) and was_up:
+            result = await self._catch_up([*also, *cleared], cleared) if was_up else None
+            if not isinstance(result, QueueRead):
                 # A schedd that has restarted has a new address, and has forgotten our session.
-                result = await self._attempt(also, afresh=True)
+                result, cleared = await self._start_afresh(), ()
             if isinstance(result, Failure):
                 self._went_down(result)
                 return False
             self._cursor, self._quiet, self._read_at = result.cursor, not result.asked, result.asked_at
             if result.asked is None:
                 self._full_at, self._full_terms = result.asked_at, terms
-            self._registry.take(result)
+            self._take(result, cleared)
             if not was_up:
                 self._came_up()
             return True
 
-    async def _attempt(self, also: Collection[str], afresh: bool) -> QueueRead | Failure:
+    def _take(self, read: QueueRead, cleared: Collection[str]) -> None:
+        isolation = self.isolation
+        isolation.take_back(cleared)
+        self._registry.take(read)
+        isolation.set_aside(STEP, read.refused)
+        asked = () if read.left_out else isolation.jobs if read.asked is None else read.asked
+        isolation.was_read([job for job in asked if job not in read.jobs], read.edited)
+        if cleared:
+            self._listener.jobs_changed([self._fleet.jobs[job] for job in cleared if job in self._fleet.jobs])
+        for jobs in isolation.take_due():
+            self._tasks.spawn(self._try_again(jobs))
+
+    def _request(self, cursor: Cursor | None, also: list[str], cleared: Collection[str] = ()) -> ReadLocal:
+        settings, journal = self._settings(), self.state.schedd.journal if self.state.schedd else None
+        set_aside = list(self.isolation.jobs.keys() - cleared)
+        return ReadLocal(settings.our_jobs(), journal, cursor, also, settings.limits.jobs, settings.group_by, set_aside)
+
+    async def _catch_up(self, also: list[str], cleared: Collection[str]) -> QueueRead | Failure:
         settings = self._settings()
-        if afresh or self.state.schedd is None:
-            found = await self._calls.children.call(Describe(settings.local.schedd), None, None, settings.poll.timeout)
-            if isinstance(found, Failure):
-                return found
-            self.state.schedd, self._calls.children.local_address = found, found.address
-            self._calls.children.maps_users = found.maps_users
         due = self._clock.now() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
-        cursor = None if due or afresh else self._cursor
-        request = ReadLocal(
-            settings.our_jobs(),
-            self.state.schedd.journal,
-            cursor,
-            list(also),
-            settings.limits.jobs,
-            settings.group_by,
-        )
+        cursor = None if due else self._cursor
         # If following the log turns into a full read that takes too long, the second attempt has the time for it.
         timeout = settings.poll.timeout if cursor else self._calls.local_timeout
-        return await self._calls.children.call(request, None, None, timeout, reuse="local" if cursor else None)
+        request = self._request(cursor, also, cleared)
+        return await self.isolation.call(request, len(self._fleet.jobs), timeout, "local" if cursor else None)
+
+    async def _start_afresh(self) -> QueueRead | Failure:
+        settings, children, timeout = self._settings(), self._calls.children, self._calls.local_timeout
+        found = await children.call(Describe(settings.local.schedd), None, None, settings.poll.timeout)
+        if isinstance(found, Failure):
+            return found
+        self.state.schedd, children.local_address, children.maps_users = found, found.address, found.maps_users
+        jobs = len(self._fleet.jobs) if self._fleet.known else settings.limits.jobs
+        result = await self.isolation.call(self._request(None, []), jobs, timeout)
+        if not isinstance(result, Failure) or not await self.isolation.is_a_jobs_fault(result, self._try):
+            return result
+        if isinstance(owners := await children.call(ListOwners(), None, None, timeout), Failure):
+            return result
+        await self.isolation.search(STEP, owners, self._try)
+        return await children.call(self._request(None, []), None, None, timeout)
+
+    async def _try(self, jobs: list[str], passed: list[str] | None = None) -> Failure | None:
+        """Reads these jobs apart from all others, only to see whether that works."""
+        request = self._request(None, jobs)
+        request.set_aside, request.trial = [], True
+        if isinstance(read := await self.isolation.call(request, len(jobs), self._calls.local_timeout), Failure):
+            return read
+        self.isolation.set_aside(STEP, read.refused)
+        if passed is not None:
+            passed += (job for job in jobs if job not in read.refused)
+        return None
+
+    async def _try_again(self, jobs: list[str]) -> None:
+        passed: list[str] = []
+        async with self._trying:
+            if (failure := await self._try(jobs, passed)) and may_be_a_jobs_fault(failure):
+                await self.isolation.find_jobs(STEP, jobs, partial(self._try, passed=passed))
+        if passed:
+            await self.read(cleared=passed)
 
     def _went_down(self, failure: Failure) -> None:
         local = self.state
