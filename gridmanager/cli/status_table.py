@@ -43,6 +43,8 @@ def _summary(report: Json) -> list[str]:
     lines += wrapped(f"{plural(jobs, 'job')} at {plural(len(resources), 'resource')}{f': {counts}' if counts else ''}.")
     if report["unserved"]:
         lines += wrapped(f"{plural(report['unserved'], 'more job')} with no usable site: see `gridmanager jobs`.")
+    if report["set_aside"]:
+        lines += wrapped(f"{plural(report['set_aside'], 'job')} set aside: see `gridmanager jobs`.")
     listed = {row["resource"] for row in resources}
     if others := [each for each in report["drained"] if each not in listed]:
         lines += wrapped(f"Also drained: {', '.join(others)}. See `gridmanager downtimes`.")
