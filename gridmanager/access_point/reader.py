@@ -18,15 +18,16 @@ from gridmanager.access_point.requests import LocalRead, LocalSchedd, QueueRead,
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, job_id, text, value
+from gridmanager.bindings.collector import find_schedd
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.fairness import Quota
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.text import printable
-from gridmanager.drivers.condor.site import find_schedd
 
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 LONGEST_GROUP = 100
@@ -165,17 +166,27 @@ def _read_all(ours: str, limit: int, reader: _Jobs) -> QueueRead:
 
     def keep(more: list[LocalJob]) -> int:
         jobs.extend(more)
-        if (surplus := len(jobs) - limit) > 0:
-            # Jobs that are at a site come first: those are the ones that can come to harm.
-            jobs.sort(key=lambda job: (job.grid_job_id is None, len(job.id), job.id))
-            del jobs[limit:]
-        return max(surplus, 0)
+        read = len(jobs)
+        jobs[:] = within_limit(jobs, limit)
+        return read - len(jobs)
 
     left_out = sum(map(keep, map(reader.of, screen.pages(ours, reader.names))))
     left_out += keep(reader.set_aside(screen.set_aside, ours))
     result = QueueRead.of(asked_at, jobs, None)
     result.left_out = left_out
     return result
+
+
+def within_limit(jobs: list[LocalJob], limit: int) -> list[LocalJob]:
+    """Jobs that are at a site come first: those are the ones that can come to harm."""
+    if len(jobs) <= limit:
+        return jobs
+    kept, quota = [], Quota()
+    for job in sorted(jobs, key=lambda job: (job.grid_job_id is None, len(job.id), job.id)):
+        if quota.admits(job.account, limit):
+            quota.add(job.account)
+            kept.append(job)
+    return kept
 
 
 def list_owners(queue: Queue) -> dict[str, list[str]]:

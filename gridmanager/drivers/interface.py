@@ -38,6 +38,7 @@ class GridType:
     job_id_form: str
     stages: tuple[str, ...] = ()  # Of `diagnose`. `Driver.diagnose` tries all but `credential` and the directory.
     authorities: str = ""  # The setting that names the certificate authorities that we trust.
+    without_credential: str = ""  # Ends the sentence "The job names no token or proxy".
     failure_prefix: str | None = None  # Of the hold reason of a job that ended there with no exit code.
 
     # Finding a site, and who may ask it.

@@ -1,8 +1,12 @@
 """No owner can use up what the others need."""
 
+from collections import Counter
+
 import pytest
 
+from gridmanager.access_point.reader import within_limit
 from gridmanager.core.fairness import FairQueue, Quota
+from gridmanager.core.jobs import LocalJob
 
 
 def taken(queue):
@@ -43,3 +47,8 @@ def test_quotas(counts, owner, admitted):
     for _ in range(3):
         quota.remove("gone")
     assert quota.admits(owner, limit=10) is admitted
+
+
+def test_a_full_read_past_the_limit_keeps_another_owners_jobs():
+    jobs = [LocalJob(f"{number}.0", "", "ann" if number < 30 else "bob", None, "") for number in range(33)]
+    assert Counter(job.owner for job in within_limit(jobs, 10)) == {"ann": 10, "bob": 3}

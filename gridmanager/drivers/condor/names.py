@@ -50,6 +50,7 @@ GRID_TYPE = GridType(
     job_id_form=_JOB_ID_FORM,
     stages=("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip"),
     authorities="AUTH_SSL_CLIENT_CADIR",
+    without_credential=", so HTCondor's configured methods are used",
     matches=matches,
     directory="collector",
     heartbeat="gridmanager.drivers.condor.heartbeat:heartbeat",

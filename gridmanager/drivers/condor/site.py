@@ -5,15 +5,15 @@ import socket
 import time
 from collections.abc import Collection, Mapping
 from itertools import groupby
-from typing import Any
 
 import htcondor2
 
 from gridmanager.bindings import attributes, handshake
-from gridmanager.bindings.ads import Ad, ending, remote_ad, text
-from gridmanager.bindings.configuration import configured, override
+from gridmanager.bindings.ads import ending, remote_ad, text
+from gridmanager.bindings.collector import LOCATION, find_schedd, full_name
+from gridmanager.bindings.configuration import override
 from gridmanager.bindings.errors import classify
-from gridmanager.bindings.expressions import among, operand, submitted_by
+from gridmanager.bindings.expressions import among, submitted_by
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.ids import split_id
@@ -22,28 +22,9 @@ from gridmanager.drivers.condor import news
 from gridmanager.drivers.condor.names import REMOTE_ID
 from gridmanager.drivers.interface import Answer, Driver, Known, Target
 
-_LOCATION = ["Name", "MyAddress", "CondorVersion", "MyType"]
 _HOST_AND_PORT = re.compile(r"(\[[\w:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 # After a site has lost its spool, one of its own users' jobs may have the id that ours had.
 _SENT_BY_A_SCHEDD = "(SubmitterGlobalJobId =!= undefined || SubmitterId =!= undefined)"
-
-
-def find_schedd(collector: Any, name: str) -> Ad | None:
-    """Like `Collector.locate`, which would put the name into its constraint unquoted."""
-    found = collector.query(htcondor2.AdType.Schedd, f"Name == {operand(name)}", _LOCATION)
-    if not found and (full := _full_name(name)) != name:
-        return find_schedd(collector, full)
-    return found[0] if found else None
-
-
-def _full_name(name: str) -> str:
-    """HTCondor's tools take a bare word for a host, and look it up."""
-    if "@" in name or "." in name:
-        return name
-    if "." in (full := socket.getfqdn(name)):
-        return full
-    domain = str(configured("DEFAULT_DOMAIN_NAME") or "").strip(".")
-    return f"{name}.{domain}" if domain else name
 
 
 def _own_address(schedd: str) -> str | None:
@@ -153,7 +134,7 @@ class RemoteSchedd(Driver):
         address = self.target.address
         with self.queue.calling(reading=True):
             try:
-                own = htcondor2.Collector(address).query(htcondor2.AdType.Schedd, None, _LOCATION)
+                own = htcondor2.Collector(address).query(htcondor2.AdType.Schedd, None, LOCATION)
             except htcondor2.HTCondorException as error:
                 raise CallError(
                     Failure(Cause.CUT_SHORT, f"no word of its name: {classify(str(error)).reason}")
@@ -169,7 +150,7 @@ class RemoteSchedd(Driver):
         meant = self.target.site.schedd
         if meant.startswith("<") or _HOST_AND_PORT.fullmatch(meant):  # Whoever listens there is the one that is meant.
             return True
-        return f"{name}.".startswith(f"{meant.lower()}.") or name == _full_name(meant).lower()
+        return f"{name}.".startswith(f"{meant.lower()}.") or name == full_name(meant).lower()
 
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
         return self._history(remote_ids, submitted_by(submitters))

@@ -10,6 +10,7 @@ from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending,
 from gridmanager.core.site.credentials import outage_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
+from gridmanager.drivers import grid_type_of
 from gridmanager.service.api.views import Json, Views, ago
 from gridmanager.service.clock import Clock
 from gridmanager.service.manage.relocation import Relocation
@@ -206,7 +207,8 @@ def explain_departed(ending: Ending) -> Json:
 def _after_failing(ending: Ending, resource: str | None, stderr: str | None) -> str | None:
     if ending.status is not Status.COMPLETED or not (ending.exit_code or ending.exit_signal):
         return None
-    where = next(iter((resource or "").split()[1:]), "its site")
+    kind = grid_type_of(resource or "")
+    where = next(iter((resource or "").split()[len(kind.prefix.split()) if kind else 1 :]), "its site")
     if stderr and stderr != os.devnull:
         return f"It failed at {where}. See what it said in {stderr}."
     return f"It failed at {where}. To see what it says, submit it with `error = FILE`."
@@ -257,7 +259,7 @@ def _credential(job: TrackedJob, now: float) -> str:
     if resource.health is Health.DENIED:
         return f"Its credential has been no good for {span(now - resource.since)}: {resource.reason}."
     if path is None:
-        return "The job names no token or proxy, so HTCondor's configured methods are used."
+        return f"The job names no token or proxy{resource.site.kind.without_credential}."
     if resource.inspection is None:
         return f"Its credential, {path}, has not been checked yet."
     expires = f"expires in {span(expiry - now)} ({iso(expiry)})" if expiry else "does not expire"
