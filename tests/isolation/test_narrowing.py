@@ -7,10 +7,13 @@ import classad2
 import pytest
 
 from gridmanager.access_point import screening
+from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.requests import JobPlan, LocalRead, QueueRead, Write, Written
+from gridmanager.access_point.writer import Round
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.jobs import EXTERNAL, LocalJob, Status
 from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.changes import Enter
 from gridmanager.service import isolation
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.clock import Clock
@@ -23,6 +26,7 @@ from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Tasks
 from gridmanager.settings.schema import Settings
+from tests.plans.test_writer import Queue
 
 CRASH, DOWN = Failure(Cause.CRASHED, "it crashed"), Failure(Cause.REFUSED, "connection refused")
 
@@ -125,6 +129,34 @@ def test_a_round_of_the_writer(monkeypatch, fault, made, set_aside):
             for jobs, reply in zip(service.owners, replies, strict=True)
         ]
         assert (counts, list(service.fleet.set_aside), service.named("job_set_aside")) == (made, set_aside, set_aside)
+
+    asyncio.run(asyncio.wait_for(main(), 30))
+
+
+@pytest.mark.parametrize(
+    ("meanwhile", "made"),
+    [({}, {"1.0", "1.2"}), ({"JobStatus": 3}, {"1.0"}), ({"GridJobId": "condor site pool 8.0"}, {"1.0"})],
+    ids=["nothing", "removed", "another copy"],
+)
+def test_jobs_that_a_failed_round_has_started_still_get_their_event(meanwhile, made):
+    queue = Queue(3)
+    for ad in queue.ads.values():
+        ad["UserLog"] = "/log"
+
+    async def call(request, *_):
+        if not isinstance(request, Write):
+            return LocalRead(0, [], [])
+        written = Round(queue, request).write()
+        queue.ads["1.2"].update(meanwhile)
+        return CRASH if "1.1" in written.ads else written
+
+    async def main():
+        service = Service()
+        service.call = call
+        writer = Writer(service.runtime, service.fleet, service.isolation, lambda: True)
+        plans = [JobPlan(local_job(ad), [Enter(Status.RUNNING)], logs=True) for ad in queue.ads.values()]
+        written = await writer.write(plans)
+        assert (written.made, set(written.ads), list(service.fleet.set_aside)) == (made, made, ["1.1"])
 
     asyncio.run(asyncio.wait_for(main(), 30))
 
