@@ -12,6 +12,7 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.workers.lane import Lane
 
 PER_FILE = 0.05  # Seconds, beyond the patience for any step. Each may have to be synced.
+SEARCH_TAKES = 2.0  # Seconds more for a log that must be searched. It may be a very large one.
 WAYS = 8
 
 
@@ -52,6 +53,7 @@ class JobLogs:
 
     async def _call(self, account: str, entries: list[LogEntry], files: int) -> dict[str, LogFailure] | Failure:
         timeout = min(self._settings().poll.timeout, PATIENCE) + PER_FILE * files
+        timeout += SEARCH_TAKES * min(files, WAYS, sum(len(entry.once) for entry in entries))
         found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout, "logs")
         if found is None:  # Only a new child can open the global log, which has been rotated.
             found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout)
