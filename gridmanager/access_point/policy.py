@@ -139,7 +139,7 @@ def periodic(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
 
 
 def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling | str]:
-    """One walk of the queue, unless very many jobs need a close look."""
+    """One walk of the queue, unless hundreds of jobs need a close look."""
     wanted, names = candidates(request.policy, request.number % TURNS)
     owned = f"Managed =?= {literal(EXTERNAL)} && {status_in(*sorted(ACTIVE))}"
     constraint = f"{owned} && {wanted} && ({request.constraint})"
