@@ -151,6 +151,12 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         reason = self.release_reason or ""
         return "(by user " in reason and not reason.startswith(FOUND_AGAIN)
 
+    @property
+    def only_looks_idle(self) -> bool:
+        """We released it when its site found its running copy again, and have yet to mirror that status."""
+        is_ours = (self.release_reason or "").startswith(FOUND_AGAIN)
+        return is_ours and self.status is Status.IDLE and self.grid_status in STARTED
+
     def agrees_with(self, other: "LocalJob") -> bool:
         """Whether a step chosen for one view is still right for the other."""
         return (

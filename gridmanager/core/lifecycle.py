@@ -99,7 +99,7 @@ def next_step(
     # Policy must judge the job as it is, so news from its site comes first, and above all its end.
     has_ended = around.usable and job.presence is Presence.FOUND and job.remote_status is Status.COMPLETED
     news = Step.FINISH if has_ended and not local.intent else step if step in (Step.MIRROR, Step.RESUME) else None
-    if ruled_on and local.status in ACTIVE and news in (None, failing):
+    if ruled_on and local.status in ACTIVE and news in (None, failing) and not local.only_looks_idle:
         return Step.ENFORCE
     return step or (Step.HAND_BACK if owes_event else None)
 

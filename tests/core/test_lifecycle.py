@@ -125,6 +125,13 @@ def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, local, step):
         pytest.param({}, copy(RUNNING), {"ruled_on": True}, Step.MIRROR, id="news comes before policy"),
         pytest.param({}, copy(RUNNING), {"ruled_on": True, "failing": Step.MIRROR}, Step.ENFORCE, id="unless it fails"),
         pytest.param({}, copy(COMPLETED), {"ruled_on": True}, Step.LOOK, id="so does its end"),
+        pytest.param(
+            {"status": IDLE, "grid_status": RUNNING, "release_reason": "The site has the job again (by user condor)"},
+            copy(RUNNING),
+            {"ruled_on": True, "failing": Step.MIRROR},
+            Step.MIRROR,
+            id="policy never judges a running job that our own release left idle",
+        ),
         pytest.param({"lease": 90}, copy(COMPLETED, output_ready=True), {}, Step.FINISH, id="a lease is no step"),
         pytest.param(
             {"status": HELD},
