@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import deque
 from collections.abc import Callable, Collection
 from functools import partial
 
@@ -43,6 +44,7 @@ class PolicyPass:
         self._reading = asyncio.Lock()
         self._due = False
         self._rests_until = 0.0
+        self._took = deque([0.0], maxlen=5)  # The quickest counts: a pass may have waited for a schedd that hung.
         self._ruled: list[TrackedJob] = []
         self._passes = itertools.count()
         self.rounds = Rounds(runtime.tasks, self._round)
@@ -78,7 +80,8 @@ class PolicyPass:
         if self._due and now >= self._rests_until:
             self._due = False
             if await self._pass():
-                self._rests_until = now + (self._clock.now() - now) / LARGEST_SHARE
+                self._took.append(self._clock.now() - now)
+                self._rests_until = now + min(self._took) / LARGEST_SHARE
         return min(self._rests_until - self._clock.now(), LONGEST_REST) if self._due else LONGEST_REST
 
     def _fall_due(self) -> None:
