@@ -37,8 +37,8 @@ def lose(case: Case, result: Result, now: float) -> Plan:
 def request_move(case: Case, result: Result, now: float) -> Plan:
     if (intent := case.intent) is None:
         return Plan()
-    if case.local.intent and case.local.intent.killing:
-        intent = msgspec.structs.replace(intent, killing=True)
+    if earlier := case.local.intent:
+        intent = msgspec.structs.replace(intent, killing=earlier.killing, killed=earlier.killed)
     fields = {"to": intent.to, "force": intent.force, "by": case.by, "reason": case.reason or None}
     return Plan([intend(intent)], [], announce("move_requested", f"The job is to move to {intent.to}.", **fields))
 
