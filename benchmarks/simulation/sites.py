@@ -118,6 +118,7 @@ class Site(Daemon):
     def wipe(self) -> None:
         for copy in self.copies.values():
             copy.record.destroyed.append(copy.id)
+            copy.record.destroyed_at = self._timeline.wall()
             self._world.note(f"The copy {copy.name} is destroyed.", copy.record.id)
         self.copies, self.history = {}, []
         if self._reuses_ids:

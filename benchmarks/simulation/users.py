@@ -104,6 +104,11 @@ class Users:
         is_hidden = copy in record.hidden and copy not in record.destroyed
         return is_hidden and (not marked or job.get("GridManagerDeniedBySite") is True)
 
+    def _was_held_while_hidden(self, job: QueuedJob) -> bool:
+        """Its copy was destroyed only afterwards, so the hold was not for that."""
+        copy, record = (job.get("GridJobId") or "").rpartition(" ")[2], job.record
+        return copy in record.hidden and job.get("EnteredCurrentStatus") < record.destroyed_at
+
     def review(self) -> Script:
         """A job whose copy was only hidden is the service's to release, however long that takes."""
         while True:
@@ -116,6 +121,9 @@ class Users:
                 reason = job.ad.eval("HoldReason") if job.get("HoldReason") is not None else "no reason given"
                 if str(reason).startswith(DISAPPEARED) and self._awaits_its_copy(job):
                     record.awaited_holds.add(reason)
+                elif str(reason).startswith(DISAPPEARED) and self._was_held_while_hidden(job):
+                    record.awaited_holds.add(reason)
+                    self._release(job)
                 else:
                     record.unasked_holds.append(str(reason))
                     self._world.note(f"The user finds the job held: {reason}", record.id)

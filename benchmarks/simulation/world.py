@@ -31,12 +31,13 @@ class Killed(BaseException):
 
 @dataclass
 class TimedRecord(Record):
-    """Times are monotonic."""
+    """Times are monotonic, but for one."""
 
     account: str = ""
     touched_at: float = 0.0  # When its user last submitted, held, released, removed or moved it.
     arrived_at: float = math.inf  # When a site first had its input.
     ended_at: float = math.inf  # When its last run ended.
+    destroyed_at: float = 0.0  # When a wipe last took a copy, in seconds since the epoch.
     over_at: float = math.inf  # When the local queue first had it as completed or removed.
 
 
