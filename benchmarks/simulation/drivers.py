@@ -80,7 +80,7 @@ class InMemory(Driver):
             copy.id, copy.status, copy.global_id, copy.entered, not copy.staged, copy.status in ENDED, copy.hold
         )
         if self.words:
-            ad.word, ad.user, ad.entered, ad.hold = self.words[copy.status], copy.user, 0, None
+            ad.site_status, ad.user, ad.entered, ad.hold = self.words[copy.status], copy.user, 0, None
         if detailed:
             ad.kept, ad.hold_reason = copy.kept and copy.status in ENDED, ad.hold and "held at the site"
         return ad
@@ -158,7 +158,10 @@ class InMemory(Driver):
             site.start(copy)
             delegation = self._delegate(task, copy)
             self._step()
-            yield task.local.id, Result(remote_id=copy.id, delegation=delegation, word=self.words.get(Status.IDLE))
+            yield (
+                task.local.id,
+                Result(remote_id=copy.id, delegation=delegation, site_status=self.words.get(Status.IDLE)),
+            )
 
     def _delegate(self, task: Task, copy: Copy) -> Delegation | None:
         if not (task.local.proxy and self._credential):
@@ -212,7 +215,7 @@ class InMemory(Driver):
                 raise Blocked
             copy.record.outputs = [copy.name]
             values = {"ExitCode": copy.exit_code, "ExitBySignal": False}
-            yield task.local.id, Result(values=values, word=self.words.get(Status.COMPLETED))
+            yield task.local.id, Result(values=values, site_status=self.words.get(Status.COMPLETED))
 
     def purge(self, tasks: Collection[Task]) -> Results:
         site, pairs = self._copies(tasks)
@@ -280,7 +283,7 @@ class ArcLike(InMemory):
 
     def _ad(self, copy: Copy, detailed: bool = True) -> RemoteAd:
         ad = super()._ad(copy, detailed)
-        ad.status, ad.kept = self.statuses[ad.word or ""] if copy.staged else copy.status, ad.output_ready
+        ad.status, ad.kept = self.statuses[ad.site_status or ""] if copy.staged else copy.status, ad.output_ready
         return ad
 
     def start(self, tasks: Collection[Task]) -> Results:
@@ -321,8 +324,8 @@ class ArcLike(InMemory):
 
     def fetch_output(self, tasks: Collection[Task], staging_name: str) -> Results:
         for job, result in super().fetch_output(tasks, staging_name):
-            is_killed = result.copy and result.copy.word == "KILLED"
-            yield job, Result(failed="The job failed: it was killed", word="KILLED") if is_killed else result
+            is_killed = result.copy and result.copy.site_status == "KILLED"
+            yield job, Result(failed="The job failed: it was killed", site_status="KILLED") if is_killed else result
 
 
 class SlurmLike(InMemory):

@@ -75,7 +75,7 @@ def _first_come_sites() -> None:
 
 def _first_come_places() -> None:
     """One owner's calls can take all the places."""
-    FairQueue.has_room = lambda queue, owner: len(queue._taken) < queue._for_all
+    FairQueue.has_capacity = lambda queue, owner: len(queue._taken) < queue._for_all
 
 
 PLANTS: dict[str, Callable[[], None]] = {

@@ -1,4 +1,4 @@
-"""What the local schedd knows of jobs that have ended: in its history, or while they linger in its queue."""
+"""What the local schedd knows of jobs that have ended: in its history, or while they are still in its queue."""
 
 from collections.abc import Iterable
 from functools import partial

@@ -1,6 +1,6 @@
 """In a child: answers each request to the local schedd."""
 
-from gridmanager.access_point import accounts, policy, reader, requests, takeover, writer
+from gridmanager.access_point import accounts, policy, queue_writer, reader, requests, takeover
 from gridmanager.access_point.eventlog import EventLog
 from gridmanager.bindings.queue import Queue
 
@@ -23,7 +23,7 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
         case requests.ReadJobs():
             return reader.read_jobs(queue, request.selectors, request.constraint, request.set_aside)
         case requests.Write():
-            return writer.Round(queue, request).write()
+            return queue_writer.Round(queue, request).write()
         case requests.LogEvents():
             assert log is not None
             return log.write_all(request.entries)

@@ -35,8 +35,11 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
     get = fields.get
     reason = get("HoldReason")
     signalled = get("ExitBySignal") is True
-    kind, word = grid_type_of(as_text(get("GridJobId")) or as_text(get("GridResource")) or ""), get("GridJobStatus")
-    own_words = kind and kind.statuses
+    kind, site_status = (
+        grid_type_of(as_text(get("GridJobId")) or as_text(get("GridResource")) or ""),
+        get("GridJobStatus"),
+    )
+    own_statuses = kind and kind.statuses
     job, global_id = f"{get('ClusterId')}.{get('ProcId')}", as_text(get("GlobalJobId")) or ""
     # Its owner can edit this, and it is what ties a copy to its job, and all that we keep of the job.
     forged = job_of(global_id) != job or len(global_id) > LONGEST_GLOBAL_ID
@@ -50,7 +53,7 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         status=as_status(get("JobStatus")),
         grid_resource=as_text(get("GridResource")) or "",
         grid_job_id=None if get("GridJobId") is None else str(get("GridJobId")) or None,
-        grid_status=(own_words or Status.__members__).get(as_text(word) or ""),
+        grid_status=(own_statuses or Status.__members__).get(as_text(site_status) or ""),
         managed=as_text(get("Managed")),
         entered=as_number(get("EnteredCurrentStatus")) or 0,
         token=path_in(fields, "ScitokensFile"),
@@ -59,8 +62,8 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         hold_code=as_number(get("HoldReasonCode")),
         exit_code=None if signalled else as_number(get("ExitCode")),
         exit_signal=as_number(get("ExitSignal")) if signalled else None,
-        marked_down=get("GridResourceUnavailableTime") is not None,
-        marked_unknown=get("CurrentStatusUnknown") is True,
+        flagged_down=get("GridResourceUnavailableTime") is not None,
+        flagged_unknown=get("CurrentStatusUnknown") is True,
         lease=max(as_number(get("JobLeaseDuration")) or 0, 0) or None if kind and kind.leases else None,
         lease_expiry=as_number(get("JobLeaseExpiration")),
         delegated_expiry=as_number(get("DelegatedProxyExpiration")),
@@ -78,6 +81,6 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         system_holds=as_number(get("NumSystemHolds")) or 0,
         nonessential=get("Nonessential") is True,
         stderr=path_in(fields, "Err") if get("JobStatus") == Status.COMPLETED else None,
-        grid_word=word if own_words and as_text(word) in own_words else None,
+        grid_site_status=site_status if own_statuses and as_text(site_status) in own_statuses else None,
         site_user=as_text(get(ours.SITE_USER)) if kind and kind.view_of else None,
     )

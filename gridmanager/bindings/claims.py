@@ -9,7 +9,7 @@ from cryptography import x509
 from gridmanager.bindings import credentials
 from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import clipped
 from gridmanager.core.text import iso
 

@@ -1,7 +1,7 @@
 """What the service asks about credential files. Plain data only; this never loads the bindings."""
 
 from gridmanager.core.credentials import Identity, Inspection
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.requests import Request
 
 

@@ -24,7 +24,7 @@ class Claim(NamedTuple):
 class Limit:
     """`reason` says why a job waits once there is no room. A job that takes room is entered in `trials`, if given."""
 
-    room: int
+    capacity: int
     reason: str
     trials: dict[str, float] | None = None
 
@@ -50,13 +50,15 @@ class Allowance:
         total = 0
         for group, wanted in self.wanted.items():
             limits = self.of(group)
-            going = max(min([0 if is_drained(group) else wanted, *(limit.room - taken[limit] for limit in limits)]), 0)
+            going = max(
+                min([0 if is_drained(group) else wanted, *(limit.capacity - taken[limit] for limit in limits)]), 0
+            )
             taken.update(dict.fromkeys(limits, going))
             total += going
         return total
 
 
-def trial_room(standing: Standing, on_trial: int, now: float, first_pause: float, window: float) -> int:
+def trial_capacity(standing: Standing, on_trial: int, now: float, first_pause: float, window: float) -> int:
     """Each success makes room for two more. After a failure comes a pause, or a black hole would empty the queue."""
     if now < next_trial(standing, first_pause, window):
         return 0
@@ -65,14 +67,14 @@ def trial_room(standing: Standing, on_trial: int, now: float, first_pause: float
 
 
 def next_trial(standing: Standing, first_pause: float, window: float) -> float:
-    """The pause grows with the spell, and stays short enough for the window to keep some evidence."""
+    """The pause grows with the failures' age, and stays short enough for the window to keep some evidence."""
     if standing.streak or standing.verdict is Verdict.STALLED:
         return 0.0
     pause = max(first_pause, (standing.last_bad - standing.since) / 2)
     return standing.last_bad + min(pause, LONGEST_PAUSE, window / 4)
 
 
-def share(room: int, claims: Mapping[Key, Claim]) -> dict[Key, int]:
+def share(capacity: int, claims: Mapping[Key, Claim]) -> dict[Key, int]:
     """Gives the room to those who have least, and none of it to one who can't use it. The first listed win a tie."""
 
     def up_to(level: int) -> dict[Key, int]:
@@ -81,9 +83,9 @@ def share(room: int, claims: Mapping[Key, Claim]) -> dict[Key, int]:
     low, high = 0, max((claim.has + claim.wants for claim in claims.values()), default=0)
     while low < high:
         middle = (low + high + 1) // 2
-        low, high = (middle, high) if sum(up_to(middle).values()) <= room else (low, middle - 1)
+        low, high = (middle, high) if sum(up_to(middle).values()) <= capacity else (low, middle - 1)
     given = up_to(low)
-    rest = room - sum(given.values())
+    rest = capacity - sum(given.values())
     for key, more in up_to(low + 1).items():
         if rest > 0 and more > given[key]:
             given[key], rest = more, rest - 1

@@ -50,9 +50,9 @@ def units_of(ad_bytes: int) -> int:
 
 
 def gathering(waiting: int, since_emptied: float, poll_interval: float) -> float:
-    """Seconds for which a line is left to fill, so that a steady trickle of jobs doesn't get a call for each.
+    """Seconds for which a queue is left to fill, so that a steady trickle of jobs doesn't get a call for each.
 
-    The first job in a while waits for nothing, and nor does the rest of a long line.
+    The first job in a while waits for nothing, and nor does the rest of a long queue.
     """
     pause = min(poll_interval / 15, LONGEST_GATHERING)
     return 0.0 if waiting >= WORTH_A_CALL else max(pause - since_emptied, 0.0)

@@ -23,7 +23,7 @@ class FairQueue(Generic[T]):
     def __iter__(self) -> Iterator[T]:
         return chain(self._taken, *self._waiting.values())
 
-    def has_room(self, owner: str) -> bool:
+    def has_capacity(self, owner: str) -> bool:
         return len(self._taken) < self._for_all and self._places[owner] < self._for_an_owner
 
     def add(self, owner: str, item: T) -> None:
@@ -34,7 +34,7 @@ class FairQueue(Generic[T]):
     def take(self) -> T | None:
         """The next that has room. It keeps its place until it is removed."""
         while len(self._taken) < self._for_all:
-            if (owner := next(filter(self.has_room, self._waiting), None)) is None:
+            if (owner := next(filter(self.has_capacity, self._waiting), None)) is None:
                 break
             items = self._waiting.pop(owner)
             del items[item := next(iter(items))]

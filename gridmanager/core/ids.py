@@ -36,7 +36,7 @@ class Site:
         return text.strip().lower() in self.names
 
 
-class Place(NamedTuple):
+class JobLocation(NamedTuple):
     """Where a job's attributes say that it is or should go, or else why they can't be understood."""
 
     site: Site | None = None

@@ -83,8 +83,8 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     hold_code: int | None = None
     exit_code: int | None = None
     exit_signal: int | None = None
-    marked_down: bool = False
-    marked_unknown: bool = False
+    flagged_down: bool = False
+    flagged_unknown: bool = False
     lease: int | None = None
     lease_expiry: int | None = None
     delegated_expiry: int | None = None
@@ -103,7 +103,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     system_holds: int = 0
     nonessential: bool = False
     stderr: str | None = None  # Only once it has completed.
-    grid_word: str | None = None  # Its GridJobStatus, if its site has words of its own.
+    grid_site_status: str | None = None  # Its GridJobStatus, if its site has statuses of its own.
     site_user: str | None = None  # Who submitted its copy, at a site that shows it to nobody else.
     denied: bool = False  # We held it because its site denied having it, which was no proof.
     failed_at_site: bool = False  # It is held because its copy ended with no exit code.
@@ -117,8 +117,8 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         self.token, self.proxy = self.token and intern(self.token), self.proxy and intern(self.proxy)
         self.managed = self.managed and intern(self.managed)
         self.alternatives = self.alternatives and intern(self.alternatives)
-        if self.grid_word or self.site_user:
-            self.grid_word = self.grid_word and intern(self.grid_word)
+        if self.grid_site_status or self.site_user:
+            self.grid_site_status = self.grid_site_status and intern(self.grid_site_status)
             self.site_user = self.site_user and intern(self.site_user)
 
     @property
@@ -184,7 +184,7 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     kept: bool = False
     age: int = 0
     routed_from: str | None = None
-    word: str | None = None  # These two as in `LocalJob`.
+    site_status: str | None = None  # These two as in `LocalJob`.
     user: str | None = None
 
     def is_copy_of(self, global_id: str) -> bool:

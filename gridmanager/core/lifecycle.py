@@ -16,10 +16,10 @@ _HOLDS_THAT_STOP = (None, 1, 3, 5, 15, 26, 27, 46, 47)
 
 
 class Step(StrEnum):
-    CLAIM = "adopt"
+    ADOPT = "adopt"
     HAND_BACK = "log the hold"
     ENFORCE = "apply periodic policy"
-    MARK = "mark"
+    FLAG = "mark"
     REMOVE = "remove"
     DROP = "drop"
     HOLD_REMOTE = "hold at the site"
@@ -83,9 +83,9 @@ def next_step(
     if local.status is None or local.managed == DONE or local.other_manager:
         return None
     if local.status in ACTIVE and local.managed != EXTERNAL:
-        return Step.CLAIM
-    if _marks_differ(job, around):
-        return Step.MARK
+        return Step.ADOPT
+    if _flags_differ(job, around):
+        return Step.FLAG
     if local.status is Status.REMOVED:
         return _removal(job, around)
     if local.status is Status.COMPLETED:
@@ -109,7 +109,7 @@ def is_at_rest(job: Job, now: float, proxy_expiry: float | None) -> bool:
     local, ad = job.local, job.ad
     if ad is None or job.presence is not Presence.FOUND or ad.never_started:
         return False
-    if local.denied or local.marked_down or local.marked_unknown:
+    if local.denied or local.flagged_down or local.flagged_unknown:
         return False
     return not (proxy_expiry and proxy_is_due(local, proxy_expiry, now))
 
@@ -123,7 +123,7 @@ def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | No
     if job.presence is Presence.MISSING and not around.proves_absence and not (local.intent and local.intent.is_final):
         return _while_denied(local, around)
     if local.intent:
-        return _parting(job, around)
+        return _carrying_out_intent(job, around)
     if job.remote_id is None:
         if local.status is Status.HELD or local.not_before > around.now:
             return None
@@ -131,19 +131,19 @@ def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | No
     if job.presence is Presence.MISSING:
         # Releasing a job that has run is meant to fetch its output, so that one is told of the loss first.
         has_run = Status.COMPLETED in (local.grid_status, job.ad and job.ad.status)
-        return Step.LOSE if job.fate is not None and not (local.status is Status.HELD and has_run) else None
+        return Step.LOSE if job.missing_reason is not None and not (local.status is Status.HELD and has_run) else None
     if not around.usable:
         needs_us = job.remote_status is Status.COMPLETED and local.status is not Status.HELD
         if around.refused_for_long and needs_us:
             return Step.HOLD
-        return _only_following(job, around) if around.readable else None
+        return _only_mirroring(job, around) if around.readable else None
     if job.presence is not Presence.FOUND or job.ad is None:
         return Step.LOOK if job.presence is Presence.UNASKED and started_for < START_SETTLES else None
     if job.ad.never_started:
         return Step.RESTAGE if started_for >= START_SETTLES or job.ad.status is Status.REMOVED else Step.LOOK
     if job.ad.status is None:
         return None
-    return _following(local, job.ad, around)
+    return _mirroring(local, job.ad, around)
 
 
 def _while_denied(local: LocalJob, around: Circumstances) -> Step | None:
@@ -155,34 +155,34 @@ def _while_denied(local: LocalJob, around: Circumstances) -> Step | None:
     return Step.HOLD_DENIED
 
 
-def _only_following(job: Job, around: Circumstances) -> Step | None:
+def _only_mirroring(job: Job, around: Circumstances) -> Step | None:
     """The steps that change nothing at the site."""
     if job.presence is not Presence.FOUND or job.ad is None or job.ad.never_started or job.ad.status is None:
         return None
-    step = _following(job.local, job.ad, around)
+    step = _mirroring(job.local, job.ad, around)
     return step if step in (Step.ARRIVE, Step.MIRROR) else None
 
 
-def wanted_marks(job: Job, around: Circumstances) -> tuple[bool, bool]:
-    """Whether the job should be marked as at a down resource, and as of unknown status."""
+def wanted_flags(job: Job, around: Circumstances) -> tuple[bool, bool]:
+    """Whether the job should be flagged as at a down resource, and as of unknown status."""
     local = job.local
     # No outage is logged for a held job, but one that was logged must be closed.
-    down = around.down and (local.marked_down or local.status is not Status.HELD)
+    down = around.down and (local.flagged_down or local.status is not Status.HELD)
     if not around.usable and not around.unusable:
-        down = local.marked_down
-    unknown = job.remote_id is not None and (around.silent or (local.marked_unknown and not around.answering))
+        down = local.flagged_down
+    unknown = job.remote_id is not None and (around.silent or (local.flagged_unknown and not around.answering))
     return down, unknown
 
 
-def _marks_differ(job: Job, around: Circumstances) -> bool:
+def _flags_differ(job: Job, around: Circumstances) -> bool:
     local = job.local
-    if not (around.down or around.silent or local.marked_down or local.marked_unknown):
+    if not (around.down or around.silent or local.flagged_down or local.flagged_unknown):
         return False
     if local.status is Status.REMOVED and not local.grid_job_id:
         return False
-    return local.status is not Status.COMPLETED and wanted_marks(job, around) != (
-        local.marked_down,
-        local.marked_unknown,
+    return local.status is not Status.COMPLETED and wanted_flags(job, around) != (
+        local.flagged_down,
+        local.flagged_unknown,
     )
 
 
@@ -193,7 +193,7 @@ def _removal(job: Job, around: Circumstances) -> Step | None:
     return Step.DROP if job.local.grid_job_id or job.local.managed == EXTERNAL else None
 
 
-def _parting(job: Job, around: Circumstances) -> Step | None:
+def _carrying_out_intent(job: Job, around: Circumstances) -> Step | None:
     intent = job.local.intent
     assert intent is not None
     if job.remote_id is None or intent.kind == "lost":
@@ -204,7 +204,7 @@ def _parting(job: Job, around: Circumstances) -> Step | None:
     return Step.LEAVE_BEHIND if around.unusable and (intent.force or cannot_run_twice) else None
 
 
-def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | None:
+def _mirroring(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | None:
     if local.status is Status.HELD:
         if not around.holds:
             return None
@@ -221,7 +221,7 @@ def _following(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
         return Step.ARRIVE
     if local.grid_status is not ad.status or local.status is not mirrored_status(local.status, ad.status):
         return Step.MIRROR
-    if (ad.word, ad.user) != (local.grid_word, local.site_user):
+    if (ad.site_status, ad.user) != (local.grid_site_status, local.site_user):
         return Step.ARRIVE
     if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
         return Step.REFRESH_PROXY

@@ -1,6 +1,6 @@
 """What became of each attempt at a job, counted once however often the job is looked at.
 
-An attempt is one copy at one site. A job's `Mark` says what has been counted of its latest attempt, and is stored
+An attempt is one copy at one site. A job's `Tally` says what has been counted of its latest attempt, and is stored
 together with the counts, so a restart is only another look.
 """
 
@@ -89,7 +89,7 @@ class Sighting(NamedTuple):
 SUBMITTED, BEGUN, RUNNING, PROVEN, HELD, LOST, EXITED, PARTED, OVER, DENIED = (1 << bit for bit in range(10))
 
 
-class Mark(NamedTuple):
+class Tally(NamedTuple):
     """`since` is when the attempt was submitted, or last began to run. While it is `DENIED`, it is the time since."""
 
     copy: int = 0
@@ -101,7 +101,7 @@ class Mark(NamedTuple):
         return self.flags >> 9 << 60 | self.copy << 41 | self.since << 9 | self.flags & 511
 
     @classmethod
-    def unpacked(cls, number: int) -> "Mark":
+    def unpacked(cls, number: int) -> "Tally":
         return cls(number >> 41 & (1 << 19) - 1, number >> 9 & (1 << 32) - 1, number >> 60 << 9 | number & 511)
 
 
@@ -110,20 +110,20 @@ def generic(reason: str) -> str:
     return _PARTICULARS.sub("#", reason)[:LONGEST_REASON]
 
 
-def advance(mark: Mark, seen: Sighting, now: float, short_run: float | None) -> tuple[Mark, list[Outcome]]:
-    """The outcomes that the mark doesn't cover yet, dated `now`, and the mark that does."""
-    if mark.flags & OVER:
-        return mark, []
-    attempt = _Attempt(*mark, now, short_run)
+def advance(tally: Tally, seen: Sighting, now: float, short_run: float | None) -> tuple[Tally, list[Outcome]]:
+    """The outcomes that the tally doesn't cover yet, dated `now`, and the tally that does."""
+    if tally.flags & OVER:
+        return tally, []
+    attempt = _Attempt(*tally, now, short_run)
     attempt.take(seen)
-    return Mark(attempt.copy, attempt.since, attempt.flags), attempt.outcomes
+    return Tally(attempt.copy, attempt.since, attempt.flags), attempt.outcomes
 
 
-def prove(mark: Mark, now: float, long_enough: float) -> tuple[Mark, list[Outcome]]:
+def prove(tally: Tally, now: float, long_enough: float) -> tuple[Tally, list[Outcome]]:
     """A pilot may run for days, and a site can't wait that long to be cleared."""
-    if mark.flags & (RUNNING | PROVEN | DENIED) == RUNNING and now - mark.since >= long_enough:
-        return mark._replace(flags=mark.flags | PROVEN), [Outcome(now, evidence=Evidence.RAN)]
-    return mark, []
+    if tally.flags & (RUNNING | PROVEN | DENIED) == RUNNING and now - tally.since >= long_enough:
+        return tally._replace(flags=tally.flags | PROVEN), [Outcome(now, evidence=Evidence.RAN)]
+    return tally, []
 
 
 def bill(outcome: Outcome, usage: Usage) -> Outcome:
@@ -235,13 +235,15 @@ class _Attempt:
             return run >= self.short_run and bool(_TIME_LIMIT.search(reason) or _SITE_POLICY in reason)
         return bool(_TIME_LIMIT.search(reason) or (run and _SITE_POLICY in reason))
 
-    def _lose(self, fate: str) -> None:
+    def _lose(self, missing_reason: str) -> None:
         if not self._first(LOST):
             return
         self._submit()
         run = self._stop()
-        outcome = Outcome(self.now, "missing", Evidence.FAILED, generic(fate), unbilled=run or None)
-        if self._is_routine(fate, run) or (run >= (self.short_run or LONG_RUN) and "removed" in fate):
+        outcome = Outcome(self.now, "missing", Evidence.FAILED, generic(missing_reason), unbilled=run or None)
+        if self._is_routine(missing_reason, run) or (
+            run >= (self.short_run or LONG_RUN) and "removed" in missing_reason
+        ):
             outcome.count, outcome.evidence = None, Evidence.RAN
         if self.flags & HELD and not run:
             outcome.evidence = None  # A site clears out what it has held, which has counted against it already.

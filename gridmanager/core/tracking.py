@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
-from gridmanager.core.ids import Place, Site
+from gridmanager.core.ids import JobLocation, Site
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status, name_of
 
 STAGING_GRACE = 600  # Seconds for which an unowned job that waits for its input counts as on its way in.
@@ -36,7 +36,7 @@ class Job:
     """All that is known about one job. Fields that end in `_at` are monotonic times."""
 
     local: LocalJob
-    place_of: Callable[[LocalJob], Place]  # Only the drivers know how sites and remote ids are spelled.
+    location_of: Callable[[LocalJob], JobLocation]  # Only the drivers know how sites and remote ids are spelled.
     read_at: float = 0.0
     site: Site | None = None
     remote_id: str | None = None
@@ -46,11 +46,11 @@ class Job:
     presence: Presence = Presence.UNASKED
     ad: RemoteAd | None = None
     last_seen: float | None = None
-    fate: str | None = None
+    missing_reason: str | None = None
     busy: bool = False
 
     def __post_init__(self) -> None:
-        self.site, self.remote_id, self.invalid = self.place_of(self.local)
+        self.site, self.remote_id, self.invalid = self.location_of(self.local)
 
     def read(self, local: LocalJob, asked_at: float, now: float) -> bool:
         """Takes a view of the local job, unless a newer one is known."""
@@ -63,13 +63,13 @@ class Job:
         if local.grid_job_id == old.grid_job_id:
             local.grid_job_id = old.grid_job_id
         if (old.grid_job_id, old.grid_resource, old.status) != (local.grid_job_id, local.grid_resource, local.status):
-            self.site, remote_id, self.invalid = self.place_of(self.local)
+            self.site, remote_id, self.invalid = self.location_of(self.local)
             self.remote_id = self.remote_id if remote_id == self.remote_id else remote_id
         if old.grid_job_id != local.grid_job_id:
             # Only a question asked from now on is sure to have been asked after the copy was made.
             self.answered_at, self.presence, self.ad = now, Presence.UNASKED, None
             if local.grid_job_id:
-                self.fate = self.last_seen = None
+                self.missing_reason = self.last_seen = None
         elif local.status in ENDED and self.presence in (Presence.SUSPECT, Presence.MISSING):
             self.presence = Presence.GONE
         return True
@@ -84,12 +84,18 @@ class Job:
         old = self.ad
         if old and ad.hold_reason is None and ad.hold and (old.hold, old.entered) == (ad.hold, ad.entered):
             ad.hold_reason = old.hold_reason
-        if ad.word:
-            ad.word, ad.user = sys.intern(ad.word), ad.user and sys.intern(ad.user)
+        if ad.site_status:
+            ad.site_status, ad.user = sys.intern(ad.site_status), ad.user and sys.intern(ad.user)
             ad.entered = old.entered if old and old.status is ad.status else int(wall)  # Such a site gives no time.
         ad.global_id = ad.global_id and self.local.global_id  # Equal already; one string serves both.
         ad.id = self.remote_id if self.remote_id and ad.id == self.remote_id else ad.id
-        self.ad, self.answered_at, self.presence, self.last_seen, self.fate = ad, asked_at, Presence.FOUND, wall, None
+        self.ad, self.answered_at, self.presence, self.last_seen, self.missing_reason = (
+            ad,
+            asked_at,
+            Presence.FOUND,
+            wall,
+            None,
+        )
         return True
 
     def lack(self, asked_at: float) -> None:
@@ -140,9 +146,9 @@ class Job:
 
     @property
     def site_status(self) -> str | None:
-        """The site's own word for the `remote_status`."""
+        """The site's own name for the `remote_status`."""
         status = name_of(self.remote_status)
-        return status and ((self.ad.word if self.ad else self.local.grid_word) or status)
+        return status and ((self.ad.site_status if self.ad else self.local.grid_site_status) or status)
 
     @property
     def site_user(self) -> str | None:
@@ -172,7 +178,7 @@ def match(jobs: Iterable[Job], ads: Iterable[RemoteAd], asked_at: float, wall: f
     for job in jobs:
         ad, old = by_id.get(job.remote_id or ""), job.ad
         if ad is not None and old is not None and job.presence is found and asked_at >= job.answered_at:
-            if ad.word:
+            if ad.site_status:
                 ad.entered = old.entered
             if (ad is old or ad == old) and not ad.never_started:
                 owned[old.id], job.answered_at, job.last_seen = old, asked_at, wall

@@ -92,7 +92,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
     """All that a verdict rests on. Times are in seconds since the epoch. This is a stored format."""
 
     verdict: Verdict | None = None
-    since: float = 0.0  # Of the spell, which a change from one degraded verdict to another doesn't end.
+    since: float = 0.0  # A change from one degraded verdict to another doesn't reset it.
     slices: dict[int, list[int]] = {}  # Counts, by when their slice began.
     excused: dict[int, list[int]] = {}  # Those of them from before the last recovery.
     cleared: float = 0.0

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pkgutil import resolve_name
 
-from gridmanager.core.ids import MalformedError, Place, Site
+from gridmanager.core.ids import JobLocation, MalformedError, Site
 from gridmanager.core.jobs import LocalJob
 from gridmanager.drivers.arc import names as arc
 from gridmanager.drivers.condor import names as condor
@@ -71,16 +71,18 @@ def listed_sites(local: LocalJob) -> tuple[Site, ...]:
     return tuple(dict.fromkeys((first, *parse_alternatives(local.alternatives or ""))))
 
 
-def place_of(local: LocalJob) -> Place:
+def location_of(local: LocalJob) -> JobLocation:
     if local.forged:
-        return Place(problem="GlobalJobId is not the one that the schedd gave the job")
+        return JobLocation(problem="GlobalJobId is not the one that the schedd gave the job")
     try:
         site = parse_resource(local.grid_resource)
     except MalformedError as error:
-        return Place(problem=f"GridResource {error}")
+        return JobLocation(problem=f"GridResource {error}")
     if (kind := GRID_TYPES[site.grid_type]).needs_credential and not (local.token or local.proxy or local.grid_job_id):
-        return Place(problem=f"ScitokensFile and x509userproxy are both unset, and its {kind.noun} needs one of them")
+        return JobLocation(
+            problem=f"ScitokensFile and x509userproxy are both unset, and its {kind.noun} needs one of them"
+        )
     try:
-        return Place(*parse_job_id(local.grid_job_id)) if local.grid_job_id else Place(site)
+        return JobLocation(*parse_job_id(local.grid_job_id)) if local.grid_job_id else JobLocation(site)
     except MalformedError as error:
-        return Place(problem=f"GridJobId {error}")
+        return JobLocation(problem=f"GridJobId {error}")

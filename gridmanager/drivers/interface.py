@@ -8,7 +8,7 @@ from typing import ClassVar, TypeAlias
 import msgspec
 
 from gridmanager.core.credentials import Identity, Inspection
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.ids import Site, glob_matches
 from gridmanager.core.jobs import Ending, LocalJob, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
@@ -80,14 +80,14 @@ class Target(msgspec.Struct, frozen=True):
 class Known(msgspec.Struct):
     """What the service knows already. All but `unstarted` is given only if the grid type has `view_of`.
 
-    `copies` are those of this view, each with its last `RemoteAd.word` if it is known to have been started.
-    Those that are `uploading` are about to change, and need no answer. `memo` came with this view's last poll, and a
-    poll that is `afresh` relies on no earlier one.
+    `copies` are those of this view, each with its last `site_status` if it is known to have been started.
+    Those that are `uploading` are about to change, and need no answer. `driver_state` came with this view's last poll,
+    and a poll that is `afresh` relies on no earlier one.
     """
 
     copies: dict[str, str | None] = {}
     uploading: set[str] = set()
-    memo: bytes = b""
+    driver_state: bytes = b""
     afresh: bool = False
     unstarted: list[str] = []  # For `look`: copies that may have been removed before they got their input.
 
@@ -103,7 +103,7 @@ class Answer(msgspec.Struct):
     ads: list[RemoteAd]
     cursor: int | None = None
     view: str = ""
-    memo: bytes | None = None
+    driver_state: bytes | None = None
 
 
 class Task(msgspec.Struct):
@@ -129,14 +129,14 @@ class Driver(ABC):
     """One site under one identity, in a child process.
 
     A call that can't get a whole answer raises CallError. `submitters` are the names that our schedd has gone by.
-    The service stores the `memo` for the resource, and sets it before each call that acts.
+    The service stores the `driver_state` for the resource, and sets it before each call that acts.
     """
 
     environment: ClassVar[Mapping[str, str]] = {}  # For every child, before HTCondor's configuration is read.
 
     def __init__(self, target: Target) -> None:
         self.target = target
-        self.memo = ""
+        self.driver_state = ""
 
     def locate(self) -> str:
         """The site's present address, if its grid type has a directory."""

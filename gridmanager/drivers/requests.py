@@ -4,7 +4,7 @@ from typing import TypeAlias
 
 import msgspec
 
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Ending
 from gridmanager.core.plans.facts import Action, Result
@@ -20,7 +20,7 @@ class Report(msgspec.Struct):
     results: dict[str, Result]
     effort: Effort
     failure: Failure | None = None
-    memo: str | None = None  # The driver's, if it has changed.
+    driver_state: str | None = None  # The driver's, if it has changed.
     is_second_try: bool = False
 
     @classmethod
@@ -103,7 +103,7 @@ class Act(SiteRequest[Report]):
     policy: SystemPolicy
     spool: str | None
     budget: int = 0
-    memo: str = ""
+    driver_state: str = ""
     staging_name: str = ""
 
 

@@ -99,18 +99,18 @@ class Database:
             self.close()
             raise
 
-    def marks(self) -> dict[int, int]:
-        return _marks(self._checked())
+    def tallies(self) -> dict[int, int]:
+        return _tallies(self._checked())
 
     def salvage(self) -> tuple[Facts, dict[int, int]]:
-        """The facts and marks of a file that would not open, if they can be read at all."""
+        """The facts and tallies of a file that would not open, if they can be read at all."""
         facts: Facts = {}
         # With no file locks and this locking mode, SQLite needs no shared-memory file: a full disk has no room for one.
         with suppress(Exception), closing(connect(self.path, "mode=ro&vfs=unix-none")) as connection:
             connection.execute("PRAGMA locking_mode = EXCLUSIVE")
             if 1 <= connection.execute("PRAGMA user_version").fetchone()[0] <= VERSION:
                 self.last_seq, facts = last_seq(connection), _facts(connection)
-                return facts, _marks(connection)
+                return facts, _tallies(connection)
         return facts, {}
 
     def set_aside(self) -> None:
@@ -226,7 +226,7 @@ class Database:
         flush_folder(self.path.parent)
 
 
-def _marks(connection: sqlite3.Connection) -> dict[int, int]:
+def _tallies(connection: sqlite3.Connection) -> dict[int, int]:
     return dict(connection.execute("SELECT job, mark FROM marks"))
 
 

@@ -55,7 +55,7 @@ class History:
         self._progress = asyncio.Event()
         # While this is held, every event is in exactly one of the file and the backlog.
         self._turn = asyncio.Lock()
-        self._facts, self._marks = self._load()
+        self._facts, self._tallies = self._load()
         self.last_seq = self._database.last_seq
         self._thread = ThreadPoolExecutor(1, "history")
         self._writer = self._loop.create_task(self._keep_writing())
@@ -82,20 +82,20 @@ class History:
             self._work.set()
 
     @property
-    def marks(self) -> Mapping[int, int]:
+    def tallies(self) -> Mapping[int, int]:
         """What has been counted of each job. A live view."""
-        return self._marks
+        return self._tallies
 
-    def set_mark(self, job: int, mark: int | None) -> None:
-        if mark is None:
-            self._marks.pop(job, None)
+    def set_tally(self, job: int, tally: int | None) -> None:
+        if tally is None:
+            self._tallies.pop(job, None)
         else:
-            self._marks[job] = mark
-        self._counted.marks[job] = mark
+            self._tallies[job] = tally
+        self._counted.tallies[job] = tally
         self._work.set()
 
     def totals(self, place: Scope, moment: float) -> Totals:
-        """What is to be added to that hour's. Change it before the next `await`, and it is committed with the marks."""
+        """What is to be added to that hour's. Change it before the next `await`, to commit it with the tallies."""
         self._work.set()
         return self._counted.totals[int(moment // HOUR), place]
 
@@ -174,7 +174,7 @@ class History:
 
     def _load(self) -> tuple[Facts, dict[int, int]]:
         try:
-            return self._database.open({}), self._database.marks()
+            return self._database.open({}), self._database.tallies()
         except NewerDatabase:
             raise
         except Exception:
@@ -242,7 +242,7 @@ class History:
         for kind, stored in (await self._call(lambda: self._database.open(known))).items():
             unchanged = {key: value for key, value in stored.items() if (kind, key) not in self._changes}
             self._facts.setdefault(kind, {}).update(unchanged)
-        self._counted.marks = {**self._marks, **self._counted.marks}  # The file may be a new one.
+        self._counted.tallies = {**self._tallies, **self._counted.tallies}  # The file may be a new one.
 
     async def _commit(self) -> None:
         events, self._backlog = self._backlog, deque(maxlen=BACKLOG)

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import IO, NamedTuple
 
 STDERR_BYTES = 500  # The end of it, where programs say what went wrong.
-GLANCE = 0.02  # Seconds between looks at the process.
+CHECK_EVERY = 0.02  # Seconds between looks at the process.
 REAP_PATIENCE = 1.0
 # A hook must not speak to systemd in the service's name.
 PRIVATE_VARIABLES = ("NOTIFY_SOCKET", "WATCHDOG_PID", "WATCHDOG_USEC")
@@ -65,7 +65,7 @@ def _watch(pid: int, stderr: IO[bytes], deadline: float, stop: threading.Event) 
     poller.register(stderr, select.POLLIN)
     said = b""
     while time.monotonic() < deadline and not stop.is_set():
-        if not poller.poll(GLANCE * 1000):
+        if not poller.poll(CHECK_EVERY * 1000):
             continue
         if chunk := os.read(stderr.fileno(), 1 << 16):
             said = (said + chunk)[-STDERR_BYTES:]
@@ -73,5 +73,5 @@ def _watch(pid: int, stderr: IO[bytes], deadline: float, stop: threading.Event) 
         elif os.waitid(os.P_PID, pid, os.WEXITED | os.WNOHANG | os.WNOWAIT):
             return True, said
         else:
-            stop.wait(GLANCE)
+            stop.wait(CHECK_EVERY)
     return False, said

@@ -84,19 +84,19 @@ def _cover(first: int, end: int, tier: int) -> Iterator[tuple[int, int, int]]:
 
 
 class Pending:
-    """Totals and marks that are not in the file yet. They go there together, so nothing is counted twice."""
+    """Totals and tallies that are not in the file yet. They go there together, so nothing is counted twice."""
 
     def __init__(self) -> None:
         self.totals: defaultdict[tuple[int, Scope], Totals] = defaultdict(Totals)
-        self.marks: dict[int, int | None] = {}
+        self.tallies: dict[int, int | None] = {}
 
     def extend(self, later: "Pending") -> None:
-        self.marks.update(later.marks)
+        self.tallies.update(later.tallies)
         for key, totals in later.totals.items():
             self.totals[key].absorb(totals)
 
     def write(self, connection: sqlite3.Connection) -> None:
         add(connection, self.totals)
-        marks = self.marks.items()
-        connection.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", (m for m in marks if m[1] is not None))
-        connection.executemany("DELETE FROM marks WHERE job = ?", ((job,) for job, mark in marks if mark is None))
+        tallies = self.tallies.items()
+        connection.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", (m for m in tallies if m[1] is not None))
+        connection.executemany("DELETE FROM marks WHERE job = ?", ((job,) for job, tally in tallies if tally is None))

@@ -29,7 +29,7 @@ class Announcer:
         self.say_of_site(site, event, message, owner=identity.owner, credential=identity.credential, **fields)
 
     def chore_done(self, step: str, reason: str | None, consequence: str) -> None:
-        """For routine work that no job's step waits for. A spell of failures is reported once, as it begins."""
+        """For routine work that no job's step waits for. A run of failures is reported once, as it begins."""
         if reason is None:
             self._failing.discard(step)
         elif step not in self._failing:

@@ -5,11 +5,11 @@ from typing import TypeVar
 
 from gridmanager.core.failures import Failure
 from gridmanager.core.requests import Request
-from gridmanager.service.lanes import Lanes
+from gridmanager.service.limiters import Limiters
 from gridmanager.service.state.current import CurrentSettings
 from gridmanager.service.state.fleet import Resource
 from gridmanager.workers.children import Children
-from gridmanager.workers.lane import Lane
+from gridmanager.workers.limiter import Limiter
 
 T = TypeVar("T")
 
@@ -23,26 +23,28 @@ def turn_of(resource: Resource) -> str:
 
 class Calls:
     def __init__(self, children: Children, settings: CurrentSettings) -> None:
-        self.children, self.lanes = children, Lanes()
+        self.children, self.limiters = children, Limiters()
         self._settings = settings
 
     @property
     def local_timeout(self) -> float:
         return max(self._settings().poll.timeout, LOCAL_TIMEOUT)
 
-    async def ask(self, resource: Resource, request: Request[T], lane: Lane, reuse: str | None = None) -> T | Failure:
+    async def ask(
+        self, resource: Resource, request: Request[T], limiter: Limiter, reuse: str | None = None
+    ) -> T | Failure:
         """One question to a site, as the resource's owner."""
         timeout = resource.site.settings.poll.timeout
-        async with lane.place(turn_of(resource)):
+        async with limiter.acquire(turn_of(resource)):
             return await self.children.call(request, resource.identity.owner, None, timeout, reuse)
 
     async def ask_in_shared_child(self, resource: Resource, request: Request[T]) -> T | Failure:
         """That child has a security session with the site already. Conclude nothing from its failure alone."""
-        child = self.lanes.shared_child(resource)
-        return await self.ask(resource, request, child.lane, child.name)
+        child = self.limiters.shared_child(resource)
+        return await self.ask(resource, request, child.limiter, child.name)
 
     async def heartbeat(self, resource: Resource) -> bool:
         return bool(await resolve_name(resource.site.kind.heartbeat or "")(resource.target))
 
-    async def ask_locally(self, request: Request[T], lane: Lane) -> T | Failure:
-        return await self.children.call(request, None, lane, self.local_timeout)
+    async def ask_locally(self, request: Request[T], limiter: Limiter) -> T | Failure:
+        return await self.children.call(request, None, limiter, self.local_timeout)

@@ -83,15 +83,15 @@ async def _check(settings: Settings) -> list[Finding]:
 
 
 async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls) -> list[Finding]:
-    local, lane = settings.local, calls.lanes.requests
-    conflicts = await calls.ask_locally(FindConflicts(local.schedd, local.constraint, settings.grid_types), lane)
+    local, limiter = settings.local, calls.limiters.requests
+    conflicts = await calls.ask_locally(FindConflicts(local.schedd, local.constraint, settings.grid_types), limiter)
     if isinstance(conflicts, Failure):
         return [Finding(Exit.UNKNOWN, f"the schedd's configuration can't be read: {conflicts.reason}")]
     findings = [
         Finding(Exit.BAD_NEWS if each.passing else Exit.USAGE, f"manage mode would be refused: {each.reason}")
         for each in (*conflicts, *_lock_conflicts(schedd, settings.state_folder()))
     ] or [Finding(Exit.FINE, "The stock gridmanager leaves these jobs alone.")]
-    host = await calls.ask_locally(Survey(local.schedd), lane)
+    host = await calls.ask_locally(Survey(local.schedd), limiter)
     if isinstance(host, Failure):
         return [*findings, Finding(Exit.UNKNOWN, f"this host's other schedds can't be listed: {host.reason}")]
     for grid_type in sorted({*host[0].leaves} - {*settings.grid_types}):
@@ -139,7 +139,9 @@ def local_name(settings: Settings) -> str:
 
     async def ask() -> str | Failure:
         async with observing(settings) as (runtime, _):
-            return await runtime.calls.ask_locally(FindLocalName(settings.local.schedd), runtime.calls.lanes.requests)
+            return await runtime.calls.ask_locally(
+                FindLocalName(settings.local.schedd), runtime.calls.limiters.requests
+            )
 
     if isinstance(found := asyncio.run(ask()), Failure):
         if found.cause is Cause.NOT_LISTED:

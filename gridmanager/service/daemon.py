@@ -135,7 +135,9 @@ class Daemon:
         relocation = Relocation(runtime, fleet, observe.registry)
         self._manage = ManageMode(runtime, observe, relocation) if mode.managing else None
         self._manager = self._manage.manager if self._manage else None
-        quality = self._quality = Quality(runtime, observe, self._history, self._drain_file, self._on_room, self._wake)
+        quality = self._quality = Quality(
+            runtime, observe, self._history, self._drain_file, self._on_capacity, self._wake
+        )
 
         views = self._views = Views(runtime, fleet, local.state, mode)
         explainer = Explainer(clock, views, local.state, mode, relocation)
@@ -148,7 +150,7 @@ class Daemon:
     def _drains_saved(self, problem: str | None) -> None:
         self._announcer.chore_done("save the drains", problem, "A restart would undo their latest changes.")
 
-    def _on_room(self, resource: Resource) -> None:
+    def _on_capacity(self, resource: Resource) -> None:
         if self._manager:
             self._manager.limits_changed(resource)
 

@@ -12,11 +12,11 @@ import msgspec
 from gridmanager.access_point.requests import Describe, ReadJobsAt
 from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import Failure
 from gridmanager.core.ids import MalformedError, Site
 from gridmanager.core.verdicts import DEGRADED
-from gridmanager.drivers import GRID_TYPES, parse_resource, place_of
+from gridmanager.drivers import GRID_TYPES, location_of, parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.drivers.requests import Diagnose, Locate
 from gridmanager.service.api.protocol import Exit, RefusalError
@@ -80,7 +80,7 @@ class _Diagnosis:
                 ReadJobsAt(name.partition(":")[0], self._settings.our_jobs()), None, None, timeout
             )
             for job in () if isinstance(read, Failure) else read.jobs:
-                site = place_of(job).site
+                site = location_of(job).site
                 if site and (site in sites if whole else site.is_called(name)):
                     users.setdefault(site, Counter())[Identity(job.account, job.token, job.proxy)] += 1
         if len(users) != 1:

@@ -10,7 +10,7 @@ from collections.abc import AsyncIterator, Callable, Iterable
 from gridmanager.core.failures import Failure
 from gridmanager.drivers.requests import RemoveStaging
 from gridmanager.service.runtime import Runtime
-from gridmanager.workers.lane import Lane
+from gridmanager.workers.limiter import Limiter
 
 _FACT = "staging"
 _PAUSES = (0, 2, 20)  # Seconds before each try at a removal. What ended the fetch may end the first try too.
@@ -21,7 +21,7 @@ class StagingRecords:
         self._tasks, self._store, self._announcer = runtime.tasks, runtime.store, runtime.announcer
         self._calls = runtime.calls
         self._in_use: set[str] = set()
-        self._lane = Lane(working=2, most=8, patience=1)
+        self._limiter = Limiter(working=2, most=8, patience=1)
 
     @contextlib.asynccontextmanager
     async def recorded(self, account: str, folders: Iterable[bytes]) -> AsyncIterator[tuple[str, Callable[[], None]]]:
@@ -51,7 +51,7 @@ class StagingRecords:
         request = RemoveStaging(name, list(map(os.fsencode, folders)))
         for pause in _PAUSES:
             await asyncio.sleep(pause)
-            removed = await self._calls.children.call(request, account, self._lane, self._calls.local_timeout)
+            removed = await self._calls.children.call(request, account, self._limiter, self._calls.local_timeout)
             if removed is True:
                 self._store.drop_fact(_FACT, name)
                 break

@@ -10,52 +10,52 @@ from gridmanager.core.pacing import NEVER
 T = TypeVar("T")
 
 REST_AFTER_BUG = 5.0  # Seconds.
-GRACE = 10.0  # Seconds for which a stop waits for work that is spared.
+GRACE = 10.0  # Seconds for which a stop waits for work that is shielded.
 
 
 class Tasks:
     def __init__(self, report_bug: Callable[[BaseException], None]) -> None:
         self.report_bug = report_bug
         self._running: set[asyncio.Task[Any]] = set()
-        self._spared: set[asyncio.Task[Any]] = set()
+        self._shielded: set[asyncio.Task[Any]] = set()
         self.stopping = False
 
-    def spawn(self, work: Coroutine[Any, Any, T], spared: bool = False) -> asyncio.Task[T]:
-        """A stop lets work that is `spared` finish."""
+    def spawn(self, work: Coroutine[Any, Any, T], shielded: bool = False) -> asyncio.Task[T]:
+        """A stop lets work that is `shielded` finish."""
         task = asyncio.create_task(work)
         self._running.add(task)
         task.add_done_callback(self._finished)
-        if spared:
-            self._spared.add(task)
+        if shielded:
+            self._shielded.add(task)
         elif self.stopping:
             task.cancel()
         return task
 
     @contextlib.contextmanager
-    def spared(self) -> Iterator[None]:
+    def shielded(self) -> Iterator[None]:
         """A stop that comes during this block takes effect at its end."""
         task = asyncio.current_task()
         assert task is not None
-        self._spared.add(task)
+        self._shielded.add(task)
         try:
             yield
         finally:
-            self._spared.discard(task)
+            self._shielded.discard(task)
         if self.stopping:
             raise asyncio.CancelledError
 
     def _finished(self, task: asyncio.Task[Any]) -> None:
         self._running.discard(task)
-        self._spared.discard(task)
+        self._shielded.discard(task)
         if not task.cancelled() and (error := task.exception()):
             self.report_bug(error)
 
     async def stop(self, grace: float = GRACE) -> None:
         self.stopping = True
-        if self._spared:
-            for task in self._running - self._spared:
+        if self._shielded:
+            for task in self._running - self._shielded:
                 task.cancel()
-            await asyncio.wait(self._spared, timeout=grace)
+            await asyncio.wait(self._shielded, timeout=grace)
         while self._running:
             for task in self._running:
                 task.cancel()

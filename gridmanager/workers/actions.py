@@ -15,7 +15,7 @@ def act(driver: Driver, request: Act) -> Report:
     """What was done before a failure is reported with it, so that a long call keeps its progress."""
     asked_at, effort = time.monotonic(), Effort()
     results: dict[str, Result] = {}
-    failure, driver.memo = None, request.memo
+    failure, driver.driver_state = None, request.driver_state
     locked = request.policy.edits.protected | request.policy.edits.immutable
     try:
         for job, result in _results(driver, request, effort):
@@ -27,7 +27,9 @@ def act(driver: Driver, request: Act) -> Report:
         failure = _true_cause(driver, error.failure)
     if request.action is not Action.CREATE:
         effort = Effort(len(request.tasks), time.monotonic() - asked_at)
-    return Report(asked_at, results, effort, failure, None if driver.memo == request.memo else driver.memo)
+    return Report(
+        asked_at, results, effort, failure, None if driver.driver_state == request.driver_state else driver.driver_state
+    )
 
 
 def _results(driver: Driver, request: Act, effort: Effort) -> Results:

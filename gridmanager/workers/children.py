@@ -24,7 +24,7 @@ from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.requests import Request
 from gridmanager.drivers import GRID_TYPES
 from gridmanager.drivers.requests import SiteRequest
-from gridmanager.workers.lane import Lane
+from gridmanager.workers.limiter import Limiter
 from gridmanager.workers.protocol import GREETING, HEADER, RELOAD, REUSE_FOR, AnyRequest, Call, Frame, framed
 
 Reply = TypeVar("Reply")
@@ -235,7 +235,7 @@ class Children:
         self,
         request: Request[Reply],
         owner: str | None,
-        lane: Lane | None,
+        limiter: Limiter | None,
         timeout: float,
         reuse: str | None = None,
     ) -> Reply | Failure:
@@ -245,7 +245,7 @@ class Children:
         """
         kept = self._for_calls if owner is None or isinstance(request, SiteRequest) else self._for_files
         async with (
-            lane.place(owner or "") if lane else contextlib.nullcontext(),
+            limiter.acquire(owner or "") if limiter else contextlib.nullcontext(),
             Session(self, kept, owner, reuse) as session,
         ):
             return await session.call(request, timeout)

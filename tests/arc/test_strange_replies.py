@@ -12,7 +12,7 @@ from classad2 import ClassAd
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import Intent, LocalJob, Status
-from gridmanager.core.plans import parting
+from gridmanager.core.plans import intents
 from gridmanager.core.plans.changes import Plan
 from gridmanager.core.plans.facts import Case
 from gridmanager.drivers.arc import output
@@ -138,7 +138,7 @@ def test_copies_that_still_wait_take_one_request(serve, second, expected):
     reply = rows(*({"id": each, "status-code": code, "state": word} for each, (code, word) in said.items()))
     driver.rest, driver.credential = serve(reply), Credential("ann", TOKEN)
     answer = driver.look(said, Known({"one": "QUEUING", "two": "PREPARING"}))
-    assert {ad.id: ad.word for ad in answer.ads} == expected
+    assert {ad.id: ad.site_status for ad in answer.ads} == expected
 
 
 def fetch(rest, folder, **attributes):
@@ -226,10 +226,10 @@ def test_a_move_spares_a_copy_that_has_started_and_never_keeps_one_that_it_kille
     driver = ArcDriver(None)
     driver.rest, driver.credential = serve(*replies), Credential("ann", TOKEN)
     [(_, result)] = driver.withdraw([Task(local, "one", "")])
-    plan = parting.withdrawn(Case(local, "one"), result, 0) if result.copy else Plan()
+    plan = intents.withdrawn(Case(local, "one"), result, 0) if result.copy else Plan()
     assert len(serve.asked) == len(replies)
     if expected.startswith("job_"):
         assert [each.event for each in plan.announcements] == [expected]
     else:
         intended = Intent("move", to="arc there", killing=True, killed=expected == "killed")
-        assert (plan.changes, plan.announcements) == ([parting.intend(intended)] * (expected != "later"), [])
+        assert (plan.changes, plan.announcements) == ([intents.intend(intended)] * (expected != "later"), [])

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
 from gridmanager.core.tracking import Job, Presence, match
-from gridmanager.drivers import place_of
+from gridmanager.drivers import location_of
 
 RUNS = 1500
 STEPS = 150
@@ -70,7 +70,7 @@ class Observer:
     def __init__(self, world, confirm=Job.confirm):
         self.world, self.confirm = world, confirm
         self.clock = itertools.count(1)
-        self.jobs = [Job(replace(job), place_of) for job in world.local]
+        self.jobs = [Job(replace(job), location_of) for job in world.local]
         self.flagged = []
 
     def read(self):

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 from gridmanager.core.jobs import FOUND_AGAIN, OUR_HOLD, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, proxy_is_due
 from gridmanager.core.tracking import Job, Presence
-from gridmanager.drivers import place_of
+from gridmanager.drivers import location_of
 
 IDLE, RUNNING, HELD, COMPLETED, REMOVED = Status.IDLE, Status.RUNNING, Status.HELD, Status.COMPLETED, Status.REMOVED
 NOW = 10_000
@@ -35,10 +35,10 @@ def copy(status, **fields):
         ({**NEW, "status": REMOVED}, None, UP, Step.DROP),
         (NEW, None, {**DENIED, "refused_for_long": True}, Step.HOLD),
         ({"grid_resource": "condor ce"}, None, UP, Step.HOLD),
-        ({"managed": "Schedd"}, copy(IDLE), UP, Step.CLAIM),
-        ({**NEW, "managed": None}, None, DOWN, Step.CLAIM),
+        ({"managed": "Schedd"}, copy(IDLE), UP, Step.ADOPT),
+        ({**NEW, "managed": None}, None, DOWN, Step.ADOPT),
         ({"other_manager": True}, copy(RUNNING), UP, None),
-        ({"status": HELD, "marked_down": True}, copy(RUNNING), DOWN, Step.HAND_BACK),
+        ({"status": HELD, "flagged_down": True}, copy(RUNNING), DOWN, Step.HAND_BACK),
         ({"managed": "ScheddDone", "status": COMPLETED}, copy(COMPLETED), UP, None),
         ({"status": None}, copy(RUNNING), UP, None),
         ({}, copy(RUNNING), DENIED, None),
@@ -76,7 +76,7 @@ def copy(status, **fields):
         ({**HANDED_BACK, "grid_status": HELD}, copy(HELD, hold=OUR_HOLD), UP, None),
         # Endings.
         ({"status": REMOVED}, copy(RUNNING), UP, Step.REMOVE),
-        ({"status": REMOVED, "marked_down": True}, copy(RUNNING), DOWN, None),
+        ({"status": REMOVED, "flagged_down": True}, copy(RUNNING), DOWN, None),
         ({"status": COMPLETED, "managed": "External"}, copy(COMPLETED), UP, Step.CONCLUDE),
         # Moves and retries.
         ({"intent": MOVE}, copy(IDLE), UP, Step.DETACH),
@@ -88,24 +88,24 @@ def copy(status, **fields):
         ({"intent": Intent("rerun")}, copy(COMPLETED), UP, Step.RERUN),
         ({"intent": Intent("rerun")}, copy(COMPLETED), DENIED, Step.LEAVE_BEHIND),
         # Outages.
-        ({}, copy(IDLE), DOWN, Step.MARK),
-        ({"marked_down": True}, copy(IDLE), DOWN, None),
-        ({"marked_down": True}, None, UNASKED, None),
-        ({"marked_down": True}, copy(COMPLETED, output_ready=True), UP, Step.MARK),
-        ({"marked_down": True}, copy(IDLE), {**DOWN, "silent": True}, Step.MARK),
-        ({"marked_unknown": True}, None, UNASKED, None),
-        ({"marked_unknown": True}, copy(IDLE), UP, Step.MARK),
+        ({}, copy(IDLE), DOWN, Step.FLAG),
+        ({"flagged_down": True}, copy(IDLE), DOWN, None),
+        ({"flagged_down": True}, None, UNASKED, None),
+        ({"flagged_down": True}, copy(COMPLETED, output_ready=True), UP, Step.FLAG),
+        ({"flagged_down": True}, copy(IDLE), {**DOWN, "silent": True}, Step.FLAG),
+        ({"flagged_unknown": True}, None, UNASKED, None),
+        ({"flagged_unknown": True}, copy(IDLE), UP, Step.FLAG),
     ],
 )
 def test_next_step(local, ad, around, step):
-    job = Job(replace(LOCAL, **local), place_of)
+    job = Job(replace(LOCAL, **local), location_of)
     if ad:
         job.see(ad, 1, NOW)
     assert next_step(job, Circumstances(NOW, **around)) is step
 
 
 @pytest.mark.parametrize(
-    ("presence", "fate", "local", "step"),
+    ("presence", "missing_reason", "local", "step"),
     [
         pytest.param(Presence.SUSPECT, None, {}, None, id="not confirmed"),
         pytest.param(Presence.MISSING, None, {}, None, id="its fate is still being asked"),
@@ -114,8 +114,14 @@ def test_next_step(local, ad, around, step):
         pytest.param(Presence.MISSING, "removed", {**HANDED_BACK, "grid_status": COMPLETED}, None, id="it has run"),
     ],
 )
-def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, local, step):
-    assert next_step(Job(replace(LOCAL, **local), place_of, presence=presence, fate=fate), Circumstances(NOW)) is step
+def test_a_lost_job_is_held_and_never_resubmitted(presence, missing_reason, local, step):
+    assert (
+        next_step(
+            Job(replace(LOCAL, **local), location_of, presence=presence, missing_reason=missing_reason),
+            Circumstances(NOW),
+        )
+        is step
+    )
 
 
 @pytest.mark.parametrize(
@@ -143,13 +149,13 @@ def test_a_lost_job_is_held_and_never_resubmitted(presence, fate, local, step):
     ],
 )
 def test_no_step_starves_another(local, ad, options, step):
-    job = Job(replace(LOCAL, **local), place_of)
+    job = Job(replace(LOCAL, **local), location_of)
     job.see(ad, 1, NOW)
     assert next_step(job, Circumstances(NOW), **options) is step
 
 
 def test_a_site_gets_time_to_release_a_job_that_was_just_spooled():
-    job = Job(replace(LOCAL), place_of)
+    job = Job(replace(LOCAL), location_of)
     job.see(copy(HELD, never_started=True), 1, NOW)
     assert next_step(job, Circumstances(NOW), started_for=2) is Step.LOOK
 
@@ -187,7 +193,7 @@ def test_a_short_lived_delegation_waits_for_its_due_time(due_time, due):
     ],
 )
 def test_only_a_hold_that_somebody_meant_stops_a_run(local, step):
-    job = Job(replace(LOCAL, **HANDED_BACK, **local), place_of, presence=Presence.FOUND, ad=copy(RUNNING))
+    job = Job(replace(LOCAL, **HANDED_BACK, **local), location_of, presence=Presence.FOUND, ad=copy(RUNNING))
     assert next_step(job, Circumstances(NOW)) is step
 
 
@@ -212,5 +218,5 @@ BY_A_PERSON, BY_POLICY = "via condor_release (by user ann)", "The job attribute 
     ],
 )
 def test_a_denial_that_is_no_proof_never_becomes_one(local, step):
-    job = Job(replace(LOCAL, **local), place_of, presence=Presence.MISSING, fate="it keeps no history")
+    job = Job(replace(LOCAL, **local), location_of, presence=Presence.MISSING, missing_reason="it keeps no history")
     assert next_step(job, Circumstances(NOW, proves_absence=False)) is step

@@ -6,7 +6,7 @@ from gridmanager.core.jobs import ENDED, OUR_HOLD, Intent, LocalJob, RemoteAd, S
 from gridmanager.core.lifecycle import Circumstances, Step, is_at_rest, next_step
 from gridmanager.core.plans.steps import LOCAL_STEPS
 from gridmanager.core.tracking import Job, Presence
-from gridmanager.drivers import place_of
+from gridmanager.drivers import location_of
 
 STATES = 60_000
 INTENTS = (Intent("lost", hold=True), Intent("rerun"), Intent("move", to="x"), Intent("move", to="x", force=True))
@@ -24,15 +24,15 @@ def any_state(chance):
         grid_status=pick([*Status, None]),
         managed=often("External", None, "Schedd", "ScheddDone"),
         hold_reason=pick([None, "why"]),
-        marked_down=often(False, True),
-        marked_unknown=often(False, True),
+        flagged_down=often(False, True),
+        flagged_unknown=often(False, True),
         lease=often(None, 60),
         not_before=often(0, 2000),
         intent=often(None, *INTENTS),
         denied=often(False, True),
         release_reason=pick([None, "by policy", "via condor_release (by user ann)"]),
     )
-    job = Job(local, place_of, fate=pick([None, "removed"]))
+    job = Job(local, location_of, missing_reason=pick([None, "removed"]))
     if job.remote_id:
         job.presence = often(Presence.FOUND, *Presence)
         hold = pick([(12, 2), OUR_HOLD])
@@ -62,7 +62,7 @@ def harm(job, around, step):
         and not intent
         and local.not_before <= around.now,
         Step.RESTAGE: ad and ad.never_started and job.presence is Presence.FOUND,
-        Step.CLAIM: live,
+        Step.ADOPT: live,
         Step.ENFORCE: live and local.managed == "External",
         Step.HAND_BACK: local.status is Status.HELD,
         Step.RERUN: intent and intent.kind == "rerun",

@@ -4,7 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from gridmanager.core.jobs import OUR_HOLD, LocalJob, RemoteAd, Status
-from gridmanager.core.outcomes import Mark, Sighting, Usage, advance, bill, generic, prove
+from gridmanager.core.outcomes import Sighting, Tally, Usage, advance, bill, generic, prove
 from gridmanager.core.totals import MOST_REASONS, Totals
 
 NEW = LocalJob("1.0", "ap#1.0#5", "ann", Status.IDLE, "condor east cm")
@@ -31,8 +31,8 @@ def removed(local=NEW, wall=0, started=0):
     return Sighting(replace(local, status=Status.REMOVED), usage=Usage(2, wall, 0, 900, started))
 
 
-def lost(fate):
-    return Sighting(SENT, loss=fate)
+def lost(missing_reason):
+    return Sighting(SENT, loss=missing_reason)
 
 
 IDLE, RUNNING = at_site("IDLE"), at_site("RUNNING")
@@ -107,7 +107,7 @@ LIVES = {
 def live(sightings, short_run=None):
     mark, outcomes = 0, []
     for step, seen in enumerate(sightings):
-        new, found = advance(Mark.unpacked(mark), seen, 1000 + 10 * step, short_run)
+        new, found = advance(Tally.unpacked(mark), seen, 1000 + 10 * step, short_run)
         mark, outcomes = new.packed(), outcomes + found
         assert 0 <= mark < 2 ** (61 if DENIED in sightings else 60)
     return outcomes
@@ -167,7 +167,7 @@ def test_the_time_for_which_a_copy_was_denied_is_not_billed():
 
 
 def test_a_long_run_is_evidence_once():
-    mark, _ = advance(Mark(), RUNNING, 1000, None)
+    mark, _ = advance(Tally(), RUNNING, 1000, None)
     assert prove(mark, 1059, 60) == (mark, [])
     mark, outcomes = prove(mark, 1060, 60)
     assert words(outcomes) == ("", "RAN")

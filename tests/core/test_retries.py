@@ -62,7 +62,7 @@ def test_a_batch_that_fails_is_narrowed_down_to_one_job():
     ("failed", "then", "cured"),
     [
         pytest.param(Step.FINISH, Step.FINISH, True, id="the step works"),
-        pytest.param(Step.FINISH, Step.MARK, False, id="a step that proves nothing"),
+        pytest.param(Step.FINISH, Step.FLAG, False, id="a step that proves nothing"),
         pytest.param(Step.SUBMIT, Step.SUBMIT, False, id="the site may still drop the input"),
         pytest.param(Step.SUBMIT, Step.ARRIVE, True, id="it has arrived"),
     ],
@@ -88,7 +88,7 @@ def test_steps_that_change_nothing_or_undo_each_other_slow_down():
     [
         pytest.param(Attempts(last_at=100), 200, True, id="long at rest"),
         pytest.param(Attempts(last_at=100), 104, False, id="input that was cut off may still arrive"),
-        pytest.param(Attempts(Step.MARK, last_at=100), 200, False, id="a step may be repeating"),
+        pytest.param(Attempts(Step.FLAG, last_at=100), 200, False, id="a step may be repeating"),
         pytest.param(failing(1), 10_000, False, id="failures count towards a hold"),
     ],
 )

@@ -3,7 +3,7 @@ from msgspec.structs import replace
 
 from gridmanager.core.jobs import DISAPPEARED, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.tracking import Job, State, is_orphan, match
-from gridmanager.drivers import place_of
+from gridmanager.drivers import location_of
 
 LOCAL = LocalJob("1.0", "ap#1.0#7", "ann", Status.IDLE, "condor ce pool", "condor ce pool 5.0")
 
@@ -21,7 +21,7 @@ def seen(job):
 
 
 def suspect():
-    job = Job(local(), place_of)
+    job = Job(local(), location_of)
     match([job], [ad()], asked_at=1, wall=0)
     assert match([job], [], asked_at=2, wall=0).suspects == [job]
     return job
@@ -40,18 +40,18 @@ def suspect():
     ],
 )
 def test_the_state_before_any_poll(changes, state):
-    assert Job(local(**changes), place_of).state(answering=True) is state
+    assert Job(local(**changes), location_of).state(answering=True) is state
 
 
 @pytest.mark.parametrize(("global_id", "found"), [(LOCAL.global_id, True), (None, True), ("ap#2.0#9", False)])
 def test_a_reused_remote_id_is_not_the_job(global_id, found):
-    job = Job(local(), place_of)
+    job = Job(local(), location_of)
     matching = match([job], [ad(global_id=global_id)], 1, 0)
     assert (seen(job)[0] is State.FOUND, not matching.unowned, not matching.suspects) == (found, found, found)
 
 
 def test_an_older_answer_never_replaces_a_newer():
-    job = Job(local(), place_of)
+    job = Job(local(), location_of)
     match([job], [ad(Status.COMPLETED)], 5, 0)
     assert not match([job], [ad(Status.IDLE)], 4, 0).changed
     assert not match([job], [], 4, 0).suspects
@@ -68,7 +68,7 @@ def test_a_direct_query_counts_although_the_next_poll_is_answered_first():
 
 
 def test_a_failed_poll_keeps_the_last_status():
-    job = Job(local(), place_of)
+    job = Job(local(), location_of)
     match([job], [ad()], 1, 0)
     assert (job.state(answering=False), job.remote_status) == (State.UNKNOWN, Status.RUNNING)
 
@@ -103,7 +103,7 @@ def test_a_job_that_let_go_of_its_copy_is_not_missing(meanwhile):
 
 
 def test_a_job_submitted_while_the_poll_ran_is_not_expected():
-    job = Job(local(grid_job_id=None), place_of)
+    job = Job(local(grid_job_id=None), location_of)
     job.read(local(), asked_at=1, now=3)
     assert not match([job], [], asked_at=2, wall=0).suspects
 
@@ -138,8 +138,13 @@ def test_orphans(copy, orphan):
     ("first", "again", "is_news"),
     [
         pytest.param(ad(), ad(), False, id="the same ad"),
-        pytest.param(ad(word="RUNNING"), ad(word="RUNNING"), False, id="the same word, from a site that gives no time"),
-        pytest.param(ad(word="RUNNING"), ad(word="FINISHING"), True, id="another word"),
+        pytest.param(
+            ad(site_status="RUNNING"),
+            ad(site_status="RUNNING"),
+            False,
+            id="the same word, from a site that gives no time",
+        ),
+        pytest.param(ad(site_status="RUNNING"), ad(site_status="FINISHING"), True, id="another word"),
         pytest.param(ad(), ad(entered=9), True, id="the same status, entered again"),
         pytest.param(ad(), ad(output_ready=True), True, id="its output is ready"),
         pytest.param(ad(), ad(global_id="ap#2.0#9"), True, id="another job under its id"),
@@ -147,7 +152,7 @@ def test_orphans(copy, orphan):
     ],
 )
 def test_only_a_job_that_is_not_as_it_was_is_news(first, again, is_news):
-    job = Job(local(), place_of)
+    job = Job(local(), location_of)
     assert match([job], [first], asked_at=1, wall=10).news == [job]
     matching = match([job], [again], asked_at=2, wall=20)
     assert (matching.news, list(matching.ads), job.answered_at) == ([job] * is_news, ["5.0"], 2)

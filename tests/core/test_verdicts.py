@@ -3,7 +3,7 @@ import random
 import msgspec
 import pytest
 
-from gridmanager.core.admission import Claim, share, trial_room
+from gridmanager.core.admission import Claim, share, trial_capacity
 from gridmanager.core.outcomes import Evidence
 from gridmanager.core.verdicts import DEGRADED, Census, Counts, Elsewhere, Sample, Standing, explain, review
 from gridmanager.settings.schema import Quality
@@ -126,7 +126,7 @@ def test_trials_pause_after_a_failure_and_grow_with_success():
     place = Place()
 
     def room(on_trial=0, after=0):
-        return trial_room(place.standing, on_trial, place.now + after, 10, HOUR)
+        return trial_capacity(place.standing, on_trial, place.now + after, 10, HOUR)
 
     place.sees("f" * 10)
     assert (room(after=9), room(after=10), room(2, after=10)) == (0, 3, 1)

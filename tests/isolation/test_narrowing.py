@@ -8,8 +8,8 @@ import pytest
 
 from gridmanager.access_point import screening
 from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.queue_writer import Round
 from gridmanager.access_point.requests import JobPlan, LocalRead, QueueRead, Write, Written
-from gridmanager.access_point.writer import Round
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.jobs import EXTERNAL, LocalJob, Status
 from gridmanager.core.lifecycle import Step
@@ -20,7 +20,7 @@ from gridmanager.service.clock import Clock
 from gridmanager.service.isolation import Isolation, narrow
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.planner import Planner
-from gridmanager.service.manage.writer import Writer
+from gridmanager.service.manage.write_rounds import Writer
 from gridmanager.service.state.facts import Unsaved
 from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.state.registry import Registry
@@ -174,7 +174,7 @@ def test_a_bug_in_planning_one_job_drops_no_other():
             planner.reconsider(service.fleet.jobs.values())
             await asyncio.sleep(0)
         steps = {name: job.queued and job.queued.step for name, job in service.fleet.jobs.items()}
-        assert steps == {**dict.fromkeys(service.fleet.jobs, Step.CLAIM), "1.1": None}
+        assert steps == {**dict.fromkeys(service.fleet.jobs, Step.ADOPT), "1.1": None}
         assert (service.named("job_set_aside"), service.named("internal_error")) == (["1.1"], [None])
 
     asyncio.run(main())

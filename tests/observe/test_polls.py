@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import pytest
 
-from gridmanager.drivers.condor.news import MOST_USERS
+from gridmanager.drivers.condor.probes import MOST_USERS
 from gridmanager_sandbox import CURRENT, OLD_PEERS, STABLE, wait_for
 from tests.harness.queues import drop
 from tests.harness.seeding import link, local_jobs, plant_copies, seed

@@ -9,7 +9,7 @@ import pytest
 from gridmanager.bindings.ads import value
 from gridmanager.core.jobs import Status
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans import following
+from gridmanager.core.plans import mirroring
 from gridmanager.core.plans.changes import CLOSES, Kind, Set
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.plans.steps import STAGES
@@ -222,6 +222,6 @@ def test_a_job_that_is_removed_as_its_copy_is_made_is_never_started():
 
 
 def test_a_status_written_with_no_guard_is_caught(monkeypatch):
-    monkeypatch.setattr(following, "Enter", lambda status: Set({"JobStatus": int(status)}))
+    monkeypatch.setattr(mirroring, "Enter", lambda status: Set({"JobStatus": int(status)}))
     with pytest.raises(AssertionError):
         list(interruptions(STORIES["plain"], hold))

@@ -6,7 +6,7 @@ import pytest
 from gridmanager.core import attributes
 from gridmanager.core.jobs import Intent, LocalJob, Status
 from gridmanager.core.plans.facts import Case, Result
-from gridmanager.core.plans.parting import request_move
+from gridmanager.core.plans.intents import request_move
 
 
 @pytest.mark.parametrize("progress", [{}, {"killing": True}, {"killing": True, "killed": True}, {"killed": True}])

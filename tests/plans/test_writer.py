@@ -4,8 +4,8 @@ import classad2
 import pytest
 
 from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.queue_writer import Round
 from gridmanager.access_point.requests import JobPlan, Write
-from gridmanager.access_point.writer import Round
 from gridmanager.bindings.ads import value
 from gridmanager.bindings.expressions import literal
 from gridmanager.core.failures import CallError, Cause, Failure

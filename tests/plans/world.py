@@ -7,18 +7,18 @@ import classad2
 
 from gridmanager.access_point import policy
 from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.queue_writer import Round
 from gridmanager.access_point.requests import JobPlan, Write
-from gridmanager.access_point.writer import Round
 from gridmanager.bindings.ads import value
 from gridmanager.bindings.expressions import literal
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, Intent, RemoteAd, Status
-from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_marks
+from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_flags
 from gridmanager.core.plans.changes import CLOSES, OWED, Kind
 from gridmanager.core.plans.facts import Action, Case, Delegation, Result
 from gridmanager.core.plans.steps import STAGES
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.tracking import Job, Presence
-from gridmanager.drivers import place_of
+from gridmanager.drivers import location_of
 
 ID, GLOBAL_ID, HERE, THERE = "1.0", "ap#1.0#7", "condor here pool", "condor there pool"
 RELEASED = 13
@@ -161,7 +161,7 @@ class World:
 
     @property
     def copy(self):
-        return self.copies.get(place_of(local_job(self.schedd.ad)).remote_id)
+        return self.copies.get(location_of(local_job(self.schedd.ad)).remote_id)
 
     def start(self):
         self.runs += not self.copy.run
@@ -180,11 +180,11 @@ class World:
         self.schedd.tidy()
         if self.schedd.left is not None:
             return False
-        job = Job(local_job(self.schedd.ad), place_of)
+        job = Job(local_job(self.schedd.ad), location_of)
         if seen := self._seen(job.remote_id):
             job.see(seen, 1, self.now)
         elif job.remote_id:
-            job.presence, job.fate = Presence.MISSING, "it was removed"
+            job.presence, job.missing_reason = Presence.MISSING, "it was removed"
         around = Circumstances(
             self.now, usable=not self.down, unusable=self.down, down=self.down, proxy_expiry=self.proxy_expiry
         )
@@ -206,7 +206,7 @@ class World:
         if job.local.intent and self.move == "barred":
             step, self.refused = Step.REFUSE_INTENT, True
         case = Case(job.local, job.remote_id, reason="the reason", ruling=ruling, proxy_expiry=self.proxy_expiry)
-        case.intent, case.marks = Intent("move", to=THERE, force=self.move == "forced"), wanted_marks(job, around)
+        case.intent, case.flags = Intent("move", to=THERE, force=self.move == "forced"), wanted_flags(job, around)
         case.logged = logged
         self._step = step
         try:

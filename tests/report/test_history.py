@@ -172,7 +172,7 @@ async def test_kill_keeps_what_was_flushed_and_all_in_step_with_events(tmp_path)
             for _ in range(50):
                 history.record(event())
             history.set_fact("count", "events", str(count))
-            history.set_mark(1, count)
+            history.set_tally(1, count)
             history.totals(EAST, 0).submitted += 50
             assert await history.flush()
             print(count, flush=True)
@@ -186,7 +186,7 @@ async def test_kill_keeps_what_was_flushed_and_all_in_step_with_events(tmp_path)
         assert process.returncode == -signal.SIGKILL
         history, emitted = start(tmp_path)
         assert len(await history.of_job("1.0")) == int(history.facts("count")["events"]) == history.last_seq >= flushed
-        assert (await report(history, 0, 0))[0]["submitted"] == history.marks[1] == history.last_seq
+        assert (await report(history, 0, 0))[0]["submitted"] == history.tallies[1] == history.last_seq
         await history.close()
         assert emitted == []
 
@@ -341,7 +341,7 @@ async def test_format_2_opens_whole(tmp_path):
     history, emitted = start(tmp_path)
     fields = {"job": "12.3", "owner": "ann", "remote_id": "7.0", "exit_code": 1, "seconds": 0.5}
     assert await history.of_job("12") == [Event("job_completed", "Done.", fields, 1700000001.5)]
-    assert history.marks == {-5: 77}
+    assert history.tallies == {-5: 77}
     [row] = await report(history, 1700000000, 1700000000, "group")
     assert (row["group"], row["failed"], row["core_hours"], row["wait_median_seconds"]) == ("gpu", 1, 2, 63)
     assert (row["availability"], row["reasons"]) == (0.75, [{"reason": "exit code 1", "count": 1}])

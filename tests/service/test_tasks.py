@@ -6,7 +6,7 @@ from gridmanager.service.tasks import Tasks
 
 
 def stop_during(*, finishes, grace):
-    """Stops a task in its spared block, and another beside it. Returns what they got done."""
+    """Stops a task in its shielded block, and another beside it. Returns what they got done."""
     done = []
 
     async def main():
@@ -24,11 +24,11 @@ def stop_during(*, finishes, grace):
                     go_on.set()
 
         async def careful():
-            with tasks.spared():
+            with tasks.shielded():
                 inside.set()
                 await go_on.wait()
                 tasks.spawn(late())
-                done.append("spared block")
+                done.append("shielded block")
             done.append("the next step")
 
         tasks.spawn(plain())
@@ -40,9 +40,9 @@ def stop_during(*, finishes, grace):
     return done
 
 
-def test_a_stop_waits_for_a_spared_block_and_for_nothing_else():
-    assert stop_during(finishes=True, grace=60) == ["plain work cut off", "spared block"]
+def test_a_stop_waits_for_a_shielded_block_and_for_nothing_else():
+    assert stop_during(finishes=True, grace=60) == ["plain work cut off", "shielded block"]
 
 
-def test_a_spared_block_that_hangs_is_cut_off_after_the_grace():
+def test_a_shielded_block_that_hangs_is_cut_off_after_the_grace():
     assert stop_during(finishes=False, grace=0.01) == ["plain work cut off"]

@@ -31,7 +31,7 @@ def _empty_on_failure() -> None:
     def no_ads() -> Answer:
         return Answer(time.monotonic(), [])
 
-    for name, nothing in (("probe", list), ("poll", no_ads), ("look", no_ads), ("glance", no_ads)):
+    for name, nothing in (("probe", list), ("poll", no_ads), ("look", no_ads), ("look_unproven", no_ads)):
         setattr(RemoteSchedd, name, trusting(getattr(RemoteSchedd, name), nothing))
 
 
@@ -39,10 +39,10 @@ def _resubmit_lost() -> None:
     """A job that its site has lost is submitted again without asking its user."""
     from gridmanager.core.jobs import Intent
     from gridmanager.core.lifecycle import Step
-    from gridmanager.core.plans import parting, steps
+    from gridmanager.core.plans import intents, steps
     from gridmanager.core.plans.changes import Plan
 
-    steps.STAGES[Step.LOSE] = (steps.Stage(None, lambda *_: Plan([parting.intend(Intent("lost"))])),)
+    steps.STAGES[Step.LOSE] = (steps.Stage(None, lambda *_: Plan([intents.intend(Intent("lost"))])),)
 
 
 def _unguarded_status() -> None:

@@ -1,5 +1,6 @@
 """Writes HTCondor's job event logs, which the bindings can only read."""
 
+from gridmanager.access_point.eventlog.log_files import EventLog
 from gridmanager.access_point.eventlog.needs import (
     ATTRIBUTES,
     MOST_ATTRIBUTES,
@@ -8,7 +9,6 @@ from gridmanager.access_point.eventlog.needs import (
     is_wanted,
     printed_for_events,
 )
-from gridmanager.access_point.eventlog.writer import EventLog
 from gridmanager.core.plans.changes import Kind
 
 __all__ = [

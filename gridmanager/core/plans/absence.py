@@ -7,7 +7,7 @@ import msgspec
 
 from gridmanager.core import attributes
 from gridmanager.core.jobs import DISAPPEARED, EXTERNAL, FOUND_AGAIN, Intent
-from gridmanager.core.plans import holding, parting
+from gridmanager.core.plans import holding, intents
 from gridmanager.core.plans.changes import Change, Guard, Plan, Release, Set, SetIf, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
 
@@ -18,7 +18,7 @@ REASON = (
 
 
 def hold(case: Case, result: Result, now: float) -> Plan:
-    """The mark follows the reasons, which clear any earlier release, so that only a release from this hold counts."""
+    """The flag follows the reasons, which clear any earlier release, so that only a release from this hold counts."""
     local, why = case.local, Hold(REASON)
     return holding.commit(local, why, [*holding.reasons(local, why), Set({attributes.DENIED: True})])
 
@@ -37,4 +37,4 @@ def give_up(case: Case, result: Result, now: float) -> Plan:
         return Plan()
     intent = msgspec.structs.replace(case.local.intent or Intent("lost"), force=True)
     risk = "The job was released while its site denies having it. It is submitted afresh, and may run twice."
-    return Plan([parting.intend(intent)], announcements=announce("job_released", risk))
+    return Plan([intents.intend(intent)], announcements=announce("job_released", risk))

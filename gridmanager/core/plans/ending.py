@@ -5,7 +5,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import clipped
 from gridmanager.core.jobs import DONE, STARTED, Ending, Intent, Status
 from gridmanager.core.pacing import backoff
-from gridmanager.core.plans import holding, parting
+from gridmanager.core.plans import holding, intents
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Result
 from gridmanager.core.text import plural
@@ -29,20 +29,20 @@ def _judged(case: Case, result: Result, now: float) -> Plan:
     if judged is None:
         return Plan()
     ending = _ending(local.id, result.values)
-    changes: list[Change] = [Set(result.values), Set({"GridJobStatus": result.word or Status.COMPLETED.name})]
+    changes: list[Change] = [Set(result.values), Set({"GridJobStatus": result.site_status or Status.COMPLETED.name})]
     events = [] if local.grid_status in (*STARTED, Status.COMPLETED) else [Kind.EXECUTE]
     if judged.hold or judged.again or judged.counts:
         # Stored before it is counted, so that an interruption can't count one attempt twice.
         changes.append(Set({attributes.ATTEMPT: judged.attempt}))
     if judged.hold:
         return Plan(
-            [*changes, *holding.reasons(local, judged.hold), parting.intend(Intent("rerun", hold=True))], events
+            [*changes, *holding.reasons(local, judged.hold), intents.intend(Intent("rerun", hold=True))], events
         )
     if judged.again:
         delay = backoff(case.retry_delay, judged.attempt)
         message = f"Attempt {judged.attempt} {ending}. The job will run again."
         return Plan(
-            [*changes, Set({attributes.NOT_BEFORE: int(now + delay)}), parting.intend(Intent("rerun"))],
+            [*changes, Set({attributes.NOT_BEFORE: int(now + delay)}), intents.intend(Intent("rerun"))],
             events,
             announce("job_retry", message, attempt=judged.attempt, delay=delay, exit_code=ending.exit_code),
         )
@@ -76,7 +76,7 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
         return Plan([Set({"TimerRemove": None}, if_leaving=True), Set({"Managed": DONE})])
     # The schedd logs the removal as it drops the job, and can't be told that we have.
     no_logs = Set({"UserLog": None, "DAGManNodesLog": None}, if_leaving=True)
-    gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_word else []
+    gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []
     return Plan(
         [no_logs, *gone, Set({"Managed": DONE}), Dequeue()],
         announcements=announce("job_removed", "The job is removed."),

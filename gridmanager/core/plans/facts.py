@@ -70,7 +70,7 @@ class Result(msgspec.Struct, omit_defaults=True):
 
     `trouble` may pass, and the call is tried again: for ever, if the job is `blameless`.
     `unfit` takes a person, and is the reason for a hold. So is
-    `failed`, for a copy that ended with no exit status. `word` is the site's own for the state that the call left.
+    `failed`, for a copy that ended with no exit status. `site_status` is the site's own, after the call.
     `refused` says of each file that the site should not have sent what it is, and why not.
 
     The last two are for a site whose word that it has no such job is no proof. With `left_behind` it has said that of a
@@ -87,7 +87,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     blameless: bool = False
     unfit: str | None = None
     failed: str | None = None
-    word: str | None = None
+    site_status: str | None = None
     refused: list[str] = []
     seconds: float = 0.0
     left_behind: bool = False
@@ -107,7 +107,7 @@ class Case:
     by: str = "failover"
     by_operator: bool = False
     intent: Intent | None = None
-    marks: tuple[bool, bool] = (False, False)
+    flags: tuple[bool, bool] = (False, False)
     ruling: Ruling | None = None
     retry_delay: float = 0.0
     proxy_expiry: float | None = None

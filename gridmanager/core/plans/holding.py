@@ -6,7 +6,7 @@ from gridmanager.core.plans.changes import OWED, Change, Enter, Guard, Kind, Pla
 from gridmanager.core.plans.facts import Case, Hold, Result
 
 
-def claim(case: Case, result: Result, now: float) -> Plan:
+def adopt(case: Case, result: Result, now: float) -> Plan:
     """The schedd leaves an `External` job as it is when it restarts, and keeps it until its manager is done."""
     return Plan([SetIf("Managed", EXTERNAL, Guard.UNCLAIMED)], checked=False)
 

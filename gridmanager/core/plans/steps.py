@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gridmanager.core.jobs import ENDED
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans import absence, ending, following, holding, parting, submitting
+from gridmanager.core.plans import absence, ending, holding, intents, mirroring, submitting
 from gridmanager.core.plans.changes import Plan
 from gridmanager.core.plans.facts import Action, Case, Hold, Result
 
@@ -34,7 +34,7 @@ class Stage(NamedTuple):
 
 
 STAGES: dict[Step, tuple[Stage, ...]] = {
-    Step.CLAIM: (Stage(None, holding.claim),),
+    Step.ADOPT: (Stage(None, holding.adopt),),
     Step.HAND_BACK: (Stage(None, holding.log_status), Stage(None, holding.hand_back)),
     Step.ENFORCE: (Stage(None, holding.enforce),),
     Step.HOLD: (Stage(None, holding.hold),),
@@ -46,29 +46,29 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
         Stage(Action.CREATE, submitting.record),
         Stage(Action.START, submitting.started),
     ),
-    Step.RESTAGE: (Stage(Action.CANCEL_UNSTARTED, parting.restage), Stage(Action.PURGE)),
-    Step.MARK: (Stage(None, following.log_recovery), Stage(None, following.mark)),
-    Step.ARRIVE: (Stage(None, following.arrived),),
+    Step.RESTAGE: (Stage(Action.CANCEL_UNSTARTED, intents.restage), Stage(Action.PURGE)),
+    Step.FLAG: (Stage(None, mirroring.log_recovery), Stage(None, mirroring.flag)),
+    Step.ARRIVE: (Stage(None, mirroring.arrived),),
     Step.MIRROR: (
-        Stage(None, following.read_counts),
-        Stage(Action.INSPECT, following.mirror),
+        Stage(None, mirroring.read_counts),
+        Stage(Action.INSPECT, mirroring.mirror),
     ),
-    Step.COPY_USAGE: (Stage(Action.INSPECT, following.mirror),),
-    Step.REFRESH_PROXY: (Stage(None, _look_again), Stage(Action.REFRESH_CREDENTIAL, following.refreshed)),
+    Step.COPY_USAGE: (Stage(Action.INSPECT, mirroring.mirror),),
+    Step.REFRESH_PROXY: (Stage(None, _look_again), Stage(Action.REFRESH_CREDENTIAL, mirroring.refreshed)),
     Step.FINISH: (Stage(None, _look_again), Stage(Action.FETCH_OUTPUT, ending.fetched)),
     Step.LOG_END: (Stage(None, holding.log_status),),
     Step.CONCLUDE: (Stage(None, holding.log_status), Stage(Action.PURGE, ending.let_go)),
     Step.REMOVE: (Stage(Action.CANCEL, ending.removed_at_site), Stage(None, ending.let_go)),
     Step.DROP: (Stage(None, holding.log_status), Stage(None, ending.let_go)),
-    Step.LOSE: (Stage(None, parting.lose),),
+    Step.LOSE: (Stage(None, intents.lose),),
     Step.HOLD_DENIED: (Stage(None, absence.hold),),
     Step.RESUME: (Stage(None, absence.resume),),
     Step.GIVE_UP: (Stage(None, _look_again), Stage(Action.INSPECT, absence.give_up)),
-    Step.REFUSE_INTENT: (Stage(None, parting.refuse),),
-    Step.REQUEST_MOVE: (Stage(None, parting.request_move),),
-    Step.DETACH: (Stage(Action.WITHDRAW, parting.withdrawn),),
-    Step.RERUN: (Stage(Action.PURGE, parting.leave_behind),),
-    Step.LEAVE_BEHIND: (Stage(None, parting.leave_behind),),
+    Step.REFUSE_INTENT: (Stage(None, intents.refuse),),
+    Step.REQUEST_MOVE: (Stage(None, intents.request_move),),
+    Step.DETACH: (Stage(Action.WITHDRAW, intents.withdrawn),),
+    Step.RERUN: (Stage(Action.PURGE, intents.leave_behind),),
+    Step.LEAVE_BEHIND: (Stage(None, intents.leave_behind),),
 }
 LOCAL_STEPS = frozenset(step for step, stages in STAGES.items() if not any(stage.action for stage in stages))
 # These calls are given the job's whole ad, if the stage before them reads it.

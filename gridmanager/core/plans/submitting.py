@@ -1,6 +1,6 @@
 """A copy can't start until it is told to, and it is told only after its id is stored."""
 
-from gridmanager.core.plans import following
+from gridmanager.core.plans import mirroring
 from gridmanager.core.plans.changes import Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Result
 
@@ -13,9 +13,9 @@ def record(case: Case, result: Result, now: float) -> Plan:
 def started(case: Case, result: Result, now: float) -> Plan:
     began = now - result.seconds
     fields = {"remote_id": result.remote_id, "seconds": round(result.seconds, 3)}
-    word = {"GridJobStatus": result.word} if result.word else {}
+    site_status = {"GridJobStatus": result.site_status} if result.site_status else {}
     return Plan(
-        [Set({"LastRemoteStatusUpdate": int(began), **word, **following.delegated(case, result, began)})],
+        [Set({"LastRemoteStatusUpdate": int(began), **site_status, **mirroring.delegated(case, result, began)})],
         [Kind.GRID_SUBMIT],
         announce("job_submitted", "Submitted the job to its site.", **fields),
         checked=False,

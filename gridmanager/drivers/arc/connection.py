@@ -16,7 +16,7 @@ import httpx
 
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
-from gridmanager.drivers.arc.pairing import PairingSocket
+from gridmanager.drivers.arc.tls_socket import WholeRecordSocket
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
@@ -57,7 +57,7 @@ def _client(url: str, token: str | None, proxy: bytes | None) -> tuple[httpx.Cli
     Each token has its own: to A-REX, a connection is for good whoever made its first request.
     """
     context = trusting()
-    context.sslsocket_class = PairingSocket
+    context.sslsocket_class = WholeRecordSocket
     if proxy:
         with open(os.memfd_create("proxy"), "wb", buffering=0) as file:  # OpenSSL takes only a path.
             file.write(proxy)

@@ -23,13 +23,13 @@ _VERSION = slice(8, 11)  # In a request's DER.
 
 
 class Delegator:
-    """The `memo` has the id of the delegation that a resource's jobs share, and a digest of what it holds."""
+    """The `driver_state` has the id of the delegation that a resource's jobs share, and a digest of what it holds."""
 
-    def __init__(self, rest: Rest, proxy: bytes, memo: str) -> None:
+    def __init__(self, rest: Rest, proxy: bytes, driver_state: str) -> None:
         self._rest, self._proxy, self._digest = rest, proxy, hashlib.sha256(proxy).hexdigest()[:16]
-        self._shared, _, sent = memo.partition(" ")
+        self._shared, _, sent = driver_state.partition(" ")
         self._fresh = {self._shared} if sent == self._digest else set()
-        self.memo = memo
+        self.driver_state = driver_state
 
     def shared(self) -> str:
         """The id for new jobs."""
@@ -52,7 +52,7 @@ class Delegator:
         self._rest.connection.ask("PUT", f"/delegations/{delegation}", "application/x-pem-file", content=chain)
         self._fresh.add(delegation)
         if delegation == self._shared:
-            self.memo = f"{delegation} {self._digest}"
+            self.driver_state = f"{delegation} {self._digest}"
 
 
 def signed(request: bytes, proxy: bytes) -> bytes:

@@ -6,11 +6,11 @@ from collections.abc import Collection
 from gridmanager.bindings import credentials
 from gridmanager.bindings.ads import parse_ad
 from gridmanager.core.credentials import another_user
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.arc import diagnosis, output, staging, states, usage
+from gridmanager.drivers.arc import diagnose_stages, output, staging, states, usage
 from gridmanager.drivers.arc.connection import in_parallel
 from gridmanager.drivers.arc.delegation import WHOLE_LIFE, Delegator
 from gridmanager.drivers.arc.rest import Info
@@ -27,7 +27,7 @@ class ArcDriver(ArcSite):
     _submission: Submission
 
     def diagnose(self, stage: str) -> Stage:
-        return diagnosis.diagnose(self, stage)
+        return diagnose_stages.diagnose(self, stage)
 
     def _own(self, tasks: Collection[Task]) -> list[Task]:
         return [task for task in tasks if task.local.site_user in (None, self.credential.user)]
@@ -41,7 +41,7 @@ class ArcDriver(ArcSite):
     def _found(self, tasks: Collection[Task], afresh: bool = False) -> list[tuple[Task, RemoteAd, Info]]:
         own = {task.remote_id: task for task in self._own(tasks)}
         infos = self.rest.infos(own)
-        ads = self.copies(infos, {} if afresh else {each: task.local.grid_word for each, task in own.items()})
+        ads = self.copies(infos, {} if afresh else {each: task.local.grid_site_status for each, task in own.items()})
         return [(own[each], ad, infos[each]) for each, ad in ads.items()]
 
     def prepare(self, tasks: Collection[Task], spool: str | None) -> Results:
@@ -52,8 +52,8 @@ class ArcDriver(ArcSite):
         delegation = None
         if proxy := self.credential.proxy:
             # It may have been renewed while this batch waited, and other jobs share the delegation.
-            delegator = Delegator(self.rest, credentials.load(self.target.identity).proxy or proxy, self.memo)
-            delegation, self.memo = delegator.shared(), delegator.memo
+            delegator = Delegator(self.rest, credentials.load(self.target.identity).proxy or proxy, self.driver_state)
+            delegation, self.driver_state = delegator.shared(), delegator.driver_state
         yield from self._submission.create(budget, effort, delegation)
 
     def start(self, tasks: Collection[Task]) -> Results:
@@ -78,7 +78,7 @@ class ArcDriver(ArcSite):
         """One call asks the site to kill a copy, and a later one finds that it has."""
         yield from self._others(tasks)
         found, live = self._found(tasks), self.rest.listing([*states.STATUSES, "KILLING"])
-        dying = {ad.id for task, ad, info in found if _may_kill(task, ad.age, info.word, live.get(ad.id))}
+        dying = {ad.id for task, ad, info in found if _may_kill(task, ad.age, info.site_status, live.get(ad.id))}
         queued = [
             ad for task, ad, _ in found if ad.id in dying and live.get(ad.id) == "RUNNING" and not _is_forced(task)
         ]
@@ -124,7 +124,7 @@ class ArcDriver(ArcSite):
         for task, ad, info in self._found(tasks):
             if ad.status is not Status.COMPLETED:
                 yield task.local.id, Result(ad)
-            elif info.proven and info.word in states.OVER:
+            elif info.proven and info.site_status in states.OVER:
                 ended.append((task, info))
             else:
                 yield task.local.id, Result(trouble="the site has yet to say how it ended")
@@ -141,13 +141,13 @@ class ArcDriver(ArcSite):
         yield from self._others(tasks)
         if (proxy := self.credential.proxy) is None:
             return
-        own, delegator = self._own(tasks), Delegator(self.rest, proxy, self.memo)
+        own, delegator = self._own(tasks), Delegator(self.rest, proxy, self.driver_state)
         used = self.rest.delegations_of([task.remote_id for task in own])
         for task in own:
             if task.remote_id in used:
                 for each in used[task.remote_id]:
                     delegator.renew(each)
-                self.memo = delegator.memo
+                self.driver_state = delegator.driver_state
                 yield task.local.id, Result(delegation=WHOLE_LIFE)
 
 

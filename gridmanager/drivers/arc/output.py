@@ -65,8 +65,8 @@ def _fetch_into(folder: Staging, rest: Rest, jobs: list[_Finished]) -> Results:
         done.extend(in_parallel(lambda job: _download_all(rest, job, folder.folder_of(job.task.remote_id)), jobs))
     except CallError as error:
         failure = error
-    yield from ((job.task.local.id, setback) for job, setback in done if setback)
-    fetched = [job for job, setback in done if setback is None]
+    yield from ((job.task.local.id, problem) for job, problem in done if problem)
+    fetched = [job for job, problem in done if problem is None]
     arrivals = [(job.task.remote_id, job.ad, job.locate) for job in fetched]
     for job, delivered in zip(fetched, delivery.deliver(folder, arrivals, sites_modes=False), strict=True):
         if job.lacking and not _surely_lacks(rest, job):
@@ -103,11 +103,13 @@ def _result(job: _Finished, delivered: Delivered) -> Result:
     values = usage.at_end(job.ad, info, counted, int(time.time()))
     failed = f"{FAILED_AT_SITE}: {info.error}" if info.error else f"{FAILED_AT_SITE} for unknown reason"
     refused = job.refused + delivered.refused
-    return Result(values=values, word=info.word, failed=failed if info.exit_code is None else None, refused=refused)
+    return Result(
+        values=values, site_status=info.site_status, failed=failed if info.exit_code is None else None, refused=refused
+    )
 
 
 def _download_all(rest: Rest, job: _Finished, folder: str) -> Result | None:
-    """Returns the job's setback, if it has one."""
+    """Returns the job's problem, if it has one."""
     numbers = {place: str(number) for number, place in enumerate(job.places)}
     for file in job.wanted:
         try:

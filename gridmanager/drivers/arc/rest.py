@@ -48,9 +48,9 @@ class Folder(msgspec.Struct):
 
 
 class Info(NamedTuple):
-    """Only what has been through the site's information system is `proven`, and has more than a `word`."""
+    """Only what has been through the site's information system is `proven`, and has more than a `site_status`."""
 
-    word: str
+    site_status: str
     proven: bool
     failed_in: str
     name: str | None
@@ -182,7 +182,7 @@ def _info(row: Row) -> Info:
 
     states = dict(each.partition(":")[::2] for each in texts("State"))
     return Info(
-        word=states.get("arcrest", ""),
+        site_status=states.get("arcrest", ""),
         proven="nordugrid" in states,
         failed_in=states.get("nordugrid", "").partition("::")[2],
         name=clipped("".join(texts("Name"))) or None,

@@ -23,7 +23,7 @@ LIST_EVERY = 10  # Polls.
 _NO_JOB = "gridmanager-ping"
 
 
-class _Memo(msgspec.Struct, array_like=True):
+class _PollState(msgspec.Struct, array_like=True):
     """Of the user's jobs at the site that no local job points to: ours, and checksums of the ids of the others."""
 
     ours: set[str] = set()
@@ -75,69 +75,80 @@ class ArcSite(Driver):
 
         That poll has a new connection too, since only its first request shows that the credential is still taken.
         """
-        memo = msgspec.msgpack.decode(known.memo, type=_Memo) if known.memo else _Memo()
-        if lists := known.afresh or not memo.until_listing:
+        driver_state = (
+            msgspec.msgpack.decode(known.driver_state, type=_PollState) if known.driver_state else _PollState()
+        )
+        if lists := known.afresh or not driver_state.until_listing:
             self.rest.connection.hang_up()
         answer = self.look(known.copies, known)
         if lists:
-            ours, memo = self._list(submitters, limit, known, memo)
+            ours, driver_state = self._list(submitters, limit, known, driver_state)
         else:
-            ours = self.rest.infos(memo.ours - known.copies.keys())
-            memo = _Memo(set(ours), memo.others, memo.until_listing - 1)
+            ours = self.rest.infos(driver_state.ours - known.copies.keys())
+            driver_state = _PollState(set(ours), driver_state.others, driver_state.until_listing - 1)
         answer.ads += self.copies(ours, {}).values()
-        answer.memo = msgspec.msgpack.encode(memo)
+        answer.driver_state = msgspec.msgpack.encode(driver_state)
         return answer
 
     def _list(
-        self, submitters: Collection[str], limit: int, known: Known, memo: _Memo
-    ) -> tuple[dict[str, Info], _Memo]:
+        self, submitters: Collection[str], limit: int, known: Known, driver_state: _PollState
+    ) -> tuple[dict[str, Info], _PollState]:
         listing = self.rest.listing()
         if len(listing) > limit:
             raise CallError(Failure(Cause.TOO_LARGE, f"the site lists more than {limit:,} jobs (limits.reply)"))
         sums = {each: zlib.crc32(each.encode()) for each in listing.keys() - known.copies.keys() - known.uploading}
-        strangers = [each for each, checksum in sums.items() if checksum not in memo.others][:MOST_STRANGERS]
-        infos = self.rest.infos({*strangers, *memo.ours} - known.copies.keys() - known.uploading)
+        strangers = [each for each, checksum in sums.items() if checksum not in driver_state.others][:MOST_STRANGERS]
+        infos = self.rest.infos({*strangers, *driver_state.ours} - known.copies.keys() - known.uploading)
         ours = {each: info for each, info in infos.items() if submitter_of(_global_id(info) or "") in submitters}
         others = {sums[each] for each, info in infos.items() if info.proven and each in sums and each not in ours}
-        others |= memo.others.intersection(sums.values())
+        others |= driver_state.others.intersection(sums.values())
         unplaced = any(each not in ours and checksum not in others for each, checksum in sums.items())
-        return ours, _Memo(set(ours), others, 0 if unplaced else LIST_EVERY - 1)
+        return ours, _PollState(set(ours), others, 0 if unplaced else LIST_EVERY - 1)
 
     def look(self, remote_ids: Collection[str], known: Known) -> Answer:
-        asked_at, words = time.monotonic(), known.copies
-        said = self.rest.states([each for each in remote_ids if words.get(each)])
-        plain = {each: word for each, told in said.items() if (word := states.without_proof(words[each], told))}
-        doubtful = [each for each in remote_ids if each not in plain and (each in said or not words.get(each))]
-        ads = [self._ad(each, word) for each, word in plain.items()]
-        ads += self.copies(self.rest.infos(doubtful), words).values()
+        asked_at, site_statuses = time.monotonic(), known.copies
+        said = self.rest.states([each for each in remote_ids if site_statuses.get(each)])
+        plain = {
+            each: site_status
+            for each, told in said.items()
+            if (site_status := states.without_proof(site_statuses[each], told))
+        }
+        doubtful = [each for each in remote_ids if each not in plain and (each in said or not site_statuses.get(each))]
+        ads = [self._ad(each, site_status) for each, site_status in plain.items()]
+        ads += self.copies(self.rest.infos(doubtful), site_statuses).values()
         return Answer(asked_at, ads, view=self.credential.user)
 
-    def copies(self, infos: Mapping[str, Info], words: Mapping[str, str | None]) -> dict[str, RemoteAd]:
-        """A copy with no known word may never have been started. Beyond MOST_CHECKS, those are left with no status."""
+    def copies(self, infos: Mapping[str, Info], site_statuses: Mapping[str, str | None]) -> dict[str, RemoteAd]:
+        """A copy with no known status may never have been started. Beyond MOST_CHECKS, those get no status."""
         ads, unsure = {}, []
         for remote_id, info in infos.items():
-            known = words.get(remote_id)
-            ad = ads[remote_id] = self._ad(remote_id, states.believed(known, info.word, info.proven))
+            known = site_statuses.get(remote_id)
+            ad = ads[remote_id] = self._ad(remote_id, states.believed(known, info.site_status, info.proven))
             ad.global_id, ad.age = _global_id(info), int(time.time() - (info.submitted or time.time()))
-            early = info.word in states.BEFORE_INPUT or not info.proven
+            early = info.site_status in states.BEFORE_INPUT or not info.proven
             ran = info.exit_code is not None or info.failed_in not in ("", *states.BEFORE_INPUT)
-            if (info.word in ("FAILED", "KILLED") and not ran) or (early and not known):
+            if (info.site_status in ("FAILED", "KILLED") and not ran) or (early and not known):
                 unsure.append(ad)
         if not unsure:
             return ads
         for ad in unsure[MOST_CHECKS:]:
-            ad.status = ad.word = None
+            ad.status = ad.site_status = None
         for ad, waits in in_parallel(lambda ad: self.rest.awaits_input(ad.id), unsure[:MOST_CHECKS]):
             if waits is None:
-                ad.status = ad.word = None
+                ad.status = ad.site_status = None
             elif waits:
                 ad.never_started, ad.status = True, Status.REMOVED if ad.output_ready else Status.HELD
         return ads
 
-    def _ad(self, remote_id: str, word: str) -> RemoteAd:
-        over = word in states.OVER
+    def _ad(self, remote_id: str, site_status: str) -> RemoteAd:
+        over = site_status in states.OVER
         return RemoteAd(
-            remote_id, states.STATUSES[word], output_ready=over, kept=over, word=word, user=self.credential.user
+            remote_id,
+            states.STATUSES[site_status],
+            output_ready=over,
+            kept=over,
+            site_status=site_status,
+            user=self.credential.user,
         )
 
     def remove(self, remote_ids: Collection[str]) -> tuple[dict[str, str], set[str]]:

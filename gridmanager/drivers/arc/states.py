@@ -1,4 +1,4 @@
-"""ARC's words for a job's state, and when to believe them."""
+"""ARC's names for a job's state, and when to believe them."""
 
 from functools import lru_cache
 
@@ -16,7 +16,7 @@ STATUSES = {
     **dict.fromkeys(_STARTED, Status.RUNNING),
     **dict.fromkeys(OVER, Status.COMPLETED),
 }
-_RANKS = {word: rank for rank, word in enumerate((*_WAITING, *_STARTED))}
+_RANKS = {site_status: rank for rank, site_status in enumerate((*_WAITING, *_STARTED))}
 
 
 def needs_proof(known: str | None, said: str) -> bool:
@@ -26,14 +26,14 @@ def needs_proof(known: str | None, said: str) -> bool:
 
 @lru_cache(maxsize=1024)
 def without_proof(known: str | None, said: str) -> str | None:
-    """The word to go by, if the site's bare word is enough."""
+    """The status to go by, if the site's bare status is enough."""
     return None if needs_proof(known, said) else believed(known, said, False)
 
 
 def believed(known: str | None, said: str, proven: bool) -> str:
-    """The word to go by, after `known`. A site's answers come from a cache, and now and then step back.
+    """The status to go by, after `known`. A site's answers come from a cache, and now and then step back.
 
-    KILLING, OTHER and words that we don't know say nothing of whether the job has started.
+    KILLING, OTHER and statuses that we don't know say nothing of whether the job has started.
     """
     if said not in STATUSES or (needs_proof(known, said) and not proven):
         return known if known in STATUSES else "SUBMITTING"

@@ -94,7 +94,7 @@ class Submission:
         for task, trouble in in_parallel(self._upload, tasks):
             delegation, seconds = WHOLE_LIFE if self._delegated else None, time.monotonic() - began
             remote_id = self._made[task.local.id][0]
-            sent = Result(remote_id=remote_id, word="ACCEPTING", delegation=delegation, seconds=seconds)
+            sent = Result(remote_id=remote_id, site_status="ACCEPTING", delegation=delegation, seconds=seconds)
             yield task.local.id, Result(trouble=trouble) if trouble else sent
 
     def made_besides(self, tasks: Collection[Task]) -> list[str]:

@@ -5,11 +5,11 @@ from collections.abc import Collection, Iterable
 
 from gridmanager.bindings.ads import Ad, remote_ad
 from gridmanager.bindings.expressions import Expression, status_in
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.condor import clock, copy, delegation, diagnosis, output, redirection
+from gridmanager.drivers.condor import clock, copy, delegation, diagnose_stages, output, redirection
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
 from gridmanager.drivers.condor.usage import usage
@@ -27,11 +27,11 @@ class CondorDriver(RemoteSchedd):
     _submission: Submission
 
     def diagnose(self, stage: str) -> Stage:
-        return diagnosis.diagnose(self.target, self.queue, stage)
+        return diagnose_stages.diagnose(self.target, self.queue, stage)
 
     def _copies(self, tasks: Collection[Task]) -> list[tuple[Task, RemoteAd]]:
         """Those that the site has now. No call goes to a remote id that wasn't first seen here to be the job's."""
-        found = {ad.id: ad for ad in self.glance([task.remote_id for task in tasks]).ads}
+        found = {ad.id: ad for ad in self.look_unproven([task.remote_id for task in tasks]).ads}
         pairs = [(task, ad) for task in tasks if (ad := found.get(task.remote_id))]
         if not all(ad.is_copy_of(task.local.global_id) for task, ad in pairs):
             self.prove_name()

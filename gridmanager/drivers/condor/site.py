@@ -18,7 +18,7 @@ from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
-from gridmanager.drivers.condor import news
+from gridmanager.drivers.condor import probes
 from gridmanager.drivers.condor.names import REMOTE_ID
 from gridmanager.drivers.interface import Answer, Driver, Known, Target
 
@@ -72,13 +72,13 @@ class RemoteSchedd(Driver):
         self._rule_out_stranger()
 
     def probe(self, submitters: Collection[str]) -> list[int]:
-        return news.counts(self.queue, submitters)
+        return probes.counts(self.queue, submitters)
 
     def changes_since(self, submitters: Collection[str], cursor: int, limit: int) -> Answer:
-        return news.listing(self.queue, f"{news.changed_since(cursor)} && {submitted_by(submitters)}", limit)
+        return probes.listing(self.queue, f"{probes.changed_since(cursor)} && {submitted_by(submitters)}", limit)
 
     def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
-        answer = news.listing(self.queue, submitted_by(submitters), limit)
+        answer = probes.listing(self.queue, submitted_by(submitters), limit)
         if not answer.ads:
             self._rule_out_stranger()
             answer.cursor = 0  # Whatever it has later is news.
@@ -106,7 +106,7 @@ class RemoteSchedd(Driver):
             if each.never_started and each.global_id
         ]
 
-    def glance(self, remote_ids: Collection[str]) -> Answer:
+    def look_unproven(self, remote_ids: Collection[str]) -> Answer:
         """Like `look`, but only its silence about an id can be trusted, not another job under it."""
         answer = self._select(remote_ids)
         if len(answer.ads) < len(remote_ids):
@@ -176,7 +176,7 @@ class RemoteSchedd(Driver):
 
     def _mark_removed(self, remote_ids: Collection[str], reason: str, where: str | None) -> dict[str, RemoteAd]:
         self.queue.act("Remove", remote_ids, reason, where)
-        return {ad.id: ad for ad in self.glance(remote_ids).ads}
+        return {ad.id: ad for ad in self.look_unproven(remote_ids).ads}
 
     def _let_own_leave(self, remote_ids: list[str]) -> set[str]:
         """Returns those that the site refused. One of another owner's fails a whole edit; a cluster has one owner."""

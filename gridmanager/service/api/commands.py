@@ -22,7 +22,7 @@ from gridmanager.service.api.views import Json, resource_row
 from gridmanager.service.manage import eligibility
 from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.planner import case_of
-from gridmanager.service.manage.requested import RequestedStep, Verdicts, carry_out
+from gridmanager.service.manage.requested_steps import RequestedStep, Verdicts, carry_out
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.observe.site_loops import SiteLoops
 from gridmanager.service.runtime import Runtime
@@ -165,19 +165,19 @@ class Commands:
 
     async def _try_target(self, target: Site, identity: Identity) -> str | None:
         owner = identity.owner
-        call, lane = self._calls.children.call, self._calls.lanes.requests
+        call, limiter = self._calls.children.call, self._calls.limiters.requests
         timeout = self._settings().for_site(target).poll.timeout
-        inspected = await call(Inspect([identity], [True]), owner, lane, self._calls.local_timeout)
+        inspected = await call(Inspect([identity], [True]), owner, limiter, self._calls.local_timeout)
         if problem := inspected.reason if isinstance(inspected, Failure) else inspected[0].problem:
             return problem
         known = self._fleet.sites.get(target.key)
         address = known.health.address if known and known.answering else None
         found: str | Failure = address or ""
         if not found and GRID_TYPES[target.grid_type].directory:
-            found = await call(Locate(Target(identity, target)), owner, lane, timeout)
+            found = await call(Locate(Target(identity, target)), owner, limiter, timeout)
         if isinstance(found, Failure):
             return found.reason
-        answer = await call(Ping(Target(identity, target, found), write=True), owner, lane, timeout)
+        answer = await call(Ping(Target(identity, target, found), write=True), owner, limiter, timeout)
         return answer.reason if isinstance(answer, Failure) else None
 
     async def abandon(self, request: protocol.Abandon, caller: Caller) -> list[Json]:

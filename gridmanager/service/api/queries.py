@@ -116,7 +116,7 @@ class Queries:
         """Of jobs that have left the queue: the schedd's history, and failing that our own."""
         if not selectors:
             return []
-        found = await self._calls.ask_locally(LocalEndings(selectors), self._calls.lanes.requests)
+        found = await self._calls.ask_locally(LocalEndings(selectors), self._calls.limiters.requests)
         endings = {} if isinstance(found, Failure) else {each.id: each for each in reversed(found)}
         covered = {*endings, *(name.partition(".")[0] for name in endings)}
         for selector in [each for each in selectors if each not in covered]:
@@ -135,7 +135,7 @@ class Queries:
 
     async def absence(self, selector: str) -> RefusalError:
         """Why there is nothing to say about this id."""
-        read = await self._calls.ask_locally(ReadJobs([selector], "true"), self._calls.lanes.requests)
+        read = await self._calls.ask_locally(ReadJobs([selector], "true"), self._calls.limiters.requests)
         if isinstance(read, Failure):
             return RefusalError(Exit.UNKNOWN, f"the local schedd can't be asked about {selector}: {read.reason}")
         if read.jobs and self._local_state.health is not Health.UP:

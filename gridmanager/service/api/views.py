@@ -76,9 +76,9 @@ class Views:
             )
         return rows
 
-    def fate(self, job: TrackedJob) -> str | None:
+    def missing_reason(self, job: TrackedJob) -> str | None:
         """What the site's history says of a missing job, once it has been asked."""
-        return job.fate or self._store.facts("missing").get(job.local.global_id) or None
+        return job.missing_reason or self._store.facts("missing").get(job.local.global_id) or None
 
     def set_aside(self, job: TrackedJob) -> SetAside | None:
         return self._fleet.set_aside.get(job.local.id)
@@ -94,7 +94,7 @@ class Views:
         if state is State.MISSING:
             if job.remote_id and not resource.site.kind.proves_absence:
                 return "the site denies having it, which is no proof"
-            if known := self.fate(job):
+            if known := self.missing_reason(job):
                 return f"the site no longer has it; {known}"
             return local.hold_reason if job.remote_id is None else "the site no longer has it"
         if state is State.FINISHED:

@@ -108,12 +108,14 @@ class Explainer:
                 f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which denies having it.",
                 "That is no proof, since the site says the same while its file system is away. We go on asking.",
             ]
-        fate = self._views.fate(job)
-        if not fate and local.held_as_missing:
-            fate = (local.hold_reason or "").removeprefix(DISAPPEARED).lstrip(":;. ")
+        missing_reason = self._views.missing_reason(job)
+        if not missing_reason and local.held_as_missing:
+            missing_reason = (local.hold_reason or "").removeprefix(DISAPPEARED).lstrip(":;. ")
         lost = f"It is missing: it was sent to {job.resource.site.name.schedd}{copy}, which no longer has it."
         return (
-            [lost, f"{fate[0].upper()}{fate[1:]}".replace("Its history", "The site's history", 1)] if fate else [lost]
+            [lost, f"{missing_reason[0].upper()}{missing_reason[1:]}".replace("Its history", "The site's history", 1)]
+            if missing_reason
+            else [lost]
         )
 
     def _advice(self, job: TrackedJob, now: float) -> str:

@@ -13,7 +13,7 @@ from gridmanager.service.manage.publishing import Publisher
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.takeover import Takeover
-from gridmanager.service.manage.writer import Writer
+from gridmanager.service.manage.write_rounds import Writer
 from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import TrackedJob

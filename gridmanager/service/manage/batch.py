@@ -20,7 +20,7 @@ from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
 from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.site_calls import SiteCalls
-from gridmanager.service.manage.writer import Writer
+from gridmanager.service.manage.write_rounds import Writer
 from gridmanager.service.observe.site_loops import SiteLoops
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.staging_records import StagingRecords
@@ -141,7 +141,7 @@ class _Batch:
         troubles.update((job, plan.trouble) for job, plan in plans.items() if plan.trouble)
         writing = {job: plan for job, plan in plans.items() if plan.needs_writer}
         # Nothing would make up for the events of a change that is cut off from them.
-        with self._parts.runtime.tasks.spared():
+        with self._parts.runtime.tasks.shielded():
             made = await self._write(writing, whole_ads) if writing else set()
         return [
             job

@@ -9,7 +9,7 @@ from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, L
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.service.isolation import PATIENCE, Isolation, may_be_a_jobs_fault, narrow
 from gridmanager.service.runtime import Runtime
-from gridmanager.workers.lane import Lane
+from gridmanager.workers.limiter import Limiter
 
 PER_FILE = 0.05  # Seconds, beyond the patience for any step. Each may have to be synced.
 SEARCH_TAKES = 2.0  # Seconds more for a log that must be searched. It may be a very large one.
@@ -21,7 +21,7 @@ class JobLogs:
         self._announcer, self._calls, self._isolation = runtime.announcer, runtime.calls, isolation
         self._settings = runtime.settings
         # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
-        self._lanes: dict[str, Lane] = defaultdict(lambda: Lane(working=1, most=WAYS, patience=1))
+        self._limiters: dict[str, Limiter] = defaultdict(lambda: Limiter(working=1, most=WAYS, patience=1))
 
     async def write(self, account: str, entries: list[LogEntry], logs: Mapping[str, str]) -> dict[str, LogFailure]:
         """Returns what went wrong, by job. `logs` names the files of each."""
@@ -54,9 +54,9 @@ class JobLogs:
     async def _call(self, account: str, entries: list[LogEntry], files: int) -> dict[str, LogFailure] | Failure:
         timeout = min(self._settings().poll.timeout, PATIENCE) + PER_FILE * files
         timeout += SEARCH_TAKES * min(files, WAYS, sum(len(entry.once) for entry in entries))
-        found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout, "logs")
+        found = await self._calls.children.call(LogEvents(entries), account, self._limiters[account], timeout, "logs")
         if found is None:  # Only a new child can open the global log, which has been rotated.
-            found = await self._calls.children.call(LogEvents(entries), account, self._lanes[account], timeout)
+            found = await self._calls.children.call(LogEvents(entries), account, self._limiters[account], timeout)
         if found is None:
             return Failure(Cause.REFUSED, "the global event log keeps being rotated")
         if isinstance(found, dict):

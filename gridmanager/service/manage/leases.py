@@ -16,7 +16,7 @@ from gridmanager.drivers.interface import Task
 from gridmanager.drivers.requests import Act
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.site_calls import SiteCalls
-from gridmanager.service.manage.writer import Writer
+from gridmanager.service.manage.write_rounds import Writer
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Resource, TrackedJob
 

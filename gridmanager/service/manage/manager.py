@@ -1,4 +1,4 @@
-"""Manage mode's workers. Each line of each resource has its own, so no step and no owner waits for another's."""
+"""Manage mode's workers. Each queue of each resource has its own, so no step and no owner waits for another's."""
 
 import asyncio
 import contextlib
@@ -15,52 +15,57 @@ from gridmanager.core.plans.facts import Action, Case
 from gridmanager.core.plans.steps import STAGES
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.batch import Outcome, Performer
+from gridmanager.service.manage.failed_steps import FailedSteps
 from gridmanager.service.manage.planner import Planner
 from gridmanager.service.manage.relocation import Relocation
-from gridmanager.service.manage.setbacks import Setbacks
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
-from gridmanager.service.state.fleet import Fleet, Line, Resource, SiteState, TrackedJob
-from gridmanager.workers.lane import FairSemaphore, Lane
+from gridmanager.service.state.fleet import Fleet, Resource, SiteState, StepQueue, TrackedJob
+from gridmanager.workers.limiter import FairSemaphore, Limiter
 
 BATCH = 1000  # Jobs, for a step that no site has to bear.
 SMALLEST_FETCH = 10  # Jobs. Fewer aren't worth a connection of their own.
 GATHER_FOR = 0.05  # Seconds for which a new worker lets a batch fill.
 SWEEP_INTERVAL = 10.0  # Seconds between looks at the jobs of a resource that no poll prompts us to look at.
-GATHERED = (Line(Step.SUBMIT), Line(Step.FINISH))  # Each of their batches makes the site fork.
-# Batches under way in one line.
-WORKERS = {Line(Step.SUBMIT): 4, Line(Step.FINISH): 6, Line(Step.SUBMIT, "suspect"): 4, Line(Step.FINISH, "suspect"): 4}
+GATHERED = (StepQueue(Step.SUBMIT), StepQueue(Step.FINISH))  # Each of their batches makes the site fork.
+# Batches under way in one queue.
+WORKERS = {
+    StepQueue(Step.SUBMIT): 4,
+    StepQueue(Step.FINISH): 6,
+    StepQueue(Step.SUBMIT, "suspect"): 4,
+    StepQueue(Step.FINISH, "suspect"): 4,
+}
 
 
-class Room(NamedTuple):
+class Capacity(NamedTuple):
     """How many transfers may be under way. One owner can't take them all, even with files that hang."""
 
     for_an_owner: int
     for_all: int
 
 
-AT_A_SITE = {Step.SUBMIT: Room(4, 6), Step.FINISH: Room(6, 8)}
-IN_ALL = {Step.SUBMIT: Room(64, 80), Step.FINISH: Room(32, 40)}
-FOR_TROUBLE = {step: Room(8, 12) for step in IN_ALL}  # Jobs that may hang take nobody else's room.
+AT_A_SITE = {Step.SUBMIT: Capacity(4, 6), Step.FINISH: Capacity(6, 8)}
+IN_ALL = {Step.SUBMIT: Capacity(64, 80), Step.FINISH: Capacity(32, 40)}
+FOR_TROUBLE = {step: Capacity(8, 12) for step in IN_ALL}  # Jobs that may hang take nobody else's room.
 
 
-def _places(rooms: dict[Step, Room]) -> dict[Step, FairSemaphore]:
-    return {step: FairSemaphore(*room) for step, room in rooms.items()}
+def _places(capacities: dict[Step, Capacity]) -> dict[Step, FairSemaphore]:
+    return {step: FairSemaphore(*capacity) for step, capacity in capacities.items()}
 
 
-class _SiteRoom:
+class _SiteCapacity:
     """One submission is with the site and the next is ready for it. More would only go stale while they wait."""
 
     def __init__(self) -> None:
         self.transfers = _places(AT_A_SITE)
-        self.uncreated = Lane(working=2, most=AT_A_SITE[Step.SUBMIT].for_all, patience=10)
+        self.uncreated = Limiter(working=2, most=AT_A_SITE[Step.SUBMIT].for_all, patience=10)
 
 
-def _gathering(resource: Resource, line: Line) -> float:
-    if (emptied_at := resource.work.emptied_at.get(line)) is None:
+def _gathering(resource: Resource, queue: StepQueue) -> float:
+    if (emptied_at := resource.work.emptied_at.get(queue)) is None:
         return 0.0
-    waiting, interval = len(resource.work.lines[line]), resource.site.settings.poll.interval
+    waiting, interval = len(resource.work.queues[queue]), resource.site.settings.poll.interval
     return gathering(waiting, resource.site.clock.now() - emptied_at, interval)
 
 
@@ -82,9 +87,9 @@ class Manager(Listener):
         self._settings, self._store, self._tasks = runtime.settings, runtime.store, runtime.tasks
         self._clock, self._fleet, self._local, self.may_act = runtime.clock, fleet, local, may_act
         self._performer, self._loops, self.permissions = performer, performer.loops, performer.permissions
-        self._setbacks = Setbacks(runtime, local.state, self._loops.call_failed)
-        self.planner = Planner(runtime, local.isolation, relocation, on_work=self._staff)
-        self._rooms: dict[SiteState, _SiteRoom] = defaultdict(_SiteRoom)
+        self._failed_steps = FailedSteps(runtime, local.state, self._loops.call_failed)
+        self.planner = Planner(runtime, local.isolation, relocation, on_work=self._start_workers)
+        self._capacities: dict[SiteState, _SiteCapacity] = defaultdict(_SiteCapacity)
         self._transfers, self._troubled = _places(IN_ALL), _places(FOR_TROUBLE)
         self._swept_at = 0.0
 
@@ -92,7 +97,7 @@ class Manager(Listener):
         self.planner.reconsider(jobs)
 
     def site_forgotten(self, site: SiteState) -> None:
-        self._rooms.pop(site, None)
+        self._capacities.pop(site, None)
         self._performer.sites.forget(site)
 
     def local_changed(self) -> None:
@@ -130,70 +135,70 @@ class Manager(Listener):
 
     def limits_changed(self, resource: Resource) -> None:
         self._reconsider_blocked(resource)
-        self._staff(resource)
+        self._start_workers(resource)
 
-    def _has_work(self, resource: Resource, line: Line) -> bool:
+    def _has_work(self, resource: Resource, queue: StepQueue) -> bool:
         work = resource.work
-        if not work.lines.get(line) or not self.may_act() or work.paused_until.get(line.step, 0) > self._clock.now():
+        if not work.queues.get(queue) or not self.may_act() or work.paused_until.get(queue.step, 0) > self._clock.now():
             return False
-        if _gathering(resource, line):
+        if _gathering(resource, queue):
             return False
-        return line.step is not Step.SUBMIT or limits.has_room(resource, work.lines[line])
+        return queue.step is not Step.SUBMIT or limits.has_capacity(resource, work.queues[queue])
 
-    def _staff(self, resource: Resource) -> None:
-        for line in resource.work.lines:
-            if self._has_work(resource, line) and resource.work.workers[line] < WORKERS.get(line, 1):
-                resource.work.workers[line] += 1
-                self._tasks.spawn(self._work(resource, line))
+    def _start_workers(self, resource: Resource) -> None:
+        for queue in resource.work.queues:
+            if self._has_work(resource, queue) and resource.work.workers[queue] < WORKERS.get(queue, 1):
+                resource.work.workers[queue] += 1
+                self._tasks.spawn(self._work(resource, queue))
 
-    async def _work(self, resource: Resource, line: Line) -> None:
+    async def _work(self, resource: Resource, queue: StepQueue) -> None:
         try:
             await asyncio.sleep(GATHER_FOR)
-            while self._has_work(resource, line):
-                await self._serve(resource, line)
+            while self._has_work(resource, queue):
+                await self._serve(resource, queue)
                 await asyncio.sleep(0)  # The planner takes in what came of it.
         finally:
-            resource.work.workers[line] -= 1
+            resource.work.workers[queue] -= 1
 
-    async def _serve(self, resource: Resource, line: Line) -> None:
+    async def _serve(self, resource: Resource, queue: StepQueue) -> None:
         """Waits for room, and only then picks the batch."""
-        step, owner, room = line.step, resource.identity.owner, self._rooms[resource.site]
+        step, owner, capacity = queue.step, resource.identity.owner, self._capacities[resource.site]
         async with contextlib.AsyncExitStack() as held:
             created: Callable[[], None] = lambda: None  # noqa: E731
-            if line.trouble and step in FOR_TROUBLE:
-                await held.enter_async_context(self._troubled[step].place(owner))
+            if queue.trouble and step in FOR_TROUBLE:
+                await held.enter_async_context(self._troubled[step].acquire(owner))
             elif step in IN_ALL:
-                await held.enter_async_context(room.transfers[step].place(owner))
+                await held.enter_async_context(capacity.transfers[step].acquire(owner))
                 if step is Step.SUBMIT:
-                    created = await held.enter_async_context(room.uncreated.place(owner))
-                await held.enter_async_context(self._transfers[step].place(owner))
+                    created = await held.enter_async_context(capacity.uncreated.acquire(owner))
+                await held.enter_async_context(self._transfers[step].acquire(owner))
             if step is Step.SUBMIT:
                 await self._store.flush()  # So that after a crash we still know to look at this site.
-            if self._has_work(resource, line) and (
-                cases := self.planner.take(resource, line, self._size(resource, line))
+            if self._has_work(resource, queue) and (
+                cases := self.planner.take(resource, queue, self._size(resource, queue))
             ):
-                self._let_gather(resource, line)
-                self._staff(resource)
+                self._let_gather(resource, queue)
+                self._start_workers(resource)
                 await self.perform(resource, step, cases, lambda action: created() if action is Action.CREATE else None)
             else:
-                self._staff(resource)
+                self._start_workers(resource)
 
-    def _let_gather(self, resource: Resource, line: Line) -> None:
+    def _let_gather(self, resource: Resource, queue: StepQueue) -> None:
         work = resource.work
-        if line in GATHERED and not work.lines[line]:
-            work.emptied_at[line] = self._clock.now()
-            asyncio.get_running_loop().call_later(_gathering(resource, line) + 0.01, self._staff, resource)
+        if queue in GATHERED and not work.queues[queue]:
+            work.emptied_at[queue] = self._clock.now()
+            asyncio.get_running_loop().call_later(_gathering(resource, queue) + 0.01, self._start_workers, resource)
         else:
-            work.emptied_at.pop(line, None)
+            work.emptied_at.pop(queue, None)
 
-    def _size(self, resource: Resource, line: Line) -> int:
-        sites, stages = self._performer.sites, STAGES.get(line.step, ())
+    def _size(self, resource: Resource, queue: StepQueue) -> int:
+        sites, stages = self._performer.sites, STAGES.get(queue.step, ())
         sizes = (sites.size(resource.site, stage.action) for stage in stages if stage.action)
         size = min(filter(None, sizes), default=BATCH)
-        if line.step is Step.FINISH:
-            idle = max(WORKERS[Line(Step.FINISH)] - resource.work.fetching, 1)
-            return share(len(resource.work.lines[line]), idle, size, SMALLEST_FETCH)
-        return min(size, resource.room) if line.step is Step.SUBMIT else size
+        if queue.step is Step.FINISH:
+            idle = max(WORKERS[StepQueue(Step.FINISH)] - resource.work.fetching, 1)
+            return share(len(resource.work.queues[queue]), idle, size, SMALLEST_FETCH)
+        return min(size, resource.capacity) if queue.step is Step.SUBMIT else size
 
     async def perform(
         self,
@@ -218,8 +223,8 @@ class Manager(Listener):
             for job in cases:
                 job.busy = False
         self.planner.took(step, outcome)
-        if (rest := self._setbacks.account(resource, step, outcome)) is not None:
-            asyncio.get_running_loop().call_later(rest + 0.01, self._staff, resource)
+        if (rest := self._failed_steps.account(resource, step, outcome)) is not None:
+            asyncio.get_running_loop().call_later(rest + 0.01, self._start_workers, resource)
         self.planner.reconsider(cases)
         if step is Step.SUBMIT:
             self._reconsider_blocked(resource)

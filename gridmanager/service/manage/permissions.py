@@ -13,7 +13,7 @@ from gridmanager.core.edit_rules import EditRules
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Intent
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans import parting
+from gridmanager.core.plans import intents
 from gridmanager.core.plans.changes import Plan, Set, written_by
 from gridmanager.core.plans.facts import Case, Result
 from gridmanager.service.runtime import Runtime
@@ -44,18 +44,18 @@ class Permissions:
 
     def _is_ours(self, case: Case) -> bool:
         intent = case.local.intent
-        return intent is not None and self._store.facts(_FACT).get(case.local.global_id) == _gist(intent)
+        return intent is not None and self._store.facts(_FACT).get(case.local.global_id) == _decision(intent)
 
     def _obstacle(self, rules: EditRules, step: Step, case: Case) -> str | None:
         if step is Step.REQUEST_MOVE:
             return rules.obstacle_to_moving(case.local, case.by_operator)
-        changes = parting.leave_behind(case, Result(), self._clock.wall()).changes
+        changes = intents.leave_behind(case, Result(), self._clock.wall()).changes
         return rules.obstacle(case.local, (name for each in changes for name in written_by(each)), self._is_ours(case))
 
     async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:
         intents = {job: text for job, plan in plans.items() for text in _intents(plan) if text}
         for job, text in intents.items():
-            self._store.set_fact(_FACT, job.local.global_id, _gist(msgspec.json.decode(text, type=Intent)))
+            self._store.set_fact(_FACT, job.local.global_id, _decision(msgspec.json.decode(text, type=Intent)))
         if intents:
             await self._store.flush()
 
@@ -71,6 +71,6 @@ def _intents(plan: Plan) -> list[str]:
     return [str(values[attributes.INTENT] or "") for values in sets if attributes.INTENT in values]
 
 
-def _gist(intent: Intent) -> str:
+def _decision(intent: Intent) -> str:
     """Less how far it has got, since a crash can come between our note of that and the job's."""
     return msgspec.json.encode([intent.kind, intent.hold, intent.to]).decode()

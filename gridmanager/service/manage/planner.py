@@ -1,4 +1,4 @@
-"""Keeps each job in line for its next step, and keeps a step that fails or changes nothing from spinning."""
+"""Keeps each job queued for its next step, and keeps a step that fails or changes nothing from spinning."""
 
 import asyncio
 import math
@@ -18,7 +18,7 @@ from gridmanager.core.lifecycle import (
     Step,
     is_at_rest,
     next_step,
-    wanted_marks,
+    wanted_flags,
 )
 from gridmanager.core.plans.facts import Case
 from gridmanager.core.text import span
@@ -28,7 +28,7 @@ from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
-from gridmanager.service.state.fleet import NOWHERE, Line, Resource, TrackedJob
+from gridmanager.service.state.fleet import NOWHERE, Resource, StepQueue, TrackedJob
 
 TICK = 0.25  # Seconds. Wake-ups are rounded up to this, so that jobs share timers and batches.
 SITE_STARTS_IN = 1.1  # Seconds that a site is given to let a copy go, before it is asked about it.
@@ -80,32 +80,32 @@ class Planner:
             except Exception as error:
                 self._set_aside(job, error)
                 continue
-            if step is Step.SUBMIT and job.queued != self._line(job, step):
+            if step is Step.SUBMIT and job.queued != self._queue_for(job, step):
                 newcomers.append(job)
             else:
-                self._queue(job, step)
+                self._enqueue(job, step)
         # A schedd lists its jobs in no order, and the oldest should get the room at a site.
         for job in sorted(newcomers, key=lambda job: split_id(job.local.id)):
-            self._queue(job, Step.SUBMIT)
+            self._enqueue(job, Step.SUBMIT)
         for resource in situations:
             self._on_work(resource)
 
     def _set_aside(self, job: TrackedJob, error: Exception) -> None:
-        self._queue(job, None)
+        self._enqueue(job, None)
         if job.local.id not in self._isolation.jobs:
             self._tasks.report_bug(error)
             self._isolation.set_aside("choose its next step", {job.local.id: BUG.reason})
 
-    def _queue(self, job: TrackedJob, step: Step | None) -> None:
-        job.resource.work.line_up(job, self._line(job, step) if step else None)
+    def _enqueue(self, job: TrackedJob, step: Step | None) -> None:
+        job.resource.work.enqueue(job, self._queue_for(job, step) if step else None)
 
-    def _line(self, job: TrackedJob, step: Step) -> Line:
+    def _queue_for(self, job: TrackedJob, step: Step) -> StepQueue:
         """A job that is set aside, or whose transfer has failed, may hang again. So it waits apart from the others."""
         if job.local.id in self._isolation.jobs:
-            return Line(step, "own")
+            return StepQueue(step, "own")
         if step not in TRANSFER_STEPS or step is not job.attempts.failed_step:
-            return Line(step)
-        return Line(step, "own" if job.attempts.own_failures else "suspect")
+            return StepQueue(step)
+        return StepQueue(step, "own" if job.attempts.own_failures else "suspect")
 
     def _circumstances(self, resource: Resource) -> Circumstances:
         site, now = resource.site, self._clock.wall()
@@ -161,7 +161,7 @@ class Planner:
         reachable = around.usable or around.readable
         if job.presence is not Presence.FOUND or job.ad is None or not reachable or local.intent:
             return None
-        if local.status is Status.RUNNING and job.ad.status in STARTED and not job.ad.word:
+        if local.status is Status.RUNNING and job.ad.status in STARTED and not job.ad.site_status:
             interval = job.resource.site.settings.poll.usage_interval
             # After a restart they must not all fall due together.
             job.usage_at = job.usage_at or now - zlib.crc32(local.id.encode()) / 2**32 * interval
@@ -189,20 +189,20 @@ class Planner:
             asyncio.get_running_loop().call_later(delay, lambda: self.reconsider(self._alarms.pop(tick)))
         self._alarms[tick].add(job)
 
-    def take(self, resource: Resource, line: Line, most: int) -> dict[TrackedJob, Case]:
+    def take(self, resource: Resource, queue: StepQueue, most: int) -> dict[TrackedJob, Case]:
         """The next batch, judged afresh."""
         around, cases = self._circumstances(resource), dict[TrackedJob, Case]()
-        waiting = resource.work.lines.get(line, {})
-        for job in limits.pick(resource, waiting, most) if line.step is Step.SUBMIT else list(islice(waiting, most)):
+        waiting = resource.work.queues.get(queue, {})
+        for job in limits.pick(resource, waiting, most) if queue.step is Step.SUBMIT else list(islice(waiting, most)):
             try:
                 fresh = self._choose(job, around)
-                if fresh is not line.step:
-                    self._queue(job, fresh)
+                if fresh is not queue.step:
+                    self._enqueue(job, fresh)
                     continue
                 most = min(most, job.attempts.largest_batch(fresh) or most)
                 if len(cases) >= most:
                     break
-                self._queue(job, None)
+                self._enqueue(job, None)
                 cases[job] = self._case(job, fresh, around)
             except Exception as error:
                 self._set_aside(job, error)
@@ -210,10 +210,10 @@ class Planner:
 
     def _case(self, job: TrackedJob, step: Step, around: Circumstances) -> Case:
         case = case_of(job)
-        if step is Step.MARK:
-            case.marks = wanted_marks(job, around)
+        if step is Step.FLAG:
+            case.flags = wanted_flags(job, around)
         elif step is Step.LOSE:
-            case.reason = f"{DISAPPEARED}: {job.fate}. Releasing the job submits it afresh."
+            case.reason = f"{DISAPPEARED}: {job.missing_reason}. Releasing the job submits it afresh."
         elif step is Step.HOLD:
             case.reason = _hold_reason(job, around)
         elif step is Step.REQUEST_MOVE:

@@ -12,7 +12,7 @@ from gridmanager.core.jobs import ENDED, Status
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.tracking import Presence
 from gridmanager.service.listeners import Listener
-from gridmanager.service.manage.writer import Writer
+from gridmanager.service.manage.write_rounds import Writer
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState, Mode
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState
@@ -76,7 +76,11 @@ class Publisher(Listener):
         self._rests_until = now + max(len(ads) / ADS_PER_SECOND, 1)  # Changes come in bursts.
         if ads and self._mode.conflict is None:
             send = partial(
-                self._calls.children.call, Advertise(ads), None, self._calls.lanes.chores, self._settings().poll.timeout
+                self._calls.children.call,
+                Advertise(ads),
+                None,
+                self._calls.limiters.chores,
+                self._settings().poll.timeout,
             )
             # A collector that has restarted has forgotten the reused child's session.
             self._report(await send() if isinstance(sent := await send("local"), Failure) else sent)

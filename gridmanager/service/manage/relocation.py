@@ -77,8 +77,8 @@ class Relocation:
             return Candidate(site, "not asked yet" if served else f"grid_types lacks {site.grid_type}"), None
         record = resource.site.record
         record.add(now)
-        ahead = resource.work.incoming + limits.in_line(resource, job.group)
-        free = limits.room(resource, job.group) - ahead
+        ahead = resource.work.incoming + limits.waiting_ahead(resource, job.group)
+        free = limits.capacity(resource, job.group) - ahead
         obstacle = limits.obstacle(resource, job.group) or (
             None if free > 0 else "full: other jobs are on their way to it"
         )

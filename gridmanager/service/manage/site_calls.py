@@ -13,11 +13,11 @@ from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
 from gridmanager.drivers.requests import Act, Report
-from gridmanager.service.manage.writer import PAUSED
+from gridmanager.service.manage.write_rounds import PAUSED
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.workers.children import Session, Watch
-from gridmanager.workers.lane import FairSemaphore, Lane
+from gridmanager.workers.limiter import FairSemaphore, Limiter
 
 CREATE_DEADLINE = 6.0  # Seconds. A site answers nobody during a submission, so one that overruns is abandoned.
 SHARED_PATIENCE = 0.25  # Of `submit.stall_timeout`, for a transfer in which other jobs wait behind the stuck one.
@@ -66,11 +66,11 @@ class SiteCalls:
         self._clock, self._store, self._calls = runtime.clock, runtime.store, runtime.calls
         self._may_act, self._on_progress = may_act, on_progress
         self._sites: dict[SiteState, _Site] = {}
-        self._lanes = {
-            Action.INSPECT: Lane(working=2, most=24, patience=0.25),
-            Action.RENEW_LEASE: Lane(working=4, most=64, patience=0.25),
+        self._limiters = {
+            Action.INSPECT: Limiter(working=2, most=24, patience=0.25),
+            Action.RENEW_LEASE: Limiter(working=4, most=64, patience=0.25),
         }
-        self._changes = Lane(working=4, most=32, patience=0.25)
+        self._changes = Limiter(working=4, most=32, patience=0.25)
 
     def forget(self, site: SiteState) -> None:
         self._sites.pop(site, None)
@@ -102,10 +102,10 @@ class SiteCalls:
             if resource.health is Health.DOWN and action is not Action.START:
                 return Report.of(Failure(Cause.REFUSED, resource.reason or ""))
             request.target, request.budget = resource.target, self.size(resource.site, action) or 0
-            request.memo = self._store.facts("memo").get(resource.key, "")
+            request.driver_state = self._store.facts("memo").get(resource.key, "")
             report = await self._call(session, resource, request, wanted)
-            if report.memo is not None:
-                self._store.set_fact("memo", resource.key, report.memo)
+            if report.driver_state is not None:
+                self._store.set_fact("memo", resource.key, report.driver_state)
             self._measure(site, request, report)
         if report.results or not report.failure:
             self._on_progress(resource.site)
@@ -123,11 +123,11 @@ class SiteCalls:
     async def _place(self, site: _Site, action: Action, session: Session, owner: str) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as held:
             if action in _KINDS and (turn := _KINDS[action].turn):
-                await held.enter_async_context(site.turns[turn].place(owner))
+                await held.enter_async_context(site.turns[turn].acquire(owner))
             if action is Action.CREATE:
                 await asyncio.sleep(site.free_at - self._clock.now())
             elif action not in _TRANSFERS:  # Submissions and fetches have had their place since they began.
-                await held.enter_async_context(self._lanes.get(action, self._changes).place(owner))
+                await held.enter_async_context(self._limiters.get(action, self._changes).acquire(owner))
                 held.push_async_callback(session.release)
             yield
 

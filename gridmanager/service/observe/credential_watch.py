@@ -13,7 +13,7 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Resource
 from gridmanager.service.tasks import Rounds
-from gridmanager.workers.lane import Lane
+from gridmanager.workers.limiter import Limiter
 
 SHORTEST_TIMEOUT = 20.0  # Seconds. The child gives up on a file that hangs well before.
 LONGEST_INTERVAL = 15.0  # Seconds between looks at a file.
@@ -26,7 +26,7 @@ class CredentialWatch:
         self._fleet, self._listener = fleet, listener
         self._new: defaultdict[str, list[Resource]] = defaultdict(list)  # By owner.
         # A new resource doesn't wait for the regular look at every owner's files.
-        self._lanes = {is_new: Lane(working=2, most=16, patience=1) for is_new in (True, False)}
+        self._limiters = {is_new: Limiter(working=2, most=16, patience=1) for is_new in (True, False)}
         self._busy: set[tuple[str, bool]] = set()
         self._inspected_at: dict[Identity, float] = {}
         self._warned: set[Identity] = set()
@@ -89,7 +89,7 @@ class CredentialWatch:
         patient |= {each.identity: True for each in resources if each.inspection is None or each.credential.is_usable}
         request = Inspect(list(patient), list(patient.values()))
         timeout = max(self._settings().poll.timeout, SHORTEST_TIMEOUT)
-        found = await self._calls.children.call(request, owner, self._lanes[is_urgent], timeout, reuse="files")
+        found = await self._calls.children.call(request, owner, self._limiters[is_urgent], timeout, reuse="files")
         if isinstance(found, Failure):
             if found.cause not in (Cause.DENIED, Cause.TIMED_OUT):
                 return

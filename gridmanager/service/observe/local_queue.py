@@ -23,7 +23,7 @@ from gridmanager.service.tasks import Rounds
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.
-GLANCES = 10  # At the size of that log, in each `local.interval` after one in which no job changed.
+SIZE_CHECKS = 10  # At the size of that log, in each `local.interval` after one in which no job changed.
 STEP = "read it"
 _AWAKE = (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
 
@@ -39,7 +39,7 @@ class LocalQueue:
         self._read_at = self._full_at = 0.0
         self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
-        self._quiet = self._glancing = False
+        self._quiet = self._watching_size = False
         self.rounds = Rounds(runtime.tasks, self._round)
         self.isolation = Isolation(runtime, fleet, self.rounds.hurry)
 
@@ -65,20 +65,20 @@ class LocalQueue:
 
     def watch_log(self) -> None:
         """Until the next regular read."""
-        if not self._glancing:
-            self._glancing = True
-            self._tasks.spawn(self._glance())
+        if not self._watching_size:
+            self._watching_size = True
+            self._tasks.spawn(self._watch_size())
 
-    async def _glance(self) -> None:
+    async def _watch_size(self) -> None:
         """The first change after a lull is read at once. A busy queue is not read any more often for that."""
         try:
-            for _ in range(GLANCES - 1):
-                await asyncio.sleep(self._settings().local.interval / GLANCES)
+            for _ in range(SIZE_CHECKS - 1):
+                await asyncio.sleep(self._settings().local.interval / SIZE_CHECKS)
                 if self._quiet and self._log_has_grown():
                     self.rounds.hurry()
                     return
         finally:
-            self._glancing = False
+            self._watching_size = False
 
     def _log_has_grown(self) -> bool:
         journal = self.state.schedd.journal if self.state.schedd else None

@@ -123,7 +123,7 @@ class OrphanWatch:
         for ad in found:
             if self._is_harmless(ad):
                 continue
-            if self._may_linger(ad):
+            if self._may_be_on_its_way_out(ad):
                 self._clear(ad)
             else:
                 self._announce(ad)
@@ -138,7 +138,7 @@ class OrphanWatch:
         """An unowned copy that never got its input holds nobody's work, so manage mode removes it unasked."""
         return ad.never_started and self._stale_copies.may_remove
 
-    def _may_linger(self, ad: RemoteAd) -> bool:
+    def _may_be_on_its_way_out(self, ad: RemoteAd) -> bool:
         """Whether we may have asked the site to remove it just before a restart."""
         site = self._site
         if ad.id in self._former_owners or self._fact(ad) in self._store.facts("orphan"):
@@ -201,7 +201,7 @@ class OrphanWatch:
         ids = {job_of(ad.global_id or "") for ad in ads}
         selectors = None if None in ids else sorted(filter(None, ids))
         request = ReadJobs(selectors, "JobUniverse == 9", list(self._fleet.set_aside))
-        read = await self._calls.ask_locally(request, self._calls.lanes.chores)
+        read = await self._calls.ask_locally(request, self._calls.limiters.chores)
         if isinstance(read, Failure):
             return read
         claimed = {pair for job in read.jobs for pair in _claims(job)}
@@ -226,7 +226,7 @@ class OrphanWatch:
             return {}
         if not (resource := self._site.reader(view)):
             return Failure(Cause.DENIED, "the site accepts none of our credentials")
-        answer = await self._calls.ask(resource, Look(resource.target, sorted(remote_ids)), self._calls.lanes.polls)
+        answer = await self._calls.ask(resource, Look(resource.target, sorted(remote_ids)), self._calls.limiters.polls)
         return answer if isinstance(answer, Failure) else {ad.id: ad for ad in answer.ads}
 
     def _likely_owners(self, ad: RemoteAd) -> list[Resource]:

@@ -20,7 +20,7 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
-from gridmanager.workers.lane import FairSemaphore
+from gridmanager.workers.limiter import FairSemaphore
 
 LOOKS_AT_ONCE = 4
 REVIEW_EVERY = 10  # Polls. At the others, the listeners hear only of the jobs that have changed.
@@ -140,7 +140,7 @@ class Reconciler:
         if self._mode.managing:
             known.unstarted = [copy for job, copy in copies.items() if _may_lack_input(job)]
         request = Look(resource.target, sorted(known.copies), known)
-        if isinstance(answer := await self._calls.ask(resource, request, self._calls.lanes.polls), Failure):
+        if isinstance(answer := await self._calls.ask(resource, request, self._calls.limiters.polls), Failure):
             self._on_failure(resource, answer)
             return answer
         if answer.view != part.view:  # The credential has been replaced since it was inspected.
@@ -175,7 +175,7 @@ class Reconciler:
             await self.orphans.examine()
 
     async def _look_into(self, part: Part, jobs: list[TrackedJob]) -> None:
-        async with self._looks.place(part.owner or ""):
+        async with self._looks.acquire(part.owner or ""):
             result = await self._look(part, jobs)
         if isinstance(result, tuple):
             self._suspects.difference_update(result[1])
@@ -189,12 +189,12 @@ class Reconciler:
         return not (self._mode.may_act and job.local.status in ACTIVE and job.local.managed == EXTERNAL) or job.foreign
 
     def _may_be_missing(self, job: TrackedJob) -> bool:
-        lapse = (
+        patience = (
             0
             if self._mode.once or job.local.denied
             else self._site.kind.denial_polls * self._site.settings.poll.interval
         )
-        return job.presence is Presence.SUSPECT and job.answered_at - job.suspected_at >= lapse
+        return job.presence is Presence.SUSPECT and job.answered_at - job.suspected_at >= patience
 
     async def _confirm(self, absent_at: float, absent: list[TrackedJob]) -> None:
         ids = [job.local.id for job in absent]
@@ -217,11 +217,11 @@ class Reconciler:
             if is_news(self._store, "missing", job.local.global_id):
                 previous = name_of(job.ad.status if job.ad else job.local.grid_status)
                 self._announcer.say_of(job, "job_missing", message, previous=previous, remote_status=None)
-            job.fate = self._store.facts("missing").get(job.local.global_id) or None
+            job.missing_reason = self._store.facts("missing").get(job.local.global_id) or None
         if missing:
             self._site.record.add(self._clock.now(), failures=1)
             self._listener.jobs_changed(missing)
-            self.history.explain([job for job in missing if job.fate is None])
+            self.history.explain([job for job in missing if job.missing_reason is None])
 
 
 def _is_unasked(job: TrackedJob) -> bool:

@@ -13,7 +13,7 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import SiteState, TrackedJob
 
 LONGEST_SCAN_GAP = 15.0  # Seconds between scans of one site's history.
-MOST_FATES = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
+MOST_PER_SCAN = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
 
 
 class SiteHistory:
@@ -51,23 +51,29 @@ class SiteHistory:
 
     async def _learn(self, view: str | None, jobs: dict[TrackedJob, str]) -> None:
         resource = self._site.reader(view)
-        asked = set(sorted(jobs.values())[:MOST_FATES])
-        fates, default = {}, "its history could not be read"
+        asked = set(sorted(jobs.values())[:MOST_PER_SCAN])
+        reasons, default = {}, "its history could not be read"
         if resource and asked:
             request = RemoteEndings(resource.target, self._site.submitter_names, sorted(asked))
-            endings = await self._calls.ask(resource, request, self._calls.lanes.chores)
+            endings = await self._calls.ask(resource, request, self._calls.limiters.chores)
             if endings is None:
                 default = "it keeps no history that could say why" if self._site.kind.proves_absence else DENIAL
             elif not isinstance(endings, Failure):
-                fates = {(each.id, each.global_id): str(each) for each in reversed(endings)}
+                reasons = {(each.id, each.global_id): str(each) for each in reversed(endings)}
                 default = "its history has no record of it"
         for job, remote_id in jobs.items():
-            fate = fates.get((remote_id, job.local.global_id)) or fates.get((remote_id, None))
+            missing_reason = reasons.get((remote_id, job.local.global_id)) or reasons.get((remote_id, None))
             unasked = "too many went at once to ask its history about each"
             if job.current_state is State.MISSING and job.remote_id in (None, remote_id) and not job.departed:
-                job.fate = f"its history says {fate}" if fate else default if remote_id in asked else unasked
-                self._store.set_fact("missing", job.local.global_id, job.fate)
-                if fate:
+                job.missing_reason = (
+                    f"its history says {missing_reason}"
+                    if missing_reason
+                    else default
+                    if remote_id in asked
+                    else unasked
+                )
+                self._store.set_fact("missing", job.local.global_id, job.missing_reason)
+                if missing_reason:
                     message = "The site's history says what became of the job."
-                    self._announcer.say_of(job, "job_fate", message, reason=fate)
+                    self._announcer.say_of(job, "job_fate", message, reason=missing_reason)
         self._listener.jobs_changed(jobs)

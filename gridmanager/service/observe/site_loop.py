@@ -45,7 +45,7 @@ class SiteLoop:
         self._waiting: list[asyncio.Event] = []  # For a refresh that has yet to begin.
         self._refreshing = asyncio.Lock()
         self._jobs: dict[Part, list[TrackedJob]] | None = None  # As the first poll of a round found them.
-        self._memos: dict[str, bytes] = {}
+        self._driver_states: dict[str, bytes] = {}
         self._tally: Counter[str] = Counter()
         self._polled_whole = self._stopped = False
 
@@ -94,7 +94,7 @@ class SiteLoop:
         for task in self._tasks.values():
             task.cancel()
         self._refreshed()
-        self._calls.lanes.forget(self._site)
+        self._calls.limiters.forget(self._site)
 
     # The loop.
 
@@ -132,15 +132,17 @@ class SiteLoop:
             self._turn()
 
     async def _ask(self, call: Call, resource: Resource) -> object:
-        ask, lanes, credential = self._calls.ask, self._calls.lanes, call.credential
+        ask, limiters, credential = self._calls.ask, self._calls.limiters, call.credential
         match call.question:
             case Question.LOCATE:
-                return await ask(resource, Locate(resource.target), lanes.lookups if call.retry else lanes.pings)
+                return await ask(resource, Locate(resource.target), limiters.lookups if call.retry else limiters.pings)
             case Question.PING:
                 return await self._ping(resource, call.silent)
             case Question.VERIFY:
                 write = self._mode.managing or credential.identity.credential is not None
-                return await ask(resource, Ping(resource.target, write), lanes.pings if call.retry else lanes.checks)
+                return await ask(
+                    resource, Ping(resource.target, write), limiters.pings if call.retry else limiters.checks
+                )
             case Question.POLL:
                 return await self._poll(resource, call)
             case Question.PROBE:
@@ -159,12 +161,12 @@ class SiteLoop:
 
     async def _ping(self, resource: Resource, silent: bool) -> Failure | None:
         """Only a few frozen sites get a child. The others are down once their silence has lasted as long as a call."""
-        lanes, credential = self._calls.lanes, resource.credential
-        if silent and not self._machine.reach.outage and not lanes.silent.has_room(turn_of(resource)):
+        limiters, credential = self._calls.limiters, resource.credential
+        if silent and not self._machine.reach.outage and not limiters.silent.has_capacity(turn_of(resource)):
             await asyncio.sleep(timeout := self._site.settings.poll.timeout)
             return Failure(Cause.TIMED_OUT, f"timed out after {timeout:g} s")
         request = Ping(resource.target, write=credential.distrusts and credential.is_usable)
-        return await self._calls.ask(resource, request, lanes.silent if silent else lanes.pings)
+        return await self._calls.ask(resource, request, limiters.silent if silent else limiters.pings)
 
     async def _poll(self, resource: Resource, call: Call) -> Polled | Failure:
         site, part, began = self._site, call.part, self._clock.now()
@@ -173,7 +175,7 @@ class SiteLoop:
         if not is_whole:
             self._jobs = site_views.jobs_by_part(site) if self._jobs is None else self._jobs
             copies, request.known = site_views.known(site, part.view, self._jobs.get(part, []), not part.owner)
-            request.known.memo = self._memos.get(part.view, b"")
+            request.known.driver_state = self._driver_states.get(part.view, b"")
             request.known.afresh = call.thorough or not request.known.copies or self.reconciler.orphans.expects_copies
         question = request if part.owner is None else Look(resource.target, [*request.known.copies], request.known)
         answer = await self._ask_for_jobs(resource, question, call.fresh)
@@ -183,8 +185,8 @@ class SiteLoop:
             return Failure(Cause.DENIED, "the credential has been replaced by another user's", local=True)
         if site.submitter_names != request.submitters:
             answer.asked_at = began  # It says nothing of the jobs that came while it waited for its turn.
-        if answer.memo is not None:
-            self._memos[part.view] = answer.memo
+        if answer.driver_state is not None:
+            self._driver_states[part.view] = answer.driver_state
         jobs = list(site.jobs()) if is_whole else site_views.covered(copies, request.known, answer)
         matching = self.reconciler.take_poll(jobs, answer, part)
         self._tally.update(jobs=len(answer.ads), changed=len(matching.changed), missing=len(matching.suspects))
@@ -192,15 +194,15 @@ class SiteLoop:
         return Polled(answer.asked_at, self._clock.wall(), matching.ads, answer.cursor)
 
     async def _ask_for_jobs(self, resource: Resource, request: Poll | Look, fresh: bool) -> Answer | Failure:
-        began, child = self._clock.now(), self._calls.lanes.shared_child(resource)
+        began, child = self._clock.now(), self._calls.limiters.shared_child(resource)
         self._machine.schedule.probe_key = child.name
-        if not fresh and self._site.submitted <= SMALL_POLL and child.lane.has_room(turn_of(resource)):
+        if not fresh and self._site.submitted <= SMALL_POLL and child.limiter.has_capacity(turn_of(resource)):
             answer = await self._calls.ask_in_shared_child(resource, request)
             # An old session can be the cause of a quick failure, but not of a long silence, nor of our own trouble.
             waited = self._clock.now() - began > self._site.settings.poll.timeout / 2
             if not isinstance(answer, Failure) or waited or (answer.local and answer.cause is Cause.TIMED_OUT):
                 return answer
-        return await self._calls.ask(resource, request, self._calls.lanes.polls)
+        return await self._calls.ask(resource, request, self._calls.limiters.polls)
 
     async def _ask_for_changes(self, resource: Resource) -> Changed | Failure:
         copies, limit = self._machine.copies, self._runtime.settings().limits.reply
@@ -236,7 +238,9 @@ class SiteLoop:
         site, tally, self._tally, self._jobs = self._site, self._tally, Counter(), None
         if not ended.failure:
             views = {view for view in self._machine.credentials.views if site.reader(view)}
-            self._memos = {view: memo for view, memo in self._memos.items() if view in views}
+            self._driver_states = {
+                view: driver_state for view, driver_state in self._driver_states.items() if view in views
+            }
             self.reconciler.poll_ended(None if self._polled_whole else ended.stale_before, views)
             self._runtime.announcer.say_of_site(
                 site.name,

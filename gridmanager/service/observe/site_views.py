@@ -53,5 +53,5 @@ def covered(copies: dict[TrackedJob, str], asked: Known, answer: Answer) -> list
 
 def _last_status(job: TrackedJob) -> str | None:
     if job.ad:
-        return None if job.ad.never_started else job.ad.word
-    return job.local.grid_word
+        return None if job.ad.never_started else job.ad.site_status
+    return job.local.grid_site_status

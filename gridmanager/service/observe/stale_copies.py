@@ -56,7 +56,7 @@ class StaleCopies:
         if not copies or resource.health is not Health.UP or not self.may_remove:
             return []
         request = Discard(resource.target, sorted(resource.submitters), copies, reason)
-        gone = await self._calls.ask(resource, request, self._calls.lanes.actions)
+        gone = await self._calls.ask(resource, request, self._calls.limiters.actions)
         problem = None
         if isinstance(gone, Failure):
             problem, gone = None if is_outage(gone) else gone.reason, []

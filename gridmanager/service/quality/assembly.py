@@ -14,7 +14,7 @@ from gridmanager.service.state.fleet import Resource
 
 
 class Quality:
-    """`on_room` is told of a resource whose limits have changed, and `on_drains` that the drains have."""
+    """`on_capacity` is told of a resource whose limits have changed, and `on_drains` that the drains have."""
 
     def __init__(
         self,
@@ -22,11 +22,11 @@ class Quality:
         observe: ObserveMode,
         history: History,
         drain_file: Facts,
-        on_room: Callable[[Resource], None],
+        on_capacity: Callable[[Resource], None],
         on_drains: Callable[[], None],
     ) -> None:
         self._fleet, self._on_drains = observe.fleet, on_drains
-        recounts = limits.Recounts(on_room)
+        recounts = limits.Recounts(on_capacity)
         self.judge = Judge(runtime, self._fleet, history, recounts.recount)
         self.ledger = Ledger(runtime, self._fleet, observe.registry, observe.local.state, self.judge, history)
         self.downtimes = Downtimes(runtime, self._fleet, drain_file, self._drains_changed)

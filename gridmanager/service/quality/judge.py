@@ -16,7 +16,7 @@ from gridmanager.core.totals import Scope
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import DEGRADED, TROUBLED, Census, Counts, Elsewhere, Sample, Standing, Verdict
 from gridmanager.report.history import History
-from gridmanager.service.quality.marks import key_of, mark_of
+from gridmanager.service.quality.tallies import key_of, tally_of
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.tasks import Rounds
@@ -50,7 +50,7 @@ class Judge:
                 self._history.drop_fact("standing", key)
 
     def note(self, resource: Resource, group: str | None, outcome: Outcome, sample: Sample) -> None:
-        """Call `save` before the next `await`, so that this is committed with the job's mark."""
+        """Call `save` before the next `await`, so that this is committed with the job's tally."""
         for each in {None, group}:
             standing = resource.standings.get(each) or resource.standings.setdefault(each, Standing())
             if outcome.started:
@@ -158,12 +158,12 @@ class Judge:
 
     def _prove(self, job: TrackedJob) -> None:
         resource, key = job.resource, key_of(job.local)
-        rules, mark = resource.site.settings.quality, mark_of(self._history.marks, key)
-        spells = [resource.standings.get(each) for each in (None, job.group)]
-        if any(each and each.verdict in DEGRADED and each.since <= mark.since for each in spells):
-            mark, found = outcomes.prove(mark, self._clock.wall(), max(rules.window, rules.short_run or 0))
+        rules, tally = resource.site.settings.quality, tally_of(self._history.tallies, key)
+        standings = [resource.standings.get(each) for each in (None, job.group)]
+        if any(each and each.verdict in DEGRADED and each.since <= tally.since for each in standings):
+            tally, found = outcomes.prove(tally, self._clock.wall(), max(rules.window, rules.short_run or 0))
             for outcome in found:
-                self._history.set_mark(key, mark.packed())
+                self._history.set_tally(key, tally.packed())
                 self.note(resource, job.group, outcome, Sample(job.local.id, job.remote_id, None))
 
     def _by_site(self, resources: list[Resource]) -> dict[SiteState, Elsewhere]:

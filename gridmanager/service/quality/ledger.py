@@ -21,11 +21,11 @@ from gridmanager.core.outcomes import Account, Outcome, Sighting, Usage
 from gridmanager.core.totals import Scope
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import Sample
-from gridmanager.drivers import place_of
+from gridmanager.drivers import location_of
 from gridmanager.report.history import History
 from gridmanager.service.listeners import Listener
 from gridmanager.service.quality.judge import Judge
-from gridmanager.service.quality.marks import key_of, mark_of
+from gridmanager.service.quality.tallies import key_of, tally_of
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, TrackedJob
@@ -35,8 +35,8 @@ from gridmanager.service.tasks import Rounds
 SLICE = 500  # Jobs between two turns of the loop: some ten milliseconds of work.
 LONGEST_GAP = 10.0  # Seconds between reads of the history while jobs are ending. Each starts a process at the schedd.
 QUIET_GAP = 300.0  # And while none is seen to.
-FATE_PATIENCE = 60.0  # Seconds for a site's history to say why a job is missing.
-KEEP_MARKS = 300.0  # Seconds after a job has left. A read of the queue that began before that may still show it.
+HISTORY_PATIENCE = 60.0  # Seconds for a site's history to say why a job is missing.
+KEEP_TALLIES = 300.0  # Seconds after a job has left. A read of the queue that began before that may still show it.
 MOST_DEPARTED = 50_000  # Jobs kept for their last known state while the history can't be read.
 
 
@@ -61,7 +61,7 @@ class Ledger(Listener):
         self._unexplained: dict[TrackedJob, float] = {}
         self._ended: dict[TrackedJob, float] = {}  # These three hold monotonic times.
         self._departed: dict[TrackedJob, float] = {}
-        self._leaving: dict[int, float] = {}  # By the key of the mark.
+        self._leaving: dict[int, float] = {}  # By the key of the tally.
         self._unbilled: list[tuple[str, Scope, Outcome]] = []
         self._read_at = -QUIET_GAP
         self._reading = asyncio.Lock()
@@ -73,13 +73,15 @@ class Ledger(Listener):
         at_start, self._started = not self._started, True
         if at_start:
             self._judge.recall()
-            self._leaving = dict.fromkeys(self._history.marks, self._clock.now())
+            self._leaving = dict.fromkeys(self._history.tallies, self._clock.now())
             self.rounds.hurry()
         changed, lost = self._changed, Presence.MISSING
         for job in jobs:
             local, ad = job.local, job.ad
             status, hold = (ad.status, ad.hold_reason) if ad else (local.grid_status, None)
-            looks = hash((local.status, local.grid_job_id, status, hold, job.presence is lost, job.fate, job.departed))
+            looks = hash(
+                (local.status, local.grid_job_id, status, hold, job.presence is lost, job.missing_reason, job.departed)
+            )
             looks >>= 4  # So that it takes 32 bytes.
             if looks != job.counted:
                 job.counted, changed[job] = looks, at_start
@@ -135,8 +137,8 @@ class Ledger(Listener):
         if not missing and (since is None or job.remote_id):
             return None
         since = since or self._clock.now()
-        if job.fate or job.departed or not missing or self._clock.now() - since > FATE_PATIENCE:
-            return f"lost: {job.fate}" if job.fate else "lost"
+        if job.missing_reason or job.departed or not missing or self._clock.now() - since > HISTORY_PATIENCE:
+            return f"lost: {job.missing_reason}" if job.missing_reason else "lost"
         self._unexplained[job] = since
         return None
 
@@ -146,10 +148,10 @@ class Ledger(Listener):
             return
         known = self._fleet.sites.get(site.key)
         settings = known.settings if known else self._settings().for_site(site)
-        old = mark_of(self._history.marks, key)
-        mark, found = outcomes.advance(old, seen, at, settings.quality.short_run)
-        if mark != old:
-            self._history.set_mark(key, mark.packed())
+        old = tally_of(self._history.tallies, key)
+        tally, found = outcomes.advance(old, seen, at, settings.quality.short_run)
+        if tally != old:
+            self._history.set_tally(key, tally.packed())
         scope = Scope(str(known.name if known else site), local.owner, where.group or "")
         for outcome in found:
             self._history.totals(scope, outcome.time).count(outcome)
@@ -166,13 +168,13 @@ class Ledger(Listener):
     async def _round(self) -> float:
         settings, now = self._settings(), self._clock.now()
         gap = min(LONGEST_GAP, 2 * settings.local.interval)
-        for job in [job for job, since in self._unexplained.items() if now - since > FATE_PATIENCE]:
+        for job in [job for job, since in self._unexplained.items() if now - since > HISTORY_PATIENCE]:
             self._take(job)
         self._judge.save()
         # Most jobs that have ended are about to leave, and asking for one costs the schedd a walk of its queue.
-        lingering = [job for job, since in self._ended.items() if now - since > gap]
-        if lingering or self._departed or self._unbilled or now - self._read_at > QUIET_GAP:
-            await self._read(lingering)
+        still_queued = [job for job, since in self._ended.items() if now - since > gap]
+        if still_queued or self._departed or self._unbilled or now - self._read_at > QUIET_GAP:
+            await self._read(still_queued)
         return gap
 
     async def catch_up(self) -> None:
@@ -197,10 +199,10 @@ class Ledger(Listener):
                 int(facts["began"]),
                 skip_others=not self._departed,
             )
-            read = await self._calls.ask_locally(request, self._calls.lanes.requests)
+            read = await self._calls.ask_locally(request, self._calls.limiters.requests)
             if isinstance(read, Failure) and read.cause in (Cause.CRASHED, Cause.TOO_LARGE, Cause.TIMED_OUT):
                 request.only_plain = True  # One job's expression may be the cause, and its record will never change.
-                read = await self._calls.ask_locally(request, self._calls.lanes.requests)
+                read = await self._calls.ask_locally(request, self._calls.limiters.requests)
             if isinstance(read, Failure):
                 return
             self._read_at = asked_at
@@ -224,7 +226,7 @@ class Ledger(Listener):
         departed = {job.local.global_id: job for job in self._departed}
         for start in range(0, len(accounts), SLICE):
             for local, usage, group in accounts[start : start + SLICE]:
-                key, place = key_of(local), place_of(local)
+                key, place = key_of(local), location_of(local)
                 job = self._fleet.job_behind(local.global_id)
                 if job is None:
                     self._leaving.setdefault(key, self._clock.now())
@@ -248,9 +250,9 @@ class Ledger(Listener):
                 self._judge.save()
                 await asyncio.sleep(0)
         self._judge.save()
-        for key in [key for key, since in self._leaving.items() if since < asked_at - KEEP_MARKS]:
+        for key in [key for key, since in self._leaving.items() if since < asked_at - KEEP_TALLIES]:
             del self._leaving[key]
-            self._history.set_mark(key, None)
+            self._history.set_tally(key, None)
         self._leaving = dict(self._leaving)  # A dict never gives back the room that it had at the start.
 
 

@@ -34,25 +34,27 @@ def is_limited(resource: Resource) -> bool:
 def obstacle(resource: Resource, group: str | None) -> str | None:
     """Why no job of the group can be submitted here now."""
     found = resource.obstacle() or ("drained" if resource.drain(group) else None)
-    return found or next((limit.reason for limit in _limits(resource, group) if limit.room <= 0), None)
+    return found or next((limit.reason for limit in _limits(resource, group) if limit.capacity <= 0), None)
 
 
-def room(resource: Resource, group: str | None) -> int:
-    return min([resource.room, *(limit.room for limit in _limits(resource, group))])
+def capacity(resource: Resource, group: str | None) -> int:
+    return min([resource.capacity, *(limit.capacity for limit in _limits(resource, group))])
 
 
-def in_line(resource: Resource, group: str | None) -> int:
+def waiting_ahead(resource: Resource, group: str | None) -> int:
     """The waiting jobs that would take the room before another of this group."""
-    return resource.allowance.wanted[group] if _limits(resource, group) and resource.allowance else _in_line(resource)
+    return (
+        resource.allowance.wanted[group] if _limits(resource, group) and resource.allowance else _waiting_jobs(resource)
+    )
 
 
-def has_room(resource: Resource, waiting: Iterable[TrackedJob]) -> bool:
-    """For any of these jobs, which are in one of its lines."""
+def has_capacity(resource: Resource, waiting: Iterable[TrackedJob]) -> bool:
+    """For any of these jobs, which are in one of its queues."""
     if resource.obstacle():
         return False
     if not is_limited(resource):
         return True
-    if resource.allowance is None or resource.allowance.waiting != _in_line(resource):
+    if resource.allowance is None or resource.allowance.waiting != _waiting_jobs(resource):
         _survey(resource)
     assert resource.allowance is not None
     free = {group for group in resource.allowance.wanted if obstacle(resource, group) is None}
@@ -71,11 +73,11 @@ def pick(resource: Resource, waiting: Iterable[TrackedJob], most: int) -> list[T
         if limited and job.group not in open_groups:
             continue
         limits = _limits(resource, job.group) if limited else ()
-        if limited and (resource.drain(job.group) or any(limit.room <= 0 for limit in limits)):
+        if limited and (resource.drain(job.group) or any(limit.capacity <= 0 for limit in limits)):
             open_groups.remove(job.group)
             continue
         for limit in limits:
-            limit.room -= 1
+            limit.capacity -= 1
             if limit.trials is not None:
                 limit.trials[job.local.id] = resource.site.clock.wall()
         picked.append(job)
@@ -100,8 +102,8 @@ def _limits(resource: Resource, group: str | None) -> list[Limit]:
     return resource.allowance.of(group)
 
 
-def _in_line(resource: Resource) -> int:
-    return sum(len(jobs) for line, jobs in resource.work.lines.items() if line.step is Step.SUBMIT)
+def _waiting_jobs(resource: Resource) -> int:
+    return sum(len(jobs) for queue, jobs in resource.work.queues.items() if queue.step is Step.SUBMIT)
 
 
 def _sharing_with(resource: Resource) -> Collection[Resource]:
@@ -119,7 +121,7 @@ def _survey(resource: Resource) -> None:
 
 def _allowance(resource: Resource) -> Allowance:
     submit = resource.site.settings.submit
-    allowance = Allowance(Counter(job.group for job in resource.work.to_submit), _in_line(resource))
+    allowance = Allowance(Counter(job.group for job in resource.work.to_submit), _waiting_jobs(resource))
     if submit.max_idle or submit.max_held:
         for group, (idle, held) in _count(resource).items():
             place = f"group {group} has" if group else "it has"
@@ -163,16 +165,16 @@ def _trials(resource: Resource, standing: Standing) -> Limit:
     rest = admission.next_trial(standing, *pause) - now
     waits_for = f"the next trial jobs go in {span(rest)}" if rest > 0 else f"{plural(on_trial, 'trial job')} under way"
     reason = f"throttled: it is {standing.verdict}, and gets its full flow when trial jobs succeed ({waits_for})"
-    return Limit(admission.trial_room(standing, on_trial, now, *pause), reason, standing.trials)
+    return Limit(admission.trial_capacity(standing, on_trial, now, *pause), reason, standing.trials)
 
 
 def _share_site(allowances: dict[Resource, Allowance], most: int) -> None:
     """First among the owners, and then among each one's credentials."""
     claims: defaultdict[str, dict[Resource, Claim]] = defaultdict(dict)
     for resource, allowance in allowances.items():
-        has = resource.submitted + sum(not job.takes_room for job in resource.work.submitting)
+        has = resource.submitted + sum(not job.counts_at_site for job in resource.work.submitting)
         wants = 0 if resource.obstacle() else allowance.demand(resource.drain)
-        claims[resource.identity.owner][resource] = Claim(has, min(wants, resource.room))
+        claims[resource.identity.owner][resource] = Claim(has, min(wants, resource.capacity))
     owners = {owner: Claim(*map(sum, zip(*some.values(), strict=True))) for owner, some in claims.items()}
     there = sum(claim.has for claim in owners.values())
     shares = admission.share(max(most - there, 0), owners)
@@ -186,10 +188,10 @@ def _share_site(allowances: dict[Resource, Allowance], most: int) -> None:
 
 
 class Recounts(Listener):
-    """Any job's change may make room for another's, even of another owner. `on_room` is told of who might use it."""
+    """Any job's change may make room for another's, even of another owner. `on_capacity` is told who might use it."""
 
-    def __init__(self, on_room: Callable[[Resource], None]) -> None:
-        self._on_room = on_room
+    def __init__(self, on_capacity: Callable[[Resource], None]) -> None:
+        self._on_capacity = on_capacity
         self._due: set[SiteState] = set()
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
@@ -210,4 +212,4 @@ class Recounts(Listener):
         for site in due:
             forget(site)
             for resource in list(site.resources.values()):
-                self._on_room(resource)
+                self._on_capacity(resource)

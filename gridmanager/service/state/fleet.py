@@ -36,7 +36,7 @@ from gridmanager.settings.schema import SiteSettings
 NOWHERE = Site("", "", "", "", "")  # Where jobs that name no usable site are kept.
 
 
-class Line(NamedTuple):
+class StepQueue(NamedTuple):
     """Where jobs wait for a step. A `suspect` shared a transfer that failed, and others failed on their `own`."""
 
     step: Step
@@ -44,7 +44,7 @@ class Line(NamedTuple):
 
 
 class Logged(NamedTuple):
-    """The event that this spell of a job's status calls for is in its log, or if not `surely`, may be."""
+    """The event that the job's present status calls for is in its log, or if not `surely`, may be."""
 
     status: Status | None
     entered: int
@@ -59,12 +59,12 @@ class TrackedJob(Job):
     """A job, with what manage mode has lately tried. None of that is needed after a restart."""
 
     resource: "Resource" = field(init=False)
-    takes_room: bool = False
+    counts_at_site: bool = False
     at_start: bool = False  # It was at its site before we started, and no poll has shown it yet.
     foreign: bool = False  # It came into our scope while the stock gridmanager had it.
     departed: bool = False
     lost_copy: str | None = None  # The remote id that it had when it was held as missing.
-    queued: Line | None = None
+    queued: StepQueue | None = None
     tried: Attempts | None = None  # Most jobs need no step for hours.
     logged: Logged | None = None
     has_log: bool = True  # Until an event turns out to have nowhere to go.
@@ -100,28 +100,28 @@ class Work:
 
     submitting: set[TrackedJob] = field(default_factory=set)
     fetching: int = 0  # Batches.
-    workers: Counter[Line] = field(default_factory=Counter)
+    workers: Counter[StepQueue] = field(default_factory=Counter)
     incoming: int = 0
-    lines: dict[Line, dict[TrackedJob, None]] = field(default_factory=dict)
-    setbacks: dict[Step, int] = field(default_factory=dict)
+    queues: dict[StepQueue, dict[TrackedJob, None]] = field(default_factory=dict)
+    failures: dict[Step, int] = field(default_factory=dict)
     paused_until: dict[Step, float] = field(default_factory=dict)
     full_until: float = 0.0
-    emptied_at: dict[Line, float] = field(default_factory=dict)  # When a batch last took all of its jobs.
+    emptied_at: dict[StepQueue, float] = field(default_factory=dict)  # When a batch last took all of its jobs.
 
     @property
     def to_submit(self) -> Iterator[TrackedJob]:
-        return (job for line, jobs in self.lines.items() if line.step is Step.SUBMIT for job in jobs)
+        return (job for queue, jobs in self.queues.items() if queue.step is Step.SUBMIT for job in jobs)
 
-    def line_up(self, job: TrackedJob, line: Line | None) -> None:
-        """The job keeps its place if it is in that line already."""
-        if line != job.queued:
+    def enqueue(self, job: TrackedJob, queue: StepQueue | None) -> None:
+        """The job keeps its place if it is in that queue already."""
+        if queue != job.queued:
             if job.queued:
-                del (waiting := self.lines[job.queued])[job]
+                del (waiting := self.queues[job.queued])[job]
                 if not waiting:
-                    waiting.clear()  # Only this gives back the room that a long line took.
-            if line:
-                self.lines.setdefault(line, {})[job] = None
-            job.queued = line
+                    waiting.clear()  # Only this gives back the room that a long queue took.
+            if queue:
+                self.queues.setdefault(queue, {})[job] = None
+            job.queued = queue
 
 
 @dataclass(eq=False)
@@ -194,10 +194,10 @@ class Resource:
         return self.inspection.proxy_expiry if self.inspection else None
 
     @property
-    def room(self) -> int:
+    def capacity(self) -> int:
         if self.work.full_until > self.site.clock.now():
             return 0
-        on_their_way = sum(not job.takes_room for job in self.work.submitting)
+        on_their_way = sum(not job.counts_at_site for job in self.work.submitting)
         return max(self.site.settings.submit.max_jobs - self.submitted - on_their_way, 0)
 
     def drain(self, group: str | None = None) -> Drain | None:
@@ -223,7 +223,7 @@ class Resource:
             return "not asked yet"
         if self.work.full_until > self.site.clock.now():
             return f"full: its {self.site.kind.noun} takes no more jobs"
-        return None if self.room else f"full: it has its {self.site.settings.submit.max_jobs:,} (submit.max_jobs)"
+        return None if self.capacity else f"full: it has its {self.site.settings.submit.max_jobs:,} (submit.max_jobs)"
 
 
 @dataclass(slots=True)
@@ -249,7 +249,7 @@ class SiteState:
     made_at: float = field(init=False)
     down_since: float | None = None  # SiteLoop: in seconds since the epoch
     orphans: dict[str, Orphan] = field(default_factory=dict)  # OrphanWatch
-    let_go: dict[str, float] = field(default_factory=dict)  # Whoever removes a copy: until when it may linger
+    let_go: dict[str, float] = field(default_factory=dict)  # Whoever removes a copy: until when it may still show
     record: Record = field(default_factory=Record)  # Whoever sees a wait or a failure adds it.
 
     def __post_init__(self, address: str | None) -> None:

@@ -13,7 +13,7 @@ from gridmanager.core.pacing import NEVER
 from gridmanager.core.plans.changes import OWED
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
-from gridmanager.drivers import parse_alternatives, parse_resource, place_of
+from gridmanager.drivers import location_of, parse_alternatives, parse_resource
 from gridmanager.service.listeners import Listener
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies
@@ -163,7 +163,7 @@ class Registry:
         self._listener.jobs_changed(jobs)
 
     def _add(self, local: LocalJob, asked_at: float) -> TrackedJob:
-        job = self._fleet.jobs[local.id] = TrackedJob(local, place_of, asked_at, answered_at=self._clock.now())
+        job = self._fleet.jobs[local.id] = TrackedJob(local, location_of, asked_at, answered_at=self._clock.now())
         job.resource = self._resource_of(job)
         self._enter(job)
         job.at_start = not self._fleet.known and job.remote_id is not None
@@ -185,8 +185,8 @@ class Registry:
         if not job.read(local, asked_at, self._clock.now()):
             return False
         job.departed = False
-        waits_for_room = job.site is not None and job.resource.site.name is NOWHERE
-        if local == old and not waits_for_room:
+        is_over_limit = job.site is not None and job.resource.site.name is NOWHERE
+        if local == old and not is_over_limit:
             return was_departed
         job.foreign = job.foreign and local.managed == EXTERNAL
         if had_copy and old_copy and old.grid_job_id != local.grid_job_id:
@@ -225,19 +225,19 @@ class Registry:
 
     def _enter(self, job: TrackedJob) -> None:
         job.resource.jobs[job.local.id] = job
-        job.takes_room = job.remote_id is not None and job.local.status not in ENDED
-        job.resource.submitted += job.takes_room
-        job.resource.site.submitted += job.takes_room
+        job.counts_at_site = job.remote_id is not None and job.local.status not in ENDED
+        job.resource.submitted += job.counts_at_site
+        job.resource.site.submitted += job.counts_at_site
         self._job_quota.add(job.resource.identity.owner)
 
     def _leave(self, job: TrackedJob) -> None:
         resource = job.resource
         del resource.jobs[job.local.id]
-        resource.submitted -= job.takes_room
-        resource.site.submitted -= job.takes_room
+        resource.submitted -= job.counts_at_site
+        resource.site.submitted -= job.counts_at_site
         self._job_quota.remove(resource.identity.owner)
         resource.wanted_at = self._clock.now()
-        resource.work.line_up(job, None)
+        resource.work.enqueue(job, None)
 
     def _drop(self, job: TrackedJob, announce: bool = True) -> None:
         local = job.local

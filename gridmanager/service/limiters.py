@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from typing import NamedTuple
 
 from gridmanager.service.state.fleet import Resource, SiteState
-from gridmanager.workers.lane import Lane
+from gridmanager.workers.limiter import Limiter
 
 SITES_PER_CHILD = 10  # It probes them one after another, and one across an ocean takes half a second.
 MOST_SHARED = 32  # Children of one owner. Past that, probes come late instead of costing more memory.
@@ -14,21 +14,21 @@ class SharedChild(NamedTuple):
     """A child that a few sites share. A handshake costs as much as ten probes."""
 
     name: str
-    lane: Lane
+    limiter: Limiter
 
 
-class Lanes:
+class Limiters:
     """Each kind of call has its own, so that hung sites can't take the places that polls need."""
 
     def __init__(self) -> None:
-        self.polls = Lane(working=4, most=256, patience=0.25)
-        self.pings = Lane(working=4, most=64, patience=0.25, behind=self.polls)
-        self.silent = Lane(working=8, most=8, patience=0.25)  # Pings of sites that seem frozen.
-        self.lookups = Lane(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
-        self.checks = Lane(working=2, most=64, patience=0.25, behind=self.polls)
-        self.actions = Lane(working=4, most=64, patience=2)
-        self.chores = Lane(working=2, most=16, patience=1)
-        self.requests = Lane(working=2, most=8, patience=1)
+        self.polls = Limiter(working=4, most=256, patience=0.25)
+        self.pings = Limiter(working=4, most=64, patience=0.25, behind=self.polls)
+        self.silent = Limiter(working=8, most=8, patience=0.25)  # Pings of sites that seem frozen.
+        self.lookups = Limiter(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
+        self.checks = Limiter(working=2, most=64, patience=0.25, behind=self.polls)
+        self.actions = Limiter(working=4, most=64, patience=2)
+        self.chores = Limiter(working=2, most=16, patience=1)
+        self.requests = Limiter(working=2, most=8, patience=1)
         self._children: dict[str, SharedChild] = {}
         self._sites: dict[SiteState, tuple[str, int]] = {}  # The owner and the number of each one's child.
         self._loads: defaultdict[str, Counter[int]] = defaultdict(Counter)  # By owner.
@@ -46,7 +46,7 @@ class Lanes:
             number = self._sites[site][1]
         if (name := f"{owner} {number}") not in self._children:
             # A second child lets the others past a site that hangs.
-            self._children[name] = SharedChild(name, Lane(working=1, most=2, patience=3, behind=self.polls))
+            self._children[name] = SharedChild(name, Limiter(working=1, most=2, patience=3, behind=self.polls))
         return self._children[name]
 
     def forget(self, site: SiteState) -> None:

@@ -75,7 +75,7 @@ class Writer:
             plan.set_aside = plan.local.id in self._isolation.jobs and _needs_little(plan)
         if not any(plan.set_aside for plan in plans):
             return await self._join(waiting)
-        self._tasks.spawn(self._serve_apart(waiting), spared=True)
+        self._tasks.spawn(self._serve_apart(waiting), shielded=True)
         return await asyncio.shield(waiting.done)
 
     async def freshen(self, polled: dict[int, list[str]]) -> bool:
@@ -86,7 +86,7 @@ class Writer:
         self._waiting.append(waiting)
         if not self._running:
             self._running = True
-            self._tasks.spawn(self._keep_writing(), spared=True)
+            self._tasks.spawn(self._keep_writing(), shielded=True)
         return await asyncio.shield(waiting.done)
 
     async def _keep_writing(self) -> None:
@@ -103,7 +103,7 @@ class Writer:
         polled = [pair for each in joined for pair in each.polled.items()]
         backlog, result = bool(self._waiting), await self._round(Write(plans, polled), reuse="local")
         if isinstance(result, Failure) and plans and result is not PAUSED:
-            self._tasks.spawn(self._serve_in_parts(joined, result), spared=True)
+            self._tasks.spawn(self._serve_in_parts(joined, result), shielded=True)
         else:
             for each in joined:
                 each.done.set_result(result)

@@ -10,12 +10,12 @@ from gridmanager.core.pacing import backoff
 from gridmanager.core.text import plural
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.site_calls import UNWANTED, Stall
-from gridmanager.service.manage.writer import PAUSED
+from gridmanager.service.manage.write_rounds import PAUSED
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import Resource, TrackedJob
 
-REPORT_AFTER = 3  # Setbacks in a row that no outage explains.
+REPORT_AFTER = 3  # Failures in a row that no outage explains.
 
 
 def _may_be_a_jobs_fault(failure: Failure) -> bool:
@@ -24,7 +24,7 @@ def _may_be_a_jobs_fault(failure: Failure) -> bool:
     )
 
 
-class Setbacks:
+class FailedSteps:
     def __init__(
         self, runtime: Runtime, local_state: LocalState, on_failure: Callable[[Resource, Failure], None]
     ) -> None:
@@ -56,10 +56,10 @@ class Setbacks:
         for reason, failed in new.items():
             self._report(resource, step, reason, failed, isinstance(failure, Stall) and reason == failure.reason)
         if failure is None:
-            resource.work.setbacks.pop(step, None)
+            resource.work.failures.pop(step, None)
         if failure is None or suspects or failure is UNWANTED:
             return None
-        return self._set_back(resource, step, failure, now)
+        return self._pause(resource, step, failure, now)
 
     def _report(self, resource: Resource, step: Step, reason: str, jobs: list[TrackedJob], stalled: bool) -> None:
         count, alone = plural(len(jobs), "job"), {"job": jobs[0].local.id} if len(jobs) == 1 else {}
@@ -69,10 +69,10 @@ class Setbacks:
             event, message = "transfer_stalled", f"A transfer for {count} has stopped moving. {then}."
         self._announcer.say_of_resource(resource, event, message, **alone, step=str(step), reason=reason)
 
-    def _set_back(self, resource: Resource, step: Step, failure: Failure, now: float) -> float:
+    def _pause(self, resource: Resource, step: Step, failure: Failure, now: float) -> float:
         """An outage, a refusal or a full site is no fault of the jobs. They wait, and are never held for it here."""
         settings, work = resource.site.settings, resource.work
-        count = work.setbacks[step] = work.setbacks.get(step, 0) + 1
+        count = work.failures[step] = work.failures.get(step, 0) + 1
         if failure.cause is Cause.FULL:
             delay = backoff(settings.submit.retry_delay, count, settings.poll.interval)
             if now - work.full_until > 10 * settings.poll.interval or not work.full_until:

@@ -7,9 +7,9 @@ from urllib.parse import urlsplit
 
 from cryptography import x509
 
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, clipped
-from gridmanager.drivers import reaching
+from gridmanager.drivers import network_checks
 from gridmanager.drivers.arc import connection
 from gridmanager.drivers.arc.site import ArcSite
 
@@ -20,9 +20,9 @@ def diagnose(site: ArcSite, stage: str) -> Stage:
     endpoint = place.hostname or "", place.port or 0
     match stage:
         case "name":
-            ok, detail = reaching.name([endpoint])
+            ok, detail = network_checks.name([endpoint])
         case "connection":
-            ok, detail = reaching.connection([endpoint])
+            ok, detail = network_checks.connection([endpoint])
         case "certificate":
             ok, detail = True, _certificate(*endpoint)
         case "round_trip":
@@ -35,10 +35,12 @@ def diagnose(site: ArcSite, stage: str) -> Stage:
 def _certificate(host: str, port: int) -> str:
     try:
         with (
-            socket.create_connection((host, port), reaching.CONNECT_TIMEOUT) as link,
+            socket.create_connection((host, port), network_checks.CONNECT_TIMEOUT) as link,
             connection.trusting().wrap_socket(link, server_hostname=host) as secured,
         ):
-            return reaching.certificate(x509.load_der_x509_certificate(secured.getpeercert(binary_form=True) or b""))
+            return network_checks.certificate(
+                x509.load_der_x509_certificate(secured.getpeercert(binary_form=True) or b"")
+            )
     except OSError as error:
         raise CallError(connection.explain(error)) from None
 

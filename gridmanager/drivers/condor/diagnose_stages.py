@@ -13,9 +13,9 @@ import htcondor2
 from gridmanager.bindings import certificate, claims, handshake
 from gridmanager.bindings.ads import Ad, text
 from gridmanager.bindings.queue import Queue
-from gridmanager.core.diagnosis import Stage
+from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, clipped
-from gridmanager.drivers import reaching
+from gridmanager.drivers import network_checks
 from gridmanager.drivers.interface import Target
 
 DEFAULT_PORT = 9618
@@ -45,17 +45,17 @@ def _endpoints(pool: str) -> list[tuple[str, int]]:
 
 
 def _name(target: Target, _: Queue) -> tuple[bool, str]:
-    return reaching.name(_endpoints(target.site.pool))
+    return network_checks.name(_endpoints(target.site.pool))
 
 
 def _connection(target: Target, _: Queue) -> tuple[bool, str]:
-    return reaching.connection(_endpoints(target.site.pool))
+    return network_checks.connection(_endpoints(target.site.pool))
 
 
 def _schedd(target: Target, _: Queue) -> tuple[bool | None, str]:
     if "CCBID=" in target.address:
         return None, "it is reached through a connection broker"
-    return reaching.connection(_endpoints(target.address.partition("?")[0]), "the schedd at ")
+    return network_checks.connection(_endpoints(target.address.partition("?")[0]), "the schedd at ")
 
 
 def _handshake(target: Target, queue: Queue, level: str = "WRITE") -> Ad:
@@ -77,7 +77,7 @@ def _certificate(target: Target, queue: Queue) -> tuple[bool | None, str]:
         shown = certificate.fetch(target.address)
     except (OSError, ValueError):
         return None, "the site showed none"
-    return True, reaching.certificate(shown)
+    return True, network_checks.certificate(shown)
 
 
 def _read(target: Target, queue: Queue) -> tuple[bool, str]:

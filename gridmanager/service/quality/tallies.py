@@ -1,10 +1,10 @@
-"""Finds a job's mark. They are kept as two numbers, since there is one for every job."""
+"""Finds a job's tally. They are kept as two numbers, since there is one for every job."""
 
 import hashlib
 from collections.abc import Mapping
 
 from gridmanager.core.jobs import LocalJob
-from gridmanager.core.outcomes import Mark
+from gridmanager.core.outcomes import Tally
 
 
 def key_of(local: LocalJob) -> int:
@@ -13,5 +13,5 @@ def key_of(local: LocalJob) -> int:
     return int.from_bytes(hashlib.blake2b(name, digest_size=8).digest()) >> 4
 
 
-def mark_of(marks: Mapping[int, int], key: int) -> Mark:
-    return Mark.unpacked(marks.get(key, 0))
+def tally_of(tallies: Mapping[int, int], key: int) -> Tally:
+    return Tally.unpacked(tallies.get(key, 0))

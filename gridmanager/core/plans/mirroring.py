@@ -11,21 +11,24 @@ SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however sh
 
 
 def log_recovery(case: Case, result: Result, now: float) -> Plan:
-    """The end of an outage is logged while the job still has its mark, so that an interruption can't lose it."""
-    local, (down, unknown) = case.local, case.marks
-    ended = {Kind.RESOURCE_UP: local.marked_down and not down, Kind.STATUS_KNOWN: local.marked_unknown and not unknown}
+    """The end of an outage is logged while the job still has its flag, so that an interruption can't lose it."""
+    local, (down, unknown) = case.local, case.flags
+    ended = {
+        Kind.RESOURCE_UP: local.flagged_down and not down,
+        Kind.STATUS_KNOWN: local.flagged_unknown and not unknown,
+    }
     return Plan(events=[kind for kind in ended if ended[kind] and case.has_log], checked=False)
 
 
-def mark(case: Case, result: Result, now: float) -> Plan:
-    """Marks outages on the job, and logs each start."""
-    local, (down, unknown) = case.local, case.marks
+def flag(case: Case, result: Result, now: float) -> Plan:
+    """Flags outages on the job, and logs each start."""
+    local, (down, unknown) = case.local, case.flags
     values: dict[str, Field] = {}
     events: list[Kind] = []
-    if down != local.marked_down:
+    if down != local.flagged_down:
         values["GridResourceUnavailableTime"] = int(now) if down else None
         events += [Kind.RESOURCE_DOWN] if down else []
-    if unknown != local.marked_unknown:
+    if unknown != local.flagged_unknown:
         values["CurrentStatusUnknown"] = unknown
         events += [Kind.STATUS_UNKNOWN] if unknown else []
     return Plan([Set(values, durable=True)], events, checked=False)  # Were it lost, its event would be logged again.
@@ -34,22 +37,24 @@ def mark(case: Case, result: Result, now: float) -> Plan:
 def arrived(case: Case, result: Result, now: float) -> Plan:
     """A job that has only just arrived has no usage to ask for, and these come by the thousand.
 
-    Nor has one for which its site only has a new word.
+    Nor has one for which its site only has a new status of its own.
     """
     copy = case.copy
-    return Plan([Set(_as_seen(copy) if copy and copy.word else {"GridJobStatus": Status.IDLE.name})], checked=False)
+    return Plan(
+        [Set(_as_seen(copy) if copy and copy.site_status else {"GridJobStatus": Status.IDLE.name})], checked=False
+    )
 
 
 def _as_seen(copy: RemoteAd) -> dict[str, Field]:
     return {
-        "GridJobStatus": copy.word or name_of(copy.status),
+        "GridJobStatus": copy.site_status or name_of(copy.status),
         **({attributes.SITE_USER: copy.user} if copy.user else {}),
     }
 
 
 def read_counts(case: Case, result: Result, now: float) -> Plan:
-    """A site with words of its own doesn't count a job's starts as HTCondor does, so its driver needs the job's ad."""
-    return Plan(read=bool(case.copy and case.copy.word))
+    """A site with statuses of its own doesn't count starts as HTCondor does, so its driver needs the job's ad."""
+    return Plan(read=bool(case.copy and case.copy.site_status))
 
 
 def mirror(case: Case, result: Result, now: float) -> Plan:

@@ -9,7 +9,7 @@ import ssl
 from typing import Any
 
 
-class PairingSocket(ssl.SSLSocket):
+class WholeRecordSocket(ssl.SSLSocket):
     """Keeps every other write back until the next, or until a read. So a request's first write never goes early."""
 
     _kept = b""
