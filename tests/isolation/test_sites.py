@@ -37,7 +37,8 @@ def test_a_token_on_a_mount_that_hangs_stops_only_its_own_jobs(module_box, grid)
         assert denied["reason"] == f"the token file {token} can't be read within 5 s on this host"
         other.assert_done(other.submit(site, "scitokens_file = token"))
         polls(service, site)
-        assert denied["reason"] in " ".join(answer(service, "why", waiting)[0]["sentences"])
+        [why] = answer(service, "why", waiting)
+        assert denied["reason"] in " ".join(why["sentences"]) and "such as a mount" in why["advice"]
     service.wait_event("resource_up", credential=str(token))
     assert copy_id(point.pool, waiting) == copy
     assert not service.events(("resource_down", "job_missing", "job_held"))
@@ -54,3 +55,4 @@ def test_one_owner_cannot_use_up_the_sites_and_their_room_goes_with_the_jobs(mod
     wait_for(lambda: "limits.sites" in ((service.job(late) or {}).get("reason") or ""), "the job to wait", PATIENCE)
     point.run("condor_rm", *bogus)
     point.assert_done([late])
+    wait_for(lambda: not any("ce" in row["schedd"] for row in service.status()["resources"]), "them to go", PATIENCE)

@@ -132,7 +132,9 @@ def test_a_reload_reaches_a_reused_child_that_is_busy(tmp_path):
         children = Children()
         try:
             await children.call(Inspect([], []), None, None, 60, "files")
-            [server] = [each for each in psutil.Process().children() if "forkserver" in " ".join(each.cmdline())]
+            [server] = [
+                each for each in psutil.Process().children() if "workers.forkserver" in " ".join(each.cmdline())
+            ]
             [child] = server.children()
             token.touch()
             call = asyncio.create_task(children.call(request, None, None, 60, "files"))

@@ -21,7 +21,7 @@ def run(scenario):
         children, me = Children(), psutil.Process()
         try:
             await children.call(NOTHING, None, None, 60)
-            [server] = [each for each in me.children() if "forkserver" in " ".join(each.cmdline())]
+            [server] = [each for each in me.children() if "workers.forkserver" in " ".join(each.cmdline())]
             descriptors = me.num_fds()
 
             async def left(count):

@@ -149,6 +149,10 @@ class Explainer:
             return advice
         if state is State.FINISHED:
             return "Nothing: it will leave the local queue by itself."
+        if resource.site.name is NOWHERE:
+            return "Raise limits.sites, or remove this owner's jobs for sites that are not needed."
+        if resource.health is Health.DENIED and resource.inspection and not resource.inspection.fingerprint:
+            return "Mend what keeps this host from reading the credential, such as a mount. The site is not at fault."
         if resource.health is Health.DENIED:
             return "Renew the credential in place, or ask the site to authorize it. It is picked up without a restart."
         if resource.health is Health.DOWN:

@@ -245,6 +245,7 @@ class SiteState:
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
     resources: dict[Identity, Resource] = field(default_factory=dict)
     submitted: int = 0
+    may_have_copies: bool = False
     submitters: dict[str, set[str]] = field(default_factory=dict)  # By owner.
     made_at: float = field(init=False)
     down_since: float | None = None  # SiteLoop: in seconds since the epoch

@@ -228,6 +228,7 @@ class Registry:
         job.counts_at_site = job.remote_id is not None and job.local.status not in ENDED
         job.resource.submitted += job.counts_at_site
         job.resource.site.submitted += job.counts_at_site
+        job.resource.site.may_have_copies |= job.remote_id is not None
         self._job_quota.add(job.resource.identity.owner)
 
     def _leave(self, job: TrackedJob) -> None:
@@ -277,7 +278,8 @@ class Registry:
         for stored in list(store.facts("resource").values()):
             memory = msgspec.json.decode(stored, type=Remembered)
             for submitter in memory.submitters:
-                self.resource(parse_resource(memory.resource), memory.identity, submitter)
+                if resource := self.resource(parse_resource(memory.resource), memory.identity, submitter):
+                    resource.site.may_have_copies = True
         present = {job.local.global_id for job in self._fleet.jobs.values()}
         for kind in FACTS_OF_JOBS:
             for global_id in store.facts(kind).keys() - present:
@@ -293,10 +295,11 @@ class Registry:
             self._jobs_read([job for job in waiting if self._update(job, job.local, job.read_at)])
 
     def _forget_idle_at(self, site: SiteState) -> None:
-        """A site is kept for the copies that jobs may have left there. One that nobody could find has none."""
+        """A site is kept for the copies that jobs may have left there. One that never had any, nor answered, has none."""
         fleet, poll, now, gone = self._fleet, site.settings.poll, self._clock.now(), False
         is_over_limit = not fleet.site_quota.admits(site.added_by, self._settings().limits.sites)
-        patience = min(poll.forget_after, poll.interval if is_over_limit or site.health.address is None else NEVER)
+        is_unused = not (site.may_have_copies or site.health.reached)
+        patience = min(poll.forget_after, poll.interval if is_over_limit or is_unused else NEVER)
         with_orphans = {orphan.resource for orphan in site.orphans.values()}
         for resource in list(site.resources.values()):
             if resource.jobs or resource.stale_copies or resource in with_orphans:
