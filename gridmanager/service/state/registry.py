@@ -295,7 +295,7 @@ class Registry:
             self._jobs_read([job for job in waiting if self._update(job, job.local, job.read_at)])
 
     def _forget_idle_at(self, site: SiteState) -> None:
-        """A site is kept for the copies that jobs may have left there. One that never had any, nor answered, has none."""
+        """A site is kept for the copies that jobs may have left there, unless it never had one and never answered."""
         fleet, poll, now, gone = self._fleet, site.settings.poll, self._clock.now(), False
         is_over_limit = not fleet.site_quota.admits(site.added_by, self._settings().limits.sites)
         is_unused = not (site.may_have_copies or site.health.reached)
