@@ -350,3 +350,18 @@ def test_after_any_faults_a_sound_site_is_up_for_all(seed):
     assert [judge(here.run(200).credentials[owner], here.machine.reach) for owner in owners] == [(UP, None)] * 3
     assert here.machine.answering and not here.machine.failing
     assert len(here.asked) < 5000
+
+
+def test_a_refresh_waits_for_new_polls_although_a_view_hangs():
+    here = site("ann", "bob", directory=None, views=True)
+    here.rules = [fails(TIMED_OUT, 200, "ann"), fails(Polled(0, 0, {}), 3, "bob", [Question.POLL])]
+    here.run(60).machine.refresh(here.now)
+    assert calls.Refreshed() not in here.run(2).notices
+
+
+def test_a_token_that_keeps_changing_does_not_put_off_an_outage():
+    here = site("ann", "bob", heartbeats=False)
+    here.rules = [hangs()]
+    for number in range(20):
+        here.run(10).machine.inspected(here.credentials["bob"], Inspection(None, str(number)), "", here.now)
+    assert here.was_down

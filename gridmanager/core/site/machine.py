@@ -98,7 +98,10 @@ class SiteMachine:
         self._changed(credential)
         is_second_owner = len(self._failed_owners) == 1 and credential.owner not in self._failed_owners
         if is_second_owner and self.reach.awaits_ping and credential.is_usable:  # The first may be to blame.
-            self._abandon([self._ping])
+            if self._ping in (
+                work for call, work in self.calls.items() if call.credential.owner in self._failed_owners
+            ):
+                self._abandon([self._ping])
             self.reach.ping_at = now
 
     def remove(self, credential: Credential) -> None:
@@ -390,13 +393,14 @@ class SiteMachine:
     def _begin_round(self) -> None:
         """A view that hangs is left out, so the others are polled on time. A probe must not delay them either."""
         self._abandon([self._probe])
+        is_asked_for = self._awaited is not None and self.schedule.early_at == 0
         if self._round and self._round.answered_at is not None:
             self._end_round()
         if self._round is None:
             self._rounds, self._has_new_view = self._rounds + 1, False
             is_routine = self.answering and self.reach.polled_at is not None and self._rounds % FRESH_EVERY > 0
             self._round = _Round(self._now, fresh=not is_routine)
-        if is_asked_for := self._awaited is not None and self.schedule.early_at == 0:
+        if is_asked_for:
             self._round.fresh = self._round.thorough = True
         self.schedule.polled(self._now, self._now)
         for view in self.credentials.views:
