@@ -1,16 +1,19 @@
 # Every target sets up what it needs. Pass options as ARGS, for example: make test ARGS="-k relay"
 PYTHON ?= python3
 # The tests mostly wait for daemons, so more workers than cores pay off.
-WORKERS ?= 4
+WORKERS ?= 5
 BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: test test-quick demo lint bench chaos packages test-packages lock
+.PHONY: test test-quick test-benchmarks demo lint bench chaos packages test-packages lock
 
 test: $(READY)
 	$(BIN)/python -m gridmanager_sandbox.tools $(BIN)
-	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(BIN)/pytest --numprocesses $(WORKERS) --dist loadfile --no-loadscope-reorder -m "not benchmarks" $(ARGS)
+
+test-benchmarks: $(READY)
+	$(BIN)/pytest -m benchmarks tests/product $(ARGS)
 
 # The rules: what needs no daemons, less the tests of commands, servers and hooks, which start processes.
 test-quick: $(READY)

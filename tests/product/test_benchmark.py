@@ -21,6 +21,7 @@ def bench(*arguments):
     return {(each["side"], each["measure"]): each["figures"] for each in results if "figures" in each}
 
 
+@pytest.mark.benchmarks
 def test_both_sides_are_measured_at_a_distance(tmp_path):
     figures = bench("--part", "distance", "--plot", tmp_path / "plot.png")
 
@@ -28,10 +29,12 @@ def test_both_sides_are_measured_at_a_distance(tmp_path):
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.benchmarks
 def test_seeded_jobs_are_started_and_ended_under_churn():
     assert bench("--part", "churn", "--side", "ours")["ours", "lag"]["never_seen"] == 0
 
 
+@pytest.mark.benchmarks
 def test_the_factory_goes_through_all_its_trials():
     figures = bench("--part", "at-size")
 
@@ -41,6 +44,7 @@ def test_the_factory_goes_through_all_its_trials():
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="needs several accounts")
+@pytest.mark.benchmarks
 def test_many_owners_and_tokens_are_served_and_the_host_gets_no_account():
     accounts = Path("/etc/passwd").read_text()
     figures = bench("--part", "owners")
