@@ -19,8 +19,10 @@ class Census:
             server = next(each for each in main.children() if os.getsid(each.pid) == each.pid)
             self._sessions.add(server.pid)
             children, family = server.children(), main.children(recursive=True)
-            # It has a socket for each of the fork server's children, and none for what those start.
-            usage = {MAIN: Usage(main.memory_info().rss / 2**20, main.num_fds() - sum(map(_lives, children)))}
+            # It has a socket for each of the fork server's children, and none for what those start. But a child lives
+            # on for a moment after its socket is closed, so no more are taken off than there are.
+            sockets = min(sum(map(_lives, children)), len(main.net_connections("unix")))
+            usage = {MAIN: Usage(main.memory_info().rss / 2**20, main.num_fds() - sockets)}
             for process in filter(_lives, family):
                 with contextlib.suppress(psutil.Error):
                     usage[f"{FORK_SERVER if process == server else CHILD} {process.pid}"] = _usage(process)

@@ -3,13 +3,17 @@
 import subprocess
 import sys
 
+import pytest
+
 from benchmarks.chaos.census import Census
 from benchmarks.chaos.evidence import MAIN
 from gridmanager_sandbox import wait_for
 
 # Those that live end when their input does.
 STAND_IN = """
-import os
+import os, socket, sys
+
+sockets = [socket.socket(socket.AF_UNIX) for _ in range(int(sys.argv[1]))]
 
 def fork(work):
     if not (pid := os.fork()):
@@ -36,8 +40,9 @@ os.waitpid(fork(serve), 0)
 """
 
 
-def test_it_sees_a_zombie_an_orphan_and_what_a_child_holds():
-    with subprocess.Popen([sys.executable, "-c", STAND_IN], stdin=subprocess.PIPE) as main:
+@pytest.mark.parametrize(("sockets", "counted"), [(0, 0), (1, 0), (9, 8)], ids=["closed", "open", "leaked"])
+def test_it_sees_a_zombie_an_orphan_and_what_a_child_holds(sockets, counted):
+    with subprocess.Popen([sys.executable, "-c", STAND_IN, str(sockets)], stdin=subprocess.PIPE) as main:
 
         def complete():
             sample = Census().take(main.pid, settled=True)
@@ -48,4 +53,4 @@ def test_it_sees_a_zombie_an_orphan_and_what_a_child_holds():
         "child",
         "child",
     ]
-    assert usage[MAIN].descriptors == 3 - 1  # Only the fork server's living child is taken off.
+    assert usage[MAIN].descriptors == 3 + counted  # Only the socket of the fork server's living child is taken off.
