@@ -98,9 +98,8 @@ class SiteMachine:
         self._changed(credential)
         is_second_owner = len(self._failed_owners) == 1 and credential.owner not in self._failed_owners
         if is_second_owner and self.reach.awaits_ping and credential.is_usable:  # The first may be to blame.
-            if self._ping in (
-                work for call, work in self.calls.items() if call.credential.owner in self._failed_owners
-            ):
+            theirs = [work for call, work in self.calls.items() if call.credential.owner in self._failed_owners]
+            if self._ping in theirs:
                 self._abandon([self._ping])
             self.reach.ping_at = now
 
