@@ -1,7 +1,7 @@
 # Every target sets up what it needs. Pass options as ARGS, for example: make test ARGS="-k relay"
 PYTHON ?= python3
-# The tests mostly wait for daemons, so more workers than cores pay off.
-WORKERS ?= 5
+# The tests mostly wait for daemons, so more workers than cores pay off. On two cores, five are far slower than four.
+WORKERS ?= 4
 BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
