@@ -32,6 +32,9 @@ class Failure(msgspec.Struct, frozen=True):
     local: bool = False
 
 
+BUG = Failure(Cause.CRASHED, "the service met a bug of its own", local=True)
+
+
 class CallError(Exception):
     """Carries a failure out of the middle of a call."""
 

@@ -10,7 +10,7 @@ from itertools import chain
 from typing import TypeAlias, TypeVar
 
 from gridmanager.access_point.requests import ReadJobs
-from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.failures import BUG, Cause, Failure
 from gridmanager.core.jobs import Status
 from gridmanager.core.pacing import NEVER, backoff
 from gridmanager.core.requests import Request
@@ -27,7 +27,6 @@ WALKS = 20  # ...and as long as the schedd now takes to walk its queue so often.
 WAYS = 4
 MOST_FAILURES = 32  # Of tries among one owner's jobs. Those that then still fail together are all set aside.
 FIRST_RETRY, LONGEST_RETRY = 60.0, 900.0  # Seconds.
-BUG = Failure(Cause.CRASHED, "the service met a bug of its own", local=True)
 _FACT = "set_aside"
 
 

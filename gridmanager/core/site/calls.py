@@ -28,6 +28,11 @@ class Question(StrEnum):
     HEARTBEAT = auto()  # Whether it was answered.
     REREAD = auto()  # None, once the credential's files have been inspected again.
 
+    @property
+    def asks_site(self) -> bool:
+        """Whether it is a call to the site itself, with a credential."""
+        return self not in (Question.LOCATE, Question.HEARTBEAT, Question.REREAD)
+
 
 @dataclass(slots=True, eq=False)
 class Call:

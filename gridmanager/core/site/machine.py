@@ -135,7 +135,7 @@ class SiteMachine:
     def apply(self, call: Call, result: object, now: float) -> None:
         self._now = now
         work = self.calls.pop(call)
-        if call.question not in (Question.LOCATE, Question.HEARTBEAT, Question.REREAD):
+        if call.question.asks_site:
             if isinstance(result, Failure):
                 self._failed_owners.add(call.credential.owner)
             else:
@@ -171,7 +171,7 @@ class SiteMachine:
             call = work.send(result)
         except StopIteration:
             return
-        asks_site = call.question not in (Question.LOCATE, Question.HEARTBEAT, Question.REREAD)
+        asks_site = call.question.asks_site
         call.overdue_at = self._now + OVERDUE if asks_site else NEVER
         call.may_be_cut_off = asks_site and self._may_cut_off and call.question is not Question.PING
         self.calls[call] = work

@@ -8,6 +8,7 @@ import zlib
 from collections.abc import Callable, Iterable
 from itertools import islice
 
+from gridmanager.core.failures import BUG
 from gridmanager.core.health import Health
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import DISAPPEARED, STARTED, Status
@@ -23,7 +24,7 @@ from gridmanager.core.lifecycle import (
 from gridmanager.core.plans.facts import Case
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
-from gridmanager.service.isolation import BUG, Isolation
+from gridmanager.service.isolation import Isolation
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits

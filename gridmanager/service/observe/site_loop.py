@@ -4,7 +4,7 @@ import asyncio
 from collections import Counter
 
 from gridmanager.core.credentials import Inspection
-from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.failures import BUG, Cause, Failure
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.site import calls
 from gridmanager.core.site.calls import Call, Changed, Part, Polled, Question
@@ -22,7 +22,6 @@ from gridmanager.service.state.current import Mode
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
 
 SMALL_POLL = 1000  # Jobs. Up to here, a fresh child and its handshake would cost more than the reply.
-BUG = Failure(Cause.CRASHED, "the service met a bug of its own", local=True)
 
 
 class SiteLoop:
@@ -42,7 +41,7 @@ class SiteLoop:
         self._tasks: dict[Call, asyncio.Task[None]] = {}
         self._timer: asyncio.Handle | None = None
         self._reported: object = None
-        self._waiting: list[asyncio.Event] = []  # For a refresh that has yet to begin.
+        self._waiting: list[asyncio.Event] = []  # For the refresh that is under way.
         self._refreshing = asyncio.Lock()
         self._jobs: dict[Part, list[TrackedJob]] | None = None  # As the first poll of a round found them.
         self._driver_states: dict[str, bytes] = {}
