@@ -87,7 +87,7 @@ class InMemory(Driver):
 
     def _answer(self, copies: Iterator[Copy], detailed: bool) -> Answer:
         ads = [self._ad(copy, detailed) for copy in copies]
-        return Answer(self._world.child.began_at, ads, view=self._user if self.words else "")
+        return Answer(self._world.child.began_at, ads, view=self.view())
 
     def _listing(self, submitters: Collection[str], since: int = 0) -> Answer:
         site = self._step()
@@ -106,6 +106,9 @@ class InMemory(Driver):
         for _, copy in pairs if write else ():
             self._world.acting_for(copy.record.account, "acted on a copy")
         return site, pairs
+
+    def view(self) -> str:
+        return self._user if self.words else ""
 
     def ping(self, write: bool) -> None:
         self._step(write)

@@ -10,6 +10,9 @@ def answer(request: requests.SiteQuestion, driver: Driver) -> object:
             return driver.locate()
         case requests.Ping():
             return driver.ping(request.write)
+        case requests.Verify():
+            driver.ping(request.write)
+            return driver.view()
         case requests.Diagnose():
             return driver.diagnose(request.stage)
         case requests.Probe():

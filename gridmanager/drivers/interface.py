@@ -146,6 +146,10 @@ class Driver(ABC):
     def ping(self, write: bool) -> None:
         """With `write`, also asks whether the credential would be allowed to submit. That changes nothing."""
 
+    def view(self) -> str:
+        """That of the credential which the last call presented, if its grid type has `view_of`."""
+        return ""
+
     @abstractmethod
     def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
         """All our jobs. One that it lacks is only suspected of being gone."""

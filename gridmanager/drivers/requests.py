@@ -51,6 +51,13 @@ class Ping(SiteRequest[None]):
     write: bool = False
 
 
+class Verify(SiteRequest[str]):
+    """A ping that replies with the view of the credential that it presented."""
+
+    reply = str
+    write: bool = False
+
+
 class Diagnose(SiteRequest[Stage]):
     reply = Stage
     stage: str
@@ -107,4 +114,6 @@ class Act(SiteRequest[Report]):
     staging_name: str = ""
 
 
-SiteQuestion: TypeAlias = Locate | Ping | Diagnose | Probe | ChangesSince | Poll | Look | RemoteEndings | Discard
+SiteQuestion: TypeAlias = (
+    Locate | Ping | Verify | Diagnose | Probe | ChangesSince | Poll | Look | RemoteEndings | Discard
+)

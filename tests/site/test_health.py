@@ -98,7 +98,7 @@ def test_what_was_known_before_an_outage_is_unconfirmed_until_a_poll():
 
 
 def accepts(credential):
-    credential.accept("a")
+    credential.accept("a", "")
 
 
 def refuses(at):

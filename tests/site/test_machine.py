@@ -47,6 +47,7 @@ class Site:
     def _outcome(self, call):
         usual = {
             Question.LOCATE: self.address,
+            Question.VERIFY: call.credential.view,
             Question.POLL: Polled(self.now, self.now, {}, cursor=0),
             Question.PROBE: [0] * 6,
             Question.CHANGES: Changed([]),

@@ -10,7 +10,7 @@ from gridmanager.core.site.credentials import Credential
 
 
 class Part(NamedTuple):
-    """The jobs that one poll covers: those of a view, or if that poll is too much for us, one owner's among them."""
+    """The jobs that one poll covers: those of a view, or one owner's among them if that poll can't cover them."""
 
     view: str = ""
     owner: str | None = None
@@ -21,7 +21,7 @@ class Question(StrEnum):
 
     LOCATE = auto()  # The address.
     PING = auto()  # None.
-    VERIFY = auto()  # None. It is a ping that shows whether the credential is accepted.
+    VERIFY = auto()  # The view in which the site accepted the credential.
     POLL = auto()  # `Polled`.
     PROBE = auto()  # The counts of our jobs, or None if they are no use.
     CHANGES = auto()  # `Changed`.

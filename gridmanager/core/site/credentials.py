@@ -22,6 +22,8 @@ _Rank: TypeAlias = tuple[bool, float, float, bool]
 class Credential:
     """`view` is the poll that it can make, if any. `accepted` is the fingerprint of the last that the site took.
 
+    A view is what the owner's file claims, so it proves nothing unless it is also the `accepted_view`.
+
     A site may let anyone read, so queries go on until they are refused themselves. For the same reason, only a ping
     that presents the credential shows whether a certificate that it `distrusts` has been mended.
     """
@@ -30,6 +32,7 @@ class Credential:
     inspection: Inspection | None = None
     view: str | None = None
     accepted: str | None = None
+    accepted_view: str | None = None
     refusal: str | None = None
     trouble: Failure | None = None  # Of calls with it, which fail while those of other owners don't.
     failures: int = 0  # Of verifications, in a row.
@@ -59,7 +62,8 @@ class Credential:
             return self.again_at
         return NEVER if self.accepted == self.inspection.fingerprint else 0.0
 
-    def accept(self, fingerprint: str) -> None:
+    def accept(self, fingerprint: str, view: str) -> None:
+        self.accepted_view = view
         self.accepted, self.refusal, self.trouble, self.failures, self.again_at = fingerprint, None, None, 0, None
         self.reads_refused, self.distrusts, self.failed_at = False, False, -NEVER
 
@@ -130,9 +134,11 @@ class Credentials:
         return itertools.chain(*self._views.get(view, {}).values())
 
     def is_held_by(self, owner: str, view: str) -> bool:
-        """Whether the owner has a credential of that view which the site has not disowned."""
-        theirs = self._views.get(view, {}).get(owner, ())
-        return self.reader(view) in theirs or any(not each.refusal for each in theirs)
+        """Whether the site has taken a credential of the owner in that view, which it may since have renewed."""
+        return not view or any(each.accepted_view == view and not each.refusal for each in self._theirs(owner, view))
+
+    def _theirs(self, owner: str, view: str) -> Iterable[Credential]:
+        return self._views.get(view, {}).get(owner, ())
 
     def add(self, credential: Credential) -> None:
         self._all[credential], self._first_owner = None, self._first_owner or credential.owner
@@ -193,6 +199,12 @@ class Credentials:
             self._readers[view] = (self._rank(found), found) if found else None
         best = self._readers[view]
         return best and best[1]
+
+    def reader_for(self, view: str, owner: str | None) -> Credential | None:
+        """The credential for a query about one owner's jobs, or all. Only one who holds the view may use another's."""
+        if owner is None or self.is_held_by(owner, view):
+            return self.reader(view)
+        return min((each for each in self._theirs(owner, view) if each.can_read), key=self._order, default=None)
 
     def _order(self, each: Credential) -> tuple[_Rank, str]:
         return self._rank(each), each.owner

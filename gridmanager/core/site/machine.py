@@ -330,10 +330,16 @@ class SiteMachine:
         try:
             if credential.inspection and credential.due_at < NEVER:
                 fingerprint, asked_at = credential.inspection.fingerprint, self._now
-                if not (failure := (yield Call(Question.VERIFY, credential))):
-                    credential.accept(fingerprint)
-                elif failure.cause is not Cause.DENIED or not (yield from self._is_refused(credential, failure)):
-                    self._unverified(credential, failure, asked_at)
+                result = yield Call(Question.VERIFY, credential)
+                if isinstance(result, Failure):
+                    failure = result
+                    if failure.cause is not Cause.DENIED or not (yield from self._is_refused(credential, failure)):
+                        self._unverified(credential, failure, asked_at)
+                elif result == credential.view:
+                    credential.accept(fingerprint, result)
+                else:  # The file has been replaced by another user's since it was inspected.
+                    credential.again_at = self._now + self._timing.ping
+                    yield Call(Question.REREAD, credential)
             self._tried(credential, failure)
         finally:
             self.credentials.to_verify.remove(credential.owner, credential)
@@ -362,8 +368,10 @@ class SiteMachine:
             if not credential.is_usable:
                 return True
             again = yield Call(Question.VERIFY, credential, retry=True)
+            if not isinstance(again, Failure) or again.cause is not Cause.DENIED:
+                return False
             # Here, a file can be bad for a moment. An owner whom we can't serve stays so.
-            if not again or again.cause is not Cause.DENIED or (again.local and credential.identity.credential):
+            if again.local and credential.identity.credential:
                 return False
             failure = again
         credential.refuse(failure.reason, self._now, self._timing.ping, self._timing.longest_ping, not failure.local)
@@ -405,6 +413,9 @@ class SiteMachine:
         for view in self.credentials.views:
             if reader := self.credentials.reader(view):
                 self._queue(reader.owner, Part(view), is_asked_for)
+            if len(owners := self.credentials.owners(view)) > 1:  # Another's credential may make that poll.
+                for owner in (each for each in owners if not self.credentials.is_held_by(each, view)):
+                    self._queue(owner, Part(view, owner), is_asked_for)
 
     def _queue(self, owner: str, part: Part, is_awaited: bool) -> None:
         self._parts.add(owner, part)
@@ -436,7 +447,7 @@ class SiteMachine:
     def _poll_until_sure(self, part: Part) -> Work[Failure | None]:
         """Returns a failure that no credential explains."""
         retried = False
-        while self._round and (reader := self.credentials.reader(part.view)):
+        while self._round and (reader := self.credentials.reader_for(*part)):
             result = yield Call(Question.POLL, reader, part, self._round.fresh or retried, self._round.thorough)
             if isinstance(result, Polled):
                 self._polled(part, result)
@@ -460,7 +471,7 @@ class SiteMachine:
     def _try_another(self, reader: Credential, part: Part) -> bool:
         """Returns whether another owner can make the poll. Both this credential and the site are checked meanwhile."""
         self.credentials.suspect(reader, self._now)
-        if not (other := self.credentials.reader(part.view)) or other.owner == reader.owner:
+        if not (other := self.credentials.reader_for(*part)) or other.owner == reader.owner:
             return False
         self._verify_soon(reader)
         self.reach.call_failed()

@@ -40,6 +40,9 @@ class ArcSite(Driver):
     def rest(self) -> Rest:
         return Rest(Connection(self.target.site.key, self.credential))
 
+    def view(self) -> str:
+        return self.credential.user
+
     def ping(self, write: bool) -> None:
         try:
             self._ping(write)
@@ -116,7 +119,7 @@ class ArcSite(Driver):
         doubtful = [each for each in remote_ids if each not in plain and (each in said or not site_statuses.get(each))]
         ads = [self._ad(each, site_status) for each, site_status in plain.items()]
         ads += self.copies(self.rest.infos(doubtful), site_statuses).values()
-        return Answer(asked_at, ads, view=self.credential.user)
+        return Answer(asked_at, ads, view=self.view())
 
     def copies(self, infos: Mapping[str, Info], site_statuses: Mapping[str, str | None]) -> dict[str, RemoteAd]:
         """A copy with no known status may never have been started. Beyond MOST_CHECKS, those get no status."""

@@ -134,9 +134,10 @@ class Reconciler:
 
     async def _look(self, part: Part, jobs: list[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure | None:
         """Returns when the site was asked, and which jobs it lacks."""
-        if (resource := self._site.reader(part.view)) is None or self._site.health.address is None:
+        if (reader := self._site.machine.credentials.reader_for(*part)) is None or self._site.health.address is None:
             return None
-        copies, known = site_views.known(self._site, part.view, jobs)
+        resource = self._site.resources[reader.identity]
+        copies, known = site_views.known(resource, part.view, jobs)
         if self._mode.managing:
             known.unstarted = [copy for job, copy in copies.items() if _may_lack_input(job)]
         request = Look(resource.target, sorted(known.copies), known)

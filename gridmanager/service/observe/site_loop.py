@@ -10,7 +10,7 @@ from gridmanager.core.site import calls
 from gridmanager.core.site.calls import Call, Changed, Part, Polled, Question
 from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer
-from gridmanager.drivers.requests import ChangesSince, Locate, Look, Ping, Poll, Probe
+from gridmanager.drivers.requests import ChangesSince, Locate, Look, Ping, Poll, Probe, Verify
 from gridmanager.service.calls import turn_of
 from gridmanager.service.listeners import Listener
 from gridmanager.service.observe import site_views
@@ -140,7 +140,7 @@ class SiteLoop:
             case Question.VERIFY:
                 write = self._mode.managing or credential.identity.credential is not None
                 return await ask(
-                    resource, Ping(resource.target, write), limiters.pings if call.retry else limiters.checks
+                    resource, Verify(resource.target, write), limiters.pings if call.retry else limiters.checks
                 )
             case Question.POLL:
                 return await self._poll(resource, call)
@@ -173,7 +173,7 @@ class SiteLoop:
         request = Poll(resource.target, site.submitter_names, self._runtime.settings().limits.reply)
         if not is_whole:
             self._jobs = site_views.jobs_by_part(site) if self._jobs is None else self._jobs
-            copies, request.known = site_views.known(site, part.view, self._jobs.get(part, []), not part.owner)
+            copies, request.known = site_views.known(resource, part.view, self._jobs.get(part, []), not part.owner)
             request.known.driver_state = self._driver_states.get(part.view, b"")
             request.known.afresh = call.thorough or not request.known.copies or self.reconciler.orphans.expects_copies
         question = request if part.owner is None else Look(resource.target, [*request.known.copies], request.known)

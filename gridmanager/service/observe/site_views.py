@@ -19,28 +19,33 @@ def view_of(resource: Resource, inspection: Inspection) -> str | None:
 
 
 def jobs_by_part(site: SiteState, jobs: Iterable[TrackedJob] | None = None) -> dict[Part, list[TrackedJob]]:
-    """Each job is listed under its view, and under its owner's part of that.
-
-    An owner can edit whom a job was submitted as, and so must hold a credential of a view to be asked for in it.
-    """
-    found, is_held_by = defaultdict(list), cache(site.machine.credentials.is_held_by)
+    """Each job is listed under its view, and under its owner's part of that, if the owner has a credential of it."""
+    found, owners = defaultdict(list), site.machine.credentials.owners
     for job in site.jobs() if jobs is None else jobs:
         owner = job.resource.identity.owner
         view = job.site_user or job.resource.credential.view if site.kind.view_of else ""
-        if view is not None and (not site.kind.view_of or is_held_by(owner, view)):
+        if view is not None and (not site.kind.view_of or owner in owners(view)):
             found[Part(view)].append(job)
             found[Part(view, owner)].append(job)
     return found
 
 
 def known(
-    site: SiteState, view: str, jobs: Iterable[TrackedJob], with_stale: bool = False
+    asker: Resource, view: str, jobs: Iterable[TrackedJob], with_stale: bool = False
 ) -> tuple[dict[TrackedJob, str], Known]:
-    """The jobs' copies, and what to tell the driver. Stale copies are those that are to be removed."""
-    copies = {job: job.remote_id for job in jobs if job.remote_id and job.resource.site is site}
+    """The jobs' copies, and what to tell the driver. Stale copies are those that are to be removed.
+
+    An owner can edit a job's id and user, and write any user into a token. So the `asker` lends its credential only to
+    those whom the site has taken for the same user.
+    """
+    site = asker.site
+    may_ask = cache(lambda owner: owner == asker.identity.owner or site.machine.credentials.is_held_by(owner, view))
+    here = (job for job in jobs if job.resource.site is site and may_ask(job.resource.identity.owner))
+    copies = {job: job.remote_id for job in here if job.remote_id}
     found = Known(uploading={copy for job, copy in copies.items() if job in job.resource.work.submitting})
     for credential in site.machine.credentials.of_view(view) if with_stale else ():
-        found.copies |= dict.fromkeys(site.resources[credential.identity].stale_copies)
+        if may_ask(credential.owner):
+            found.copies |= dict.fromkeys(site.resources[credential.identity].stale_copies)
     found.copies |= {copy: _last_status(job) for job, copy in copies.items() if copy not in found.uploading}
     return copies, found
 
