@@ -13,6 +13,7 @@ from gridmanager.core.events import Event
 from gridmanager.disk import flush_folder
 from gridmanager.report import stored_events, stored_totals
 from gridmanager.report.encoding import encode
+from gridmanager.report.formats import VERSION, upgrade
 from gridmanager.report.log import as_json
 from gridmanager.report.sql import Damaged, connect, raw
 from gridmanager.report.stored_events import EventWriter, last_seq
@@ -23,27 +24,6 @@ FactKey: TypeAlias = tuple[str, str]
 Facts: TypeAlias = dict[str, dict[str, str]]
 """Values by kind, then by key."""
 
-VERSION = 2
-FORMAT_1 = """
-CREATE TABLE events (seq INTEGER PRIMARY KEY AUTOINCREMENT, time REAL NOT NULL, job TEXT, body TEXT NOT NULL);
-CREATE INDEX events_by_time ON events (time);
-CREATE INDEX events_by_job ON events (job) WHERE job IS NOT NULL;
-CREATE TABLE facts (kind TEXT NOT NULL, key TEXT NOT NULL, value TEXT NOT NULL, PRIMARY KEY (kind, key)) WITHOUT ROWID;
-"""
-# It rewrites no row, so it takes no time whatever the file's size.
-TO_FORMAT_2 = """
-ALTER TABLE events ADD COLUMN shape INTEGER;
-CREATE TABLE shapes (id INTEGER PRIMARY KEY, body TEXT NOT NULL);
-CREATE TABLE marks (job INTEGER PRIMARY KEY, mark INTEGER NOT NULL);
-CREATE TABLE places (
-    id INTEGER PRIMARY KEY, resource TEXT NOT NULL, owner TEXT NOT NULL, job_group TEXT NOT NULL,
-    UNIQUE (resource, owner, job_group)
-);
-CREATE TABLE totals (
-    span INTEGER, start INTEGER, place INTEGER, body BLOB NOT NULL, PRIMARY KEY (span, start, place)
-) WITHOUT ROWID;
-PRAGMA user_version = 2;
-"""
 SET_FACT = "INSERT OR REPLACE INTO facts VALUES (CAST(? AS TEXT), CAST(? AS TEXT), CAST(? AS TEXT))"
 DROP_FACT = "DELETE FROM facts WHERE kind = CAST(? AS TEXT) AND key = CAST(? AS TEXT)"
 SIDE_FILES = ("-wal", "-shm", "-journal")
@@ -91,8 +71,8 @@ class Database:
             self._connection.execute("PRAGMA synchronous = FULL")
             self._connection.execute(f"PRAGMA cache_size = -{CACHE_KB}")
             self._connection.execute(f"PRAGMA journal_size_limit = {WAL_BYTES}")
-            if version == 1:
-                self._connection.executescript(f"BEGIN IMMEDIATE; {TO_FORMAT_2} COMMIT;")
+            if version < VERSION:
+                self._connection.executescript(f"BEGIN IMMEDIATE; {upgrade(version)} COMMIT;")
             self.last_seq = last_seq(self._connection)
             return _facts(self._connection)
         except Exception:
@@ -219,7 +199,7 @@ class Database:
             leftover.unlink(missing_ok=True)
         draft.touch(0o600)
         with closing(connect(draft, "mode=rw")) as connection, connection:
-            connection.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {FORMAT_1} {TO_FORMAT_2}")
+            connection.executescript(f"PRAGMA auto_vacuum = INCREMENTAL; BEGIN; {upgrade(0)}")
             connection.execute("INSERT INTO sqlite_sequence VALUES ('events', ?)", (max(self.last_seq, self._floor()),))
             connection.executemany(SET_FACT, (raw(kind, *item) for kind in facts for item in facts[kind].items()))
         draft.rename(self.path)

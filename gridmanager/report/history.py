@@ -1,6 +1,7 @@
 """Recorded events, durable facts and hourly totals, kept without ever blocking the loop."""
 
 import asyncio
+import sqlite3
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
@@ -15,7 +16,7 @@ from gridmanager.core.text import plural
 from gridmanager.core.totals import Scope, Totals
 from gridmanager.report import periods, stored_totals
 from gridmanager.report.database import Database, FactKey, Facts, NewerDatabase, is_damage
-from gridmanager.report.sql import connect
+from gridmanager.report.sql import Value, connect, storable
 from gridmanager.report.stored_totals import HOUR, Pending
 
 __all__ = ["History", "NewerDatabase"]
@@ -104,17 +105,30 @@ class History:
     ) -> list[dict[str, Any]]:
         """Of the hours that the period touches. Raises OSError or sqlite3.Error if the file can't give them."""
         first, end = int(since // HOUR), int(until // HOUR) + 1
+        period = periods.Period(first, end, stored_totals.step_of(first, end))
+        return await self.read(lambda file: periods.summarize(stored_totals.read(file, first, end), period, by, wanted))
 
-        def read() -> list[dict[str, Any]]:
+    def execute(self, statement: str, *values: Value) -> None:
+        """Queues a change to a table, for the same commit as all that is changed before the next `await`.
+
+        No value may be able to make the statement fail, since a commit that fails is tried again for ever.
+        """
+        self._counted.statements.append((statement, [storable(value) for value in values]))
+        self._work.set()
+
+    async def read(self, query: Callable[[sqlite3.Connection], T]) -> T:
+        """Runs the query in a thread, on one view of all that is recorded so far. Raises OSError or sqlite3.Error."""
+
+        def run() -> T:
             with closing(connect(self._database.path, "mode=ro")) as connection:
-                period = periods.Period(first, end, stored_totals.step_of(first, end))
-                return periods.summarize(stored_totals.read(connection, first, end), period, by, wanted)
+                connection.execute("BEGIN")
+                return query(connection)
 
         if not await self.flush():
             raise OSError("it can't be written, so it lacks the latest outcomes")
         # Not on the writer's thread, where it would hold up the commits that submissions wait for.
         async with self._reporting:
-            return await asyncio.to_thread(read)
+            return await asyncio.to_thread(run)
 
     async def flush(self) -> bool:
         """Whether everything so far is durably on disk."""

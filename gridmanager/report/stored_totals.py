@@ -4,7 +4,7 @@ Each hour is also added to ever longer spans, so that any period is a few dozen 
 """
 
 import sqlite3
-from collections import defaultdict
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping
 
 import msgspec
@@ -12,11 +12,12 @@ import msgspec
 from gridmanager.core.ids import Site
 from gridmanager.core.totals import Scope, Totals
 from gridmanager.drivers import parse_resource
-from gridmanager.report.sql import Damaged, raw
+from gridmanager.report.sql import Damaged, Value, raw
 
 HOUR = 3600
 SPANS = (1, 6, 48, 384)  # Hours. Each is a multiple of the one before.
 LEAST_STEPS = (0, 8, 6, 4)  # Of each span in a period, for its trend. Longer spans have larger rows, so fewer are read.
+MOST_STATEMENTS = 300_000  # That wait for a file that can't be written.
 
 _encode = msgspec.msgpack.Encoder().encode
 _decoder = msgspec.msgpack.Decoder(Totals)
@@ -61,9 +62,13 @@ def step_of(first: int, end: int) -> int:
     return max(span for span, least in zip(SPANS, LEAST_STEPS, strict=True) if (end - first) // span >= least)
 
 
+def resources(connection: sqlite3.Connection) -> list[str]:
+    """The GridResource of every site that has totals."""
+    return [resource for (resource,) in connection.execute("SELECT DISTINCT resource FROM places")]
+
+
 def read(connection: sqlite3.Connection, first: int, end: int) -> Iterator[tuple[int, Scope, Totals]]:
     """Rows that cover the hours from `first` up to `end` exactly, each with its first hour."""
-    connection.execute("BEGIN")  # One view of the file for all of the queries.
     places, spellings = {}, dict[Site, str]()
     for number, resource, owner, group in connection.execute("SELECT * FROM places ORDER BY id DESC"):
         places[number] = Scope(spellings.setdefault(parse_resource(resource), resource), owner, group)
@@ -84,19 +89,23 @@ def _cover(first: int, end: int, tier: int) -> Iterator[tuple[int, int, int]]:
 
 
 class Pending:
-    """Totals and tallies that are not in the file yet. They go there together, so nothing is counted twice."""
+    """Totals, tallies and rows that are not in the file yet. They go there together, so nothing is counted twice."""
 
     def __init__(self) -> None:
         self.totals: defaultdict[tuple[int, Scope], Totals] = defaultdict(Totals)
         self.tallies: dict[int, int | None] = {}
+        self.statements: deque[tuple[str, list[Value]]] = deque(maxlen=MOST_STATEMENTS)
 
     def extend(self, later: "Pending") -> None:
         self.tallies.update(later.tallies)
+        self.statements.extend(later.statements)
         for key, totals in later.totals.items():
             self.totals[key].absorb(totals)
 
     def write(self, connection: sqlite3.Connection) -> None:
         add(connection, self.totals)
+        for statement, values in self.statements:
+            connection.execute(statement, values)
         tallies = self.tallies.items()
         connection.executemany("INSERT OR REPLACE INTO marks VALUES (?, ?)", (m for m in tallies if m[1] is not None))
         connection.executemany("DELETE FROM marks WHERE job = ?", ((job,) for job, tally in tallies if tally is None))

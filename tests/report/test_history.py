@@ -281,14 +281,14 @@ def test_a_full_disk_is_reported_once_and_outlasted(tmp_path, when):
 @on_loop
 async def test_a_newer_format_is_refused_untouched(tmp_path, ending):
     await fill(tmp_path, 5)
-    body = f"connection = sqlite3.connect(folder / 'history.db')\nconnection.execute('PRAGMA user_version=3')\n{ending}"
+    body = f"connection = sqlite3.connect(folder / 'history.db')\nconnection.execute('PRAGMA user_version=4')\n{ending}"
     subprocess.run(child(tmp_path, body), check=True)
 
     def contents():
         return {path.name: path.read_bytes() for path in tmp_path.iterdir() if not path.name.endswith("-shm")}
 
     before = contents()
-    with pytest.raises(NewerDatabase, match="format 3"):
+    with pytest.raises(NewerDatabase, match="format 4"):
         start(tmp_path)
     assert contents() == before
 
@@ -314,9 +314,37 @@ async def test_format_1_opens_whole(tmp_path):
     assert emitted == []
 
 
+def layout(folder):
+    with closing(sqlite3.connect(folder / "history.db")) as connection:
+        names = connection.execute("SELECT type, name FROM sqlite_schema ORDER BY name").fetchall()
+        parts = {name: connection.execute(f"PRAGMA {kind}_info({name})").fetchall() for kind, name in names}
+        return connection.execute("PRAGMA user_version").fetchone()[0], parts
+
+
+@pytest.mark.parametrize("version", [1, 2])
 @on_loop
-async def test_a_migration_that_is_cut_off_leaves_format_1(tmp_path):
-    restore(tmp_path, 1)
+async def test_a_migrated_file_has_the_tables_of_a_new_one(tmp_path, version):
+    restore(tmp_path, version)
+    for folder in (tmp_path, tmp_path / "new"):
+        await start(folder)[0].close()
+    assert layout(tmp_path) == layout(tmp_path / "new")
+    assert layout(tmp_path)[0] == 3
+
+
+@on_loop
+async def test_a_statement_is_committed_whatever_its_text(tmp_path):
+    history, emitted = start(tmp_path)
+    history.execute("INSERT INTO facts VALUES ('a', 'b', ?)", "Zürich \udcff")
+    assert await history.read(lambda file: file.execute("SELECT value FROM facts").fetchall()) == [("Zürich ?",)]
+    await history.close()
+    assert emitted == []
+
+
+@pytest.mark.parametrize(("version", "events"), [(1, 2), (2, 1)])
+@on_loop
+async def test_a_migration_that_is_cut_off_leaves_the_old_format(tmp_path, version, events):
+    restore(tmp_path, version)
+    before = layout(tmp_path)
     body = """
         connect = database.connect
         def doomed(*arguments):
@@ -327,10 +355,11 @@ async def test_a_migration_that_is_cut_off_leaves_format_1(tmp_path):
         start(folder)
     """
     assert subprocess.run(child(tmp_path, body)).returncode == 9
+    assert layout(tmp_path) == before
     history, emitted = start(tmp_path)
     history.totals(EAST, 0).held += 1
     assert (await report(history, 0, 0))[0]["held"] == 1
-    assert len(await history.of_job("12")) == 2
+    assert len(await history.of_job("12")) == events
     await history.close()
     assert emitted == []
 
