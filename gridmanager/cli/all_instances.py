@@ -16,7 +16,7 @@ from gridmanager.cli.common import config_option, exit_with, load, locate, print
 from gridmanager.cli.instances import Instance
 from gridmanager.cli.tables import Json
 from gridmanager.service.api import protocol
-from gridmanager.service.api.protocol import Exit, RefusalError
+from gridmanager.service.api.protocol import NO_SITE, Exit, RefusalError
 from gridmanager.settings.schema import Settings
 
 PATIENCE = 30.0  # Seconds for a daemon to give its status, which shows that it is alive.
@@ -34,11 +34,15 @@ class Host:
         return self._gather(self._instances, None)
 
     def rows(self, command: protocol.Command) -> list[Json]:
-        return self._gather(self._instances, lambda settings: client.ask(settings, command))
+        """That an instance doesn't know a site is no fault, if another does."""
+        rows = self._gather(self._instances, lambda settings: client.ask(settings, command))
+        if len(self.refusals) < len(self._instances):
+            self.refusals = {name: each for name, each in self.refusals.items() if not str(each).startswith(NO_SITE)}
+        return rows
 
     def drain(self, request: protocol.Drain) -> list[Json]:
         """An instance with no jobs at a site doesn't know its name, so it is told what the others took that for."""
-        rows = self.rows(request)
+        rows = self._gather(self._instances, lambda settings: client.ask(settings, request))
         requests = [replace(request, resource=each) for each in dict.fromkeys(row["match"] for row in rows)]
         puzzled = {name for name, refusal in self.refusals.items() if refusal.status is Exit.USAGE and requests}
         return rows + self._gather(

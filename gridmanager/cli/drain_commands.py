@@ -1,22 +1,16 @@
 """`drain`, `resume` and `downtimes`."""
 
-import time
 from typing import Any
 
 import click
-import tzlocal
 
 from gridmanager.cli import client, quality_tables, tables
 from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say
-from gridmanager.core.downtimes import parse_time
+from gridmanager.cli.filters import any_time, coming_time
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
 from gridmanager.settings.schema import Settings
-
-
-def _time(text: str) -> float:
-    return parse_time(text, time.time(), tzlocal.get_localzone())
 
 
 def _name(text: str) -> str:
@@ -31,8 +25,8 @@ group_option = click.option("--group", type=_name, metavar="NAME", help="Only th
 
 @click.command()
 @click.argument("resource", required=False)
-@click.option("--start", type=_time, metavar="TIME", help="A time, or a duration from now. Default: now.")
-@click.option("--until", type=_time, metavar="TIME", help="A time, or a duration from now. Default: until resumed.")
+@click.option("--start", type=any_time, metavar="TIME", help="A time, or a duration from now. Default: now.")
+@click.option("--until", type=coming_time, metavar="TIME", help="In the same forms. Default: until resumed.")
 @owner_option
 @group_option
 @reason_option

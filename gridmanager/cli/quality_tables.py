@@ -5,8 +5,9 @@ import time
 from datetime import datetime
 
 from gridmanager.cli.tables import Column, Json, schedd_of, table_of, wrapped
-from gridmanager.core.downtimes import Drain, describe, local_time
+from gridmanager.core.downtimes import Drain, describe
 from gridmanager.core.text import span
+from gridmanager.core.times import local_time
 from gridmanager.service.api import protocol
 
 _BARS = "▁▂▃▄▅▆▇█"
@@ -67,8 +68,7 @@ def _short(match: str) -> str:
 
 
 def report(rows: list[Json], request: protocol.Report) -> list[str]:
-    period = f"from {span(request.since)} to {span(request.until)} ago" if request.until else None
-    period = period or f"in the last {span(request.since)}"
+    period = f"from {local_time(request.since)} to {local_time(request.until or time.time())}"
     if not rows:
         return [f"Nothing is recorded {period}."]
     key, trends = "resource" if request.by == "site" else request.by, sys.stdout.isatty()

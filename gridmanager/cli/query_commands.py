@@ -11,7 +11,8 @@ import click
 
 from gridmanager.cli import client, status_table, tables
 from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
-from gridmanager.cli.common import Duration, json_option, print_json, print_json_text, warn, with_settings
+from gridmanager.cli.common import json_option, print_json, print_json_text, warn, with_settings
+from gridmanager.cli.filters import period_options, resource_option
 from gridmanager.core.jobs import Status
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import State
@@ -83,7 +84,7 @@ def _redraw(lines: list[str]) -> None:
     metavar="STATE",
     help=f"One of {', '.join(State)}. May be repeated.",
 )
-@click.option("--resource", metavar="RESOURCE", help="A site's name, or a whole GridResource.")
+@resource_option
 @click.option("--owner", metavar="NAME", help="The jobs' owner.")
 @click.option(
     "--status",
@@ -146,8 +147,8 @@ def history(settings: Settings, job: str, as_json: bool) -> None:
 @click.command()
 @click.option("--follow", is_flag=True, help="Go on printing events as they happen, through restarts of the daemon.")
 @click.option("--after", type=click.IntRange(0, 2**63 - 1), default=0, metavar="SEQ", help="Start after this `seq`.")
-@click.option("--since", type=Duration(), help="Only those of the last so long, such as 2h.")
-@click.option("--resource", metavar="RESOURCE", help="Only this site's: its name, a GridResource or a glob.")
+@period_options(None)
+@resource_option
 @click.option("--event", "names", multiple=True, type=read_event, metavar="NAME", help="Only these. May be repeated.")
 @click.option("--json", "as_json", is_flag=True, hidden=True)
 @with_settings
@@ -155,18 +156,19 @@ def events(
     settings: Settings,
     follow: bool,
     after: int,
-    since: float | None,
+    since: float,
+    until: float | None,
     resource: str | None,
     names: tuple[str, ...],
     as_json: bool,
 ) -> Exit:
     """Print the recorded events as JSON lines."""
-    connected, earliest = False, 0.0 if since is None else max(time.time() - since, 0.0)
+    connected = False
     while True:
         try:
             client.ask(settings, protocol.Events(2**63 - 1))
             connected = True
-            request = protocol.Events(after, follow, earliest, resource, list(names))
+            request = protocol.Events(after, follow, since, resource, list(names), until)
             # A filter may search long and find nothing.
             for line in client.lines(settings, request, None if follow or resource or names else client.READ_TIMEOUT):
                 if client.is_reply(line):

@@ -8,7 +8,8 @@ import msgspec
 
 from gridmanager.cli import client, quality_tables, tables
 from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
-from gridmanager.cli.common import Duration, json_option, print_json, with_settings
+from gridmanager.cli.common import json_option, print_json, with_settings
+from gridmanager.cli.filters import period_options, resource_option
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.settings.schema import Settings
@@ -17,8 +18,7 @@ DAEMON_TIMEOUT = 10.0  # Seconds. `diagnose` does without a daemon that hangs.
 
 
 @click.command()
-@click.option("--since", type=Duration(), default="24h", show_default=True, help="How far back to go.")
-@click.option("--until", type=Duration(), default="0", help="End the period this long ago.")
+@period_options()
 @click.option(
     "--by",
     type=click.Choice(["site", "owner", "group"], case_sensitive=False),
@@ -26,7 +26,7 @@ DAEMON_TIMEOUT = 10.0  # Seconds. `diagnose` does without a daemon that hangs.
     show_default=True,
     help="What a row is.",
 )
-@click.option("--resource", metavar="RESOURCE", help="Only this site: its name, a GridResource or a glob.")
+@resource_option
 @click.option("--owner", metavar="NAME", help="Only this owner's jobs.")
 @json_option
 @with_settings_or_host

@@ -143,7 +143,7 @@ class Daemon:
         explainer = Explainer(clock, views, local.state, mode, relocation)
         queries = Queries(runtime, fleet, local, views, explainer, self._history)
         drains = Drains(runtime, quality.downtimes, fleet, queries)
-        reports = Reports(runtime, quality.ledger, quality.judge, self._history)
+        reports = Reports(runtime, fleet, quality.ledger, quality.judge, self._history)
         commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains)
         self._control = ControlSocket(queries, commands, reports, drains, self._history, tasks)
 

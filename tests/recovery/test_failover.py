@@ -14,7 +14,7 @@ def test_a_drained_site_gets_no_new_jobs_until_it_is_resumed(box, grid):
     gate = grid.gate("there")
     (there,) = grid.submit(site, name="there")
     grid.seen([there], site, "RUNNING")
-    assert "no job uses" in refused(service, "drain", "typo", status=2)
+    assert "no site matches" in refused(service, "drain", "typo", status=2)
     assert answer(service, "drain", site.name, "--dry-run")[0]["changed"]
     assert answer(service, "drain", site.name, "--reason", "upgrade")[0]["changed"]
     (event,) = service.events("resource_drained")

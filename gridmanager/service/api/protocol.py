@@ -12,6 +12,7 @@ import msgspec
 SOCKET_NAME = "control.sock"
 LARGEST_REQUEST = 2**21  # Bytes: room for well over 100,000 job ids.
 NO_ENDING = "no history says how it ended"  # The one thing not known that asking again won't mend.
+NO_SITE = "no site matches"  # With `--all`, that is no fault if another instance knows the site.
 
 Short: TypeAlias = Annotated[str, msgspec.Meta(max_length=2000)]
 Limit: TypeAlias = Annotated[int, msgspec.Meta(ge=1)] | None
@@ -79,13 +80,14 @@ class Events(Command):
     since: Seconds = 0.0  # Since the epoch.
     resource: Short | None = None
     names: list[Short] = []
+    until: Seconds | None = None
 
 
 class Report(Command):
-    """The period is from `since` seconds ago to `until` seconds ago."""
+    """Times are in seconds since the epoch."""
 
-    since: Seconds = 86400.0
-    until: Seconds = 0.0
+    since: Seconds = 0.0
+    until: Seconds | None = None
     by: Literal["site", "owner", "group"] = "site"
     resource: Short | None = None
     owner: Short | None = None

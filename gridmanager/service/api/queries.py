@@ -21,6 +21,7 @@ from gridmanager.report.history import History
 from gridmanager.report.log import as_json
 from gridmanager.service.api import protocol, why
 from gridmanager.service.api.protocol import NO_ENDING, Exit, RefusalError
+from gridmanager.service.api.site_filter import no_such_site
 from gridmanager.service.api.views import Json, Views
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.runtime import Runtime
@@ -63,13 +64,13 @@ class Queries:
             return self._fleet.real_sites()
         if found := self._views.sites_named(text):
             return found
-        raise RefusalError(Exit.USAGE, f"no job uses a site {text!r}; `gridmanager status` lists them")
+        raise no_such_site(text)
 
     async def jobs(self, request: protocol.Jobs) -> msgspec.Raw:
         self._require_queue()
         jobs = list(self._fleet.jobs.values())
-        if request.resource:
-            jobs = [job for site in self._views.sites_named(request.resource) for job in site.jobs()]
+        if request.resource is not None:
+            jobs = [job for site in self.sites(request.resource) for job in site.jobs()]
         if request.owner:
             jobs = [job for job in jobs if job.local.owner == request.owner]
         if request.group:

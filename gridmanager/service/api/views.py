@@ -9,13 +9,13 @@ from gridmanager.core import verdicts
 from gridmanager.core.credentials import another_user
 from gridmanager.core.downtimes import Drain
 from gridmanager.core.health import Health
-from gridmanager.core.ids import MalformedError, split_id
+from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Status, name_of
 from gridmanager.core.text import iso, plural, printable, span
 from gridmanager.core.tracking import Presence, State
 from gridmanager.core.verdicts import DEGRADED, MOST_SAMPLES, TROUBLED, Counts, Sample, Verdict
-from gridmanager.drivers import parse_resource
 from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
+from gridmanager.service.api.site_filter import is_meant
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState, Mode
@@ -119,12 +119,8 @@ class Views:
         return alternatives_problem(local)
 
     def sites_named(self, text: str) -> list[SiteState]:
-        """By a site's name or a whole GridResource."""
-        try:
-            wanted = parse_resource(text)
-        except MalformedError:
-            return [site for site in self._fleet.real_sites() if site.name.is_called(text)]
-        return [site for site in self._fleet.real_sites() if site.name == wanted]
+        """By a site's name, a whole GridResource or a glob."""
+        return [site for site in self._fleet.real_sites() if is_meant(text, site.name)]
 
     def summary(self) -> tuple[str, dict[str, int]]:
         resources = self._fleet.resources()

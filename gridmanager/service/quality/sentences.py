@@ -3,6 +3,7 @@
 import shlex
 
 from gridmanager.core import downtimes, verdicts
+from gridmanager.core.times import local_time
 from gridmanager.core.verdicts import TROUBLED, Verdict
 from gridmanager.service.state.drains import site_named
 from gridmanager.service.state.fleet import TrackedJob
@@ -29,7 +30,7 @@ def advice_while_drained(job: TrackedJob) -> str | None:
         return None
     elsewhere = "or send the job elsewhere with `gridmanager move`."
     if drain.until:
-        return f"Wait until {downtimes.local_time(drain.until)}, {elsewhere}"
+        return f"Wait until {local_time(drain.until)}, {elsewhere}"
     site = site_named(drain.match)
     scope = [f"--{kind}={name}" for kind, name in (("owner", drain.owner), ("group", drain.group)) if name]
     return f"`gridmanager resume {shlex.join([site.schedd if site else drain.match, *scope])}`, {elsewhere}"
