@@ -55,6 +55,14 @@ downtimes:
 #    duration: 4h
 #    reason: weekly maintenance
 
+# Downtimes that sites announce. An outage of a CE drains it. A source is a URL or the path of a file.
+downtime_feeds:
+#  - format: topology
+#    source: https://topology.opensciencegrid.org/rgdowntime/xml
+#    interval: 15m
+#  - format: gocdb
+#    source: https://goc.egi.eu/gocdbpi/public/?method=get_downtime
+
 credentials:
   warn_before: 10m        # warn this long before a token or proxy expires
   hold_after: 1h          # manage: hold a job whose credential has been refused this long
@@ -75,7 +83,7 @@ log:
   level: info             # debug, info, warning or error
   format: text            # or json
   file: null              # null is stderr; a file survives logrotate
-  jobs: each              # summary: one line per site and kind of change, with a count and a few ids
+  jobs: auto              # sums up routine changes when they come thick; each: never; summary: always
 
 metrics:
   listen: null            # such as 127.0.0.1:9745 or "[::1]:9745" (restart)

@@ -54,6 +54,8 @@ LEVELS: dict[str, Level] = {
     "resource_resumed": "info",
     "drain_planned": "info",
     "drain_cancelled": "info",
+    "feed_failed": "warning",
+    "feed_recovered": "info",
     "credential_expiring": "warning",
     "credential_unusable": "warning",
     "chore_failed": "warning",

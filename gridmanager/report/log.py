@@ -15,9 +15,9 @@ from typing import Literal
 from gridmanager.core import stray_bytes
 from gridmanager.core.events import Event, Field, Level
 from gridmanager.core.text import iso, printable
-from gridmanager.report.job_summary import JobSummary
+from gridmanager.report.log_summary import Summary, SummaryWhenThick
 
-SUMMARY_INTERVAL = 10.0  # Seconds for which events about jobs gather.
+SUMMARY_INTERVAL = 10.0  # Seconds for which events gather.
 FILE_MODE = 0o640  # What a hook writes as it fails may hold its secrets.
 _STDERR = 2
 _PRIORITIES: dict[Level, int] = {"error": 3, "warning": 4, "info": 6, "debug": 7}
@@ -119,12 +119,16 @@ class Log:
         self._file: _File | None = None
         self._failing = False
         self._line_cut_short = False
-        self._summary = JobSummary()
+        self._summary: Summary | None = None
         self._timer: threading.Timer | None = None
         self.configure("info", "text", None)
 
     def configure(
-        self, level: Level, format: Literal["text", "json"], file: Path | None, summarize_jobs: bool = False
+        self,
+        level: Level,
+        format: Literal["text", "json"],
+        file: Path | None,
+        jobs: Literal["auto", "each", "summary"] = "each",
     ) -> None:
         """Raises OSError, having changed nothing, if the file can't be opened."""
         priority = _PRIORITIES[level]
@@ -132,22 +136,20 @@ class Log:
         with self._lock:
             self.close()
             self._file, self._priority, self._format = opened, priority, format
-            self._journal, self._summarize_jobs = stderr_is_journal(), summarize_jobs
+            self._journal, self._summary = stderr_is_journal(), Summary() if jobs == "summary" else None
+            if jobs == "auto" and format == "text" and level != "debug":
+                self._summary = SummaryWhenThick()
 
     def write(self, event: Event) -> None:
         """Never raises because of the destination: a line that can't be written is lost."""
         if _PRIORITIES[event.level] > self._priority:
             return
         with self._lock:
-            if self._summarize_jobs and self._summary.offer(event):
-                if self._timer is None:
-                    self._timer = threading.Timer(SUMMARY_INTERVAL, self._write_summary)
-                    self._timer.daemon = True
-                    self._timer.start()
-                return
             if event.name == "stopped":
                 self._write_summary()
-            self._write(event)
+            if not (self._summary and self._summary.offer(event)):
+                self._write(event)
+            self._start_interval()
 
     def close(self) -> None:
         """Later events go to stderr."""
@@ -157,13 +159,23 @@ class Log:
                 self._file.close()
                 self._file = None
 
-    def _write_summary(self) -> None:
+    def _start_interval(self) -> None:
+        if self._timer is None and self._summary and not self._summary.is_idle:
+            self._timer = threading.Timer(SUMMARY_INTERVAL, self._end_interval)
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _end_interval(self) -> None:
         with self._lock:
-            if self._timer is not None:
-                self._timer.cancel()
-                self._timer = None
-            for event in self._summary.take(time.time()):
-                self._write(event)
+            self._write_summary()
+            self._start_interval()
+
+    def _write_summary(self) -> None:
+        if self._timer is not None:
+            self._timer.cancel()
+            self._timer = None
+        for event in self._summary.take(time.time()) if self._summary else ():
+            self._write(event)
 
     def _write(self, event: Event) -> None:
         try:

@@ -165,9 +165,7 @@ class Daemon:
         if problems := exposure.of_settings(settings, self._path):
             raise SettingsError(". Also, ".join(problems))
         try:
-            self._log.configure(
-                settings.log.level, settings.log.format, settings.log.file, settings.log.jobs == "summary"
-            )
+            self._log.configure(settings.log.level, settings.log.format, settings.log.file, settings.log.jobs)
         except OSError as error:
             raise SettingsError(f"{self._path}: log.file: can't open {settings.log.file}: {error.strerror}") from None
         self._hooks.configure(settings.hooks)

@@ -85,6 +85,12 @@ class Downtime(msgspec.Struct, frozen=True):
     group: Name | None = None
 
 
+class DowntimeFeed(msgspec.Struct, frozen=True):
+    format: Literal["topology", "gocdb"]
+    source: Annotated[str | Path, values.read_source]
+    interval: Duration = 15 * MINUTE
+
+
 class Credentials(msgspec.Struct, frozen=True):
     warn_before: Duration = 10 * MINUTE
     hold_after: Duration = HOUR
@@ -101,7 +107,7 @@ class Log(msgspec.Struct, frozen=True):
     level: Level = "info"
     format: Literal["text", "json"] = "text"
     file: Location | None = None
-    jobs: Literal["each", "summary"] = "each"
+    jobs: Literal["auto", "each", "summary"] = "auto"
 
 
 class Metrics(msgspec.Struct, frozen=True):
@@ -156,6 +162,7 @@ class Settings(msgspec.Struct, frozen=True):
     failover: Failover = Failover()
     quality: Quality = Quality()
     downtimes: tuple[Downtime, ...] = ()
+    downtime_feeds: tuple[DowntimeFeed, ...] = ()
     credentials: Credentials = Credentials()
     limits: Limits = Limits()
     resources: tuple[Override, ...] = ()

@@ -12,6 +12,7 @@ import time
 from collections.abc import Collection
 from datetime import UTC
 from pathlib import Path
+from urllib.parse import unquote, urlsplit
 
 from gridmanager.bindings.syntax import expression_error, single_line
 from gridmanager.core.cron import next_firing
@@ -115,6 +116,22 @@ def read_path(text: str) -> Path:
     if not text.strip() or not text.isprintable():
         raise ValueError(f"{quoted(text)} is empty or has a control character; write a path")
     return Path(os.path.expanduser(text.strip()))
+
+
+def read_source(text: str) -> str | Path:
+    """A URL, or a path. An error doesn't quote a URL, which may hold a password."""
+    source = text.strip()
+    if not re.match(r"[a-z]+://|https?:", source, re.IGNORECASE):
+        return read_path(text)
+    try:
+        url = urlsplit(source)
+        if url.scheme == "file" and url.netloc in ("", "localhost"):
+            return read_path(unquote(url.path))
+        if url.scheme in ("http", "https") and url.hostname and url.port != 0 and re.fullmatch(r"[!-~]+", source):
+            return source
+    except ValueError:
+        pass
+    raise ValueError("this URL won't do; write one such as https://example.org/downtimes, or the path of a file")
 
 
 def read_constraint(text: str) -> str:

@@ -11,6 +11,8 @@ import pytest
 
 from gridmanager.core.events import Event
 from gridmanager.report.log import Log, as_json
+from gridmanager.report.log_summary import THICK, SummaryWhenThick
+from gridmanager.settings.schema import Settings
 from gridmanager_sandbox import wait_for
 
 TIME = "1970-01-01T00:00:00.000Z"
@@ -149,7 +151,7 @@ def test_journal_lines_only_when_stderr_is_the_journal(capfd, monkeypatch, log, 
 
 
 def test_a_summary_has_one_line_for_each_site_and_kind_of_change(log, path):
-    log.configure("info", "json", path, summarize_jobs=True)
+    log.configure("info", "json", path, "summary")
     for number in range(100):
         about = {"job": f"1.{number}", "resource": "east" if number < 90 else "west", "remote_id": f"7.{number}"}
         log.write(event(name="job_seen", **about))
@@ -173,8 +175,76 @@ def test_a_summary_has_one_line_for_each_site_and_kind_of_change(log, path):
 
 def test_a_summary_comes_without_a_later_event(log, path, monkeypatch):
     monkeypatch.setattr("gridmanager.report.log.SUMMARY_INTERVAL", 0.01)
-    log.configure("info", "text", path, summarize_jobs=True)
+    log.configure("info", "text", path, "summary")
     for lines in (1, 2):
         log.write(event(name="job_held", job="1.0", resource="east", reason="no room"))
         wait_for(lambda lines=lines: len(messages(path)) == lines, "the summary")
     assert messages(path) == ['1 job. resource=east count=1 jobs=1.0 reason="no room"'] * 2
+
+
+def factory_burst(log):
+    """6,000 routine changes at 200 sites, with 300 lines of trouble among them. Returns how many events that is."""
+    for number in range(3000):
+        about = {"job": f"1.{number}", "owner": "ann", "resource": f"ce{min(number // 10, 199)}"}
+        log.write(event(name="job_status", **about, remote_status="RUNNING"))
+        log.write(event(name="job_completed", **about, exit_code=0))
+        if number % 30 == 0:
+            log.write(event(name="job_completed", **about, exit_code=1))
+            log.write(event(name="job_held", **about, reason="no room"))
+            log.write(event(name="resource_down", resource=about["resource"]))
+    return 6300
+
+
+@pytest.fixture
+def one_interval(monkeypatch):
+    monkeypatch.setattr("gridmanager.report.log.SUMMARY_INTERVAL", 3600)
+
+
+def test_by_default_trouble_is_in_full_and_thick_routine_is_summed_up(log, path, one_interval):
+    log.configure("info", "text", path, Settings().log.jobs)
+    factory_burst(log)
+    log.close()
+    lines = path.read_text().splitlines()
+    for trouble in ("exit_code=1", "job_held Gone.", "resource_down Gone."):
+        assert sum(trouble in line for line in lines) == 100
+    assert len(lines) == 300 + THICK + 2
+    assert messages(path)[-2] == (
+        '2,985 jobs. remote_status=RUNNING sites=199 busiest="ce199 (1010), ce2 (10), ce3 (10)" count=2985 '
+        "jobs=1.15,1.16,1.17"
+    )
+
+
+@pytest.mark.parametrize(
+    ("level", "format", "jobs"), [("info", "text", "each"), ("info", "json", "auto"), ("debug", "text", "auto")]
+)
+def test_every_event_has_its_line(log, path, level, format, jobs):
+    log.configure(level, format, path, jobs)
+    assert factory_burst(log) == len(path.read_text().splitlines())
+
+
+@pytest.mark.parametrize(
+    ("name", "whose"), [("job_set_aside", "owner"), ("resource_down", "named_by"), ("resource_denied", "owner")]
+)
+def test_one_owners_thousands_are_summed_up_and_hide_nobody_else(log, path, one_interval, name, whose):
+    log.configure("info", "text", path, "auto")
+    for number in range(2000):
+        log.write(event("More.", name, resource=f"ce{number}", reason="why", **{whose: "ann"}))
+    log.write(event("Bob's.", name, resource="east", **{whose: "bob"}))
+    log.close()
+    assert messages(path)[THICK:] == [
+        f"Bob's. resource=east {whose}=bob",
+        f'1,970 events like: More. {whose}=ann sites=1970 busiest="ce30 (1), ce31 (1), ce32 (1)" count=1970 reason=why',
+    ]
+
+
+def test_lines_are_in_full_again_after_a_thin_interval():
+    summary, routine = SummaryWhenThick(), event(name="job_submitted", job="1.0", resource="east")
+
+    def interval(events):
+        """How many were written at once, and the counts in the lines at its end."""
+        at_once = sum(not summary.offer(routine) for _ in range(events))
+        return at_once, [each.fields.get("count") for each in summary.take(0)]
+
+    seen = [interval(events) for events in (THICK, 100, 100, 1, 5)]
+    assert seen == [(THICK, []), (THICK, [100 - THICK]), (0, [100]), (0, [None]), (5, [])]
+    assert summary.is_idle

@@ -43,6 +43,8 @@ class HealthReporter:
                 jobs = sum(len(resource.jobs) for resource in site.resources.values())
                 message = f"{name.schedd} is down. Nothing is concluded about its {plural(jobs, 'job')}."
                 fields = {"cause": str(outage.cause), "reason": outage.reason}
+                if not (site.health.reached or site.health.address):  # Its name may be made up, with thousands more.
+                    fields["named_by"] = site.added_by
                 self._announcer.say_of_site(name, "resource_down", message, **fields)
             site.down_since = float(self._store.facts("outage")[site.key])
         elif not outage and site.health.reached:
