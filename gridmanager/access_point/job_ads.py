@@ -8,7 +8,7 @@ import msgspec
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import LONGEST_GLOBAL_ID, Ad, as_number, as_status, as_text, path_in, values_of
 from gridmanager.core import attributes as ours
-from gridmanager.core.failures import clipped, shortened
+from gridmanager.core.failures import shortened
 from gridmanager.core.ids import job_of
 from gridmanager.core.jobs import EXTERNAL, Intent, LocalJob, Status
 from gridmanager.drivers import grid_type_of
@@ -58,7 +58,7 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         entered=as_number(get("EnteredCurrentStatus")) or 0,
         token=path_in(fields, "ScitokensFile"),
         proxy=path_in(fields, "x509userproxy"),
-        hold_reason=clipped(reason) if isinstance(reason, str) else None,
+        hold_reason=shortened(reason) if isinstance(reason, str) else None,
         hold_code=as_number(get("HoldReasonCode")),
         exit_code=None if signalled else as_number(get("ExitCode")),
         exit_signal=as_number(get("ExitSignal")) if signalled else None,

@@ -8,6 +8,7 @@ import msgspec
 from gridmanager.core.text import printable, without_controls
 
 LONGEST_REASON = 600
+CUT = " [cut]"  # Not three dots, at which some readers of event logs end an event.
 
 
 class Cause(StrEnum):
@@ -56,7 +57,7 @@ def clipped(text: str) -> str:
 def shortened(text: str) -> str:
     """For a job's own text on its way back to the job."""
     line = without_controls(text.strip()[: LONGEST_REASON + 1].replace("\n", " "))
-    return line if len(line) <= LONGEST_REASON else line[: LONGEST_REASON - 3] + "..."
+    return line if len(line) <= LONGEST_REASON else line[: LONGEST_REASON - len(CUT)] + CUT
 
 
 def where_raised(error: BaseException) -> str:

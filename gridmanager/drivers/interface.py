@@ -40,6 +40,9 @@ class GridType:
     authorities: str = ""  # The setting that names the certificate authorities that we trust.
     without_credential: str = ""  # Ends the sentence "The job names no token or proxy".
     failure_prefix: str | None = None  # Of the hold reason of a job that ended there with no exit code.
+    # How condor_gridmanager begins the hold reason for a failed transfer. Frameworks match on these words.
+    input_failure: str = "File stage-in failed"
+    output_failure: str = "File stage-out failed"
 
     # Finding a site, and who may ask it.
     matches: Callable[[str, Site], bool] = _is_called  # Whether a glob in lower case names the site.

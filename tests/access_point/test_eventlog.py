@@ -184,15 +184,16 @@ def test_the_node_log_is_masked_and_plain(folder):
 @pytest.mark.parametrize(
     ("hostile", "expected"),
     [
-        (r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job", r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job"),
-        ("...", "..."),
+        (r"a\n...\n005 (012.000.000) 01/01 00:00:00 Job", r"a\n. . .\n005 (012.000.000) 01/01 00:00:00 Job"),
+        ("wait.... $$(...) ../..", "wait. . . . $$(. . .) ../.."),
+        ("." * 9000, ". " * 4000),
         (r"</s></a></c><c> &amp; \"}{ é", '</s></a></c><c> &amp; "}{ é'),
         (r"\033[2J\r", r"\x1b[2J\r"),
         (r"a \\\" b \\", 'a \\" b \\'),
         ("/Expr(1 +)/", "/Expr(1 +)/"),
         ("é" * 100_000, "é" * 4000),
     ],
-    ids=["event", "dots", "markup", "controls", "backslashes", "expression", "long"],
+    ids=["event", "dots", "many dots", "markup", "controls", "backslashes", "expression", "long"],
 )
 def test_text_from_a_site_stays_text(folder, markup, hostile, expected):
     attributes = ("HoldReason", "RemoveReason", "GridResource", "GridJobId", "AssignedGpus", "Note")
@@ -208,7 +209,8 @@ def test_text_from_a_site_stays_text(folder, markup, hostile, expected):
         assert write(kind, ad) == {}
     events = read(folder / "log")
     assert [(int(event.type), event.cluster) for event in events] == [(n, 12) for kind in Kind for n in (kind, 28)]
-    assert [event["HoldReason"] for event in events if event.type == Kind.HELD] == [expected]
+    assert (folder / "log").read_text().count("...") == (0 if markup else len(events))
+    assert [event["HoldReason"].strip() for event in events if event.type == Kind.HELD] == [expected.strip()]
     assert {event["Note"] for event in events[1::2]} == {expected}
 
 

@@ -55,7 +55,7 @@ def test_a_name_that_only_the_site_could_fill_in_holds_the_job(module_box, idle)
     pool, site = idle
     [job] = Desk(module_box, pool).submit(site, "output = $$(OpSys).out")
     ad = wait_ad(pool, job, JobStatus=HELD)
-    assert "$$(...) in output" in ad["HoldReason"]
+    assert ad["HoldReason"].startswith(f"Error sending files to schedd {site.name}: $$() in output")
     assert not ad.get("GridJobId")
 
 

@@ -16,7 +16,7 @@ def test_output_that_cannot_be_written_waits_at_the_site(box):
     point.service.start()
 
     reason = point.wait_held(blocked)
-    assert reason.startswith("Error receiving files from schedd")
+    assert reason.startswith(f"Error receiving files from schedd {site.name}: ")
     assert f"{folder} is not writable" in reason
     assert "release the job" in reason
     point.assert_done(others)

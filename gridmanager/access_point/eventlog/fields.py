@@ -16,10 +16,13 @@ LONGEST_TEXT_BYTES = 8000
 LARGEST_INTEGER = 2**31 - 1
 
 _WORD = re.compile(r"[^\s,]+")
+_DOTS = re.compile(r"\.{3,}")
 
 
 def one_line(text: str) -> str:
-    if len(data := as_bytes(shown := without_controls(text[:LONGEST_TEXT_BYTES]))) <= LONGEST_TEXT_BYTES:
+    """Runs of dots are spaced out, since glideinWMS ends an event at three of them, wherever in a line they are."""
+    shown = _DOTS.sub(lambda dots: " ".join(dots[0]), without_controls(text[:LONGEST_TEXT_BYTES]))
+    if len(data := as_bytes(shown)) <= LONGEST_TEXT_BYTES:
         return shown
     return codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(data[:LONGEST_TEXT_BYTES])  # Whole letters.
 

@@ -119,8 +119,8 @@ def unsupported(ad: Ad) -> str | None:
         paths = (text(ad, files.sent_as(ad, name)) or "").split("," if name == "TransferInput" else "\0")
         if any("$$(" in path and files.is_file(path.strip()) for path in paths):
             return (
-                f"The job can't be sent to a site: $$(...) in {option} would be filled in only there, and its files"
-                " are here. Correct the job, then release it."
+                f"$$() in {option} would be filled in only at the site, and the job's files are here."
+                " Correct the job, then release it."
             )
     return None
 

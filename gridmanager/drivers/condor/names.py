@@ -51,6 +51,8 @@ GRID_TYPE = GridType(
     stages=("name", "connection", "collector", "schedd", "certificate", "credential", "read", "write", "round_trip"),
     authorities="AUTH_SSL_CLIENT_CADIR",
     without_credential=", so HTCondor's configured methods are used",
+    input_failure="Error sending files to schedd {site}",
+    output_failure="Error receiving files from schedd {site}",
     matches=matches,
     directory="collector",
     heartbeat="gridmanager.drivers.condor.heartbeat:heartbeat",
@@ -60,3 +62,11 @@ GRID_TYPE = GridType(
     busy_while_creating=True,
     needs_confinement=True,
 )
+
+
+def cannot_send(grid_resource: str, problem: str) -> str:
+    return f"{GRID_TYPE.input_failure.format(site=parse_resource(grid_resource).schedd)}: {problem}"
+
+
+def cannot_receive(grid_job_id: str, problem: str) -> str:
+    return f"{GRID_TYPE.output_failure.format(site=parse_job_id(grid_job_id)[0].schedd)}: {problem}"

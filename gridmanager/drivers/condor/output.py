@@ -13,6 +13,7 @@ from gridmanager.core.plans.facts import Result
 from gridmanager.drivers import files
 from gridmanager.drivers.condor import redirection
 from gridmanager.drivers.condor.destinations import Destinations
+from gridmanager.drivers.condor.names import cannot_receive
 from gridmanager.drivers.condor.usage import SPOOLED, usage
 from gridmanager.drivers.interface import Results, Task
 from gridmanager.drivers.output import delivery
@@ -41,7 +42,7 @@ def fetch(queue: Queue, copies: list[tuple[Task, Ad]], name: str) -> Results:
         ad = parse_ad(task.ad)
         job = _Finished(task, ad, copy, Destinations(ad, copy))
         if problem := delivery.write_problem(job.destinations.named()):
-            yield task.local.id, _unfit(problem)
+            yield task.local.id, _unfit(task, problem)
         else:
             fit.append(job)
     refused = redirection.redirect(queue, {job.task.remote_id: (job.ad, job.copy) for job in fit})
@@ -114,14 +115,14 @@ def _left_out(queue: Queue, finished: list[_Finished]) -> list[_Finished]:
     ]
 
 
-def _unfit(problem: str) -> Result:
+def _unfit(task: Task, problem: str) -> Result:
     cure = "The output is kept at the site: mend that, then release the job"
-    return Result(unfit=f"Error receiving files from schedd: {problem}. {cure}.")
+    return Result(unfit=cannot_receive(task.local.grid_job_id or "", f"{problem}. {cure}."))
 
 
 def _result(job: _Finished, delivered: Delivered) -> Result:
     if delivered.obstacle:
-        return _unfit(delivered.obstacle)
+        return _unfit(job.task, delivered.obstacle)
     if delivered.trouble:
         return Result(trouble=delivered.trouble)
     refused = [*delivered.refused, *(clipped(f"{name}, which the job did not ask for") for name in job.unlisted)]

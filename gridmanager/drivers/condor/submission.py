@@ -14,6 +14,7 @@ from gridmanager.core.ids import Site
 from gridmanager.core.plans.facts import NEVER_DUE, Delegation, Result
 from gridmanager.drivers import files, parse_resource
 from gridmanager.drivers.condor import clock, copy, dedicated, delegation, usage
+from gridmanager.drivers.condor.names import cannot_send
 from gridmanager.drivers.interface import Effort, Results, Task
 
 # A submission takes nine round trips and one for each job. During all but these, the schedd answers nobody else.
@@ -53,10 +54,10 @@ class Submission:
         for task in tasks:
             local, ad = task.local, parse_ad(task.ad)
             if reason := copy.unsupported(ad):
-                yield local.id, Result(unfit=reason)
+                yield local.id, Result(unfit=cannot_send(local.grid_resource, reason))
             elif problem := files.input_problem(ad, spool):
                 cure = "Restore the file or correct the job, then release it"
-                yield local.id, Result(unfit=f"Error sending files to schedd: {problem}. {cure}.")
+                yield local.id, Result(unfit=cannot_send(local.grid_resource, f"{problem}. {cure}."))
             else:
                 attributes = copy.build(local, ad, spool)
                 units = units_of(sum(map(len, attributes.values())))

@@ -271,6 +271,6 @@ def _hold_reason(job: TrackedJob, around: Circumstances) -> str:
             f" {job.resource.reason}. Renew the credential, then release the job."
         )
     tried = job.attempts
-    doing = "receiving files from" if tried.failed_step is Step.FINISH else "sending files to"
-    failed = f"Error {doing} {site.kind.noun}, {tried.own_failures} times"
-    return f"{failed}: {tried.trouble}. Mend that, then release the job."
+    failed = site.kind.output_failure if tried.failed_step is Step.FINISH else site.kind.input_failure
+    cause = f"{tried.trouble}. That happened {tried.own_failures} times"
+    return f"{failed.format(site=site.name.schedd)}: {cause}. Mend it, then release the job."
