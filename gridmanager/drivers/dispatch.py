@@ -1,5 +1,6 @@
 """In a child: calls the driver's method that answers a question."""
 
+from gridmanager.core.redaction import CONTEXT, end_of
 from gridmanager.drivers import requests
 from gridmanager.drivers.interface import Driver
 
@@ -25,5 +26,9 @@ def answer(request: requests.SiteQuestion, driver: Driver) -> object:
             return driver.look(request.remote_ids, request.known)
         case requests.RemoteEndings():
             return driver.endings(request.submitters, request.remote_ids)
+        case requests.Nodes():
+            return driver.nodes(request.submitters, request.remote_ids)
+        case requests.Tail():
+            return end_of(driver.tail(request.task, request.stream, request.most + CONTEXT), request.most)
         case requests.Discard():
             return driver.discard(request.submitters, request.copies, request.reason)

@@ -3,12 +3,13 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
-from typing import ClassVar, TypeAlias
+from typing import ClassVar, Literal, TypeAlias
 
 import msgspec
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.diagnose_stage import Stage
+from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.ids import Site, glob_matches
 from gridmanager.core.jobs import Ending, LocalJob, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
@@ -124,6 +125,7 @@ class Effort(msgspec.Struct):
     seconds: float = 0.0
 
 
+Stream: TypeAlias = Literal["Out", "Err"]
 Results: TypeAlias = Iterator[tuple[str, Result]]
 """By local job id, as they come: those before a failure still count. A copy that the site doesn't have gets none."""
 
@@ -221,6 +223,14 @@ class Driver(ABC):
     def refresh_credential(self, tasks: Collection[Task]) -> Results:
         """Sends each job's renewed proxy, if the site keeps one."""
         return iter(())
+
+    def nodes(self, submitters: Collection[str], remote_ids: Collection[str]) -> dict[str, str]:
+        """The worker node on which each of these copies last ran, where the site tells. They may have left."""
+        return {}
+
+    def tail(self, task: Task, stream: Stream, most: int) -> bytes:
+        """The last `most` bytes of a copy's stream. If the site doesn't offer that, the cause is `REJECTED`."""
+        raise CallError(Failure(Cause.REJECTED, "this kind of site hands it over only once the job has ended"))
 
     def diagnose(self, stage: str) -> Stage:
         """Tries one of its grid type's stages, and changes nothing."""

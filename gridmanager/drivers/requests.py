@@ -4,13 +4,14 @@ from typing import TypeAlias
 
 import msgspec
 
+from gridmanager.core.causes import Remains
 from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import Ending
 from gridmanager.core.plans.facts import Action, Result
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.requests import Reply, Request
-from gridmanager.drivers.interface import Answer, Effort, Known, Target, Task
+from gridmanager.drivers.interface import Answer, Effort, Known, Stream, Target, Task
 
 
 class Report(msgspec.Struct):
@@ -34,6 +35,30 @@ class RemoveStaging(Request[bool]):
     reply = bool
     name: str
     folders: list[bytes]
+
+
+class StderrFile(msgspec.Struct):
+    """If it has changed since `written_by`, it is a later run's."""
+
+    path: str
+    written_by: float | None = None
+
+
+class FindCauses(Request[list[Remains]]):
+    """Replies with what each of that account's files says. The reply stops short at one that hangs."""
+
+    reply = list[Remains]
+    account: str
+    files: list[StderrFile]
+
+
+class ReadEnd(Request[str]):
+    """Replies with about the last `most` bytes of that account's file, with secrets blanked."""
+
+    reply = str
+    account: str
+    path: str
+    most: int
 
 
 class SiteRequest(Request[Reply]):
@@ -94,6 +119,21 @@ class RemoteEndings(SiteRequest[list[Ending] | None]):
     remote_ids: list[str]
 
 
+class Nodes(SiteRequest[dict[str, str]]):
+    reply = dict[str, str]
+    submitters: list[str]
+    remote_ids: list[str]
+
+
+class Tail(SiteRequest[str]):
+    """The reply has secrets blanked."""
+
+    reply = str
+    task: Task
+    stream: Stream
+    most: int
+
+
 class Discard(SiteRequest[list[str]]):
     reply = list[str]
     submitters: list[str]
@@ -115,5 +155,5 @@ class Act(SiteRequest[Report]):
 
 
 SiteQuestion: TypeAlias = (
-    Locate | Ping | Verify | Diagnose | Probe | ChangesSince | Poll | Look | RemoteEndings | Discard
+    Locate | Ping | Verify | Diagnose | Probe | ChangesSince | Poll | Look | RemoteEndings | Discard | Nodes | Tail
 )

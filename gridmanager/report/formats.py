@@ -26,6 +26,11 @@ CREATE TABLE incidents (
     id INTEGER PRIMARY KEY, resource TEXT NOT NULL, start REAL NOT NULL, end REAL, body TEXT NOT NULL
 );
 CREATE INDEX incidents_by_end ON incidents (end);
+CREATE TABLE failures (
+    name INTEGER UNIQUE, time REAL, resource TEXT, owner TEXT, account TEXT, job_group TEXT, job TEXT, remote_id TEXT,
+    kind TEXT, outcome TEXT, blamed INTEGER, run_seconds REAL, node TEXT, source TEXT, text TEXT, cause TEXT
+);
+CREATE INDEX failures_by_site ON failures (resource, time);
 """
 _STEPS = (TO_FORMAT_1, TO_FORMAT_2, TO_FORMAT_3)
 VERSION = len(_STEPS)

@@ -7,6 +7,7 @@ from typing import Literal
 import msgspec
 
 from gridmanager.core import attributes
+from gridmanager.core.causes import Remains
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import LATEST_TIME, Intent, LocalJob, RemoteAd
 
@@ -92,6 +93,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     seconds: float = 0.0
     left_behind: bool = False
     to_purge: bool = False
+    remains: Remains | None = None  # From a fetch: what may explain a failure.
 
 
 @dataclass(slots=True)

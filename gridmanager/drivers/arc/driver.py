@@ -16,7 +16,7 @@ from gridmanager.drivers.arc.delegation import WHOLE_LIFE, Delegator
 from gridmanager.drivers.arc.rest import Info
 from gridmanager.drivers.arc.site import ArcSite
 from gridmanager.drivers.arc.submission import Submission
-from gridmanager.drivers.interface import Effort, Results, Task
+from gridmanager.drivers.interface import Effort, Results, Stream, Task
 
 SETTLES = 60  # Seconds.
 _CANCELLED = "canceled by external request"
@@ -28,6 +28,17 @@ class ArcDriver(ArcSite):
 
     def diagnose(self, stage: str) -> Stage:
         return diagnose_stages.diagnose(self, stage)
+
+    def nodes(self, submitters: Collection[str], remote_ids: Collection[str]) -> dict[str, str]:
+        return {each: info.node for each, info in self.rest.infos(remote_ids).items() if info.node}
+
+    def tail(self, task: Task, stream: Stream, most: int) -> bytes:
+        name = staging.STDOUT if stream == "Out" else staging.STDERR
+        if not (reason := another_user(task.local.site_user, self.credential.user)):
+            if (end := self.rest.end_of_file(task.remote_id, name, most)) is not None:
+                return end
+            reason = "its session folder has no such file: the job has not started, or runs on its node's own disk"
+        raise CallError(Failure(Cause.REJECTED, reason))
 
     def _own(self, tasks: Collection[Task]) -> list[Task]:
         return [task for task in tasks if task.local.site_user in (None, self.credential.user)]

@@ -1,10 +1,12 @@
 """Fetches the output of finished copies from an ARC CE, by way of a staging folder."""
 
 import os
+import re
 import time
 from dataclasses import dataclass, field
 
 from gridmanager.bindings.ads import Ad, parse_ad
+from gridmanager.core.causes import Remains
 from gridmanager.core.failures import CallError, Cause, clipped
 from gridmanager.core.jobs import Status
 from gridmanager.core.plans.facts import Result
@@ -21,6 +23,7 @@ from gridmanager.drivers.output.staging import Staging, fetch_staged
 
 DEEPEST = 50  # Folders within folders.
 LONGEST_NAME = 255  # Bytes, of one step of a path.
+_ONLY_AN_EXIT_CODE = re.compile(r"LRMS error: \(-?\d+\)( Job (failed|finished)( with .*exit code.*)?)?\W*", re.I)
 _CURE = "The output is kept at the site: mend that, then release the job"
 
 
@@ -104,7 +107,11 @@ def _result(job: _Finished, delivered: Delivered) -> Result:
     failed = f"{FAILED_AT_SITE}: {info.error}" if info.error else f"{FAILED_AT_SITE} for unknown reason"
     refused = job.refused + delivered.refused
     return Result(
-        values=values, site_status=info.site_status, failed=failed if info.exit_code is None else None, refused=refused
+        values=values,
+        site_status=info.site_status,
+        failed=failed if info.exit_code is None else None,
+        refused=refused,
+        remains=Remains(info.node, None if _ONLY_AN_EXIT_CODE.fullmatch(info.error or "") else info.error),
     )
 
 

@@ -10,6 +10,7 @@ from urllib.parse import quote
 
 import msgspec
 
+from gridmanager.core.causes import node_name
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.arc.connection import Connection, HttpError
 from gridmanager.drivers.arc.names import REMOTE_ID
@@ -60,6 +61,7 @@ class Info(NamedTuple):
     cpu: int
     submitted: int | None
     started: int | None
+    node: str | None = None
 
 
 def listed(found: list[T] | T) -> list[T]:
@@ -144,6 +146,20 @@ class Rest:
             return False
         return True
 
+    def end_of_file(self, remote_id: str, name: str, most: int) -> bytes | None:
+        """None if the job's folder has no such file."""
+        path = session_path(remote_id, name)
+        try:
+            with self.connection.stream("HEAD", path) as reply:
+                length = reply.headers.get("Content-Length", "")
+            size = int(length) if re.fullmatch(r"[0-9]{1,18}", length) else 0
+            part = {"Range": f"bytes={size - most}-{size - 1}"} if size > most else {}
+            return self.connection.ask("GET", path, headers=part)[-most:]
+        except HttpError as error:
+            if error.status != 404:
+                raise
+        return None
+
     def awaits_input(self, remote_id: str) -> bool | None:
         """True only with proof that a file which the job needs from us has not arrived. None if it denies the job."""
         if (waits := self._awaits_input(remote_id)) is not None:
@@ -192,4 +208,5 @@ def _info(row: Row) -> Info:
         cpu=number("UsedTotalCPUTime") or 0,
         submitted=moment("SubmissionTime"),
         started=moment("StartTime"),
+        node=next(map(node_name, texts("ExecutionNode")), None),
     )

@@ -3,17 +3,17 @@
 from collections import defaultdict
 from collections.abc import Collection, Iterable
 
-from gridmanager.bindings.ads import Ad, remote_ad
+from gridmanager.bindings.ads import Ad, has, remote_ad
 from gridmanager.bindings.expressions import Expression, status_in
 from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, RemoteAd, Status
+from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.condor import clock, copy, delegation, diagnose_stages, output, redirection
+from gridmanager.drivers.condor import clock, copy, delegation, diagnose_stages, output, peek, redirection
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
 from gridmanager.drivers.condor.usage import usage
-from gridmanager.drivers.interface import Effort, Results, Task
+from gridmanager.drivers.interface import Effort, Results, Stream, Task
 
 # The site tests these as it acts, so a copy that has just changed is left alone.
 _ACTIVE = status_in(*sorted(ACTIVE))
@@ -28,6 +28,20 @@ class CondorDriver(RemoteSchedd):
 
     def diagnose(self, stage: str) -> Stage:
         return diagnose_stages.diagnose(self.target, self.queue, stage)
+
+    def tail(self, task: Task, stream: Stream, most: int) -> bytes:
+        reason = "the site does not have the job"
+        for _, slim, ad in self._whole_copies([task]):
+            if slim.status in STARTED and not has(ad, "RoutedToJobId"):
+                return peek.peek(self.queue, task.remote_id, stream, most)
+            if slim.status in STARTED:
+                reason = "the site is a CE, which gives no way to its worker nodes. The file comes when the job ends"
+            elif slim.status is Status.COMPLETED:
+                reason = "the job has ended there, and its output is still to be fetched"
+            else:
+                status = Status.IDLE if slim.never_started else slim.status
+                reason = f"the job is {status.name.lower() if status else 'in no known state'} there, and not running"
+        raise CallError(Failure(Cause.REJECTED, reason))
 
     def _copies(self, tasks: Collection[Task]) -> list[tuple[Task, RemoteAd]]:
         """Those that the site has now. No call goes to a remote id that wasn't first seen here to be the job's."""

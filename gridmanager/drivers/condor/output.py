@@ -7,6 +7,7 @@ from gridmanager.bindings import confinement
 from gridmanager.bindings.ads import Ad, number, parse_ad, text
 from gridmanager.bindings.expressions import acting_among
 from gridmanager.bindings.queue import Queue
+from gridmanager.core.causes import Remains
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, clipped
 from gridmanager.core.plans.facts import Result
@@ -14,6 +15,7 @@ from gridmanager.drivers import files
 from gridmanager.drivers.condor import redirection
 from gridmanager.drivers.condor.destinations import Destinations
 from gridmanager.drivers.condor.names import cannot_receive
+from gridmanager.drivers.condor.site import node_of
 from gridmanager.drivers.condor.usage import SPOOLED, usage
 from gridmanager.drivers.interface import Results, Task
 from gridmanager.drivers.output import delivery
@@ -126,7 +128,9 @@ def _result(job: _Finished, delivered: Delivered) -> Result:
     if delivered.trouble:
         return Result(trouble=delivered.trouble)
     refused = [*delivered.refused, *(clipped(f"{name}, which the job did not ask for") for name in job.unlisted)]
-    return Result(values={**usage(job.copy), **_spooled(job, delivered)}, refused=refused)
+    return Result(
+        values={**usage(job.copy), **_spooled(job, delivered)}, refused=refused, remains=Remains(node_of(job.copy))
+    )
 
 
 def _spooled(job: _Finished, delivered: Delivered) -> dict[str, Field]:

@@ -1,20 +1,22 @@
 """What the driver asks a remote schedd. `driver.py` has what it does to copies there."""
 
+import contextlib
 import re
 import socket
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from itertools import groupby
 
 import htcondor2
 
 from gridmanager.bindings import attributes, handshake
-from gridmanager.bindings.ads import ending, remote_ad, text
+from gridmanager.bindings.ads import Ad, ending, job_id, remote_ad, text
 from gridmanager.bindings.collector import LOCATION, find_schedd, full_name
 from gridmanager.bindings.configuration import override
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, submitted_by
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
+from gridmanager.core.causes import node_name
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
@@ -25,6 +27,12 @@ from gridmanager.drivers.interface import Answer, Driver, Known, Target
 _HOST_AND_PORT = re.compile(r"(\[[\w:.]+\]|[\w.-]+):(\d{1,5})", re.ASCII)
 # After a site has lost its spool, one of its own users' jobs may have the id that ours had.
 _SENT_BY_A_SCHEDD = "(SubmitterGlobalJobId =!= undefined || SubmitterId =!= undefined)"
+_NODE = ("RemoteHost", "LastRemoteHost")
+
+
+def node_of(copy: Ad) -> str | None:
+    """A CE's job router copies neither attribute back from its batch system."""
+    return next(filter(None, (node_name(text(copy, name)) for name in _NODE)), None)
 
 
 def _own_address(schedd: str) -> str | None:
@@ -155,14 +163,24 @@ class RemoteSchedd(Driver):
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending]:
         return self._history(remote_ids, submitted_by(submitters))
 
+    def nodes(self, submitters: Collection[str], remote_ids: Collection[str]) -> dict[str, str]:
+        ours, names = submitted_by(submitters), ("ClusterId", "ProcId", *_NODE)
+        ads = self.queue.fetch(remote_ids, names, ours)
+        if left := {*remote_ids} - ads.keys():
+            with contextlib.suppress(CallError):  # It may keep no history.
+                ads = {job_id(ad): ad for ad in reversed(self._records(left, ours, names))} | ads
+        return {each: node for each, ad in ads.items() if (node := node_of(ad))}
+
     def _history(self, remote_ids: Collection[str], whose: str) -> list[Ending]:
+        names = (*attributes.ENDING, *attributes.UNSTARTED, "SubmitterGlobalJobId")
+        return [ending(ad, "SubmitterGlobalJobId") for ad in self._records(remote_ids, whose, names)]
+
+    def _records(self, remote_ids: Collection[str], whose: str, names: Sequence[str]) -> list[Ad]:
         these, most = among(remote_ids), len(remote_ids)
         if len(these) > LONGEST_HISTORY_CONSTRAINT:
             clusters = [split_id(each)[0] for each in remote_ids]
             these, most = f"ClusterId >= {min(clusters)} && ClusterId <= {max(clusters)}", 2 * most
-        names = (*attributes.ENDING, *attributes.UNSTARTED, "SubmitterGlobalJobId")
-        ads = self.queue.history(f"{these} && {whose}", names, most)
-        return [ending(ad, "SubmitterGlobalJobId") for ad in ads]
+        return self.queue.history(f"{these} && {whose}", names, most)
 
     def let_leave(self, remote_ids: Collection[str]) -> None:
         """Lets copies that are over leave the site's queue."""
