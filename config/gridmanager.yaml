@@ -2,6 +2,7 @@
 # Install as /etc/gridmanager/gridmanager.yaml, and try it with: gridmanager check
 # A duration is a number of seconds, or a text such as 500ms, 30s, 5m, 1h30m or 7d.
 # A reload applies every change except those marked (restart).
+# A setting that is commented out takes its value from HTCondor's for the stock gridmanager, if you have set that.
 
 mode: observe             # observe: change nothing anywhere. manage: be the gridmanager for these jobs. (restart)
 grid_types: [condor]      # add arc to serve jobs for ARC CEs too (restart; in manage mode, also condor-config)
@@ -11,27 +12,27 @@ group_by: null            # a job attribute, such as GlideinEntryName; its value
 local:
   schedd: null            # a name; null is this host's schedd (restart)
   constraint: "true"      # which jobs are ours, such as 'Owner == "alice"' (restart)
-  interval: 5s            # how soon a change in the local queue is noticed
+  # interval: 5s          # how soon a change in the local queue is noticed
   full_interval: 10m      # a full read of the local queue, as a safety net
 
 poll:
-  interval: 60s           # one status query for each site
+  # interval: 60s         # one status query for each site
   probe_interval: 5s      # a small query for news between polls; null turns probes off
   timeout: 30s            # a hard deadline for any one query
   stale_after: 15m        # manage: set CurrentStatusUnknown after this long without news of a job
   usage_interval: 15m     # manage: how often a running job's usage is copied back
-  forget_after: 1h        # keep watching a site for orphans this long after its last job
+  # forget_after: 1h      # keep watching a site for orphans this long after its last job
 
 ping:
-  interval: 5s            # how soon a failing schedd is tried again; doubles, with jitter,
-  max_interval: 2m        # up to this
+  # interval: 5s          # how soon a failing schedd is tried again; doubles, with jitter,
+  # max_interval: 2m      # up to this
 
 submit:                   # manage mode only
-  max_jobs: 10000         # at one resource
+  # max_jobs: 10000       # at one resource
   max_idle: null          # waiting at one resource, or in one group there; null is no limit
   max_held: null          # no more are sent while this many are held there
   site_max_jobs: null     # at one site, shared fairly among all owners and credentials
-  transfer_timeout: 8h    # a deadline for sending input or fetching output
+  # transfer_timeout: 8h  # a deadline for sending input or fetching output
   stall_timeout: 2m       # a transfer that moves no data for this long is cut off and narrowed down to its job
   retry_delay: 10s        # before a failed job or step is tried again; doubles up to 10m
 
@@ -64,7 +65,7 @@ downtime_feeds:
 #    source: https://goc.egi.eu/gocdbpi/public/?method=get_downtime
 
 credentials:
-  warn_before: 10m        # warn this long before a token or proxy expires
+  # warn_before: 10m      # warn this long before a token or proxy expires
   hold_after: 1h          # manage: hold a job whose credential has been refused this long
 
 limits:

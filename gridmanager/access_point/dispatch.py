@@ -9,7 +9,7 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
     """Only `LogEvents` needs the `log`."""
     match request:
         case requests.Describe():
-            return reader.describe(request.name)
+            return reader.describe(request)
         case requests.FindConflicts():
             return takeover.find_conflicts(request)
         case requests.Survey():

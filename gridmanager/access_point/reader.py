@@ -11,10 +11,10 @@ import classad2
 import htcondor2
 import psutil
 
-from gridmanager.access_point import policy, queue_log, users
+from gridmanager.access_point import policy, queue_log, stock_configuration, users
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.processes import belongs_to
-from gridmanager.access_point.requests import LocalRead, LocalSchedd, QueueRead, ReadLocal
+from gridmanager.access_point.requests import Describe, LocalRead, LocalSchedd, QueueRead, ReadLocal
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, job_id, text, value
@@ -65,7 +65,8 @@ def running_settings(where: Ad) -> Any:
         return {}
 
 
-def describe(name: str | None) -> LocalSchedd:
+def describe(request: Describe) -> LocalSchedd:
+    name = request.name
     where = location(name)
     settings = running_settings(where)
     log = settings.get("JOB_QUEUE_LOG")
@@ -82,6 +83,7 @@ def describe(name: str | None) -> LocalSchedd:
         policy=policy.system_policy(settings),
         pid=int(pid) if is_here else None,
         maps_users=users.maps_users(text(where, "CondorVersion") or ""),
+        stock_settings=stock_configuration.read(settings, request.grid_types, request.unused_too) if pid else None,
     )
 
 

@@ -26,6 +26,7 @@ class LocalSchedd(msgspec.Struct, frozen=True):
     policy: SystemPolicy = SystemPolicy()
     pid: int | None = None  # If it runs on this host.
     maps_users: bool = True  # It may run a user's jobs under an account of another name.
+    stock_settings: dict[str, str] | None = None  # What is set for its gridmanager, if it reveals its settings.
 
 
 class Cursor(msgspec.Struct, frozen=True):
@@ -142,8 +143,12 @@ class LogFailure(msgspec.Struct):
 
 
 class Describe(Request[LocalSchedd]):
+    """The `stock_settings` are those for these grid types. Those with no effect here are left out, but for `check`."""
+
     reply = LocalSchedd
     name: str | None
+    grid_types: tuple[str, ...] = ()
+    unused_too: bool = False
 
 
 class FindConflicts(Request[list[Conflict]]):

@@ -1,9 +1,12 @@
 """HTCondor's own configuration, as this process last read it."""
 
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import htcondor2
+
+assumed: set[str] = set()  # The settings that have the stock gridmanager's value in this process.
 
 
 def configured(name: str, default: object = None) -> Any:
@@ -21,6 +24,14 @@ def configured_list(name: str) -> list[str]:
 def override(name: str, value: str) -> None:
     """For this process, until it reads the configuration again. A value for tools would hide a general one."""
     htcondor2.param[name] = htcondor2.param[f"TOOL.{name}"] = value
+
+
+def assume(settings: Mapping[str, str]) -> None:
+    """Takes the values that the administrator has given the stock gridmanager or its GAHP servers."""
+    assumed.update(settings)
+    for name, value in settings.items():
+        os.environ[f"GRIDMANAGER_{name}"] = value  # The bindings take no text that isn't UTF-8.
+        override(name, f"$ENV(GRIDMANAGER_{name})")
 
 
 def use_all_ports() -> None:

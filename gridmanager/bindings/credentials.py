@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from cryptography import x509
 
-from gridmanager.bindings.configuration import configured, override
+from gridmanager.bindings.configuration import assumed, configured, override
 from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity, Inspection, token_expiry, token_user
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
@@ -26,9 +26,11 @@ REWRITE_TAKES = 1.0  # Seconds for which a file that was good may be empty or ha
 READ_WITHIN = 5.0  # Seconds. A file on a mount that hangs is given up after that.
 MOST_HUNG = 32  # Files that one inspection waits for. Each keeps a thread.
 _LOOK_EVERY = 0.05  # Seconds between looks at a file that is being rewritten, or is slow to read.
+_LARGEST_CHAIN = 2**16  # Bytes that are searched for VOMS attributes.
 _EMPTY = "is empty"
 HANGS = f"can't be read within {READ_WITHIN:g} s on this host"
 _METHODS = "SEC_CLIENT_AUTHENTICATION_METHODS"
+_DEFAULT_METHODS = "SEC_DEFAULT_AUTHENTICATION_METHODS"
 _BUILT_IN = "FS,IDTOKENS,KERBEROS,SCITOKENS,SSL"
 # The variables through which HTCondor and its libraries find a credential, or a cache of them, that nobody named.
 _DISCOVERED = re.compile(
@@ -200,7 +202,15 @@ def _inspection(files: dict[str, _File]) -> Inspection:
     fingerprint = hashlib.sha256(b"".join(each.contents for each in shown.values())).hexdigest()[:16]
     token, proxy = (shown[kind].expiry if kind in shown else None for kind in ("token", "proxy"))
     warning = problems if usable else None
-    return Inspection(None if usable else problems, fingerprint, token, proxy, warning, _user(files))
+    holder = _holder(usable["proxy"].contents) if "proxy" in usable else None
+    return Inspection(None if usable else problems, fingerprint, token, proxy, warning, _user(files), holder)
+
+
+def _holder(pem: bytes) -> str:
+    """A digest of a proxy's identity and its VOMS attributes."""
+    chain = b"".join(each.tbs_certificate_bytes for each in x509.load_pem_x509_certificates(pem))
+    roles = dict.fromkeys(re.findall(rb"/[\w./-]{1,200}/Role=[\w.-]+", chain[:_LARGEST_CHAIN]))
+    return hashlib.sha256(b" ".join([own_certificate(pem).subject.public_bytes(), *roles])).hexdigest()[:16]
 
 
 def _user(files: dict[str, _File]) -> str | None:
@@ -259,7 +269,7 @@ def _inspect(identities: list[Identity]) -> dict[Identity, Inspection]:
 
 @cache
 def _configured() -> tuple[str, str]:
-    methods = configured(_METHODS) or configured("SEC_DEFAULT_AUTHENTICATION_METHODS") or ""
+    methods = configured(_METHODS) or configured(_DEFAULT_METHODS) or ""
     return str(methods), str(configured("SCITOKENS_FILE") or "")
 
 
@@ -293,8 +303,9 @@ def _configure(identity: Identity | None) -> None:
     if identity and not is_served(identity):  # Its own token would go to whatever host that job names.
         methods = ",".join(each for each in re.findall(r"\w+", methods or _BUILT_IN) if "SCITOKEN" not in each.upper())
         methods = methods or "FS"
-    # HTCondor's built-in list has both already.
-    needed = [method for method, path in (("SCITOKENS", token), ("SSL", proxy)) if path and methods]
+    # HTCondor's built-in list has both already, and a list that was made for grid jobs is a rule.
+    is_rule = not assumed.isdisjoint([_METHODS, _DEFAULT_METHODS])
+    needed = [method for method, path in (("SCITOKENS", token), ("SSL", proxy)) if path and methods and not is_rule]
     override(_METHODS, ",".join(filter(None, [methods, *(each for each in needed if each not in methods.upper())])))
     override("AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR", "true" if proxy else "false")
     os.environ.pop("X509_USER_PROXY", None)

@@ -35,6 +35,7 @@ class Inspection(msgspec.Struct, frozen=True):
     proxy_expiry: float | None = None
     warning: str | None = None
     user: str | None = None
+    proxy_holder: str | None = None  # The same for all proxies of one person in one role.
 
     @property
     def expiry(self) -> float | None:

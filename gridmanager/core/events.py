@@ -13,6 +13,7 @@ LEVELS: dict[str, Level] = {
     "stopped": "info",
     "reloaded": "info",
     "reload_failed": "error",
+    "stock_settings": "info",
     "summary": "info",
     "poll": "debug",
     "poll_failed": "warning",

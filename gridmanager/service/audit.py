@@ -11,6 +11,7 @@ from gridmanager.service.calls import Calls
 from gridmanager.service.clock import Clock
 from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.settings_in_force import SettingsInForce
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import Unsaved
 from gridmanager.service.tasks import Tasks
@@ -25,10 +26,13 @@ async def observing(settings: Settings) -> AsyncIterator[tuple[Runtime, ObserveM
     bugs: list[Event] = []
     clock = Clock()
     announcer = Announcer(lambda event: bugs.append(event) if event.name == "internal_error" else None, clock)
-    calls, tasks = Calls(Children(settings.grid_types), lambda: settings), Tasks(announcer.report_bug)
-    runtime = Runtime(clock, tasks, Timetable(tasks), lambda: settings, Unsaved(), announcer, calls)
+    in_force = SettingsInForce(settings, children := Children(settings.grid_types))
+    calls, tasks = Calls(children, in_force), Tasks(announcer.report_bug)
+    runtime = Runtime(clock, tasks, Timetable(tasks), in_force, Unsaved(), announcer, calls)
+    observe = ObserveMode(runtime, Mode(managing=False, once=True))
+    observe.listeners.add(in_force)
     try:
-        yield runtime, ObserveMode(runtime, Mode(managing=False, once=True))
+        yield runtime, observe
     finally:
         await tasks.stop()
         calls.children.close()

@@ -9,10 +9,19 @@ from typing import NamedTuple
 
 import psutil
 
-from gridmanager.access_point.requests import Conflict, FindConflicts, FindLocalName, LocalSchedd, Neighbour, Survey
+from gridmanager.access_point.requests import (
+    Conflict,
+    Describe,
+    FindConflicts,
+    FindLocalName,
+    LocalSchedd,
+    Neighbour,
+    Survey,
+)
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
+from gridmanager.core import stock_settings
 from gridmanager.core.failures import Cause, Failure
-from gridmanager.core.text import plural
+from gridmanager.core.text import plural, printable
 from gridmanager.report.drain_file import DrainFile, UnreadableDrains
 from gridmanager.service import exposure
 from gridmanager.service.api.protocol import Exit, RefusalError
@@ -77,9 +86,22 @@ async def _check(settings: Settings) -> list[Finding]:
         if not schedd.journal:
             note = "This account can't read its job queue log, so each look at the queue will be a full, slower read."
             findings.append(Finding(Exit.FINE, note))
+        findings += await _stock_settings(settings, runtime.calls)
         if settings.mode == "manage":
             findings += await _check_managing(settings, schedd, runtime.calls)
     return findings
+
+
+async def _stock_settings(settings: Settings, calls: Calls) -> list[Finding]:
+    request = Describe(settings.local.schedd, settings.grid_types, unused_too=True)
+    if isinstance(schedd := await calls.ask_locally(request, calls.limiters.requests), Failure):
+        return [Finding(Exit.UNKNOWN, f"the schedd's configuration can't be read: {schedd.reason}")]
+    if (given := schedd.stock_settings) is None:
+        return [Finding(Exit.FINE, "The schedd does not reveal its settings, so none for its gridmanager apply here.")]
+    effects = list(stock_settings.effects(given, settings.own, settings.grid_types))
+    lines = [f"{name} = {given[name]} applies {how}." for name, applies, how in effects if applies]
+    lines += [f"{name} = {given[name]} has no effect here: {why}." for name, applies, why in effects if not applies]
+    return [Finding(Exit.FINE, printable(each)) for each in lines]
 
 
 async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls) -> list[Finding]:

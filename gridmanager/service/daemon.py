@@ -34,6 +34,7 @@ from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.quality.assembly import Quality
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.settings_in_force import SettingsInForce
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.fleet import Resource
 from gridmanager.service.systemd import Notifier
@@ -100,7 +101,8 @@ async def _serve(settings: Settings, path: Path | None, folder: Path, lock: int)
 
 class Daemon:
     def __init__(self, settings: Settings, path: Path | None, folder: Path, lock: int) -> None:
-        self._in_force, self._path, self._folder = settings, path, folder
+        children, self._path, self._folder = Children(settings.grid_types, [lock]), path, folder
+        self._settings = SettingsInForce(settings, children)
         self._notifier = Notifier()
         self._log, self._hooks = Log(), Hooks(self._emit)
         self._exporter = None
@@ -114,7 +116,7 @@ class Daemon:
             self._history = History(folder, self._emit)
         except (SettingsError, UnreadableDrains, NewerDatabase) as error:
             raise RefusalError(Exit.USAGE, str(error)) from None
-        self._assemble(Children(self._settings().grid_types, [lock]))
+        self._assemble(children)
         self._stopping = asyncio.Event()
         self._reload_ok = True
 
@@ -130,6 +132,9 @@ class Daemon:
         mode = self._mode = Mode(managing=self._settings().mode == "manage")
         observe = self._observe = ObserveMode(runtime, mode)
         fleet, local = observe.fleet, observe.local
+        observe.listeners.add(self._settings)
+        self._settings.on_change = self._stock_settings_changed
+        self._stock_reads = Rounds(tasks, self._settings.read_again)
         if self._exporter:
             observe.listeners.add(self._exporter)
         relocation = Relocation(runtime, fleet, observe.registry)
@@ -157,9 +162,6 @@ class Daemon:
     def _wake(self) -> None:
         if self._manager:
             self._manager.wake_all()
-
-    def _settings(self) -> Settings:
-        return self._in_force
 
     def _configure(self, settings: Settings) -> None:
         if problems := exposure.of_settings(settings, self._path):
@@ -217,6 +219,7 @@ class Daemon:
         if self._manage:
             self._manage.start()
         self._quality.start()
+        self._stock_reads.start()
         Rounds(self._tasks, self._tick).start()
         self._timetable.every(SUMMARY_INTERVAL, "summary", self._summarize)
         self._timetable.every(PRUNE_INTERVAL, "pruning", self._prune)
@@ -256,23 +259,34 @@ class Daemon:
             self._notifier.watchdog()
         return min(self._settings().poll.interval, (self._notifier.watchdog_interval or 10) / 2, 5)
 
+    def _apply_settings(self) -> None:
+        self._observe.settings_changed()
+        self._quality.settings_changed()
+        self._wake()
+
+    def _stock_settings_changed(self) -> None:
+        self._apply_settings()
+        applied, unused = self._settings.names(that_apply=True), self._settings.names(that_apply=False)
+        message = "The settings for the stock gridmanager have been read. `gridmanager check` explains them."
+        self._announcer.say("stock_settings", message, applied=applied, unused=unused)
+
     def _reload(self) -> None:
         self._notifier.reloading()
         try:
             new = loader.load(self._path)
-            restart = needs_restart(self._settings(), new)
-            settings = keep_fixed(self._settings(), new)
+            restart = needs_restart(self._settings.from_file, new)
+            settings = keep_fixed(self._settings.from_file, new)
             self._configure(settings)
         except SettingsError as error:
             self._reload_ok = False
             self._announcer.say("reload_failed", "The old settings stay in force.", reason=str(error))
         else:
-            self._reload_ok, self._in_force = True, settings
+            self._reload_ok = True
+            self._settings.replace_own(settings)
             self._calls.children.renew()
-            self._observe.settings_changed()
-            self._quality.settings_changed()
+            self._apply_settings()
+            self._stock_reads.hurry()
             self._prune()
-            self._wake()
             note = f" These changes need a restart: {', '.join(restart)}." if restart else ""
             self._announcer.say(
                 "reloaded", f"The settings are reloaded.{note}", needs_restart=",".join(restart) or None

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection
 
+from gridmanager.access_point.requests import LocalSchedd
 from gridmanager.core.credentials import Inspection
 from gridmanager.core.failures import Failure
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
@@ -39,6 +40,9 @@ class Listener:
 
     def site_forgotten(self, site: SiteState) -> None:
         """Its last resource has been forgotten."""
+
+    def local_described(self, schedd: LocalSchedd) -> None:
+        """The local schedd has said how it is configured, and its queue is about to be read."""
 
     def local_changed(self) -> None:
         """The local schedd has gone or come back."""

@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 import yaml
 
+from gridmanager.core import stock_settings
 from gridmanager.core.text import printable
 from gridmanager.drivers import GRID_TYPES
-from gridmanager.settings.schema import Hook, Settings
+from gridmanager.settings.schema import NOT_IN_THE_FILE, Hook, Settings
 from gridmanager.settings.values import quoted, read_choice, suggestion
 from gridmanager.settings.yaml_document import MAX_BYTES, MAX_DEPTH, DocumentError, compose, line_of
 
@@ -47,7 +48,7 @@ def load(path: Path | None) -> Settings:
         raise SettingsError(printable(f"{path}: can't be read: {error.strerror}; {advice}")) from None
     try:
         root = compose(data)
-        return Settings() if root is None else Settings(**_Reader(path.resolve().parent).section(root, Settings, ""))
+        return Settings() if root is None else _Reader(path.resolve().parent).settings(root)
     except DocumentError as error:
         raise SettingsError(printable(f"{path}:{error.line}: {error}")) from None
 
@@ -58,11 +59,18 @@ class _Reader:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
         self._fields: dict[type, dict[str, msgspec.structs.FieldInfo]] = {}
+        self._keys: set[str] = set()
+
+    def settings(self, root: yaml.Node) -> Settings:
+        found = Settings(**self.section(root, Settings, ""))
+        return msgspec.structs.replace(found, restated=(stock_settings.OURS & self._keys) - found.own)
 
     def section(self, node: yaml.Node, schema: type[msgspec.Struct], key: str) -> dict[str, Any]:
         """The values that this mapping gives, and no others."""
         if schema not in self._fields:
-            self._fields[schema] = {field.name: field for field in msgspec.structs.fields(schema)}
+            self._fields[schema] = {
+                field.name: field for field in msgspec.structs.fields(schema) if field.name not in NOT_IN_THE_FILE
+            }
         fields = self._fields[schema]
         if not (_is_null(node) or isinstance(node, yaml.MappingNode)):
             advice = f"write 'key: value' lines, with keys from {', '.join(fields)}"
@@ -72,6 +80,7 @@ class _Reader:
             if name not in fields:
                 raise _fault(name_node, _join(key, name), f"unknown setting; {_key_advice(name, key, list(fields))}")
             given[name] = self._value(value, fields[name].type, _join(key, name))
+            self._keys.add(_join(key, name))
         for name, field in fields.items():
             if field.required and given.get(name, ()) == ():
                 raise _fault(node, _join(key, name), "this is missing or empty; every entry needs it")

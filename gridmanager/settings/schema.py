@@ -11,6 +11,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
+from gridmanager.core import stock_settings
 from gridmanager.core.events import Level
 from gridmanager.core.ids import Site
 from gridmanager.drivers import GRID_TYPES, matches, our_jobs
@@ -18,6 +19,7 @@ from gridmanager.settings import values
 
 SYSTEM_STATE_FOLDER = Path("/var/lib/gridmanager")
 FIXED_WHILE_RUNNING = ("mode", "grid_types", "state_dir", "local.schedd", "local.constraint", "metrics.listen")
+NOT_IN_THE_FILE = ("restated", "stock")
 
 MINUTE = 60.0
 HOUR = 60 * MINUTE
@@ -141,13 +143,14 @@ class Override(msgspec.Struct, frozen=True):
 
 
 class SiteSettings(msgspec.Struct, frozen=True):
-    """What applies to one site, after overrides."""
+    """What applies to one site, after overrides. `stock_limit` is HTCondor's setting that gives `submit.max_jobs`."""
 
     poll: Poll
     ping: Ping
     submit: Submit
     failover: Failover
     quality: Quality
+    stock_limit: str | None = None
 
 
 class Settings(msgspec.Struct, frozen=True):
@@ -170,6 +173,29 @@ class Settings(msgspec.Struct, frozen=True):
     metrics: Metrics = Metrics()
     history: History = History()
     hooks: tuple[Hook, ...] = ()
+    restated: frozenset[str] = frozenset()  # Those of `own` that the file gives their default value.
+    stock: dict[str, str] = {}  # What the administrator has set for the stock gridmanager.
+
+    @property
+    def own(self) -> set[str]:
+        """Of the settings that one of HTCondor's can stand in for, those that the file gives."""
+        changed = {key for key in stock_settings.OURS if attrgetter(key)(self) != attrgetter(key)(Settings())}
+        return changed | self.restated
+
+    def inheriting(self, stock: stock_settings.Given) -> "Settings":
+        """With what the administrator has set for the stock gridmanager. `for_site` applies the rest of that."""
+        sections = self._inherited(stock, ("local", "credentials"))
+        return replace(self, stock=dict(stock), **sections)
+
+    def _inherited(
+        self, stock: stock_settings.Given, names: tuple[str, ...], site: Site | None = None
+    ) -> dict[str, Any]:
+        sections = {name: getattr(self, name) for name in names}
+        for key in stock_settings.OURS - self.own if stock else ():
+            section, _, name = key.partition(".")
+            if section in sections and (value := stock_settings.value_for(stock, key, site)):
+                sections[section] = replace(sections[section], **{name: value})
+        return sections
 
     def our_jobs(self) -> str:
         """The constraint for the jobs that we serve."""
@@ -193,16 +219,14 @@ class Settings(msgspec.Struct, frozen=True):
         return list(dict.fromkeys([self.state_folder(), SYSTEM_STATE_FOLDER]))
 
     def for_site(self, site: Site) -> SiteSettings:
-        for entry in self.resources:
-            if matches(entry.match, site):
-                return SiteSettings(
-                    replace(self.poll, **entry.poll),
-                    replace(self.ping, **entry.ping),
-                    replace(self.submit, **entry.submit),
-                    replace(self.failover, **entry.failover),
-                    replace(self.quality, **entry.quality),
-                )
-        return SiteSettings(self.poll, self.ping, self.submit, self.failover, self.quality)
+        entry = next((each for each in self.resources if matches(each.match, site)), Override(""))
+        sections = self._inherited(self.stock, ("poll", "ping", "submit", "failover", "quality"), site)
+        limit = stock_settings.source(self.stock, stock_settings.MAX_JOBS, site.grid_type)
+        is_ours = not limit or "max_jobs" in entry.submit or stock_settings.MAX_JOBS in self.own
+        return SiteSettings(
+            **{name: replace(section, **getattr(entry, name)) for name, section in sections.items()},
+            stock_limit=None if is_ours else limit,
+        )
 
 
 def needs_restart(old: Settings, new: Settings) -> list[str]:

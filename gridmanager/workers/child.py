@@ -21,7 +21,7 @@ from gridmanager.access_point import dispatch as local
 from gridmanager.access_point.eventlog import EventLog
 from gridmanager.access_point.requests import LogEvents
 from gridmanager.bindings import claims, confinement, credentials
-from gridmanager.bindings.configuration import use_all_ports
+from gridmanager.bindings.configuration import assume, use_all_ports
 from gridmanager.bindings.queue import Queue
 from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core import stray_bytes
@@ -63,15 +63,18 @@ def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver
     with contextlib.suppress(ValueError):  # The service was started with a lower limit.
         resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core would hold the credential.
-    use_all_ports()
     connection.setblocking(True)
     connection.sendall(GREETING.pack(os.getpid()))
     incoming = connection.makefile("rb")
     owner: str | None = None
-    kept = _Kept(drivers)
+    kept, is_first = _Kept(drivers), True
     while header := incoming.read(HEADER.size):
         call = stray_bytes.unpack(incoming.read(HEADER.unpack(header)[1]), _decode)
         try:
+            if is_first:
+                assume(call.settings)
+                use_all_ports()
+                is_first = False
             if isinstance(call.request, LogEvents):
                 kept.log = kept.log or EventLog()
             if call.owner is not None and call.owner != owner:

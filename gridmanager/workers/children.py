@@ -20,6 +20,7 @@ from typing import Self, TypeAlias, TypeVar, cast
 import msgspec
 import psutil
 
+from gridmanager.access_point.requests import Describe
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.requests import Request
 from gridmanager.drivers import GRID_TYPES
@@ -182,7 +183,8 @@ class Session:
                 return Failure(Cause.CRASHED, reason, local=True)
         child, self._fit, self._calls = self._child, False, self._calls + 1
         local = children.local_address, children.maps_users
-        call = framed(Frame.CALL, Call(owner, *local, timeout, bool(reuse), cast(AnyRequest, request)))
+        settings = children.settings_for(request)
+        call = framed(Frame.CALL, Call(owner, *local, timeout, bool(reuse), cast(AnyRequest, request), settings))
         try:
             async with asyncio.timeout(timeout):
                 kind, data = await (child.watched(call, watch) if watch else child.exchange(call))
@@ -223,6 +225,8 @@ class Children:
         """Children inherit `locks`, so that the next service can't start while one of them lives."""
         self.local_address: str | None = None
         self.maps_users = True
+        self.for_local_calls: dict[str, str] = {}  # HTCondor's settings. Call `renew` after a change.
+        self.for_site_calls: dict[str, str] = {}
         self.on_bug: Callable[[str, str], None] = lambda reason, where: None
         self._grid_types, self._locks = list(grid_types), locks
         self._renewals, self._startup_error = 0, ""
@@ -249,6 +253,11 @@ class Children:
             Session(self, kept, owner, reuse) as session,
         ):
             return await session.call(request, timeout)
+
+    def settings_for(self, request: Request[Reply]) -> dict[str, str]:
+        if isinstance(request, Describe):  # It reads them, so one that is wrong must not keep it from its successor.
+            return {}
+        return self.for_site_calls if isinstance(request, SiteRequest) else self.for_local_calls
 
     def session(self, owner: str | None, reuse: str | None) -> Session:
         return Session(self, self._for_sessions, owner, reuse)

@@ -42,3 +42,4 @@ class Call(msgspec.Struct):
     timeout: float
     reused: bool
     request: AnyRequest
+    settings: dict[str, str] = {}  # HTCondor's, in place of those that a tool has.

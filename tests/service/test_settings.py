@@ -11,6 +11,7 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from gridmanager.bindings.syntax import expression_error
+from gridmanager.core import stock_settings
 from gridmanager.core.durations import parse_duration
 from gridmanager.drivers import parse_resource
 from gridmanager.settings import loader
@@ -66,10 +67,14 @@ def test_example_and_no_file_give_the_defaults():
     assert load(EXAMPLE) == load(None) == Settings()
 
 
+def test_the_values_that_the_example_leaves_to_htcondor_are_the_defaults_too(read):
+    assert read(re.sub(r"(?m)^  # (\w+: )", r"  \1", EXAMPLE.read_text())) == Settings(restated=stock_settings.OURS)
+
+
 def test_example_and_manual_cover_every_setting():
     example, manual = EXAMPLE.read_text(), (ROOT / "docs/settings.md").read_text()
     for section, key in KEYS:
-        assert re.search(rf"^{section}:.*\n(  .*\n)*  {key}:", example, re.MULTILINE), (section, key)
+        assert re.search(rf"^{section}:.*\n(  .*\n)*  (# )?{key}:", example, re.MULTILINE), (section, key)
         assert f"`{section}.{key}`" in manual
 
 

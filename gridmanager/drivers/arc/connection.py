@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 import httpcore  # noqa: F401
 import httpx
 
+from gridmanager.bindings.configuration import configured
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.arc.tls_socket import WholeRecordSocket
@@ -47,6 +48,11 @@ def authorities() -> str:
 def trusting() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(capath=authorities())
+    if folder := configured("GAHP_SSL_CADIR"):
+        context.load_verify_locations(capath=folder)
+    if file := configured("GAHP_SSL_CAFILE"):
+        with contextlib.suppress(OSError):  # A site that needs it is then reported as one that we can't verify.
+            context.load_verify_locations(cafile=file)
     return context
 
 

@@ -146,9 +146,10 @@ class LocalQueue:
 
     async def _start_afresh(self) -> QueueRead | Failure:
         settings, children, timeout = self._settings(), self._calls.children, self._calls.local_timeout
-        found = await children.call(Describe(settings.local.schedd), None, None, settings.poll.timeout)
-        if isinstance(found, Failure):
+        request = Describe(settings.local.schedd, settings.grid_types)
+        if isinstance(found := await children.call(request, None, None, settings.poll.timeout), Failure):
             return found
+        self._listener.local_described(found)
         self.state.schedd, children.local_address, children.maps_users = found, found.address, found.maps_users
         jobs = len(self._fleet.jobs) if self._fleet.known else settings.limits.jobs
         result = await self.isolation.call(self._request(None, []), jobs, timeout)

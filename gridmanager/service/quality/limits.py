@@ -27,8 +27,13 @@ def is_throttled(resource: Resource) -> bool:
 
 def is_limited(resource: Resource) -> bool:
     submit, site = resource.site.settings.submit, resource.site
-    capped = submit.max_idle or submit.max_held or submit.site_max_jobs
+    capped = submit.max_idle or submit.max_held or submit.site_max_jobs or _shares_stock_limit(resource)
     return bool(capped or any(drain.group for drain in site.drains) or is_throttled(resource))
+
+
+def _shares_stock_limit(resource: Resource) -> bool:
+    """The stock gridmanager counts an owner's jobs by their proxy's holder, whatever file that is in."""
+    return bool(resource.site.settings.stock_limit and resource.identity.proxy and len(resource.site.resources) > 1)
 
 
 def obstacle(resource: Resource, group: str | None) -> str | None:
@@ -107,12 +112,19 @@ def _waiting_jobs(resource: Resource) -> int:
 
 
 def _sharing_with(resource: Resource) -> Collection[Resource]:
-    """Only `submit.site_max_jobs` makes one resource's room depend on another's."""
-    return resource.site.resources.values() if resource.site.settings.submit.site_max_jobs else [resource]
+    """Those whose room may depend on this one's."""
+    everyone = resource.site.resources.values()
+    if resource.site.settings.submit.site_max_jobs:
+        return everyone
+    if _shares_stock_limit(resource):
+        return [each for each in everyone if each.identity.owner == resource.identity.owner]
+    return [resource]
 
 
 def _survey(resource: Resource) -> None:
     allowances = {each: _allowance(each) for each in sorted(_sharing_with(resource), key=lambda each: each.served_at)}
+    if resource.site.settings.stock_limit:
+        _share_among_proxies(allowances)
     if most := resource.site.settings.submit.site_max_jobs:
         _share_site(allowances, most)
     for each, allowance in allowances.items():
@@ -166,6 +178,16 @@ def _trials(resource: Resource, standing: Standing) -> Limit:
     waits_for = f"the next trial jobs go in {span(rest)}" if rest > 0 else f"{plural(on_trial, 'trial job')} under way"
     reason = f"throttled: it is {standing.verdict}, and gets its full flow when trial jobs succeed ({waits_for})"
     return Limit(admission.trial_capacity(standing, on_trial, now, *pause), reason, standing.trials)
+
+
+def _share_among_proxies(allowances: dict[Resource, Allowance]) -> None:
+    limits: dict[object, Limit] = {}
+    for resource, allowance in allowances.items():
+        if holder := resource.inspection and resource.inspection.proxy_holder:
+            key = resource.identity.owner, resource.identity.token, holder
+            limit = limits.setdefault(key, Limit(resource.site.settings.submit.max_jobs, resource.why_full))
+            limit.capacity -= resource.against_limit
+            allowance.shared.append(limit)
 
 
 def _share_site(allowances: dict[Resource, Allowance], most: int) -> None:

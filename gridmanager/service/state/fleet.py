@@ -60,6 +60,7 @@ class TrackedJob(Job):
 
     resource: "Resource" = field(init=False)
     counts_at_site: bool = False
+    counts_for_stock: bool = False  # Against stock's limit: until its copy is gone, but not while it is held.
     at_start: bool = False  # It was at its site before we started, and no poll has shown it yet.
     foreign: bool = False  # It came into our scope while the stock gridmanager had it.
     departed: bool = False
@@ -132,6 +133,7 @@ class Resource:
     identity: Identity
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     submitted: int = 0
+    counted_for_stock: int = 0
     submitters: set[str] = field(default_factory=set)  # The names of our schedd that its own jobs give.
     made_at: float = field(init=False)
     wanted_at: float = field(init=False)
@@ -197,8 +199,19 @@ class Resource:
     def capacity(self) -> int:
         if self.work.full_until > self.site.clock.now():
             return 0
-        on_their_way = sum(not job.counts_at_site for job in self.work.submitting)
-        return max(self.site.settings.submit.max_jobs - self.submitted - on_their_way, 0)
+        return max(self.site.settings.submit.max_jobs - self.against_limit, 0)
+
+    @property
+    def against_limit(self) -> int:
+        """The jobs that count against `submit.max_jobs`, with those that are on their way."""
+        if self.site.settings.stock_limit:
+            return self.counted_for_stock + sum(not job.counts_for_stock for job in self.work.submitting)
+        return self.submitted + sum(not job.counts_at_site for job in self.work.submitting)
+
+    @property
+    def why_full(self) -> str:
+        settings = self.site.settings
+        return f"full: it has its {settings.submit.max_jobs:,} ({settings.stock_limit or 'submit.max_jobs'})"
 
     def drain(self, group: str | None = None) -> Drain | None:
         """The drain in force for all of its jobs, or for this group's, that lasts longest."""
@@ -223,7 +236,7 @@ class Resource:
             return "not asked yet"
         if self.work.full_until > self.site.clock.now():
             return f"full: its {self.site.kind.noun} takes no more jobs"
-        return None if self.capacity else f"full: it has its {self.site.settings.submit.max_jobs:,} (submit.max_jobs)"
+        return None if self.capacity else self.why_full
 
 
 @dataclass(slots=True)

@@ -8,7 +8,7 @@ from gridmanager.access_point.requests import LocalRead, QueueRead
 from gridmanager.core.credentials import Identity
 from gridmanager.core.fairness import Quota
 from gridmanager.core.ids import MalformedError, Site, submitter_of
-from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob, name_of
+from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob, Status, name_of
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.plans.changes import OWED
 from gridmanager.core.text import plural
@@ -228,6 +228,9 @@ class Registry:
         job.counts_at_site = job.remote_id is not None and job.local.status not in ENDED
         job.resource.submitted += job.counts_at_site
         job.resource.site.submitted += job.counts_at_site
+        in_hand = job.local.status is not Status.HELD if job.counts_at_site else job.local.managed == EXTERNAL
+        job.counts_for_stock = job.remote_id is not None and in_hand
+        job.resource.counted_for_stock += job.counts_for_stock
         job.resource.site.may_have_copies |= job.remote_id is not None
         self._job_quota.add(job.resource.identity.owner)
 
@@ -236,6 +239,7 @@ class Registry:
         del resource.jobs[job.local.id]
         resource.submitted -= job.counts_at_site
         resource.site.submitted -= job.counts_at_site
+        resource.counted_for_stock -= job.counts_for_stock
         self._job_quota.remove(resource.identity.owner)
         resource.wanted_at = self._clock.now()
         resource.work.enqueue(job, None)
