@@ -85,6 +85,7 @@ def test_an_operator_sees_arc_jobs_and_removes_an_orphan(point, arc):
         wait_for(lambda: knocks(service, arc), "a poll to be overdue")
         service.freeze()
         drop(point.pool, dropped)
+        (point.pool.folder / "spool" / "history").write_text("")  # Nothing says that it was removed, and not lost.
         service.thaw()
         service.wait_event("job_left", job=dropped)
     finally:
@@ -180,5 +181,6 @@ def test_the_copy_of_a_last_job_is_found_before_its_resource_is_forgotten(module
     point.service.freeze()
     drop(point.pool, job)
     point.service.thaw()
-    point.service.wait_event("orphan", remote_id=copy)
+    point.service.wait_event("copy_removed", remote_id=copy)
+    wait_for(lambda: copy not in arc.jobs(), "the copy to be cleaned", PATIENCE)
     point.open_gate()

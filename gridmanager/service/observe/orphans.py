@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable
 from typing import NamedTuple
 
-from gridmanager.access_point.requests import ReadJobs
-from gridmanager.core.failures import Cause, Failure
+from gridmanager.access_point.requests import LocalEndings, ReadJobs
+from gridmanager.core.failures import Cause, Failure, is_outage
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, job_of, submitter_of
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status, name_of
@@ -120,8 +120,9 @@ class OrphanWatch:
         found = await self.confirm(candidates)
         if isinstance(found, Failure) or not self._site.resources:
             return
+        cancelled = await self._cancel_forced_out(found)
         for ad in found:
-            if self._is_harmless(ad):
+            if self._is_harmless(ad) or ad.id in cancelled:
                 continue
             if self._may_be_on_its_way_out(ad):
                 self._clear(ad)
@@ -133,6 +134,31 @@ class OrphanWatch:
             self._removed[ad.id] = ad.global_id
             fields = {"remote_id": ad.id, "global_id": ad.global_id, "reason": "its submission was interrupted"}
             self._announcer.say_of_resource(resource, "copy_removed", "Removed a copy that never ran.", **fields)
+
+    async def _cancel_forced_out(self, ads: list[RemoteAd]) -> set[str]:
+        """Takes in hand the copies whose jobs we saw go, and which the local history shows as removed.
+
+        `condor_rm -forcex` doesn't wait for us. A job that is merely gone, as with a lost spool, is no reason to kill.
+        """
+        left = {ad.id: ad.global_id for ad in ads if ad.id in self._former_owners and not self._is_harmless(ad)}
+        jobs = sorted(filter(None, (job_of(global_id or "") for global_id in left.values())))
+        if not jobs or not self._stale_copies.may_remove:
+            return set()
+        endings = await self._calls.ask_locally(LocalEndings(jobs), self._calls.limiters.chores)
+        if isinstance(endings, Failure):
+            return set(left) if is_outage(endings) else set()
+        removed = {
+            each.global_id
+            for each in endings
+            if each.status is Status.REMOVED and job_of(each.global_id or "") == each.id
+        }
+        by_resource: dict[Resource, dict[str, str]] = defaultdict(dict)
+        for remote_id, global_id in left.items():
+            if global_id in removed and global_id and (owner := self._former_owners.get(remote_id)):
+                by_resource[owner.resource][remote_id] = global_id
+        for resource, copies in by_resource.items():
+            await self._stale_copies.cancel(resource, copies)
+        return {remote_id for copies in by_resource.values() for remote_id in copies}
 
     def _is_harmless(self, ad: RemoteAd) -> bool:
         """An unowned copy that never got its input holds nobody's work, so manage mode removes it unasked."""

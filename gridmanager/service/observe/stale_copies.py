@@ -43,9 +43,18 @@ class StaleCopies:
     async def remember_copies(self, pairs: Iterable[tuple[TrackedJob, str | None]]) -> bool:
         copies = [(job, remote_id) for job, remote_id in pairs if remote_id]
         for job, remote_id in copies:
-            job.resource.stale_copies[remote_id] = job.local.global_id
-            self._store.set_fact(_FACT, _key(job.resource, remote_id), job.local.global_id)
+            self._list(job.resource, remote_id, job.local.global_id)
         return not copies or await self._store.flush()
+
+    async def cancel(self, resource: Resource, copies: dict[str, str]) -> None:
+        """Takes global ids by remote id. What the site doesn't remove now stays listed."""
+        for remote_id, global_id in copies.items():
+            self._list(resource, remote_id, global_id)
+        await self.sweep(resource, copies)
+
+    def _list(self, resource: Resource, remote_id: str, global_id: str) -> None:
+        resource.stale_copies[remote_id] = global_id
+        self._store.set_fact(_FACT, _key(resource, remote_id), global_id)
 
     def recall(self, resource: Resource) -> None:
         """Takes up what an earlier run listed for this resource."""
