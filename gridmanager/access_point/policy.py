@@ -13,7 +13,19 @@ from typing import Any, NamedTuple
 from gridmanager.access_point.job_ads import attempt_of
 from gridmanager.access_point.requests import ApplyPolicy
 from gridmanager.access_point.screening import Screen
-from gridmanager.bindings.ads import UNDEFINED, Ad, job_id, number, parse_ad, parsed, put, source, text, value
+from gridmanager.bindings.ads import (
+    UNDEFINED,
+    Ad,
+    job_id,
+    number,
+    parse_ad,
+    parsed,
+    parsed_as_configured,
+    put,
+    source,
+    text,
+    value,
+)
 from gridmanager.bindings.expressions import among, in_plain_ascii, literal, status_in
 from gridmanager.bindings.queue import Queue
 from gridmanager.core import attributes
@@ -38,10 +50,10 @@ class _Limit(NamedTuple):
 
 
 _LIMITS = (
-    _Limit("AllowedJobDuration", "time() - ShadowBday >= AllowedJobDuration", "job", 46),
+    _Limit("AllowedJobDuration", "{now} - ShadowBday >= AllowedJobDuration", "job", 46),
     _Limit(
         "AllowedExecuteDuration",
-        "JobCurrentStartExecutingDate >= ShadowBday && time() - JobCurrentStartExecutingDate > AllowedExecuteDuration",
+        "JobCurrentStartExecutingDate >= ShadowBday && {now} - JobCurrentStartExecutingDate > AllowedExecuteDuration",
         "execute",
         47,
     ),
@@ -59,14 +71,17 @@ def system_policy(settings: Any) -> SystemPolicy:
         forms = (spellings.get(f"{prefix}{name}".upper()) for prefix in ("", f"{local_name}.", "SCHEDD."))
         return next((found for form in forms if form and (found := settings.get(form))), None)
 
+    def for_grid_jobs(name: str) -> str | None:
+        return setting(f"GRIDMANAGER.{name}") or setting(name)
+
     def rules(macro: str) -> Iterator[SystemRule]:
-        tags = (setting(f"{macro}_NAMES") or "").replace(",", " ").split()
+        tags = (for_grid_jobs(f"{macro}_NAMES") or "").replace(",", " ").split()
         for name in (*(f"{macro}_{tag}" for tag in tags), macro):
             # One that doesn't parse is ignored, as by the schedd.
-            if (expression := setting(name)) and parsed(expression) is not UNDEFINED:
-                yield SystemRule(macro, expression, setting(f"{name}_REASON"), setting(f"{name}_SUBCODE"))
+            if (expression := for_grid_jobs(name)) and parsed_as_configured(expression) is not UNDEFINED:
+                yield SystemRule(macro, expression, for_grid_jobs(f"{name}_REASON"), for_grid_jobs(f"{name}_SUBCODE"))
 
-    interval = _evaluated(parse_ad("[]"), setting("PERIODIC_EXPR_INTERVAL"), number)
+    interval = _evaluated(parse_ad("[]"), for_grid_jobs("PERIODIC_EXPR_INTERVAL"), number)
     holds, removals = list(rules("SYSTEM_PERIODIC_HOLD")), list(rules("SYSTEM_PERIODIC_REMOVE"))
     return SystemPolicy(holds, removals, 60 if interval is None else interval, _edit_rules(setting))
 
@@ -105,17 +120,20 @@ def _own(ad: Ad, name: str) -> Hold | None:
 
 
 def _system(ad: Ad, rules: list[SystemRule]) -> Hold | None:
+    """HTCondor reads a rule in the old syntax, and its reason and subcode in the new one."""
     for rule in rules:
-        if _truth(_evaluated(ad, rule.expression)):
+        ad[_SCRATCH] = parsed_as_configured(rule.expression)
+        if _truth(value(ad, _SCRATCH)):
             usual = f"The system macro {rule.macro} expression '{rule.expression}' evaluated to TRUE"
             reason, subcode = _evaluated(ad, rule.reason, text), _evaluated(ad, rule.subcode, number)
             return Hold(shortened(reason or usual), SYSTEM_POLICY, subcode or 0)
     return None
 
 
-def _over_its_time(ad: Ad) -> Hold | None:
+def _over_its_time(ad: Ad, now: float) -> Hold | None:
     for limit in _LIMITS:
-        if (seconds := number(ad, limit.attribute)) is not None and _evaluated(ad, limit.exceeded) is True:
+        exceeded = limit.exceeded.format(now=int(now))
+        if (seconds := number(ad, limit.attribute)) is not None and _evaluated(ad, exceeded) is True:
             days, rest = divmod(seconds, 86400)
             clock = f"{days}+{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}".lstrip("0+").removeprefix(":")
             return Hold(f"The job exceeded allowed {limit.words} duration of {clock}", limit.code)
@@ -126,9 +144,13 @@ def periodic(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
     """For a job that is neither held nor over. It changes the ad: the current run is added to its wall time."""
     entered = number(ad, "EnteredCurrentStatus") or 0
     if number(ad, "JobStatus") == Status.RUNNING and (began := number(ad, "ShadowBday")):
-        if hold := _over_its_time(ad):
+        if hold := _over_its_time(ad, now):
             return Ruling("hold", hold, entered)
         ad["RemoteWallClockTime"] = float((number(ad, "RemoteWallClockTime") or 0) + int(now) - began)
+    return _by_periodic_rules(ad, system, now, entered)
+
+
+def _by_periodic_rules(ad: Ad, system: SystemPolicy, now: float, entered: int = 0) -> Ruling | None:
     if (deadline := number(ad, "TimerRemove")) is not None and 0 <= deadline < now:
         reason = f"The job attribute TimerRemove expression '{_spelling(ad, 'TimerRemove')}' evaluated to TRUE"
         return Ruling("remove", Hold(shortened(reason)), entered)
@@ -162,13 +184,12 @@ def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
     policy names that time are all fetched. Others might reach it through an attribute, and a share of them is.
     """
     rules = [*system.holds, *system.removals]
-    expressions = [rule.expression for rule in rules]
     fires = [
         "PeriodicHold",
         "PeriodicRemove",
         "TimerRemove >= 0 && TimerRemove < time()",
-        *(f"JobStatus == 2 && {limit.exceeded}" for limit in _LIMITS),
-        *(each if each.isascii() else in_plain_ascii(each) for each in expressions),
+        *(f"JobStatus == 2 && {limit.exceeded.format(now='time()')}" for limit in _LIMITS),
+        *(_embeddable(rule.expression) for rule in rules),
     ]
     own = "strcat(unparse(PeriodicHold), unparse(PeriodicRemove))"
     has_policy = "true" if rules else f'!regexp("^(false)*$", {own})'
@@ -177,7 +198,7 @@ def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
         timed = "true"
     tests = [f"({each}) && true" for each in fires] + [f"JobStatus == 2 && ShadowBday > 0 && ({timed})"]
     # The schedd adds to a reply whatever the attributes in it refer to.
-    words = " ".join([*fires, *expressions, *(f"{rule.reason or ''} {rule.subcode or ''}" for rule in rules)])
+    words = " ".join([*fires, *(f"{rule.expression} {rule.reason or ''} {rule.subcode or ''}" for rule in rules)])
     names = [
         *("ClusterId", "ProcId", "Owner", "EnteredCurrentStatus", "RemoteWallClockTime"),
         *(f"{name}{part}" for name in ("PeriodicHold", "PeriodicRemove") for part in ("Reason", "SubCode")),
@@ -186,10 +207,20 @@ def candidates(system: SystemPolicy, turn: int) -> tuple[str, list[str]]:
     return "(" + " || ".join(f"(({each}) =?= true)" for each in tests) + ")", list(dict.fromkeys(names))
 
 
+def _embeddable(expression: str) -> str:
+    """The expression with no comment, which would swallow the rest of a constraint."""
+    ad = parse_ad("[]")
+    ad[_SCRATCH] = parsed_as_configured(expression)
+    printed = source(ad)[_SCRATCH]
+    if printed.isascii() and printed.isprintable() and '\\"' not in printed:
+        return printed
+    return in_plain_ascii(expression)
+
+
 def at_exit(ad: Ad, usage: dict[str, Field], system: SystemPolicy) -> Judgement:
     """Judges an attempt by its final usage, to which it adds an exit code if the site gave none.
 
-    The periodic holds get a last look, since the next pass would come too late for them.
+    Periodic policy has a last look first, and sees a running job even if no poll did. A removal then completes the job.
     """
     if usage.get("ExitCode") is None and usage.get("ExitSignal") is None:
         usage.update(ExitBySignal=False, ExitCode=0)
@@ -197,9 +228,19 @@ def at_exit(ad: Ad, usage: dict[str, Field], system: SystemPolicy) -> Judgement:
         put(ad, name, each)
     attempt = _attempt(ad)
     ad["NumJobCompletions"] = attempt
-    hold = _own(ad, "PeriodicHold") or _system(ad, system.holds) or _own(ad, "OnExitHold")
-    again = hold is None and _truth(value(ad, "OnExitRemove")) is False
-    return Judgement(attempt, attempt > 1 or "JobMaxRetries" in ad, hold, again)
+    # We may hear of the end long after it, so the run is measured by its own dates.
+    now = time.time()
+    ended = number(ad, "CompletionDate") or int(now)
+    ad["ShadowBday"] = began = number(ad, "JobCurrentStartDate") or ended
+    if number(ad, "JobStatus") != Status.RUNNING:
+        ad["JobStatus"], ad["EnteredCurrentStatus"] = int(Status.RUNNING), began
+    counts = attempt > 1 or "JobMaxRetries" in ad
+    if hold := _over_its_time(ad, ended):
+        return Judgement(attempt, counts, hold)
+    if ruling := _by_periodic_rules(ad, system, now):
+        return Judgement(attempt, counts, ruling.why if ruling.action == "hold" else None)
+    hold = _own(ad, "OnExitHold")
+    return Judgement(attempt, counts, hold, again=hold is None and _truth(value(ad, "OnExitRemove")) is False)
 
 
 def after_failure(ad: Ad, reason: str) -> Judgement:

@@ -85,6 +85,11 @@ def parsed(expression: str) -> object:
         return UNDEFINED
 
 
+def parsed_as_configured(expression: str) -> object:
+    """Like `parsed`, for the old syntax, in which a backslash escapes only a quote. All of the text must parse."""
+    return parsed("({}\n)".format(re.sub(r'\\(?!"(?!\Z))', r"\\\\", expression)))
+
+
 def print_ad(ad: Ad) -> str:
     try:
         return repr(ad)

@@ -99,3 +99,47 @@ def test_the_schedd_is_asked_for_each_job_that_policy_would_rule_on(name):
 def test_the_hold_for_a_job_that_has_ended(attributes, usage, expected):
     hold = policy.at_exit(ad_of(attributes), usage, SYSTEM).hold
     assert (hold and (hold.reason, hold.code, hold.subcode)) == expected
+
+
+@pytest.mark.parametrize(
+    ("expression", "fires"),
+    [
+        pytest.param(r'!regexp("^\w+\.\w+$", Experiment)', False, id="backslashes are plain text"),
+        pytest.param(r'regexp("^\w+\.prod", Experiment)', True, id="and match"),
+        pytest.param(r'size("a\"b") == 3', True, id="except before a quote"),
+        pytest.param('Folder == "c:\\"', True, id="that is not the last"),
+        pytest.param("JobStatus == 1 // a comment", True, id="a comment to the end"),
+        pytest.param("JobStatus == /* 2 */ 1", True, id="a comment inside"),
+        pytest.param('size("caf\udce9") == 4', True, id="Latin-1"),
+        pytest.param("JobStatus == 1 and more", False, id="one that parses only in part is ignored"),
+    ],
+)
+def test_system_policy_is_in_the_syntax_of_configuration_files(expression, fires):
+    system = policy.system_policy({"SYSTEM_PERIODIC_REMOVE": expression})
+    attributes = r'JobStatus = 1; Experiment = "cms.prod"; Folder = "c:\\"'
+    assert bool(policy.periodic(ad_of(attributes), system, NOW)) is fires
+    asked = classad2.parseOne(f"Asked = {policy.candidates(system, 0)[0]}", classad2.ParserType.Old)
+    assert asked.lookup("Asked").eval(ad_of(attributes)) is fires
+
+
+def test_a_rule_that_is_given_for_the_gridmanager_comes_first():
+    system = policy.system_policy({"SYSTEM_PERIODIC_HOLD": "true", "GRIDMANAGER.SYSTEM_PERIODIC_HOLD": "false"})
+    assert policy.periodic(ad_of("JobStatus = 1"), system, NOW) is None
+
+
+@pytest.mark.parametrize(
+    ("attributes", "code", "again"),
+    [
+        pytest.param("OnExitRemove = false", None, True, id="it runs again"),
+        pytest.param("OnExitRemove = false; PeriodicRemove = ExitCode == 42", None, False, id="a removal ends it"),
+        pytest.param("OnExitHold = true; PeriodicRemove = ExitCode == 42", None, False, id="also before a hold"),
+        pytest.param("PeriodicHold = NumJobStarts >= 1 && JobStatus == 1", None, False, id="it was never seen to run"),
+        pytest.param("PeriodicHold = EnteredCurrentStatus < 1000", None, False, id="and its wait is not its run"),
+        pytest.param("AllowedJobDuration = 50", 46, False, id="it ran too long"),
+        pytest.param("AllowedJobDuration = 70", None, False, id="we only heard of it late"),
+    ],
+)
+def test_the_order_of_policy_at_the_end_of_a_run(attributes, code, again):
+    usage = {"ExitCode": 42, "NumJobStarts": 1, "JobCurrentStartDate": 1000, "CompletionDate": 1060}
+    judged = policy.at_exit(ad_of(f"JobStatus = 1; EnteredCurrentStatus = 5; {attributes}"), usage, SYSTEM)
+    assert (judged.hold and judged.hold.code, judged.again) == (code, again)

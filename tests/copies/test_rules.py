@@ -84,7 +84,18 @@ def test_a_later_copy_is_the_same_as_the_first(prefixes, written):
     )
     ad.update({**usage.usage(ended), "ImageSize_RAW": 69000, "NumJobCompletions": 1, "GridManagerMoves": 1})
     ad["GridJobStatus"] = classad2.Value.Undefined
-    assert built(ad) == first
+    assert {name: each for name, each in built(ad).items() if not name.startswith(usage.EARLIER)} == first
+
+
+def test_counters_go_on_over_attempts_though_each_copy_starts_from_nothing():
+    ad = job(
+        'GridJobStatus = undefined; NumJobStarts = 2; JobRunCount = "x"; JobStartDate = 5; JobCurrentStartDate = 7'
+    )
+    made = classad2.ClassAd({name: classad2.ExprTree(each) for name, each in built(ad).items()})
+    assert (made["NumJobStarts"], usage.usage(made)["NumJobStarts"]) == (0, 2)
+    made.update({"NumJobStarts": 1, "JobRunCount": 1, "JobStartDate": 9, "JobCurrentStartDate": 9})
+    wanted = {"NumJobStarts": 3, "JobRunCount": 1, "JobStartDate": 5, "JobLastStartDate": 7, "JobCurrentStartDate": 9}
+    assert usage.usage(made).items() >= wanted.items()
 
 
 def test_the_spooled_executable_is_that_of_the_jobs_own_schedd(tmp_path):

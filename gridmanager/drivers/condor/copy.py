@@ -178,7 +178,7 @@ def _sent_under(name: str) -> str | None:
 
 def _defaults(ad: Ad, has_lease: bool, spool: str | None) -> dict[str, str]:
     """What replaces the job's own attributes, unless it has `remote_` ones."""
-    ours = {**_FIXED, "LeaveJobInQueue": KEEP, "Cmd": literal(files.executable(ad, spool))}
+    ours = {**_FIXED, **usage.earlier(ad), "LeaveJobInQueue": KEEP, "Cmd": literal(files.executable(ad, spool))}
     ours.update((name, literal(path)) for name, path in output_paths(ad).items())
     if has_lease:
         ours.update(TimerRemove=_LEASE_TO_COME, LeaveJobInQueue=f"{KEEP} && time() < TimerRemove")

@@ -16,6 +16,15 @@ LONGEST_COPIED_TEXT = 65_536
 SPOOLED = "SpooledOutputFiles"  # It names files of this host, so only a fetch sets it.
 MOST_CHIRPS = 100  # HTCondor's own limit, CHIRP_DELAYED_UPDATE_MAX_ATTRS.
 
+# These go on over a job's attempts, but each copy starts from nothing, or its site would take it for a restart. So the
+# copy carries what they were before it, under this prefix.
+EARLIER = "GridManagerEarlier"
+_COUNTERS = (
+    *("NumJobStarts", "JobRunCount", "NumShadowStarts", "NumJobMatches", "NumJobReconnects", "NumShadowExceptions"),
+    *("BytesSent", "BytesRecvd"),
+)
+_STARTS = ("JobStartDate", "JobCurrentStartDate")
+
 _USUAL = frozenset(name.lower() for name in attributes.COPIED_BACK)
 
 
@@ -28,6 +37,28 @@ def usage(copy: Ad) -> dict[str, Scalar]:
             found[name] = printable(each[:LONGEST_COPIED_TEXT])
         elif each is not None and math.isfinite(each):
             found[name] = each
+    return found | _over_all_attempts(copy, found)
+
+
+def earlier(ad: Ad) -> dict[str, str]:
+    """What a new copy must carry of the job's earlier attempts."""
+    names = (*_COUNTERS, *_STARTS) if has(ad, "GridJobStatus") else ()
+    return {EARLIER + name: str(each) for name in names if (each := _amount(value(ad, name)))}
+
+
+def _amount(found: Scalar) -> float:
+    return found if isinstance(found, int | float) and 0 < found < 2**53 else 0
+
+
+def _over_all_attempts(copy: Ad, own: Mapping[str, Scalar]) -> dict[str, Scalar]:
+    before = {
+        name: each for name in (*_COUNTERS, *_STARTS) if name in own and (each := _amount(value(copy, EARLIER + name)))
+    }
+    found: dict[str, Scalar] = {name: before[name] + _amount(own[name]) for name in _COUNTERS if name in before}
+    if "JobStartDate" in before:
+        found["JobStartDate"] = before["JobStartDate"]
+    if "JobCurrentStartDate" in before and "JobLastStartDate" not in own:
+        found["JobLastStartDate"] = before["JobCurrentStartDate"]
     return found
 
 
