@@ -15,6 +15,7 @@ from benchmarks.chaos.evidence import (
     STAGING,
     TERMINATED_EVENT,
     WARNING,
+    Copy,
     Evidence,
     Record,
 )
@@ -72,12 +73,14 @@ def _exit_codes(record: Record) -> set[int]:
 def _runs(record: Record) -> Iterator[Finding]:
     """A site may start one copy again, after a hold or its schedd's death. Making a further copy is our doing.
 
-    A move may replace a copy that was destroyed, or whose run was cut short so that it waited again.
+    A move may replace a copy that was destroyed, or whose run was cut short so that it waited again. A hold ends
+    the copy that the job has at a site that can't hold one.
     """
     waiting = [copy for copy in record.copies if copy.name in record.ran and copy.removed_while in (IDLE, HELD)]
-    withdrawn = _moves(record, {copy.remote_id for copy in waiting} - set(record.destroyed))
+    withdrawn = _moves(record, {copy.remote_id for copy in waiting} - set(record.destroyed) - record.stopped)
     replaced = min(len(record.destroyed), record.releases + _moves(record, record.destroyed))
-    entitled = record.job.attempts + withdrawn + replaced
+    stopped = sum(Copy(name).remote_id in record.stopped for name in record.ran)
+    entitled = record.job.attempts + withdrawn + replaced + stopped
     if len(record.ran) > entitled:
         yield "ran twice", f"it was entitled to {entitled} and ran as {', '.join(record.ran)}"
     if record.status == COMPLETED and len(record.ran) < record.job.attempts:
@@ -102,7 +105,7 @@ def _places(record: Record) -> Iterator[Finding]:
 
 def _killings(record: Record) -> Iterator[Finding]:
     """A removal may stop one running copy. A move, which is never forced here, may stop none."""
-    killed = [copy for copy in record.copies if copy.removed_while == RUNNING]
+    killed = [copy for copy in record.copies if copy.removed_while == RUNNING and copy.remote_id not in record.stopped]
     if len(killed) > (record.removed or record.expired):
         yield "killed while running", f"{killed[0].name} was removed, and nobody had removed the job"
     # The policy may rightly meet a job that has only just started, for the first time or again.
@@ -148,6 +151,8 @@ def _final_event(record: Record) -> Iterator[Finding]:
 def _holds(record: Record) -> Iterator[Finding]:
     if record.undone_holds:
         yield "hold undone", "its user found it no longer held as they had left it"
+    if record.status == COMPLETED and record.stopped & {Copy(name).remote_id for name in record.outputs if name}:
+        yield "hold ignored", "its output is from a copy that its user's hold was to stop"
     for reason in record.awaited_holds:
         if WARNING not in reason:
             yield "no warning", f"its hold does not say that a release {WARNING}: {reason}"

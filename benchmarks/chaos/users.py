@@ -104,8 +104,15 @@ class Users:
         elif action.verb == "release":
             if was_holding:
                 self._release(record)
-        elif self._command(record, "condor_hold", f"{NOT_OVER} && JobStatus != {HELD}", "-reason", USER_HOLD):
-            self._holding.add(action.job)
+        else:
+            before = self._arc_copy(record)
+            if self._command(record, "condor_hold", f"{NOT_OVER} && JobStatus != {HELD}", "-reason", USER_HOLD):
+                self._holding.add(action.job)
+                record.stopped |= self._arc_copy(record) or before  # The service may have cleared it already.
+
+    def _arc_copy(self, record: Record) -> set[str]:
+        words = ((self._stage.local.job(record.id) or {}).get("GridJobId") or "").split()
+        return {words[-1]} if words[:1] == ["arc"] else set()
 
     def _review(self) -> None:
         self._stage.check_slots()

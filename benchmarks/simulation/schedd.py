@@ -132,6 +132,8 @@ class Schedd(Daemon):
         self._unsynced.append((job, name, job.get(name), value))
         job.put(name, value)
         self._append(f"103 {job.record.id} {name}")
+        if name == "HoldReasonCode" and value is not None:
+            self.write(job, "NumHolds", (job.get("NumHolds") or 0) + 1)
         if name in ("JobStatus", "Managed", "GridJobId") and job.get("JobStatus") in (REMOVED, COMPLETED):
             self._world.timeline.after(DROPS_AFTER, self._tidy, job)
 
@@ -176,6 +178,7 @@ class Schedd(Daemon):
 
     def release(self, job: QueuedJob, reason: str) -> bool:
         if released := job.get("JobStatus") == HELD:
+            self.write(job, "LastHoldReasonCode", job.get("HoldReasonCode"))
             self._enter(job, IDLE, HoldReason=None, HoldReasonCode=None, ReleaseReason=f"{reason} (by user someone)")
             job.record.log.append(RELEASED_EVENT)
         return released

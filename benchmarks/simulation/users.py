@@ -9,6 +9,7 @@ from benchmarks.simulation.schedd import QueuedJob, expression
 from benchmarks.simulation.service import Host
 from benchmarks.simulation.timeline import Script
 from benchmarks.simulation.world import TimedRecord, World
+from gridmanager.drivers import grid_type_of
 
 REVIEW_GAP = 10.0  # Seconds between the users' looks for jobs that are held without their asking.
 
@@ -92,6 +93,8 @@ class Users:
             self._release(job)
         elif verb == "hold" and self._schedd.hold(job, USER_HOLD):
             self._holding.add(record.id)
+            if (kind := grid_type_of(copy := job.get("GridJobId") or "")) and not kind.holds:
+                record.stopped.add(copy.rpartition(" ")[2])
             self._did(record, "holds the job")
 
     def _release(self, job: QueuedJob) -> None:

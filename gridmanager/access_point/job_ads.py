@@ -1,7 +1,9 @@
 """Turns the ad of a local job into the values that the service keeps."""
 
 import json
+import re
 import sys
+from collections.abc import Callable
 
 import msgspec
 
@@ -19,8 +21,17 @@ def _intent(found: object) -> Intent | None:
         intent = msgspec.convert(json.loads(found), Intent) if isinstance(found, str) else None
     except (ValueError, msgspec.ValidationError, RecursionError):
         return None
-    is_sound = intent and (intent.kind == "move") == bool(intent.to) and (intent.to or "").isprintable()
-    return intent if is_sound else None
+    is_sound = intent and (intent.kind == "stop" or (intent.kind == "move") == bool(intent.to))
+    return intent if intent and is_sound and (intent.to or "").isprintable() else None
+
+
+def _read_holds_and_runs(local: LocalJob, get: Callable[[str], object]) -> None:
+    count, _, copy = (as_text(get(ours.HOLDS_BEFORE)) or "").partition(" ")
+    if re.fullmatch("[0-9]{1,10}", count) and (local.grid_job_id or "").endswith(f" {copy}"):
+        local.holds_before = int(count)
+    local.hold_count = max(as_number(get("NumHolds")) or 0, 0)
+    local.last_hold_code = as_number(get("LastHoldReasonCode"))
+    local.running_since, local.seconds_run = as_number(get("ShadowBday")), as_number(get("RemoteWallClockTime")) or 0
 
 
 def attempt_of(stored: object, completions: object) -> int:
@@ -43,7 +54,7 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
     job, global_id = f"{get('ClusterId')}.{get('ProcId')}", as_text(get("GlobalJobId")) or ""
     # Its owner can edit this, and it is what ties a copy to its job, and all that we keep of the job.
     forged = job_of(global_id) != job or len(global_id) > LONGEST_GLOBAL_ID
-    return LocalJob(
+    local = LocalJob(
         id=job,
         global_id=f"#{job}" if forged else global_id,
         forged=forged,
@@ -84,3 +95,6 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         grid_site_status=site_status if own_statuses and as_text(site_status) in own_statuses else None,
         site_user=as_text(get(ours.SITE_USER)) if kind and kind.view_of else None,
     )
+    if kind and not kind.holds:
+        _read_holds_and_runs(local, get)
+    return local

@@ -8,7 +8,7 @@ from gridmanager.core import attributes as ours
 
 OURS = (
     *(ours.INTENT, ours.ATTEMPT, ours.NOT_BEFORE, ours.ORIGIN, ours.MOVES),
-    *(ours.PROXY_SOURCE, ours.PROXY_DUE, ours.SITE_USER, ours.DENIED),
+    *(ours.PROXY_SOURCE, ours.PROXY_DUE, ours.SITE_USER, ours.DENIED, ours.HOLDS_BEFORE),
 )
 
 
@@ -17,6 +17,7 @@ def _names(words: str) -> tuple[str, ...]:
 
 
 LOCAL = OURS + _names("""
+    NumHolds LastHoldReasonCode ShadowBday RemoteWallClockTime
     ClusterId ProcId GlobalJobId Owner JobStatus GridResource GridJobId GridJobStatus Managed EnteredCurrentStatus Iwd
     ScitokensFile x509userproxy HoldReason HoldReasonCode ExitCode ExitSignal ExitBySignal GridResourceUnavailableTime
     CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives User

@@ -9,5 +9,6 @@ PROXY_SOURCE = "GridManagerProxyExpiration"
 PROXY_DUE = "GridManagerProxyRefreshTime"
 SITE_USER = "GridManagerSiteUser"
 DENIED = "GridManagerDeniedBySite"
+HOLDS_BEFORE = "GridManagerHoldsBefore"
 SUBMITTED = "GridManagerSubmittedValues"
 STAGED = "GridManagerStaged"  # A prefix, before the name of the attribute that is to get the value.

@@ -11,6 +11,9 @@ FOUND_AGAIN = "The site has the job again"  # Begins the reason of a release of 
 LATEST_TIME = 2**35  # Numbers beyond this would overflow a date.
 AWAITS_INPUT = 16  # The hold code of a job whose input is still on its way to its schedd.
 OUR_HOLD = (1, 9618)  # Code and subcode of a hold that we carried to a site.
+# The codes of holds by a person, by policy, and at submission. With any other, a daemon has given up on the job for the
+# moment, as condor_gridmanager does over a proxy that it can't read. Nobody has asked for its run to be thrown away.
+HOLDS_THAT_STOP = (None, 1, 3, 5, 15, 26, 27, 46, 47)
 EXTERNAL = "External"  # Values of the `Managed` attribute.
 SCHEDD = "Schedd"
 DONE = "ScheddDone"
@@ -48,7 +51,7 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
     It takes several writes, so it is first stored on the job in one, and any later run can finish it.
     """
 
-    kind: Literal["lost", "rerun", "move"]
+    kind: Literal["lost", "rerun", "move", "stop"]
     hold: bool = False
     to: str | None = None
     force: bool = False
@@ -109,6 +112,12 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     failed_at_site: bool = False  # It is held because its copy ended with no exit code.
     forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
     unread: bool = False  # It is in the queue, but only its id, owner and status could be read.
+    # The rest is read only for a site that can't hold a copy, and keeps no account of a job's runs.
+    hold_count: int | None = None
+    holds_before: int | None = None  # The count when its copy was made, or when we first saw that.
+    last_hold_code: int | None = None  # Of the hold that it was last released from.
+    running_since: int | None = None
+    seconds_run: int = 0  # In the runs that are over.
 
     def __post_init__(self) -> None:
         """Thousands of jobs repeat these. They are shared as each job is decoded, so that they leave no holes."""
@@ -140,6 +149,17 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         So a job that has the one and not the other was never held: we were cut off while copying the site's hold.
         """
         return self.grid_status is Status.HELD and (self.hold_reason is None or self.release_reason is not None)
+
+    @property
+    def hold_ends_its_copy(self) -> bool:
+        """Its site can't hold a copy, and a person or policy has held the job, which may have been released since."""
+        if self.hold_count is None or not self.grid_job_id:
+            return False
+        if self.status is Status.HELD:
+            return self.hold_code in HOLDS_THAT_STOP
+        was_held = self.holds_before is not None and self.hold_count > self.holds_before
+        # The schedd counts a hold of ours as its code is written, which is after the last release has been cleared.
+        return was_held and self.release_reason is not None and (self.last_hold_code or 0) in HOLDS_THAT_STOP
 
     @property
     def held_as_missing(self) -> bool:

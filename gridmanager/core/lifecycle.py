@@ -6,13 +6,20 @@ Nothing here remembers what was done before, so a restart is only another look.
 from dataclasses import dataclass
 from enum import StrEnum
 
-from gridmanager.core.jobs import ACTIVE, DONE, EXTERNAL, OUR_HOLD, LocalJob, RemoteAd, Status, mirrored_status
+from gridmanager.core.jobs import (
+    ACTIVE,
+    DONE,
+    EXTERNAL,
+    HOLDS_THAT_STOP,
+    OUR_HOLD,
+    LocalJob,
+    RemoteAd,
+    Status,
+    mirrored_status,
+)
 from gridmanager.core.tracking import Job, Presence
 
 START_SETTLES = 30.0  # Seconds that a site may take to let a copy go after it was told to start it.
-# The codes of holds by a person, by policy, and at submission. With any other, a daemon has given up on the job for the
-# moment, as condor_gridmanager does over a proxy that it can't read. Nobody has asked for its run to be thrown away.
-_HOLDS_THAT_STOP = (None, 1, 3, 5, 15, 26, 27, 46, 47)
 
 
 class Step(StrEnum):
@@ -24,6 +31,8 @@ class Step(StrEnum):
     DROP = "drop"
     HOLD_REMOTE = "hold at the site"
     RELEASE_REMOTE = "release at the site"
+    DECIDE_STOP = "note that its copy must stop"
+    STOP = "stop its copy"
     HOLD = "hold"
     LOSE = "hold as missing"
     HOLD_DENIED = "hold until its site finds it"
@@ -62,7 +71,7 @@ class Circumstances:
     answering: bool = True
     refused_for_long: bool = False
     proxy_expiry: float | None = None
-    holds: bool = True  # The site can hold a copy. Otherwise that carries on, and its job catches up once released.
+    holds: bool = True  # The site can hold a copy. Otherwise a hold stops it, unless it is a daemon's.
     proves_absence: bool = True  # Its word that it has no such job is proof.
 
 
@@ -92,13 +101,21 @@ def next_step(
         if job.remote_id is None:
             return Step.DROP
         return Step.CONCLUDE if around.usable else None if logged else Step.LOG_END
+    if local.hold_ends_its_copy and job.remote_id and not local.intent and failing is not Step.DECIDE_STOP:
+        return Step.DECIDE_STOP  # Before the schedd gets the job back, and its policy can release it.
     owes_event = local.status is Status.HELD and local.managed == EXTERNAL
     if owes_event and failing is not Step.HAND_BACK:
         return Step.HAND_BACK
     step = _under_way(job, around, started_for)
     # Policy must judge the job as it is, so news from its site comes first, and above all its end.
     has_ended = around.usable and job.presence is Presence.FOUND and job.remote_status is Status.COMPLETED
-    news = Step.FINISH if has_ended and not local.intent else step if step in (Step.MIRROR, Step.RESUME) else None
+    news = (
+        Step.FINISH
+        if has_ended and not (local.intent or local.hold_ends_its_copy)
+        else step
+        if step in (Step.MIRROR, Step.RESUME)
+        else None
+    )
     if ruled_on and local.status in ACTIVE and news in (None, failing) and not local.only_looks_idle:
         return Step.ENFORCE
     return step or (Step.HAND_BACK if owes_event else None)
@@ -124,6 +141,8 @@ def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | No
         return _while_denied(local, around)
     if local.intent:
         return _carrying_out_intent(job, around)
+    if job.remote_id and local.hold_ends_its_copy:
+        return Step.DECIDE_STOP
     if job.remote_id is None:
         if local.status is Status.HELD or local.not_before > around.now:
             return None
@@ -198,6 +217,8 @@ def _carrying_out_intent(job: Job, around: Circumstances) -> Step | None:
     assert intent is not None
     if job.remote_id is None or intent.kind == "lost":
         return Step.LEAVE_BEHIND
+    if intent.kind == "stop":
+        return Step.STOP if around.usable else Step.LEAVE_BEHIND if around.unusable and intent.force else None
     cannot_run_twice = intent.kind == "rerun" or intent.killed
     if around.usable:
         return Step.RERUN if cannot_run_twice else Step.DETACH
@@ -209,7 +230,7 @@ def _mirroring(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
         if not around.holds:
             return None
         if ad.status in ACTIVE:
-            is_meant = local.hold_code in _HOLDS_THAT_STOP or local.grid_status is Status.HELD
+            is_meant = local.hold_code in HOLDS_THAT_STOP or local.grid_status is Status.HELD
             return Step.HOLD_REMOTE if is_meant else None
         # Fetching the output tells the log that the job ran, and goes by GridJobStatus to do so once.
         return Step.MIRROR if local.grid_status is not ad.status and ad.status is not Status.COMPLETED else None
@@ -221,7 +242,8 @@ def _mirroring(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
         return Step.ARRIVE
     if local.grid_status is not ad.status or local.status is not mirrored_status(local.status, ad.status):
         return Step.MIRROR
-    if (ad.site_status, ad.user) != (local.grid_site_status, local.site_user):
+    is_adopted = local.hold_count is not None and local.holds_before is None
+    if is_adopted or (ad.site_status, ad.user) != (local.grid_site_status, local.site_user):
         return Step.ARRIVE
     if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
         return Step.REFRESH_PROXY

@@ -111,19 +111,30 @@ def test_jobs_share_one_delegation_which_is_renewed_with_the_proxy(module_box, p
     point.assert_done(jobs)
 
 
-def test_a_hold_leaves_the_copy_alone_and_a_removal_kills_it(point, site):
+def test_a_hold_that_nobody_saw_stops_the_copy_as_a_removal_does(point, site):
     held, removed = running(point, site, count=2)
-    copy = point.copy(held)
+    first = point.copy(held)
+    point.service.kill()
     point.run("condor_hold", held)
-    point.run("condor_rm", removed)
-    wait_gone(point.pool, removed)
-    wait_for(lambda: list(site.jobs()) == [copy], "the other copy to be killed and cleaned", PATIENCE)
-    assert "leaves its copy alone" in " ".join(answer(point.service, "why", held)[0]["sentences"])
-    point.open_gate()
-    point.service.wait_event("job_status", job=held, remote_status="COMPLETED")
     point.run("condor_release", held)
-    point.assert_done([held])
+    point.run("condor_rm", removed)
+    point.service.start()
+    wait_for(lambda: point.runs(held) == 2, "a second run", PATIENCE)
+    wait_for(lambda: list(site.jobs()) == [point.copy(held)] != [first], "the first copies to be cleaned", PATIENCE)
+    point.open_gate()
+    point.assert_done([held], runs=2)
     assert point.final_events(removed) == [ABORT] and not alarms(point.service, point.since)
+
+
+def test_a_hold_for_output_that_cannot_be_written_keeps_that_output(point, site):
+    point.open_gate()
+    [job] = point.submit(site, 'transfer_output_remaps = "$(Cluster).$(Process).result = later/result"\n')
+    assert point.wait_held(job).startswith("File stage-out failed: ")
+    wait_for(lambda: "its copy is kept" in prose(point.service, "why", job), "`why` to know of the hold")
+    point.write("later/keep", "")
+    point.run("condor_release", job)
+    wait_gone(point.pool, job)
+    assert (point.folder / "later" / "result").read_text() == "run 1 of the input\n"
 
 
 def test_a_copy_whose_input_never_came_is_replaced_and_never_runs(module_box, point, site):
@@ -143,12 +154,20 @@ def test_a_copy_whose_input_never_came_is_replaced_and_never_runs(module_box, po
 
 
 def test_an_outage_is_waited_out_and_a_wipe_is_a_loss(point, site):
-    service, [job] = point.service, running(point, site)
+    service, [job, held] = point.service, running(point, site, count=2)
+    first = point.copy(held)
     site.kill()
     service.wait_event("resource_down", after=point.since, schedd=site.name, pool=None, cause="refused")
     [later] = point.submit(site, PROXY)
+    point.run("condor_hold", held)
+    wait_ad(point.pool, held, Managed="Schedd")
+    point.run("condor_release", held)
+    wait_ad(point.pool, held, Managed="External", GridJobId=f"{site.resource} {first}")
     site.revive()
     wait_ad(point.pool, later, JobStatus=RUNNING)
+    wait_for(lambda: point.runs(held) == 2 and first not in site.jobs(), "the held job to start afresh", PATIENCE)
+    point.run("condor_rm", held)
+    wait_gone(point.pool, held)
     assert not service.events(("job_missing", "job_held"), after=point.since)
 
     site.wipe()

@@ -1,5 +1,6 @@
 """The same jobs leave the same results under us and under the stock gridmanager, and pass from one to the other."""
 
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from xml.etree.ElementTree import fromstring
 
@@ -67,6 +68,11 @@ def point(module_box):
     return point
 
 
+@pytest.fixture(scope="module")
+def stock(module_box):
+    return Desk(module_box, module_box.pool("stock", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}), gated=False)
+
+
 def submit_all(desk, site):
     desk.write("script", SCRIPT.replace("GATE", str(desk.write("gate", ""))), 0o755)
     desk.write("stdin", "typed")
@@ -126,8 +132,7 @@ def asked_for(site, copy):
     return sorted((path, text or "") for path, text in found if not set(own) & set(path))
 
 
-def test_the_same_jobs_leave_the_same_results(module_box, site, point):
-    stock = Desk(module_box, module_box.pool("stock", extra={"GRIDMANAGER_JOB_PROBE_INTERVAL": 2}), gated=False)
+def test_the_same_jobs_leave_the_same_results(site, point, stock):
     theirs, ours = submit_all(stock, site), submit_all(point, site)
 
     runnable = [name for name in JOBS if name != "unrunnable"]
@@ -150,6 +155,36 @@ def test_the_same_jobs_leave_the_same_results(module_box, site, point):
     assert asked_for(site, kept[0][2]) == asked_for(site, kept[1][2])
     point.run("condor_rm", ours["lacking"])
     stock.run("condor_rm", theirs["lacking"])
+    wait_cleaned(site)
+
+
+def test_a_hold_stops_the_copy_and_a_release_runs_the_job_as_it_is_then(module_box, site, point, stock):
+    elsewhere = module_box.arc_link(site, round_trip=0)
+
+    def life(desk):
+        desk.write("script", SCRIPT.replace("GATE", str(desk.write("gate", ""))), 0o755)
+        for name in ("stdin", "given"):
+            desk.write(name, "")
+        desk.box.token(desk.folder / "token", desk.owner)
+        lines = f'name = edited\ngrid_resource = {site.resource}\n{COMMON}{TOKEN}arguments = "1 before"\nqueue'
+        start = partial(desk.pool.submit, lines, desk.owner, desk.folder)
+        job = started_by_stock(desk, start()[0], lambda: start()[0])
+        first = wait_ad(desk.pool, job, JobStatus=RUNNING)["GridJobId"].split()[-1]
+        desk.run("condor_hold", job)
+        held = wait_ad(desk.pool, job, GridJobId=None, Managed="Schedd")
+        wait_for(lambda: first not in site.jobs(), "the copy to be killed and cleaned", PATIENCE)
+        desk.run("condor_qedit", job, "Arguments", '"0 after"', "GridResource", f'"{elsewhere.resource}"')
+        desk.run("condor_release", job)
+        assert wait_ad(desk.pool, job, JobStatus=RUNNING)["GridJobId"].startswith(f"{elsewhere.resource} ")
+        desk.open_gate()
+        desk.wait_logged([job], TERMINATE)
+        names = ("JobStatus", "HoldReasonCode", "NumJobStarts", "NumSystemHolds", "ShadowBday")
+        return [held.get(each) for each in names], result(desk, "edited", job)
+
+    with ThreadPoolExecutor() as threads:
+        ours, theirs = threads.map(life, (point, stock))
+    assert ours == theirs
+    assert ours[1][2]["edited.out"].startswith("[0][after]") and not alarms(point.service)
     wait_cleaned(site)
 
 

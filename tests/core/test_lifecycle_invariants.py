@@ -9,7 +9,13 @@ from gridmanager.core.tracking import Job, Presence
 from gridmanager.drivers import location_of
 
 STATES = 60_000
-INTENTS = (Intent("lost", hold=True), Intent("rerun"), Intent("move", to="x"), Intent("move", to="x", force=True))
+INTENTS = (
+    Intent("stop"),
+    Intent("lost", hold=True),
+    Intent("rerun"),
+    Intent("move", to="x"),
+    Intent("move", to="x", force=True),
+)
 
 
 def any_state(chance):
@@ -30,6 +36,10 @@ def any_state(chance):
         not_before=often(0, 2000),
         intent=often(None, *INTENTS),
         denied=often(False, True),
+        hold_count=often(None, 1),
+        holds_before=pick([None, 0, 1]),
+        hold_code=pick([0, 1]),
+        last_hold_code=pick([None, 0, 1]),
         release_reason=pick([None, "by policy", "via condor_release (by user ann)"]),
     )
     job = Job(local, location_of, missing_reason=pick([None, "removed"]))
@@ -65,12 +75,14 @@ def harm(job, around, step):
         Step.ADOPT: live,
         Step.ENFORCE: live and local.managed == "External",
         Step.HAND_BACK: local.status is Status.HELD,
+        Step.DECIDE_STOP: local.hold_count and (local.last_hold_code if live else local.hold_code),
+        Step.STOP: intent and intent.kind == "stop",
         Step.RERUN: intent and intent.kind == "rerun",
         Step.LOSE: local.status not in ENDED and job.presence is Presence.MISSING and around.proves_absence,
         Step.HOLD_DENIED: live and job.presence is Presence.MISSING,
         Step.RESUME: local.denied and job.presence is Presence.FOUND,
         Step.GIVE_UP: live and local.denied and "by user" in (local.release_reason or ""),
-        Step.LEAVE_BEHIND: intent and (not job.remote_id or intent.kind != "move" or intent.force),
+        Step.LEAVE_BEHIND: intent and (not job.remote_id or intent.kind in ("lost", "rerun") or intent.force),
         Step.RELEASE_REMOTE: live and ad and ad.status is Status.HELD,
         Step.HOLD_REMOTE: local.status is Status.HELD,
         Step.FINISH: live and not intent and ad and ad.status is Status.COMPLETED and ad.output_ready,

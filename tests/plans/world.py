@@ -80,10 +80,15 @@ class Schedd:
         if not self._matches(jobs, where):
             return 0
         self.ad[name] = classad2.ExprTree(literal(to))
+        if name == "HoldReasonCode":
+            self._count_hold()
         self.holds += (name, to) == ("JobStatus", Status.HELD)
         if durable:
             self.sync()
         return 1
+
+    def _count_hold(self):
+        self.ad["NumHolds"] = self.ad.get("NumHolds", 0) + 1
 
     def act(self, action, jobs, reason, where=None):
         if jobs:
@@ -111,6 +116,7 @@ class Schedd:
 
     def hold(self):
         if held := self.left is None and self.status in ACTIVE:
+            self._count_hold()
             self._user(Status.HELD, HoldReason=USERS_REASON, HoldReasonCode=1, ReleaseReason=None)
             self.holds += 1
             self.log += [] if self.external else [Kind.HELD]
@@ -118,6 +124,7 @@ class Schedd:
 
     def release(self, reason="via condor_release"):
         if released := self.left is None and self.status is Status.HELD:
+            self.ad["LastHoldReasonCode"] = self.ad["HoldReasonCode"]
             self._user(Status.IDLE, HoldReason=None, HoldReasonCode=None, ReleaseReason=f"{reason} (by user ann)")
             self.log.append(RELEASED)
         return released
@@ -189,7 +196,7 @@ class World:
             self.now, usable=not self.down, unusable=self.down, down=self.down, proxy_expiry=self.proxy_expiry
         )
         around.silent, around.answering = self.down, not self.down
-        around.proves_absence = self.away is None
+        around.proves_absence, around.holds = self.away is None, job.local.hold_count is None
         ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
         logged = self._logged == (job.local.status, self.schedd.holds)
         step = next_step(job, around, ruled_on=ruling is not None, logged=logged)

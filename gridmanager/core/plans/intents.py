@@ -1,4 +1,4 @@
-"""The ways in which a job and its copy part while the job goes on: lost, moved, run again, or never started.
+"""The ways in which a job and its copy part while the job goes on: lost, moved, stopped, run again, or never started.
 
 Each takes several writes, so the decision is first stored on the job in one, and is cleared last.
 """
@@ -37,7 +37,9 @@ def lose(case: Case, result: Result, now: float) -> Plan:
 def request_move(case: Case, result: Result, now: float) -> Plan:
     if (intent := case.intent) is None:
         return Plan()
-    if earlier := case.local.intent:
+    if (earlier := case.local.intent) and earlier.kind == "stop":
+        intent = msgspec.structs.replace(intent, kind="stop")
+    elif earlier:
         intent = msgspec.structs.replace(intent, killing=earlier.killing, killed=earlier.killed)
     fields = {"to": intent.to, "force": intent.force, "by": case.by, "reason": case.reason or None}
     return Plan([intend(intent)], [], announce("move_requested", f"The job is to move to {intent.to}.", **fields))

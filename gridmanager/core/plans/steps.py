@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from gridmanager.core.jobs import ENDED
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans import absence, ending, holding, intents, mirroring, submitting
+from gridmanager.core.plans import absence, ending, holding, intents, mirroring, stopping, submitting
 from gridmanager.core.plans.changes import Plan
 from gridmanager.core.plans.facts import Action, Case, Hold, Result
 
@@ -24,8 +24,8 @@ class Stage(NamedTuple):
     rule: Callable[[Case, Result, float], Plan] = _go_on
 
     def is_for(self, case: Case) -> bool:
-        """The copy of a job that was removed while it was being made never starts."""
-        return self.action is not Action.START or case.local.status not in ENDED
+        """The copy of a job that was removed while it was being made never starts, nor one that a hold ends."""
+        return self.action is not Action.START or not (case.local.status in ENDED or case.local.hold_ends_its_copy)
 
     def plan(self, case: Case, result: Result, now: float) -> Plan:
         if result.trouble:
@@ -40,6 +40,8 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.HOLD: (Stage(None, holding.hold),),
     Step.HOLD_REMOTE: (Stage(None, _look_again), Stage(Action.HOLD)),
     Step.RELEASE_REMOTE: (Stage(None, _look_again), Stage(Action.RELEASE, holding.released)),
+    Step.DECIDE_STOP: (Stage(None, stopping.decide),),
+    Step.STOP: (Stage(Action.CANCEL, stopping.stopped),),
     Step.SUBMIT: (
         Stage(None, _look_again),
         Stage(Action.PREPARE),

@@ -21,9 +21,9 @@ def to_moving(job: TrackedJob, target: Site, force: bool) -> str | None:
         return f"it is {name_of(local.status)}"
     if job.resource.site.name is NOWHERE or job.invalid:
         return f"{job.invalid or 'its site is one too many (limits.sites)'}; correct it with condor_qedit"
-    if local.intent and local.intent.kind != "move":
+    if local.intent and local.intent.kind not in ("move", "stop"):
         return "its last attempt is being cleared away; try again"
-    if job.site == target and not local.intent:
+    if job.site == target and not (local.intent and local.intent.to):
         return "it is at that site already"
     if (
         job.remote_id
@@ -41,6 +41,8 @@ def _to_withdrawing(job: TrackedJob, force: bool) -> str | None:
     if health is not Health.UP:
         state = "has not answered yet" if health is Health.UNKNOWN else f"is {health}"
         return None if force else f"its site {state}, and it might be running there; --force moves it anyway"
+    if job.local.intent and job.local.intent.kind == "stop":
+        return None
     if job.remote_status is Status.COMPLETED:
         return "it has finished at its site"
     return "it is running; --force stops it there first" if job.remote_status in STARTED and not force else None

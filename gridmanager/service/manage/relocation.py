@@ -92,8 +92,8 @@ class Relocation:
             if is_news(self._store, "unmovable", job.local.global_id):
                 self._announcer.say_of(job, "job_move_dropped", "The job can't go to an alternative.", reason=obstacle)
             return None
-        if job.local.intent:
-            return self._forced(job, job.local.intent.to or "")
+        if job.local.intent and job.local.intent.to:
+            return self._forced(job, job.local.intent.to)
         found = self.candidates(job, contact=True)
         if not failover.may_move(job.local, job.resource.site.settings.failover.max_moves, len(found) + 1):
             return None

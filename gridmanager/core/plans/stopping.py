@@ -1,0 +1,37 @@
+"""A hold at a site that can't hold a copy. The copy is stopped, and a release submits the job as it is by then."""
+
+from gridmanager.core import attributes
+from gridmanager.core.events import Field
+from gridmanager.core.jobs import Intent, LocalJob, Status
+from gridmanager.core.plans import intents
+from gridmanager.core.plans.changes import Change, Plan, Set, announce
+from gridmanager.core.plans.facts import Case, Result
+
+
+def holds_so_far(local: LocalJob, grid_job_id: str | None) -> dict[str, Field]:
+    """By this, a hold still shows once it has been released. It names the copy, as stock may replace that."""
+    if local.hold_count is None or grid_job_id is None:
+        return {}
+    return {attributes.HOLDS_BEFORE: f"{local.hold_count} {grid_job_id.rpartition(' ')[2]}"}
+
+
+def end_of_run(local: LocalJob, now: float) -> list[Change]:
+    """Adds the time of a run that is cut short to the job's. In this order, no interruption can add it twice."""
+    if not local.running_since:
+        return []
+    total = float(local.seconds_run + max(int(now) - local.running_since, 0))
+    return [Set({"ShadowBday": None}), Set({"RemoteWallClockTime": total})]
+
+
+def decide(case: Case, result: Result, now: float) -> Plan:
+    """From here on the copy goes, however long its site is down and whenever the job is released."""
+    return Plan([*end_of_run(case.local, now), intents.intend(Intent("stop"))])
+
+
+def stopped(case: Case, result: Result, now: float) -> Plan:
+    if result.copy and result.copy.status is not Status.REMOVED:
+        return Plan(trouble="the site did not remove it")
+    plan = intents.leave_behind(case, result, now)
+    message = "The hold has stopped the job's copy. Once released, the job starts afresh."
+    plan.announcements += announce("copy_removed", message, remote_id=case.remote_id)
+    return plan

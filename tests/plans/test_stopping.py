@@ -1,0 +1,106 @@
+"""At a site that can't hold a copy, a hold stops it and a release starts afresh, whatever goes wrong on the way."""
+
+from dataclasses import replace
+
+import pytest
+
+from gridmanager import drivers
+from gridmanager.bindings.ads import value
+from gridmanager.core.jobs import Status
+from gridmanager.core.plans.changes import Kind
+from gridmanager.core.plans.facts import Action
+from tests.plans.test_interruptions import (
+    STORIES,
+    Story,
+    assert_well,
+    crash,
+    crash_as_the_site_goes_down,
+    deny,
+    edit,
+    hold,
+    interruptions,
+    play,
+    release,
+    remove,
+    restart_the_schedd,
+)
+from tests.plans.world import RELEASED
+
+
+@pytest.fixture(autouse=True)
+def sites_cannot_hold(monkeypatch):
+    kind = replace(drivers.GRID_TYPES["condor"], holds=False)
+    monkeypatch.setattr("gridmanager.access_point.job_ads.grid_type_of", lambda text: kind)
+
+
+def held(world):
+    world.schedd.hold()
+
+
+def unseen(world):
+    world.schedd.hold()
+    world.schedd.release()
+
+
+def while_down(world):
+    world.down = True
+    world.schedd.hold()
+
+
+def by_a_daemon(world):
+    world.schedd.hold()
+    world.schedd.ad["HoldReasonCode"] = 0
+    world.schedd.sync()
+
+
+POLICY = {"PeriodicHold": "Bad && ReleaseReason =?= undefined"}
+HOLDS = {
+    "while it waits": Story(held, holds=1),
+    "while it runs": Story(held, Status.RUNNING, runs=2, holds=1),
+    "released before we look": Story(unseen, Status.RUNNING, runs=2, holds=1),
+    "while its site is down": Story(while_down, Status.RUNNING, runs=2, holds=1),
+    "by policy": Story(edit("Bad"), Status.RUNNING, POLICY, runs=2, holds=1),
+    "by a daemon": Story(by_a_daemon, Status.RUNNING, holds=1),
+    "as denied by its site": Story(deny, Status.RUNNING, holds=1),
+}
+
+
+@pytest.mark.parametrize("fault", [crash, restart_the_schedd, crash_as_the_site_goes_down, release, remove])
+@pytest.mark.parametrize("name", HOLDS)
+def test_only_a_hold_that_somebody_meant_costs_a_run(name, fault):
+    story = HOLDS[name]
+    for at, world in interruptions(story, fault):
+        if world.users_release and story.twist is deny:
+            continue  # That is a person's word that it may run twice.
+        assert world.runs == world.fetched == story.runs or world.users_removal, world.points[:at]
+        assert not [copy for copy in world.copies.values() if copy.staged], world.points[:at]
+        if name != "released before we look" and not (fault is crash_as_the_site_goes_down or "down" in name):
+            assert_well(story, fault, world)
+
+
+def test_the_log_has_no_eviction_and_a_second_submission():
+    life = [Kind.GRID_SUBMIT, Kind.EXECUTE]
+    assert play(HOLDS["while it runs"]).schedd.log == [*life, Kind.HELD, RELEASED, *life, Kind.TERMINATED]
+
+
+def test_a_job_that_is_held_as_its_copy_is_made_is_started_only_after_its_release():
+    actions = [name for _, name in play(STORIES["plain"]).points]
+    points = [name for _, name in play(STORIES["plain"], hold, actions.index(Action.CREATE) + 1).points]
+    assert (points.count(Action.CREATE), points.count(Action.START)) == (2, 1)
+
+
+def test_the_time_of_the_stopped_run_is_added():
+    def after_a_minute(world):
+        world.schedd.ad.update({"ShadowBday": world.now + 1 - 60, "RemoteWallClockTime": 5.0})
+        world.schedd.hold()
+
+    ad = play(Story(after_a_minute, Status.RUNNING)).schedd.ad
+    assert (ad["RemoteWallClockTime"], value(ad, "ShadowBday")) == (65, None)
+
+
+def test_a_count_of_holds_that_was_noted_for_another_copy_stops_nothing():
+    def resubmitted_by_stock(world):
+        unseen(world)
+        world.schedd.ad["GridManagerHoldsBefore"] = "0 another"
+
+    assert play(Story(resubmitted_by_stock, Status.RUNNING)).runs == 1
