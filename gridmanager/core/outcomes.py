@@ -59,7 +59,10 @@ class Account(NamedTuple):
 
 @dataclass(slots=True)
 class Outcome:
-    """`unbilled` is the time that an attempt was seen to run, where its `Usage` is still to be read."""
+    """`unbilled` is the time that an attempt was seen to run, where its `Usage` is still to be read.
+
+    `seconds` is how long it ran. It has `exited` if it ended by itself after a time that is known.
+    """
 
     time: float
     count: Count | None = None
@@ -70,6 +73,8 @@ class Outcome:
     core_seconds: float = 0.0
     cpu_seconds: float = 0.0
     unbilled: float | None = None
+    seconds: float = 0.0
+    exited: bool = False
 
 
 class Sighting(NamedTuple):
@@ -95,6 +100,10 @@ class Tally(NamedTuple):
     copy: int = 0
     since: int = 0
     flags: int = 0
+
+    @property
+    def running_since(self) -> int:
+        return self.since if self.flags & (RUNNING | DENIED) == RUNNING else 0
 
     def packed(self) -> int:
         """In 60 bits, which Python holds in 32 bytes, and one more for `DENIED`. This is a stored format."""
@@ -141,6 +150,14 @@ def site_hold(local: LocalJob, ad: RemoteAd | None) -> str | None:
     if local.status is local.grid_status is Status.HELD and local.hold_code not in _MAYBE_OURS:
         return local.hold_reason
     return None
+
+
+def may_be_held_here(local: LocalJob) -> bool:
+    return local.status is Status.HELD and local.hold_code in _MAYBE_OURS
+
+
+def is_time_limit(reason: str) -> bool:
+    return bool(_TIME_LIMIT.search(reason))
 
 
 @dataclass(slots=True)
@@ -225,7 +242,7 @@ class _Attempt:
             run = self._stop()
             if hold and self._first(HELD):
                 evidence = Evidence.RAN if self._is_routine(hold, run) else Evidence.HELD
-                self.outcomes.append(Outcome(self.now, "held", evidence, generic(hold)))
+                self.outcomes.append(Outcome(self.now, "held", evidence, generic(hold), seconds=run))
 
     def _is_routine(self, reason: str, run: float) -> bool:
         """Whether the site only ended a job whose time was up."""
@@ -240,7 +257,9 @@ class _Attempt:
             return
         self._submit()
         run = self._stop()
-        outcome = Outcome(self.now, "missing", Evidence.FAILED, generic(missing_reason), unbilled=run or None)
+        outcome = Outcome(
+            self.now, "missing", Evidence.FAILED, generic(missing_reason), unbilled=run or None, seconds=run
+        )
         if self._is_routine(missing_reason, run) or (
             run >= (self.short_run or LONG_RUN) and "removed" in missing_reason
         ):
@@ -260,7 +279,7 @@ class _Attempt:
         if local.status is Status.HELD and local.failed_at_site and (reason := local.hold_reason):
             self._submit()
             evidence = Evidence.RAN if self._is_routine(reason, run) else Evidence.FAILED
-            self.outcomes.append(Outcome(self.now, "failed", evidence, generic(reason), unbilled=run))
+            self.outcomes.append(Outcome(self.now, "failed", evidence, generic(reason), unbilled=run, seconds=run))
         elif self.flags & EXITED or code is not None or signal is not None:
             self._submit()
             self._begin(self.now)
@@ -292,6 +311,11 @@ class _Attempt:
         self.flags |= OVER
 
     def _exit(self, code: int | None, signal: int | None, run: float | None) -> Outcome:
+        outcome = self._ending(code, signal, run)
+        outcome.seconds, outcome.exited = min(max(run or 0.0, 0.0), self.now), run is not None
+        return outcome
+
+    def _ending(self, code: int | None, signal: int | None, run: float | None) -> Outcome:
         if signal is None and code == 0:
             if self.short_run and run is not None and run < self.short_run:
                 return Outcome(self.now, "failed", Evidence.FAILED, "ended sooner than quality.short_run")
