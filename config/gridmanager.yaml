@@ -45,6 +45,7 @@ quality:                  # verdicts on whether a site runs our jobs
   window: 1h              # they look back this far
   min_jobs: 10            # no verdict on fewer outcomes
   bad_share: 0.8          # this share failed, lost or held makes a site degraded
+  flaky_share: 0.25       # this share makes it flaky, if the same owners' jobs do clearly better elsewhere
   short_run: null         # a shorter run counts as a failure, whatever its exit code
   stalled_after: 6h       # jobs have waited this long, and none has started in that time
   throttle: false         # manage: send a degraded site only a few trial jobs until those succeed

@@ -1,21 +1,17 @@
-"""Whether a site runs the jobs that it is given, judged by their recent outcomes.
+"""The verdicts on whether a site runs the jobs that it is given, and the recent outcomes that each rests on."""
 
-A verdict is harder to leave than to reach, so one near the threshold doesn't flap.
-"""
-
-import math
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from enum import StrEnum
 from typing import NamedTuple, Protocol
 
 import msgspec
 
-from gridmanager.core.outcomes import Evidence
+from gridmanager.core.outcomes import Evidence, Outcome
 from gridmanager.core.text import plural, span
 
 SLICES = 30  # Of the window. Outcomes leave it a slice at a time.
-FLUKE = 1e-4  # The chance that a site which is still bad has the run of successes that clears it.
+MOST_RUNS = 100  # That are kept with their times.
 MOST_SAMPLES = 3
 
 
@@ -24,11 +20,14 @@ class Verdict(StrEnum):
     FAILING = "failing"
     HOLDING = "holding"
     STALLED = "stalled"
+    BLACK_HOLE = "black_hole"
+    FLAKY = "flaky"
     BAD_JOBS = "bad_jobs"
 
 
-DEGRADED = frozenset({Verdict.FAILING, Verdict.HOLDING, Verdict.STALLED})
-TROUBLED = DEGRADED | {Verdict.BAD_JOBS}
+DEGRADED = frozenset({Verdict.FAILING, Verdict.HOLDING, Verdict.STALLED, Verdict.BLACK_HOLE})  # May be throttled.
+BAD = DEGRADED | {Verdict.FLAKY}
+TROUBLED = BAD | {Verdict.BAD_JOBS}
 
 
 class Rules(Protocol):
@@ -40,6 +39,8 @@ class Rules(Protocol):
     def min_jobs(self) -> int: ...
     @property
     def bad_share(self) -> float: ...
+    @property
+    def flaky_share(self) -> float: ...
     @property
     def stalled_after(self) -> float: ...
 
@@ -72,20 +73,17 @@ class Sample(NamedTuple):
     reason: str | None
 
 
-class Census(NamedTuple):
-    """The jobs that are at the site now. `answering` is whether that is fresh news."""
+class Run(msgspec.Struct, frozen=True, array_like=True, gc=False):
+    """One attempt, which may still be running. Only if it has `exited` do its `seconds` say how long the job takes."""
 
-    idle: int = 0
-    held: int = 0
-    oldest_idle: float | None = None
-    answering: bool = True
+    start: int
+    seconds: int
+    bad: bool = False
+    exited: bool = False
 
-
-class Elsewhere(NamedTuple):
-    """The same owner's outcomes in one other place, and whether they were bad there a short while ago."""
-
-    counts: Counts
-    lately_bad: bool = False
+    @property
+    def end(self) -> int:
+        return self.start + self.seconds
 
 
 class Standing(msgspec.Struct, omit_defaults=True):
@@ -103,27 +101,55 @@ class Standing(msgspec.Struct, omit_defaults=True):
     last_waiting: float = 0.0
     samples: list[Sample] = []
     trials: dict[str, float] = {}  # When each trial job was sent whose outcome is still open.
+    runs: list[Run] = []  # The latest outcomes.
+    runs_cleared: int = 0  # How many of them are from before the last recovery.
+    too_short: float | None = None  # At a black hole, a run of at most this many seconds is a bad outcome.
+    most_running: int = 0  # Since the last start.
+    last_full: float = 0.0  # When that many were last running.
+    finding: str | None = None  # The evidence for a bad verdict, as of the last review.
+    affected: int = 0  # Jobs, since the bad verdict began.
+    spread: bool = False  # An owner's bad verdict at a site began when no one resource of theirs had one.
 
-    def note(self, evidence: Evidence, at: float, sample: Sample, rules: Rules) -> None:
-        width = max(int(rules.window / SLICES), 1)
-        self.slices.setdefault(int(at) // width * width, [0, 0, 0, 0])[evidence.value] += 1
-        if evidence in (Evidence.FAILED, Evidence.HELD):
-            self.streak, self.last_bad = 0, max(self.last_bad, at)
+    def note(self, outcome: Outcome, sample: Sample, rules: Rules) -> None:
+        if outcome.started:
+            self.last_start, self.most_running = max(self.last_start, outcome.time), 0
+            if self.waiting_since is not None:
+                self.waiting_since = max(self.waiting_since, outcome.time)
+        if outcome.evidence or outcome.count:
+            self.trials.pop(sample.job, None)
+        if outcome.evidence is None:
+            return
+        width, seconds = max(int(rules.window / SLICES), 1), int(outcome.seconds)
+        self.slices.setdefault(int(outcome.time) // width * width, [0, 0, 0, 0])[outcome.evidence.value] += 1
+        bad = outcome.evidence in (Evidence.FAILED, Evidence.HELD)
+        self.runs.append(Run(int(outcome.time) - seconds, seconds, bad, outcome.exited))
+        self._drop_runs(len(self.runs) - MOST_RUNS)
+        if bad or (self.too_short is not None and outcome.exited and seconds <= self.too_short):
+            self.streak, self.last_bad = 0, max(self.last_bad, outcome.time)
             self.samples = [sample, *self.samples[: MOST_SAMPLES - 1]]
+            self.affected += self.verdict in BAD
         else:
             self.streak += 1
 
-    def note_start(self, at: float) -> None:
-        self.last_start = max(self.last_start, at)
-        if self.waiting_since is not None:
-            self.waiting_since = max(self.waiting_since, at)
+    def _drop_runs(self, count: int) -> None:
+        if count > 0:
+            del self.runs[:count]
+            self.runs_cleared = max(self.runs_cleared - count, 0)
 
     def age(self, now: float, rules: Rules) -> None:
-        for start in [start for start in self.slices if start + rules.window / SLICES < now - rules.window]:
+        earliest = now - rules.window
+        over = earliest - rules.window / SLICES
+        for start in [start for start in self.slices if start < over]:
             del self.slices[start]
             self.excused.pop(start, None)
-        for job in [job for job, sent in self.trials.items() if sent < now - rules.window]:
+        for job in [job for job, sent in self.trials.items() if sent < earliest]:
             del self.trials[job]
+        self._drop_runs(next((place for place, run in enumerate(self.runs) if run.end >= earliest), len(self.runs)))
+
+    def excuse(self, now: float) -> None:
+        """What went wrong so far is no longer held against the site."""
+        self.excused = {start: list(counts) for start, counts in self.slices.items()}
+        self.cleared, self.samples, self.runs_cleared = now, [], len(self.runs)
 
     @property
     def counts(self) -> Counts:
@@ -132,104 +158,35 @@ class Standing(msgspec.Struct, omit_defaults=True):
     @property
     def charges(self) -> Counts:
         """The outcomes since the last recovery."""
+        if not self.excused:
+            return self.counts
         return Counts(*(a - b for a, b in zip(self.counts, Counts.sum(self.excused.values()), strict=True)))
-
-    def as_elsewhere(self, now: float, rules: Rules) -> Elsewhere:
-        return Elsewhere(self.counts, self.verdict is Verdict.BAD_JOBS or now - self.cleared < rules.window)
-
-
-def review(
-    standing: Standing, census: Census, elsewhere: Callable[[], Sequence[Elsewhere]], now: float, rules: Rules
-) -> None:
-    """Brings the verdict up to date."""
-    standing.age(now, rules)
-    old, kind = standing.verdict, _trouble(standing, census, rules)
-    stalled = _is_stalled(standing, census, now, rules)
-    if kind is None and old in (Verdict.FAILING, Verdict.HOLDING, Verdict.BAD_JOBS):
-        standing.excused = {start: list(counts) for start, counts in standing.slices.items()}
-        standing.cleared, standing.samples = now, []
-    if kind:
-        new: Verdict | None = Verdict.BAD_JOBS if _is_owners_fault(standing, kind, elsewhere(), now, rules) else kind
-    elif stalled:
-        new = Verdict.STALLED
-    else:
-        new = Verdict.GOOD if standing.counts.total >= rules.min_jobs else None
-    if new is not old and not (new in DEGRADED and old in DEGRADED):
-        standing.since = now
-        standing.trials.clear()
-    standing.verdict = new
-
-
-def streak_to_clear(rules: Rules) -> int:
-    by_chance = math.log(FLUKE) / math.log(1 - rules.bad_share) if rules.bad_share < 1 else 0
-    return max(rules.min_jobs, math.ceil(by_chance))
-
-
-def _trouble(standing: Standing, census: Census, rules: Rules) -> Verdict | None:
-    counts, old = standing.charges, standing.verdict
-    kind = Verdict.HOLDING if counts.held > counts.failed else Verdict.FAILING
-    enough = counts.total >= rules.min_jobs
-    if old not in (Verdict.FAILING, Verdict.HOLDING, Verdict.BAD_JOBS):
-        reached = enough and counts.bad / counts.total >= rules.bad_share
-        return kind if reached and standing.streak < streak_to_clear(rules) else None
-    if standing.streak >= streak_to_clear(rules) or (enough and counts.bad / counts.total < rules.bad_share / 2):
-        return None
-    if not counts.bad:
-        # Silence is no recovery while the site sits on the jobs that it held.
-        return old if old is Verdict.HOLDING and census.held and not counts.total else None
-    return old if old is not Verdict.BAD_JOBS and 2 * counts.of(old) >= counts.of(kind) else kind
-
-
-def _is_stalled(standing: Standing, census: Census, now: float, rules: Rules) -> bool:
-    was = standing.verdict is Verdict.STALLED
-    if not census.answering:
-        # A site that is away starts nothing that we could see, so its time starts afresh when it is back.
-        standing.waiting_since = standing.waiting_since if was or standing.waiting_since is None else now
-    elif census.idle:
-        standing.last_waiting = now
-        if standing.waiting_since is None:
-            standing.waiting_since = max(min(census.oldest_idle or now, now), standing.last_start)
-    elif standing.last_start >= (standing.waiting_since or 0) or now - standing.last_waiting > rules.window:
-        # Not at once otherwise: a factory removes pilots that have waited long, and then sends others.
-        standing.waiting_since = None
-    if standing.waiting_since is None or not (was or census.idle):
-        return False
-    return now - standing.waiting_since >= rules.stalled_after
-
-
-def _is_owners_fault(
-    standing: Standing, kind: Verdict, elsewhere: Sequence[Elsewhere], now: float, rules: Rules
-) -> bool:
-    """Each other place has one vote, or a single black hole's many failures would excuse every site."""
-    least = math.ceil(rules.min_jobs / 2)
-    votes = [each for each in elsewhere if each.counts.total >= least]
-    small = Counts.sum(each.counts for each in elsewhere if each.counts.total < least)
-    votes += [Elsewhere(small)] if small.total >= least else []
-    if standing.verdict is Verdict.BAD_JOBS:
-        # Once the jobs are mended, the quietest site is the last to show it.
-        bad = sum(each.lately_bad or each.counts.of(kind) / each.counts.total >= rules.bad_share / 2 for each in votes)
-        return not votes or bad / len(votes) >= rules.bad_share
-    if standing.verdict in DEGRADED and now - standing.since > rules.window:
-        return False
-    bad = sum(each.counts.of(kind) / each.counts.total >= rules.bad_share for each in votes)
-    return bool(votes) and bad / len(votes) >= rules.bad_share
 
 
 def explain(standing: Standing, now: float, rules: Rules) -> str | None:
     """The evidence for the verdict, as the end of a sentence."""
-    counts, verdict, window = standing.charges, standing.verdict, span(rules.window)
+    verdict = standing.verdict
     if verdict is None:
         return None
     if verdict is Verdict.STALLED:
         return f"jobs have waited for {span(now - (standing.waiting_since or now))}, and none has started"
     if verdict is Verdict.GOOD:
         counts = standing.counts
-        return f"{counts.total - counts.bad:,} of {plural(counts.total, 'job')} ran well in the last {window}"
-    parts = [f"{count:,} {what}" for count, what in ((counts.failed, "failed"), (counts.held, "were held")) if count]
-    text = f"of {plural(counts.total, 'job')} in the last {window}, {' and '.join(parts)}"
-    if not parts:
-        text = "it still holds jobs, and none has run since"
-    if verdict is Verdict.BAD_JOBS:
-        text += ", as this owner's jobs do at other sites"
+        return (
+            f"{counts.total - counts.bad:,} of {plural(counts.total, 'job')} ran well in the last {span(rules.window)}"
+        )
+    text = standing.finding or describe(standing.charges, rules)
     reasons = Counter(sample.reason for sample in standing.samples if sample.reason)
     return f"{text}: {reasons.most_common(1)[0][0]}" if reasons else text
+
+
+def in_words(verdict: Verdict | None) -> str:
+    """As it follows "is"."""
+    return "a black hole" if verdict is Verdict.BLACK_HOLE else str(verdict)
+
+
+def describe(counts: Counts, rules: Rules) -> str:
+    parts = [f"{count:,} {what}" for count, what in ((counts.failed, "failed"), (counts.held, "were held")) if count]
+    if not parts:
+        return "it still holds jobs, and none has run since"
+    return f"of {plural(counts.total, 'job')} in the last {span(rules.window)}, {' and '.join(parts)}"

@@ -73,6 +73,7 @@ class Quality(msgspec.Struct, frozen=True):
     window: Duration = HOUR
     min_jobs: Count = 10
     bad_share: Annotated[float, values.read_share] = 0.8
+    flaky_share: Annotated[float, values.read_share] = 0.25
     short_run: Duration | None = None
     stalled_after: Duration = 6 * HOUR
     throttle: Annotated[bool, values.read_switch] = False

@@ -4,13 +4,16 @@ import msgspec
 import pytest
 
 from gridmanager.core.admission import Claim, share, trial_capacity
-from gridmanager.core.outcomes import Evidence
-from gridmanager.core.verdicts import DEGRADED, Census, Counts, Elsewhere, Sample, Standing, explain, review
+from gridmanager.core.comparison import Census, Comparison, Elsewhere
+from gridmanager.core.judging import review
+from gridmanager.core.outcomes import Evidence, Outcome
+from gridmanager.core.verdicts import DEGRADED, Counts, Run, Sample, Standing, explain
 from gridmanager.settings.schema import Quality
 
 RULES = Quality()
 HOUR = 3600
 LETTERS = {"s": Evidence.SUCCEEDED, "r": Evidence.RAN, "f": Evidence.FAILED, "h": Evidence.HELD}
+SAMPLE = Sample("1.0", "7.0", "exit code 1")
 FINE, FAILING, HOLDING = Counts(succeeded=20), Counts(failed=20), Counts(held=20)
 
 
@@ -24,10 +27,13 @@ class Place:
     def sees(self, letters="", after=0):
         self.now += after
         for letter in letters:
-            self.standing.note(LETTERS[letter], self.now, Sample("1.0", "7.0", "exit code 1"), RULES)
-        review(self.standing, self.census, lambda: self.elsewhere, self.now, RULES)
+            self.standing.note(Outcome(self.now, evidence=LETTERS[letter]), SAMPLE, RULES)
+        review(Comparison(self.standing, self.census, lambda: self.elsewhere, self.now, RULES), self.now, RULES)
         self.standing = msgspec.json.decode(msgspec.json.encode(self.standing), type=Standing)
         return self.standing.verdict
+
+    def starts_a_job(self):
+        self.standing.note(Outcome(self.now, started=True), SAMPLE, RULES)
 
 
 CASES = {
@@ -106,7 +112,7 @@ def test_a_site_that_starts_nothing_is_stalled_although_its_pilots_are_replaced(
         place.census = Census()
         place.sees(after=HOUR / 4)
     assert verdicts == [None] * 12 + ["stalled"]
-    place.standing.note_start(place.now)
+    place.starts_a_job()
     assert place.sees() is None
 
 
@@ -118,8 +124,27 @@ def test_an_outage_or_a_start_begins_the_wait_afresh():
     assert place.sees(after=9 * HOUR) is None
     place.census = waiting
     assert place.sees(after=5 * HOUR) is None
-    place.standing.note_start(place.now)
+    place.starts_a_job()
     assert (place.sees(after=5 * HOUR), place.sees(after=HOUR)) == (None, "stalled")
+
+
+def test_a_site_that_is_full_of_our_jobs_is_stalled_only_when_it_leaves_their_room_empty():
+    full, emptying = Place(), Place()
+    for place in (full, emptying):
+        place.census = Census(idle=5, oldest_idle=place.now, running=[Run(int(place.now), 0)] * 3)
+        assert place.sees() is place.sees(after=20 * HOUR) is None
+    emptying.census = emptying.census._replace(running=emptying.census.running[1:])
+    assert (emptying.sees(after=5 * HOUR), emptying.sees(after=HOUR)) == (None, "stalled")
+    assert (full.sees(after=51 * HOUR), full.sees(after=HOUR)) == (None, "stalled")
+
+
+def test_jobs_that_were_held_before_anyone_looked_count_while_nothing_else_is_known():
+    place, mended, everywhere = Place(), Place(), Place(HOLDING)
+    mended.sees("s")
+    for each in (place, mended, everywhere):
+        each.census = Census(held=36, hold_reason="no route")
+    assert [each.sees(after=2 * HOUR) for each in (place, mended, everywhere)] == ["holding", None, "bad_jobs"]
+    assert explain(place.standing, place.now, RULES) == "it holds 36 of 36 jobs: no route"
 
 
 def test_trials_pause_after_a_failure_and_grow_with_success():

@@ -129,6 +129,7 @@ class Ledger(Listener):
             seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
         if job not in self._unexplained:
             self._count(key, seen, _where(job), self._changed_at(local) if at_start else self._clock.wall())
+            job.running_since = tally_of(self._history.tallies, key).running_since
 
     def _loss(self, job: TrackedJob) -> str | None:
         """Whether the site is to blame depends on what its history says, so that is given a while."""

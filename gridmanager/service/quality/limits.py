@@ -13,7 +13,7 @@ from gridmanager.core.admission import Allowance, Claim, Limit
 from gridmanager.core.jobs import ENDED, Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.text import plural, span
-from gridmanager.core.verdicts import DEGRADED, Standing
+from gridmanager.core.verdicts import DEGRADED, Standing, in_words
 from gridmanager.service.listeners import Listener
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
 
@@ -21,8 +21,7 @@ RECOUNT_AFTER = 0.5  # Seconds from a change. More changes come meanwhile, and s
 
 
 def is_throttled(resource: Resource) -> bool:
-    throttle = resource.site.settings.quality.throttle
-    return throttle and any(standing.verdict in DEGRADED for standing in resource.standings.values())
+    return resource.site.settings.quality.throttle and resource.degraded
 
 
 def is_limited(resource: Resource) -> bool:
@@ -143,11 +142,12 @@ def _allowance(resource: Resource) -> Allowance:
             if submit.max_held and held >= submit.max_held:
                 allowance.add(group, Limit(0, f"paused: {place} {plural(held, 'job')} held (submit.max_held)"))
     if is_throttled(resource):
-        groups = {*allowance.wanted, *resource.standings}
-        trials = {each: _trials(resource, s) for each, s in resource.standings.items() if s.verdict in DEGRADED}
-        for group in groups:
+        trials: dict[int, Limit] = {}  # Groups that share a standing share its trials.
+        for group in {*allowance.wanted, *resource.standings}:
             if (standing := resource.standing_for(group)) and standing.verdict in DEGRADED:
-                allowance.add(group, trials[group if standing is resource.standings.get(group) else None])
+                if id(standing) not in trials:
+                    trials[id(standing)] = _trials(resource, standing)
+                allowance.add(group, trials[id(standing)])
     return allowance
 
 
@@ -170,13 +170,15 @@ def _count(resource: Resource) -> dict[str | None, list[int]]:
 def _trials(resource: Resource, standing: Standing) -> Limit:
     settings, now, on_trial = resource.site.settings, resource.site.clock.wall(), 0
     for name in standing.trials:
-        job = resource.jobs.get(name)  # One that has left counts until it is known how it ended.
+        job = resource.jobs.get(name)  # One that has left, or has another credential, counts until its outcome.
         under_way = job and (job.remote_id or job in resource.work.submitting or job.local.status in ENDED)
         on_trial += job is None or bool(under_way and job.local.status is not Status.HELD)
     pause = (settings.submit.retry_delay, settings.quality.window)
     rest = admission.next_trial(standing, *pause) - now
     waits_for = f"the next trial jobs go in {span(rest)}" if rest > 0 else f"{plural(on_trial, 'trial job')} under way"
-    reason = f"throttled: it is {standing.verdict}, and gets its full flow when trial jobs succeed ({waits_for})"
+    reason = (
+        f"throttled: it is {in_words(standing.verdict)}, and gets its full flow when trial jobs succeed ({waits_for})"
+    )
     return Limit(admission.trial_capacity(standing, on_trial, now, *pause), reason, standing.trials)
 
 

@@ -13,10 +13,16 @@ def about_site(job: TrackedJob, now: float) -> list[str]:
     resource, sentences = job.resource, []
     standing = resource.standing_for(job.group)
     if standing and standing.verdict in TROUBLED:
-        whose = f"Its group there, {job.group}," if standing is not resource.standings.get(None) else "The site"
+        whose = (
+            f"Its group there, {job.group},"
+            if job.group and standing is resource.standings.get(job.group)
+            else "The site"
+        )
         evidence = verdicts.explain(standing, now, resource.site.settings.quality)
         subject = (
-            "The site is not to blame" if standing.verdict is Verdict.BAD_JOBS else f"{whose} is {standing.verdict}"
+            "The site is not to blame"
+            if standing.verdict is Verdict.BAD_JOBS
+            else f"{whose} is {verdicts.in_words(standing.verdict)}"
         )
         sentences.append(f"{subject}: {evidence}")
     if drain := resource.drain(job.group):

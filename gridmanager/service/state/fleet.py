@@ -27,7 +27,7 @@ from gridmanager.core.site.credentials import Credential
 from gridmanager.core.site.machine import SiteMachine, Timing
 from gridmanager.core.site.reachability import Reachability
 from gridmanager.core.tracking import Job, State
-from gridmanager.core.verdicts import DEGRADED, Standing
+from gridmanager.core.verdicts import BAD, DEGRADED, Standing
 from gridmanager.drivers import GRID_TYPES
 from gridmanager.drivers.interface import GridType, Target
 from gridmanager.service.clock import Clock
@@ -76,6 +76,7 @@ class TrackedJob(Job):
     lease_due_at: float = 0.0  # Leases
     group: str | None = None
     counted: int = 0  # Ledger: a hash of what it last saw of the job
+    running_since: int = 0  # Ledger: in seconds since the epoch, or 0
 
     @property
     def attempts(self) -> Attempts:
@@ -219,12 +220,28 @@ class Resource:
         return downtimes.longest(each for each in drains if each.covers(self.identity.owner, group)) if drains else None
 
     def standing_for(self, group: str | None) -> Standing | None:
-        """A group with no verdict shares the resource's, unless that is explained by another group's."""
+        """A group with no verdict shares the resource's, unless that is explained by another group's.
+
+        A resource with none shares its owner's at the site in the same way. Other owners' jobs never count here.
+        """
         own, whole = self.standings.get(group), self.standings.get(None)
         if own and own.verdict:
             return own
         explained = group and any(name and each.verdict in DEGRADED for name, each in self.standings.items())
-        return None if explained else whole
+        if explained:
+            return None
+        return whole if whole and whole.verdict else self.owners_standing or whole
+
+    @property
+    def owners_standing(self) -> Standing | None:
+        """Its owner's bad verdict at the site, over all credentials, if no one resource accounts for that."""
+        standing = self.site.standings.get(self.identity.owner)
+        return standing if standing and standing.spread and standing.verdict in BAD else None
+
+    @property
+    def degraded(self) -> bool:
+        """Whether it is, or any of its groups."""
+        return any(each and each.verdict in DEGRADED for each in (self.standing_for(None), *self.standings.values()))
 
     def obstacle(self) -> str | None:
         """Why no job can be submitted here now."""
@@ -264,6 +281,8 @@ class SiteState:
     down_since: float | None = None  # SiteLoop: in seconds since the epoch
     orphans: dict[str, Orphan] = field(default_factory=dict)  # OrphanWatch
     let_go: dict[str, float] = field(default_factory=dict)  # Whoever removes a copy: until when it may still show
+    standing: Standing = field(default_factory=Standing)  # Judge, with the next
+    standings: dict[str, Standing] = field(default_factory=dict)  # Each owner's, over all credentials.
     record: Record = field(default_factory=Record)  # Whoever sees a wait or a failure adds it.
 
     def __post_init__(self, address: str | None) -> None:

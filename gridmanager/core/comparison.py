@@ -1,0 +1,231 @@
+"""One owner's jobs at one site, beside the same owner's jobs elsewhere.
+
+Two things mislead a plain comparison. Failures are known at once and successes only when they end, so jobs that
+still run count too. And an owner's jobs change, so those elsewhere must have started at about the same time.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
+from statistics import median_low
+from typing import NamedTuple
+
+from gridmanager.core import shares
+from gridmanager.core.shares import Share
+from gridmanager.core.verdicts import MOST_RUNS, Counts, Rules, Run, Standing, Verdict
+
+MOST_SITES = 12  # That one is compared with, so that the cost stays linear.
+MOMENTS = 300  # Seconds. Jobs that take longer are in no black hole, however long they take elsewhere.
+FAR_LONGER = 8  # Times.
+SHORTEST_LONG_RUN = 12  # Seconds. Below this, the sites' own overheads differ too much.
+ABOUT_THEN = 300  # Seconds between two starts.
+PATIENCE = 1800  # Seconds for jobs that wait elsewhere to start, and show whether they fare better.
+
+
+class Census(NamedTuple):
+    """The jobs that are at the site now. `answering` is whether that is fresh news."""
+
+    idle: int = 0
+    held: int = 0
+    oldest_idle: float | None = None
+    answering: bool = True
+    running: Sequence[Run] = ()
+    hold_reason: str | None = None  # Of one of them.
+
+    @classmethod
+    def sum(cls, many: Sequence["Census"]) -> "Census":
+        if len(many) == 1:
+            return many[0]
+        fresh = [each for each in many if each.answering]
+        return cls(
+            sum(each.idle for each in fresh),
+            sum(each.held for each in many),
+            min((each.oldest_idle for each in fresh if each.oldest_idle is not None), default=None),
+            bool(fresh),
+            [run for each in fresh for run in each.running],
+            next((each.hold_reason for each in many if each.hold_reason), None),
+        )
+
+    def as_outcomes(self, standing: Standing) -> Counts | None:
+        """Where nothing has happened lately, jobs that were held before anyone looked speak for themselves."""
+        if self.held and not (standing.slices or standing.streak or standing.cleared):
+            return Counts(ran=len(self.running), held=self.held)
+        return None
+
+
+class Elsewhere(NamedTuple):
+    """The same owner's jobs at one other site, and whether they were bad there a short while ago."""
+
+    counts: Counts
+    lately_bad: bool = False
+    ended: Sequence[Run] = ()
+    running: Sequence[Run] = ()
+    idle: int = 0
+
+    @classmethod
+    def of(cls, standing: Standing, census: Census, now: float, rules: Rules) -> "Elsewhere":
+        # Those that still run would be too many, if they were counted from further back than those that have ended.
+        earliest = standing.runs[0].end if len(standing.runs) == MOST_RUNS else now - rules.window
+        running = [run for run in census.running if run.start >= earliest]
+        lately_bad = standing.verdict is Verdict.BAD_JOBS or now - standing.cleared < rules.window
+        return cls(census.as_outcomes(standing) or standing.counts, lately_bad, standing.runs, running, census.idle)
+
+    @classmethod
+    def sum(cls, many: Sequence["Elsewhere"]) -> "Elsewhere":
+        ended, running = [run for each in many for run in each.ended], [run for each in many for run in each.running]
+        return cls(Counts.sum(each.counts for each in many), False, ended, running, sum(each.idle for each in many))
+
+
+def other_sites(sites: Mapping[str, Elsewhere], min_jobs: int) -> Callable[[str], list[Elsewhere]]:
+    """From an owner's jobs at each site, what any one of those sites is compared with."""
+    enough = {name: each for name, each in sites.items() if each.counts.total + len(each.running) >= min_jobs / 2}
+    chosen = sorted(enough)[:: len(enough) // MOST_SITES + 1]
+    small = [name for name in sites if name not in enough][: MOST_SITES * min_jobs]
+
+    def besides(site: str) -> list[Elsewhere]:
+        rest = Elsewhere.sum([sites[name] for name in small if name != site])
+        return [*(sites[name] for name in chosen if name != site), rest]
+
+    return besides
+
+
+def _grouped(sites: Iterable[Share], least: float) -> list[Share]:
+    """Each site has one vote, or a single black hole's many jobs would outweigh the rest. Small ones share a vote."""
+    found = list(sites)
+    votes = [*(each for each in found if each.whole >= least), Share.sum(each for each in found if each.whole < least)]
+    return [each for each in votes if each.whole >= least]
+
+
+class Comparison:
+    """For one review. Nothing is worked out until it is asked for, and a site that does well is asked little."""
+
+    def __init__(
+        self, standing: Standing, census: Census, elsewhere: Callable[[], Sequence[Elsewhere]], now: float, rules: Rules
+    ) -> None:
+        self.standing, self.census = standing, census
+        self._elsewhere, self._now, self._rules = elsewhere, now, rules
+        self._least = rules.min_jobs / 2
+        standing.age(now, rules)
+        self._ended = standing.runs[standing.runs_cleared :]
+
+    @cached_property
+    def elsewhere(self) -> Sequence[Elsewhere]:
+        return self._elsewhere()
+
+    @cached_property
+    def _time_to_fail(self) -> int:
+        """Most failures have come within this many seconds of their start."""
+        lengths = sorted(run.seconds for run in self._ended if run.bad)
+        return lengths[len(lengths) * 3 // 4] if lengths else 0
+
+    def _with_running(self, counts: Counts, running: Sequence[Run]) -> Counts:
+        """Jobs that have outlived the failures stand in for successes that are yet to come."""
+        window = self._rules.window
+        then = self._now - self._time_to_fail
+        earliest, latest = then - window, then + min(self._time_to_fail, window) / 2
+        outlived = sum(earliest <= run.start <= latest for run in running)
+        return counts._replace(ran=max(counts.ran, outlived - counts.succeeded))
+
+    @cached_property
+    def outcomes(self) -> int:
+        return self.standing.counts.total
+
+    @cached_property
+    def counts(self) -> Counts:
+        charges = self.standing.charges
+        if charges.bad:
+            return self._with_running(charges, self.census.running)
+        return self.census.as_outcomes(self.standing) or charges
+
+    @cached_property
+    def bad(self) -> Share:
+        return Share(self.counts.bad, self.counts.total)
+
+    @cached_property
+    def bad_elsewhere(self) -> Share:
+        """What is usual for the owner."""
+        sites = []
+        for each in self.elsewhere:
+            counts = self._with_running(each.counts, each.running)
+            sites.append(Share(counts.bad, counts.total))
+        return shares.usual(_grouped(sites, self._least))
+
+    def go_wrong_everywhere(self, kind: Verdict, already: bool) -> bool:
+        """In this way. Once such jobs are mended, the quietest site is the last to show it."""
+        threshold = self._rules.bad_share
+        sites = [Share(each.counts.of(kind), each.counts.total) for each in self.elsewhere]
+        if already:
+            sites = [Share(s.whole, s.whole) if e.lately_bad else s for s, e in zip(sites, self.elsewhere, strict=True)]
+        votes = Share.of(each.rate >= threshold / (2 if already else 1) for each in _grouped(sites, self._least))
+        return votes.rate >= threshold if votes.whole else already
+
+    def fail_only_here(self, kind: Verdict) -> bool | None:
+        """Whether jobs that started elsewhere with the failures here did better. None if that will soon be known."""
+
+        def marks(site: Elsewhere) -> list[tuple[int, bool]]:
+            alike = kind is Verdict.FLAKY or 2 * site.counts.of(kind) >= site.counts.bad
+            outlived = [(run.start, False) for run in site.running if run.seconds >= self._time_to_fail]
+            return [*((run.start, run.bad and alike) for run in site.ended), *outlived]
+
+        return self._only_here([run for run in self._ended if run.bad], self.bad.rate, marks)
+
+    @cached_property
+    def _exits(self) -> list[Run]:
+        """Jobs that began before the window say nothing of what a job finds now."""
+        earliest = self._now - self._rules.window
+        return [run for run in self._ended if run.exited and run.start >= earliest]
+
+    @cached_property
+    def usual_run(self) -> int | None:
+        return median_low(run.seconds for run in self._exits) if self._exits else None
+
+    @cached_property
+    def too_short(self) -> float:
+        """A third of what would be far longer than the usual run here."""
+        if self.standing.too_short is not None:
+            return self.standing.too_short
+        return max(FAR_LONGER * min(self.usual_run or 0, MOMENTS), SHORTEST_LONG_RUN) / 3
+
+    @cached_property
+    def short(self) -> Share:
+        """Of the jobs here. One that is running is long once it has outlived the usual run."""
+        usual, limit = self.usual_run or 0, self.too_short
+        is_full = len(self.standing.runs) == MOST_RUNS
+        earliest = self.standing.runs[0].start if is_full else self._now - self._rules.window
+        outlived = sum(earliest <= run.start <= self._now - usual for run in self.census.running)
+        return Share(sum(run.seconds <= limit for run in self._exits), len(self._exits) + outlived)
+
+    @property
+    def longest_short_run(self) -> int:
+        return max((run.seconds for run in self._exits if run.seconds <= self.too_short), default=0)
+
+    def _lengths(self, site: Elsewhere) -> list[tuple[int, bool]]:
+        """The start of each job, and whether it fell short of running far longer."""
+        long, earliest = 3 * self.too_short, self._now - self._rules.window - 3 * self.too_short
+        runs = [run for run in (*site.ended, *site.running) if run.start >= earliest]
+        return [(run.start, run.seconds < long) for run in runs if run.exited or run.seconds >= long]
+
+    @cached_property
+    def short_elsewhere(self) -> Share:
+        sites = (Share.of(is_short for _, is_short in self._lengths(each)) for each in self.elsewhere)
+        return shares.usual(_grouped(sites, self._least))
+
+    def are_short_only_here(self) -> bool | None:
+        short = [run for run in self._exits if run.seconds <= self.too_short]
+        return self._only_here(short, self.short.rate, self._lengths)
+
+    def _only_here(
+        self, troubled: Sequence[Run], rate: float, marks: Callable[[Elsewhere], list[tuple[int, bool]]]
+    ) -> bool | None:
+        if not troubled:
+            return not self._ended or None
+        starts = sorted(run.start for run in troubled)
+        first, last = starts[len(starts) // 3], starts[-1]
+        sites = [marks(each) for each in self.elsewhere]
+        for before, after in ((0, 0), (0, ABOUT_THEN), (ABOUT_THEN, ABOUT_THEN)):
+            then = [Share.of(bad for start, bad in site if first - before <= start <= last + after) for site in sites]
+            if votes := _grouped(then, self._least):
+                return Share.of(each.rate <= rate / 3 for each in votes).rate > 1.001 - self._rules.bad_share
+            if (few := Share.sum(then)).part > 1 and few.rate > rate / 3:
+                return None
+        is_coming = any(each.idle or each.running for each in self.elsewhere)
+        return None if is_coming and self._now < first + PATIENCE else True
