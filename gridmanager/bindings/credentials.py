@@ -9,9 +9,10 @@ import re
 import stat
 import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cryptography import x509
 
@@ -20,6 +21,8 @@ from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity, Inspection, token_expiry, token_user
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.text import iso
+
+T = TypeVar("T")
 
 LARGEST_FILE = 2**20  # Bytes.
 REWRITE_TAKES = 1.0  # Seconds for which a file that was good may be empty or half written.
@@ -166,6 +169,17 @@ class _Reading(threading.Thread):
         self.join(max(self._deadline - time.monotonic(), 0))
         _hung = _hung or self.is_alive()
         return self._file
+
+
+def within_deadline(read: Callable[[], T]) -> T | None:
+    """The same for any other read of an owner's file. None if it hangs."""
+    global _hung
+    results: list[T] = []
+    thread = threading.Thread(target=lambda: results.append(read()), daemon=True)
+    thread.start()
+    thread.join(READ_WITHIN)
+    _hung = _hung or thread.is_alive()
+    return results[0] if results else None
 
 
 def has_hung() -> bool:

@@ -28,9 +28,10 @@ from gridmanager.core import stray_bytes
 from gridmanager.core.failures import CallError, clipped, where_raised
 from gridmanager.core.plans.facts import Action
 from gridmanager.drivers import dispatch as site
+from gridmanager.drivers import streams
 from gridmanager.drivers.interface import Driver
 from gridmanager.drivers.output import staging
-from gridmanager.drivers.requests import Act, Poll, Probe, RemoveStaging, SiteRequest
+from gridmanager.drivers.requests import Act, FindCauses, Poll, Probe, ReadEnd, RemoveStaging, SiteRequest
 from gridmanager.workers import actions
 from gridmanager.workers.protocol import GREETING, HEADER, REUSE_FOR, Call, Frame, framed
 
@@ -108,6 +109,10 @@ def _answer(call: Call, kept: _Kept) -> object:
         return credentials.inspect_all(request)
     if isinstance(request, DescribeCredential):
         return claims.describe(request.identity)
+    if isinstance(request, FindCauses):
+        return streams.find_causes(request)
+    if isinstance(request, ReadEnd):
+        return streams.read_end(request)
     if isinstance(request, RemoveStaging):
         return staging.remove_left(request.name, map(os.fsdecode, request.folders))
     if not isinstance(request, SiteRequest):

@@ -9,7 +9,7 @@ import msgspec
 from gridmanager.access_point.requests import LocalRequest
 from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core import stray_bytes
-from gridmanager.drivers.requests import Act, RemoveStaging, SiteQuestion
+from gridmanager.drivers.requests import Act, FindCauses, ReadEnd, RemoveStaging, SiteQuestion
 
 HEADER = struct.Struct("!BI")  # A `Frame`, and the length of what follows.
 GREETING = struct.Struct("!i")  # A new child's process id.
@@ -30,7 +30,9 @@ def framed(kind: Frame, message: object) -> bytes:
     return HEADER.pack(kind, len(data)) + data
 
 
-AnyRequest: TypeAlias = LocalRequest | Inspect | DescribeCredential | SiteQuestion | Act | RemoveStaging
+AnyRequest: TypeAlias = (
+    LocalRequest | Inspect | DescribeCredential | SiteQuestion | Act | RemoveStaging | FindCauses | ReadEnd
+)
 
 
 class Call(msgspec.Struct):

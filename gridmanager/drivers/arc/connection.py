@@ -97,7 +97,7 @@ class Connection:
     @contextlib.contextmanager
     def stream(self, method: str, path: str, kind: str | None = None, **options: Any) -> Iterator[httpx.Response]:
         """Yields a good reply, whose body is still to be read. `kind` is the media type of what is sent."""
-        headers = {"Content-Type": kind} if kind else {}
+        headers = options.pop("headers", {}) | ({"Content-Type": kind} if kind else {})
         try:
             with self._client.stream(method, path, headers=headers, **options) as reply:
                 if not reply.is_success:
