@@ -12,7 +12,8 @@ import msgspec
 
 from gridmanager.core.totals import MOST_REASONS, Totals
 from gridmanager.report.history import History
-from gridmanager.report.stored_totals import HOUR, SPANS
+from gridmanager.report.periods import HOUR
+from gridmanager.report.stored_totals import SPANS
 
 SITES, OWNERS, DAYS = 200, 3, 366
 PERIODS = (1, 7, 30, 120, 365)  # Days.
@@ -32,6 +33,7 @@ def fill(path: Path, now: float) -> None:
         for tier, span in enumerate(SPANS):
             busy = Totals(submitted=60 * span, succeeded=50 * span, failed=10 * span, judged=60 * span, blamed=span)
             busy.waits = dict.fromkeys(range(40, 50 + 25 * tier), span)
+            busy.total_waits = busy.waits
             busy.reasons = {f"exit code {code}": span for code in range(min(1 + 4 * tier, MOST_REASONS))}
             bodies = {"busy": busy, "watched": Totals(HOUR * span, HOUR * span)}
             hours = {"span": span, "first": int(now // HOUR - 24 * DAYS) // span * span, "last": now // HOUR}
@@ -47,7 +49,7 @@ async def measure(folder: Path) -> dict[str, float]:
         began = time.perf_counter()
         rows = await history.report(now - days * 86400, now, "site", lambda _: True)
         results[f"seconds_for_{days}d"] = round(time.perf_counter() - began, 2)
-        assert [row["submitted"] for row in rows] == [60 * OWNERS * (24 * days + 1)] * SITES
+        assert [row.totals.submitted for row in rows] == [60 * OWNERS * (24 * days + 1)] * SITES
     await history.close()
     return results
 

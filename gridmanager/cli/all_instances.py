@@ -1,9 +1,11 @@
 """`--all`: puts one request to every instance at once. One that fails is named, and doesn't hide the others."""
 
 import functools
+import heapq
+import queue
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import Any
@@ -34,11 +36,31 @@ class Host:
         return self._gather(self._instances, None)
 
     def rows(self, command: protocol.Command) -> list[Json]:
-        """That an instance doesn't know a site is no fault, if another does."""
         rows = self._gather(self._instances, lambda settings: client.ask(settings, command))
+        self._excuse_unknown_sites()
+        return rows
+
+    def stream(self, events: Callable[[Settings], Iterator[Json]], live: bool) -> Iterator[Json]:
+        """The events of all, in order of time. If they are `live`, each comes as soon as it is read."""
+        labels = {each["instance"]: each for each in self._gather(self._instances, lambda _: [{}])}
+
+        def of(instance: Instance) -> Iterator[Json]:
+            try:
+                yield from (labels[instance.name] | each for each in events(instance.settings))
+            except RefusalError as refusal:
+                self.refusals[instance.name] = refusal
+
+        streams = [of(each) for each in self._instances if each.name in labels]
+        if live and streams:  # There is no end at which to name those that are missing.
+            for problem in self.problems():
+                warn(problem)
+        yield from _as_they_come(streams) if live else heapq.merge(*streams, key=lambda each: each["time"])
+        self._excuse_unknown_sites()
+
+    def _excuse_unknown_sites(self) -> None:
+        """That an instance doesn't know a site is no fault, if another does."""
         if len(self.refusals) < len(self._instances):
             self.refusals = {name: each for name, each in self.refusals.items() if not str(each).startswith(NO_SITE)}
-        return rows
 
     def drain(self, request: protocol.Drain) -> list[Json]:
         """An instance with no jobs at a site doesn't know its name, so it is told what the others took that for."""
@@ -88,6 +110,22 @@ def _in_background(work: Callable[[], list[Json]]) -> Future[list[Json]]:
 
     threading.Thread(target=run, daemon=True).start()
     return future
+
+
+def _as_they_come(streams: list[Iterator[Json]]) -> Iterator[Json]:
+    waiting: queue.Queue[Json | None] = queue.Queue(1000)
+
+    def read(stream: Iterator[Json]) -> None:
+        try:
+            for each in stream:
+                waiting.put(each)
+        finally:
+            waiting.put(None)
+
+    for stream in streams:
+        threading.Thread(target=read, args=[stream], daemon=True).start()
+    for _ in streams:
+        yield from iter(waiting.get, None)
 
 
 def show_rows(

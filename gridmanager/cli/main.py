@@ -12,7 +12,11 @@ from gridmanager.cli import (
     completion,
     demo,
     drain_commands,
+    events_command,
+    forget_command,
+    incidents_command,
     query_commands,
+    report_command,
     report_commands,
     service_commands,
     shipped_files,
@@ -36,10 +40,11 @@ def gridmanager(config: Path | None) -> None:
 
 for command in (
     *(service_commands.run, service_commands.audit, service_commands.check, service_commands.condor_config),
-    *(query_commands.status, query_commands.jobs, query_commands.why, query_commands.history, query_commands.events),
+    *(query_commands.status, query_commands.jobs, query_commands.why, query_commands.history),
     *(action_commands.poll, action_commands.move, action_commands.abandon, action_commands.orphans),
+    *(report_command.report, incidents_command.incidents, events_command.events, forget_command.forget),
     *(drain_commands.drain, drain_commands.resume, drain_commands.downtimes),
-    *(report_commands.report, report_commands.diagnose, wait_command.wait, shipped_files.files, demo.demo),
+    *(report_commands.diagnose, wait_command.wait, shipped_files.files, demo.demo),
 ):
     completion.offer_sites(command)
     gridmanager.add_command(command)

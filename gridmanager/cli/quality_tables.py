@@ -1,6 +1,5 @@
-"""`report`, `diagnose` and drains as people read them."""
+"""`diagnose` and drains as people read them."""
 
-import sys
 import time
 from datetime import datetime
 
@@ -8,12 +7,8 @@ from gridmanager.cli.tables import Column, Json, schedd_of, table_of, wrapped
 from gridmanager.core.downtimes import Drain, describe
 from gridmanager.core.text import span
 from gridmanager.core.times import local_time
-from gridmanager.service.api import protocol
 
-_BARS = "▁▂▃▄▅▆▇█"
-_PLAIN_BARS = "_.:-=+*#"
 _MARKS = {True: "ok", False: "FAILS", None: "-"}
-_COUNTS = {"SENT": "submitted", "OK": "succeeded", "FAIL": "failed", "HELD": "held", "LOST": "missing"}
 
 
 def _epoch(moment: str | None) -> float | None:
@@ -65,53 +60,6 @@ def downtimes(rows: list[Json]) -> list[str]:
 
 def _short(match: str) -> str:
     return match if "*" in match else schedd_of(match)
-
-
-def report(rows: list[Json], request: protocol.Report) -> list[str]:
-    period = f"from {local_time(request.since)} to {local_time(request.until or time.time())}"
-    if not rows:
-        return [f"Nothing is recorded {period}."]
-    key, trends = "resource" if request.by == "site" else request.by, sys.stdout.isatty()
-    columns = [Column(request.by.upper(), elastic=True)]
-    columns += [Column(title, number=True) for title in (*_COUNTS, "WAIT", "CORE-H", "UP")] + [Column("TREND")] * trends
-
-    def cells(row: Json) -> list[object]:
-        wait, up = row["wait_median_seconds"], row["availability"]
-        name = schedd_of(row[key]) if request.by == "site" else row[key] or "(none)"
-        figures = [
-            None if wait is None else span(wait),
-            _compact(row["core_hours"]),
-            None if up is None else _percent(up),
-        ]
-        return [name, *(_compact(row[each]) for each in _COUNTS.values()), *figures, *[_trend(row["trend"])] * trends]
-
-    def remark(row: Json) -> str:
-        parts = [f"{each['count']:,} x {each['reason']}" for each in row["reasons"][:2]]
-        return "; ".join(parts + ([f"{row['removed']:,} removed"] if row["removed"] else []))
-
-    legend = " TREND is the share that went wrong, oldest first." if trends else ""
-    return [
-        *wrapped(f"Outcomes {period}, worst first.{legend}"),
-        "",
-        *table_of(columns, rows, cells, remark),
-    ]
-
-
-def _compact(number: float) -> str:
-    """At most four characters on a terminal, where a year's counts must fit too."""
-    for size, unit in ((1e9, "G"), (1e6, "M"), (1e3, "k")):
-        if sys.stdout.isatty() and number >= (10_000 if unit == "k" else size):
-            return f"{int(number / size * 10) / 10}{unit}" if number < 10 * size else f"{int(number / size)}{unit}"
-    return f"{number:.1f}" if isinstance(number, float) and number < 99 else f"{number:.0f}"
-
-
-def _percent(share: float) -> str:
-    return f"{int(share * 100)}%"  # Rounded down, so that 100% means no outage.
-
-
-def _trend(shares: list[float | None]) -> str:
-    bars = _BARS if "utf" in (sys.stdout.encoding or "").lower() else _PLAIN_BARS
-    return "".join(" " if share is None else bars[round(share * (len(bars) - 1))] for share in shares)
 
 
 def diagnosis(heading: str, stages: list[Json]) -> list[str]:

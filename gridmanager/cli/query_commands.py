@@ -1,6 +1,5 @@
-"""`status`, `jobs`, `why`, `history` and `events`: the commands that read from the daemon."""
+"""`status`, `jobs`, `why` and `history`: the commands that read from the daemon."""
 
-import json
 import os
 import shutil
 import sys
@@ -12,14 +11,12 @@ import click
 from gridmanager.cli import client, status_table, tables
 from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import json_option, print_json, print_json_text, warn, with_settings
-from gridmanager.cli.filters import period_options, resource_option
+from gridmanager.cli.filters import resource_option
 from gridmanager.core.jobs import Status
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import State
 from gridmanager.service.api import protocol
-from gridmanager.service.api.protocol import Exit
 from gridmanager.settings.schema import Settings
-from gridmanager.settings.values import read_event
 
 MOST_SHOWN = 20  # Jobs of a cluster that `why` and `history` spell out.
 WATCH_INTERVAL = 2.0
@@ -95,6 +92,8 @@ def _redraw(lines: list[str]) -> None:
     help="In the local queue or at the site, such as idle, running or held. May be repeated.",
 )
 @click.option("--group", metavar="NAME", help="The jobs' value of group_by.")
+@click.option("--reason", metavar="TEXT", help="Only those whose reason has this text in it, in any letter case.")
+@click.option("--ids", is_flag=True, help="Print only the ids, one a line, as for `xargs -r condor_release`.")
 @json_option
 @with_settings_or_host
 def jobs(
@@ -104,11 +103,21 @@ def jobs(
     owner: str | None,
     statuses: tuple[str, ...],
     group: str | None,
+    reason: str | None,
+    ids: bool,
     as_json: bool,
 ) -> None:
     """Show one row per job, trouble first."""
-    request = protocol.Jobs(list(states), resource, owner, [each.upper() for each in statuses], group)
-    if as_json and isinstance(asked, Settings):
+    request = protocol.Jobs(list(states), resource, owner, [each.upper() for each in statuses], group, reason)
+    if reason is not None and not reason.strip():
+        raise click.BadParameter("it is empty, and would match every reason", param_hint="'--reason'")
+    if ids and as_json:
+        raise click.UsageError("Give either --ids or --json.")
+    if ids:
+        if isinstance(asked, Host):
+            raise click.UsageError("--ids takes no --all, since each schedd has its own job 12.3. Use --config.")
+        sys.stdout.writelines(f"{row['id']}\n" for row in client.ask(asked, request))
+    elif as_json and isinstance(asked, Settings):
         print_json_text(client.ask_for_text(asked, request))  # It may be tens of megabytes.
     else:
         show_rows(asked, request, as_json, tables.jobs)
@@ -142,40 +151,3 @@ def why(settings: Settings, job: str, as_json: bool) -> None:
 def history(settings: Settings, job: str, as_json: bool) -> None:
     """Show JOB's transitions and attempts, also after it has left the queue."""
     _show_each(client.ask(settings, protocol.History(job, None if as_json else MOST_SHOWN)), as_json, tables.history)
-
-
-@click.command()
-@click.option("--follow", is_flag=True, help="Go on printing events as they happen, through restarts of the daemon.")
-@click.option("--after", type=click.IntRange(0, 2**63 - 1), default=0, metavar="SEQ", help="Start after this `seq`.")
-@period_options(None)
-@resource_option
-@click.option("--event", "names", multiple=True, type=read_event, metavar="NAME", help="Only these. May be repeated.")
-@click.option("--json", "as_json", is_flag=True, hidden=True)
-@with_settings
-def events(
-    settings: Settings,
-    follow: bool,
-    after: int,
-    since: float,
-    until: float | None,
-    resource: str | None,
-    names: tuple[str, ...],
-    as_json: bool,
-) -> Exit:
-    """Print the recorded events as JSON lines."""
-    connected = False
-    while True:
-        try:
-            client.ask(settings, protocol.Events(2**63 - 1))
-            connected = True
-            request = protocol.Events(after, follow, since, resource, list(names), until)
-            # A filter may search long and find nothing.
-            for line in client.lines(settings, request, None if follow or resource or names else client.READ_TIMEOUT):
-                if client.is_reply(line):
-                    return Exit.FINE
-                after = json.loads(line)["seq"]
-                print_json_text(line.rstrip(), flush=follow)
-        except client.NoDaemonError:
-            if not (follow and connected):
-                raise
-            time.sleep(0.5)

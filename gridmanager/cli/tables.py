@@ -53,7 +53,7 @@ def cell_len(text: str) -> int:
     return cells.cell_len(text)
 
 
-def _width() -> int:
+def width() -> int:
     """A pipe gets every character, so that grep finds it."""
     return shutil.get_terminal_size().columns if sys.stdout.isatty() else 10_000
 
@@ -73,7 +73,7 @@ def _coloured_states() -> dict[str, str]:
 def wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str]:
     hanging = indent if hanging is None else hanging
     return textwrap.wrap(
-        printable(text), _width(), initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
+        printable(text), width(), initial_indent=indent, subsequent_indent=hanging, break_on_hyphens=False
     )
 
 
@@ -123,7 +123,7 @@ def _line(columns: Sequence[Column], cells: list[str], widths: list[int], colour
 def _widths(columns: Sequence[Column], rows: list[list[str]]) -> list[int]:
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
     elastic = [place for place, column in enumerate(columns) if column.elastic]
-    excess = sum(widths) + 2 * (len(widths) - 1) - _width()
+    excess = sum(widths) + 2 * (len(widths) - 1) - width()
     while excess > 0 and elastic and widths[widest := max(elastic, key=widths.__getitem__)] > NARROWEST:
         widths[widest] -= 1
         excess -= 1

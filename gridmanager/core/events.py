@@ -55,6 +55,7 @@ LEVELS: dict[str, Level] = {
     "owner_degraded": "warning",
     "owner_recovered": "info",
     "jobs_failing": "warning",
+    "site_forgotten": "info",
     "resource_drained": "info",
     "resource_resumed": "info",
     "drain_planned": "info",

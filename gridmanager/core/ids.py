@@ -63,6 +63,12 @@ def submitter_of(global_id: str) -> str:
     return global_id.partition("#")[0]
 
 
+def submit_time_of(global_id: str) -> int:
+    """When the schedd made the job, or 0 if it is set to leave that out of a `GlobalJobId`."""
+    found = re.search(r"\.[0-9]+#([0-9]{1,10})$", global_id)
+    return int(found[1]) if found else 0
+
+
 def job_of(global_id: str) -> str | None:
     """The job id inside a `GlobalJobId`."""
     parts = global_id.split("#")

@@ -46,6 +46,18 @@ def local_time(moment: float, zone: tzinfo | None = None) -> str:
     return datetime.fromtimestamp(moment, UTC).astimezone(zone).isoformat(" ", "seconds")
 
 
+def short_time(moment: float, form: str = "%Y-%m-%d %H:%M") -> str:
+    """In the host's zone, which it doesn't name."""
+    return datetime.fromtimestamp(moment, UTC).astimezone().strftime(form)
+
+
+def short_period(since: float, until: float) -> str:
+    """Such as `from 2031-03-02 08:00 to 14:30 CET`."""
+    zones = [short_time(each, " %Z") for each in (since, until)]
+    start, end = short_time(since), short_time(until)
+    return f"from {start}{zones[0] * (zones[0] != zones[1])} to {end.removeprefix(start[:11])}{zones[1]}"
+
+
 def _is_clock(text: str) -> bool:
     return bool(_CLOCK.match(text.strip()))
 

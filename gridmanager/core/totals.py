@@ -37,8 +37,10 @@ class Totals(msgspec.Struct, array_like=True, gc=False):
     cpu_seconds: float = 0
     waits: dict[int, int] = {}
     reasons: dict[str, int] = {}
+    total_waits: dict[int, int] = {}  # From condor_submit.
 
-    def count(self, outcome: Outcome) -> None:
+    def count(self, outcome: Outcome, queued: float = 0) -> None:
+        """`queued` is when the job was given to condor_submit, if that is known."""
         if outcome.count:
             setattr(self, outcome.count, getattr(self, outcome.count) + 1)
         self.judged += outcome.evidence is not None
@@ -46,8 +48,9 @@ class Totals(msgspec.Struct, array_like=True, gc=False):
         self.core_seconds += round(outcome.core_seconds)
         self.cpu_seconds += round(outcome.cpu_seconds)
         if outcome.wait is not None:
-            step = round(math.log2(1 + outcome.wait) * _STEPS)
-            self.waits[step] = self.waits.get(step, 0) + 1
+            _note(self.waits, outcome.wait)
+        if outcome.started and queued:
+            _note(self.total_waits, max(outcome.time - queued, outcome.wait or 0))
         if outcome.reason:
             self.reasons[outcome.reason] = self.reasons.get(outcome.reason, 0) + 1
 
@@ -64,9 +67,10 @@ class Totals(msgspec.Struct, array_like=True, gc=False):
         self.blamed += other.blamed
         self.core_seconds += other.core_seconds
         self.cpu_seconds += other.cpu_seconds
-        waits, reasons = self.waits, self.reasons
-        for step, count in other.waits.items():
-            waits[step] = waits.get(step, 0) + count
+        for waits, more in ((self.waits, other.waits), (self.total_waits, other.total_waits)):
+            for step, count in more.items():
+                waits[step] = waits.get(step, 0) + count
+        reasons = self.reasons
         for reason, count in other.reasons.items():
             reasons[reason] = reasons.get(reason, 0) + count
 
@@ -80,8 +84,21 @@ class Totals(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def median_wait(self) -> float | None:
-        rest = sum(self.waits.values()) / 2
-        for step in sorted(self.waits):
-            if (rest := rest - self.waits[step]) <= 0:
-                return round(float(2 ** (step / _STEPS)) - 1, 1)
-        return None
+        return _median(self.waits)
+
+    @property
+    def median_total_wait(self) -> float | None:
+        return _median(self.total_waits)
+
+
+def _note(waits: dict[int, int], seconds: float) -> None:
+    step = round(math.log2(1 + seconds) * _STEPS)
+    waits[step] = waits.get(step, 0) + 1
+
+
+def _median(waits: dict[int, int]) -> float | None:
+    rest = sum(waits.values()) / 2
+    for step in sorted(waits):
+        if (rest := rest - waits[step]) <= 0:
+            return round(float(2 ** (step / _STEPS)) - 1, 1)
+    return None

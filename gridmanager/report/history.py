@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
 from pathlib import Path
 from types import MappingProxyType
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from gridmanager.core.events import Emit, Event, Field
 from gridmanager.core.text import plural
@@ -17,7 +17,7 @@ from gridmanager.core.totals import Scope, Totals
 from gridmanager.report import periods, stored_totals
 from gridmanager.report.database import Database, FactKey, Facts, NewerDatabase, is_damage
 from gridmanager.report.sql import Value, connect, storable
-from gridmanager.report.stored_totals import HOUR, Pending
+from gridmanager.report.stored_totals import Pending
 
 __all__ = ["History", "NewerDatabase"]
 
@@ -98,15 +98,17 @@ class History:
     def totals(self, place: Scope, moment: float) -> Totals:
         """What is to be added to that hour's. Change it before the next `await`, to commit it with the tallies."""
         self._work.set()
-        return self._counted.totals[int(moment // HOUR), place]
+        return self._counted.totals[int(moment // periods.HOUR), place]
 
     async def report(
         self, since: float, until: float, by: periods.By, wanted: Callable[[Scope], bool]
-    ) -> list[dict[str, Any]]:
+    ) -> list[periods.Row]:
         """Of the hours that the period touches. Raises OSError or sqlite3.Error if the file can't give them."""
-        first, end = int(since // HOUR), int(until // HOUR) + 1
-        period = periods.Period(first, end, stored_totals.step_of(first, end))
-        return await self.read(lambda file: periods.summarize(stored_totals.read(file, first, end), period, by, wanted))
+        period = periods.Period.touching(since, until)
+        step = stored_totals.step_of(*period)
+        return await self.read(
+            lambda file: periods.summarize(stored_totals.read(file, *period), period, step, by, wanted)
+        )
 
     def execute(self, statement: str, *values: Value) -> None:
         """Queues a change to a table, for the same commit as all that is changed before the next `await`.

@@ -58,14 +58,14 @@ def after(
 ) -> Generator[tuple[int, Event | None], None, None]:
     """Each row's seq, and its event if that is wanted. `wanted` is shown only the shape."""
     if since:
-        seq = max(seq, _last_before(connection, since))
+        seq = max(seq, last_before(connection, since))
     with closing(connection.execute(f"{_ROWS} WHERE seq > ? ORDER BY seq", (seq,))) as rows:
         reader = _Reader(connection, wanted)
         for number, moment, *rest in rows:
             yield number, reader.event(moment, *rest) if moment >= since else None
 
 
-def _last_before(connection: sqlite3.Connection, since: float) -> int:
+def last_before(connection: sqlite3.Connection, since: float) -> int:
     first = connection.execute("SELECT seq FROM events WHERE time >= ? ORDER BY time LIMIT 1", (since,)).fetchone()
     return int(first[0] if first else last_seq(connection)) - 1
 

@@ -12,9 +12,9 @@ import msgspec
 from gridmanager.core.ids import Site
 from gridmanager.core.totals import Scope, Totals
 from gridmanager.drivers import parse_resource
+from gridmanager.report.periods import HOUR
 from gridmanager.report.sql import Damaged, Value, raw
 
-HOUR = 3600
 SPANS = (1, 6, 48, 384)  # Hours. Each is a multiple of the one before.
 LEAST_STEPS = (0, 8, 6, 4)  # Of each span in a period, for its trend. Longer spans have larger rows, so fewer are read.
 MOST_STATEMENTS = 300_000  # That wait for a file that can't be written.
@@ -65,6 +65,11 @@ def step_of(first: int, end: int) -> int:
 def resources(connection: sqlite3.Connection) -> list[str]:
     """The GridResource of every site that has totals."""
     return [resource for (resource,) in connection.execute("SELECT DISTINCT resource FROM places")]
+
+
+def first_hour(connection: sqlite3.Connection) -> int | None:
+    hour: int | None = connection.execute("SELECT min(start) FROM totals WHERE span = 1").fetchone()[0]
+    return hour
 
 
 def read(connection: sqlite3.Connection, first: int, end: int) -> Iterator[tuple[int, Scope, Totals]]:

@@ -22,6 +22,7 @@ from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket
 from gridmanager.service.api.drains import Drains
+from gridmanager.service.api.forgetting import Forgetting
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.reports import Reports
@@ -148,8 +149,9 @@ class Daemon:
         explainer = Explainer(clock, views, local.state, mode, relocation)
         queries = Queries(runtime, fleet, local, views, explainer, self._history)
         drains = Drains(runtime, quality.downtimes, fleet, queries)
-        reports = Reports(runtime, fleet, quality.ledger, quality.judge, self._history)
-        commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains)
+        reports = Reports(runtime, fleet, quality, self._history)
+        forgetting = Forgetting(runtime, observe, quality.ledger, self._history)
+        commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains, forgetting)
         self._control = ControlSocket(queries, commands, reports, drains, self._history, tasks)
 
     def _drains_saved(self, problem: str | None) -> None:
@@ -180,6 +182,7 @@ class Daemon:
             self._exporter.metrics.observe(event)
         self._hooks.offer(event)
         self._quality.ledger.hear(event)
+        self._quality.incidents.hear(event)
 
     async def run(self) -> None:
         loop = asyncio.get_running_loop()
@@ -247,6 +250,7 @@ class Daemon:
     def _prune(self) -> None:
         now, history = self._clock.wall(), self._settings().history
         self._history.prune(now - history.keep, now - history.keep_totals, history.max_size)
+        self._quality.incidents.prune(now - history.keep_totals)
 
     async def _tick(self) -> float:
         if self._observe.fleet.known:

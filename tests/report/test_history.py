@@ -15,7 +15,7 @@ import pytest
 from gridmanager.core.events import Event
 from gridmanager.core.outcomes import Evidence, Outcome
 from gridmanager.core.totals import Scope
-from gridmanager.report import database, stored_events
+from gridmanager.report import database, periods, stored_events
 from gridmanager.report import history as history_module
 from gridmanager.report.history import History, NewerDatabase
 
@@ -52,7 +52,8 @@ def names(events):
 
 
 async def report(history, since, until, by="site"):
-    return await history.report(since, until, by, lambda _: True)
+    rows = await history.report(since, until, by, lambda _: True)
+    return [{by: row.name, **periods.figures(row, row)} for row in rows]
 
 
 async def until(condition):

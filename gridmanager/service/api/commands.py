@@ -16,6 +16,7 @@ from gridmanager.drivers.interface import Target
 from gridmanager.drivers.requests import Locate, Ping
 from gridmanager.service.api import protocol
 from gridmanager.service.api.drains import Drains
+from gridmanager.service.api.forgetting import Forgetting
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.views import Json, resource_row
@@ -62,7 +63,9 @@ class Commands:
         manager: Manager | None,
         queries: Queries,
         drains: Drains,
+        forgetting: Forgetting,
     ) -> None:
+        self._forgetting = forgetting
         self._settings, self._calls, self._announcer = runtime.settings, runtime.calls, runtime.announcer
         self._clock, self._fleet, self._local, self._local_state = runtime.clock, fleet, local, local.state
         self._loops, self._mode, self._manager, self._queries, self._drains = (
@@ -102,6 +105,10 @@ class Commands:
             message = "it is in force, but can't be saved and won't survive a restart; see the log"
             raise RefusalError(Exit.BAD_NEWS, message)
         return rows
+
+    async def forget(self, request: protocol.Forget, caller: Caller) -> list[Json]:
+        caller.require_privilege("forget a site")
+        return await self._forgetting.forget(request, caller.name)
 
     async def _own_jobs(self, selectors: list[str], caller: Caller) -> list[TrackedJob]:
         found = await self._queries.select(selectors)

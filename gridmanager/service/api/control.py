@@ -111,6 +111,10 @@ class ControlSocket:
                 return await self._queries.progress(request)
             case protocol.Report():
                 return await self._reports.report(request)
+            case protocol.Incidents():
+                return await self._reports.incidents(request)
+            case protocol.Forget():
+                return await self._commands.forget(request, caller)
             case protocol.Downtimes():
                 return self._drains.listed()
             case protocol.Poll():
@@ -126,22 +130,32 @@ class ControlSocket:
 
     async def _stream(self, request: protocol.Events, caller: Caller, writer: asyncio.StreamWriter) -> None:
         """Each subscriber reads the database at its own pace, so a slow one holds up nothing but itself."""
-        seq, wanted = request.after, event_filter(request)
-        with contextlib.suppress(OSError):
-            await self._history.flush()
-            last = self._history.last_seq
-            while request.follow or seq < last:
-                rows = await self._history.after(seq, EVENTS_PER_WRITE, request.since, wanted)
-                if rows:
-                    seq = rows[-1][0]
-                    lines = (line if caller.privileged else _public(line) for _, line in rows if line)
-                    writer.write(b"".join(line + b"\n" for line in lines))
-                    await writer.drain()
-                elif request.follow:
-                    await self._history.wait_after(seq)
-                else:
-                    break
-            await _send(writer, {"result": None})
+        try:
+            await self._send_events(request, caller, writer)
+        except RefusalError as refusal:
+            await _refuse(writer, refusal)
+        except OSError:
+            pass
+
+    async def _send_events(self, request: protocol.Events, caller: Caller, writer: asyncio.StreamWriter) -> None:
+        seq, wanted, found = request.after, event_filter(request), False
+        await self._history.flush()
+        last = self._history.last_seq if request.until is None else await self._reports.last_event_before(request.until)
+        while request.follow or seq < last:
+            rows = await self._history.after(seq, EVENTS_PER_WRITE, request.since, wanted)
+            if rows:
+                seq = rows[-1][0]
+                lines = [line for number, line in rows if line and (request.follow or number <= last)]
+                found = found or bool(lines)
+                writer.write(b"".join((line if caller.privileged else _public(line)) + b"\n" for line in lines))
+                await writer.drain()
+            elif request.follow:
+                await self._history.wait_after(seq)
+            else:
+                break
+        if not found:  # A drain's events may name a site that was never used.
+            await self._reports.require_known(request.resource)
+        await _send(writer, {"result": None})
 
 
 def _public(line: bytes) -> bytes:

@@ -58,6 +58,7 @@ class Jobs(Command):
     owner: Short | None = None
     statuses: list[Short] = []
     group: Short | None = None
+    reason: Short | None = None
 
 
 class Why(Command):
@@ -91,6 +92,15 @@ class Report(Command):
     by: Literal["site", "owner", "group"] = "site"
     resource: Short | None = None
     owner: Short | None = None
+    compare: bool = False
+
+
+class Incidents(Command):
+    since: Seconds = 0.0
+    until: Seconds | None = None
+    resource: Short | None = None
+    owner: Short | None = None
+    group: Short | None = None
 
 
 class Downtimes(Command):
@@ -121,6 +131,12 @@ class Drain(Command):
     group: Short | None = None
 
 
+class Forget(Command):
+    resource: Short
+    reason: Short | None = None
+    dry_run: bool = False
+
+
 class Move(Command):
     to: Short
     jobs: list[Short] = []
@@ -144,5 +160,19 @@ class Orphans(Command):
 
 
 AnyCommand: TypeAlias = (
-    Status | Jobs | Why | History | Events | Report | Downtimes | Progress | Poll | Drain | Move | Abandon | Orphans
+    Status
+    | Jobs
+    | Why
+    | History
+    | Events
+    | Report
+    | Downtimes
+    | Progress
+    | Poll
+    | Drain
+    | Move
+    | Abandon
+    | Orphans
+    | Incidents
+    | Forget
 )

@@ -14,7 +14,7 @@ from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, parse_selector, split_id
 from gridmanager.core.jobs import AWAITS_INPUT, ENDED, Ending, Status
-from gridmanager.core.text import iso
+from gridmanager.core.text import iso, printable
 from gridmanager.core.tracking import State
 from gridmanager.drivers import grid_type_of
 from gridmanager.report.history import History
@@ -79,7 +79,8 @@ class Queries:
             jobs = [job for job in jobs if job.local.status in wanted or _site_status(job) in wanted]
 
         def rows(some: Sequence[TrackedJob]) -> list[Json]:
-            return [row for row in self._views.job_rows(some) if not request.states or row["state"] in request.states]
+            found = [row for row in self._views.job_rows(some) if not request.states or row["state"] in request.states]
+            return [row for row in found if request.reason is None or _mentions(row["reason"], request.reason)]
 
         return await _in_slices(await _in_order(jobs), rows)
 
@@ -216,6 +217,12 @@ class Queries:
             outcome, detail = "held", local.hold_reason
         where = {"resource": local.grid_resource, "moving": local.intent is not None}
         return {"id": local.id, "outcome": outcome, "exit_code": None, "reason": detail, **where}
+
+
+def _mentions(reason: str | None, text: str) -> bool:
+    """In any letter case, and as a table shows it or as it is."""
+    wanted = " ".join(text.casefold().split())
+    return any(wanted in " ".join(each.casefold().split()) for each in ((reason, printable(reason)) if reason else ()))
 
 
 def _site_status(job: TrackedJob) -> Status | None:

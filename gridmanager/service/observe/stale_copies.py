@@ -11,7 +11,7 @@ from gridmanager.drivers.requests import Discard
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
-from gridmanager.service.state.fleet import Fleet, Resource, TrackedJob
+from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 
 _FACT = "leftover"
 WAITED_FOR = 7 * 86400.0  # Seconds. A copy that returns later than this is reported as an orphan.
@@ -98,6 +98,11 @@ class StaleCopies:
             self._forget(resource, remote_id)
             message = "The copy that was left at the site is gone."
             self._announcer.say_of_resource(resource, "copy_removed", message, job=job, remote_id=remote_id)
+
+    def give_up(self, site: SiteState) -> None:
+        for resource in site.resources.values():
+            for remote_id in list(resource.stale_copies):
+                self._forget(resource, remote_id)
 
     def _forget(self, resource: Resource, remote_id: str) -> None:
         resource.stale_copies.pop(remote_id, None)

@@ -5,7 +5,9 @@ from collections.abc import Callable
 from gridmanager.report.history import History
 from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.quality import limits
+from gridmanager.service.quality.backfill import Backfill
 from gridmanager.service.quality.downtimes import Downtimes
+from gridmanager.service.quality.incidents import Incidents
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.ledger import Ledger
 from gridmanager.service.runtime import Runtime
@@ -30,11 +32,15 @@ class Quality:
         self.judge = Judge(runtime, self._fleet, history, recounts.recount)
         self.ledger = Ledger(runtime, self._fleet, observe.registry, observe.local.state, self.judge, history)
         self.downtimes = Downtimes(runtime, self._fleet, drain_file, self._drains_changed)
-        observe.listeners.add(self.ledger, recounts)
+        self.incidents = Incidents(runtime, self._fleet, history)
+        self._tasks = runtime.tasks
+        self._backfill = Backfill(runtime, observe.registry, observe.local.state, self.ledger, history)
+        observe.listeners.add(self.ledger, recounts, self.incidents)
 
     def start(self) -> None:
-        for part in (self.downtimes, self.ledger, self.judge):
+        for part in (self.downtimes, self.ledger, self.judge, self.incidents):
             part.rounds.start()
+        self._tasks.spawn(self._backfill.run())
 
     def settings_changed(self) -> None:
         self._forget_limits()

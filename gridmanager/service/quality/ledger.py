@@ -15,7 +15,7 @@ from gridmanager.core.credentials import Identity
 from gridmanager.core.events import Event, Field
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
-from gridmanager.core.ids import Site, submitter_of
+from gridmanager.core.ids import Site, submit_time_of, submitter_of
 from gridmanager.core.jobs import ENDED, LocalJob
 from gridmanager.core.outcomes import Account, Outcome, Sighting, Usage
 from gridmanager.core.totals import Scope
@@ -66,7 +66,9 @@ class Ledger(Listener):
         self._read_at = -QUIET_GAP
         self._reading = asyncio.Lock()
         self.rounds = Rounds(runtime.tasks, self._round)
+        self.has_read = asyncio.Event()  # It knows its place in the schedd's history.
         if "began" not in history.facts("accounts"):
+            history.set_fact("accounts", "backfill", "")
             history.set_fact("accounts", "began", str(int(self._clock.wall())))
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
@@ -155,7 +157,9 @@ class Ledger(Listener):
             self._history.set_tally(key, tally.packed())
         scope = Scope(str(known.name if known else site), local.owner, where.group or "")
         for outcome in found:
-            self._history.totals(scope, outcome.time).count(outcome)
+            self._history.totals(scope, outcome.time).count(
+                outcome, submit_time_of(local.global_id) if outcome.started else 0
+            )
             if outcome.unbilled is not None:
                 self._unbilled.append((local.id, scope, outcome))
             telling = outcome.evidence or outcome.started or (known and outcome.count == "removed")
@@ -219,6 +223,11 @@ class Ledger(Listener):
                 self._history.set_fact("accounts", "after", read.last)
             await self._close(asked_at)
             self._judge.caught_up()
+            self.has_read.set()
+
+    def has_left(self, key: int) -> None:
+        """The job with that tally is not in the queue."""
+        self._leaving.setdefault(key, self._clock.now())
 
     def _changed_at(self, local: LocalJob) -> float:
         return min(local.entered, self._clock.wall()) if local.entered > 0 else self._clock.wall()
@@ -230,7 +239,7 @@ class Ledger(Listener):
                 key, place = key_of(local), location_of(local)
                 job = self._fleet.job_behind(local.global_id)
                 if job is None:
-                    self._leaving.setdefault(key, self._clock.now())
+                    self.has_left(key)
                 if job := job or departed.get(local.global_id):
                     self._ended.pop(job, None)
                 remote_id = place.remote_id or (job.remote_id if job else None)
@@ -251,6 +260,8 @@ class Ledger(Listener):
                 self._judge.save()
                 await asyncio.sleep(0)
         self._judge.save()
+        if "backfill" in self._history.facts("accounts"):
+            return  # It goes by the tallies to tell which of the history's jobs have been counted.
         for key in [key for key, since in self._leaving.items() if since < asked_at - KEEP_TALLIES]:
             del self._leaving[key]
             self._history.set_tally(key, None)
