@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 
 import pytest
@@ -12,7 +13,7 @@ from gridmanager.service.api.protocol import RefusalError
 from gridmanager_sandbox import wait_for
 from gridmanager_sandbox.host import reserve_port
 from tests.harness.services import manager
-from tests.harness.terminal import COMMAND
+from tests.harness.terminal import COMMAND, terminal
 
 SYSTEM_CASES = {
     "a fresh installation": ({"gridmanager": ""}, [], {"gridmanager": "."}),
@@ -99,11 +100,32 @@ def factory(module_box):
         yield Factory(module_box, nobody_listens.getsockname()[1])
 
 
-@pytest.mark.parametrize("command", ["status", "jobs", "report"])
+@pytest.mark.parametrize("command", ["status", "jobs"])
 def test_a_table_has_every_schedds_rows(factory, command):
     one, two = factory.schedds.values()
-    wait_for(lambda: len(factory.rows("report")) == 3, "the sites' outages to be counted")
     assert factory.first_columns(command) == sorted([one, one, two])
+
+
+def test_a_site_is_one_row_of_the_report_and_its_outage_one_incident(factory):
+    wait_for(lambda: len(factory.rows("report")) == len(factory.rows("incidents")) == 3, "the outages to be counted")
+    for table in (factory.run("report").stdout, factory.run("report", "--csv").stdout, factory.run("incidents").stdout):
+        assert sorted(re.findall(r"^(\w+)@localhost", table, re.MULTILINE)) == ["east", "west"]
+    assert re.search(r"^west@localhost +down .* 2$", table, re.MULTILINE)
+    merged = json.loads(factory.run("report", "--json", "--merge", "--resource", "w*").stdout)
+    assert [(row["instance"], row["availability"]) for row in merged] == [("one two", 0)]
+    assert "no site matches" in factory.run("report", "--resource", "north*", status=2).stderr
+
+
+def test_events_come_in_order_of_time(factory):
+    events = [json.loads(line) for line in factory.run("events").stdout.splitlines()]
+    assert {each["instance"] for each in events} == {"one", "two"}
+    assert [each["time"] for each in events] == sorted(each["time"] for each in events)
+    with terminal(
+        factory.services["one"], "events", "--all", "--follow", "--config", factory.folder / "one.yaml"
+    ) as screen:
+        screen.wait_for("has started")
+        factory.services["two"].reload()
+        screen.wait_for("The settings are reloaded")
 
 
 def test_json_names_the_instance_and_filters_apply_to_each(factory):

@@ -285,6 +285,9 @@ def test_a_downtime_begins_and_ends_across_restarts(world):
     events = service.events(("resource_drained", "resource_resumed"), after=seen)
     assert [each["event"] for each in events] == ["resource_drained", "resource_resumed"]
     assert answer(service, "downtimes") == []
+    (incident,) = answer(service, "incidents", "--since", planned["start"], "--resource", "good@*")
+    assert (incident["kind"], incident["jobs"]) == ("drained", 1)
+    assert (incident["start"], incident["end"]) == (planned["start"], planned["until"])
     wait_gone(ap.pool, job)
 
 
@@ -324,7 +327,10 @@ def test_the_report_agrees_with_the_schedds_history(world):
     wait_for(lambda: counted() == expected or time.monotonic() > deadline, "the totals")
     assert counted() == expected
     rows = answer(service, "report")
-    assert (rows[0]["resource"], rows[-1]["resource"]) == (world.holder.resource, world.stuck.resource)
+    assert [each["site"] for each in rows] == [
+        each.name for each in (world.stuck, world.holder, world.hole, world.good)
+    ]
+    del rows[0]
     (hole,) = answer(service, "report", "--resource", world.hole.name)
     assert rows[0]["reasons"] == [{"reason": "no room for you", "count": FEW}]
     assert 0 < rows[0]["availability"] < hole["availability"] == 1
@@ -337,4 +343,4 @@ def test_the_report_agrees_with_the_schedds_history(world):
     assert {"reason": "exit code 5", "count": 1} in own["reasons"]
     table = on_terminal(service, "report", "--since", "1h")
     assert widest(table) <= 80
-    assert "TREND" in table
+    assert "Total" in table
