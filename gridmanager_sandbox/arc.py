@@ -107,13 +107,19 @@ class ArcSite:
 
     def delegations(self) -> dict[str, str]:
         """By its id, what each delegation holds, in PEM. There is no certificate until the client has signed one."""
+        return {name: path.read_text() if path.exists() else "" for name, path in self._delegation_files().items()}
+
+    def lose_delegation(self, name: str) -> None:
+        """It goes on listing it."""
+        self._delegation_files()[name].unlink()
+
+    def _delegation_files(self) -> dict[str, Path]:
         store = self._control / "delegations"
         if not (store / "list").exists():
             return {}
         with contextlib.closing(sqlite3.connect(f"file:{store}/list?mode=ro", uri=True)) as database:
             rows = database.execute("SELECT id, uid FROM rec").fetchall()
-        paths = {name: store.joinpath(*textwrap.wrap(uid, 3)) for name, uid in rows}
-        return {name: path.read_text() if path.exists() else "" for name, path in paths.items()}
+        return {name: store.joinpath(*textwrap.wrap(uid, 3)) for name, uid in rows}
 
     def alive(self) -> bool:
         return any(daemon.poll() is None for daemon in self._daemons.values())

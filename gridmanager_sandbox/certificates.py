@@ -13,10 +13,8 @@ Key = ec.EllipticCurvePrivateKey | rsa.RSAPrivateKey
 ORGANIZATION = "Sandbox"
 YEAR = 365 * 86400
 
-# ProxyCertInfo, in DER, with no path limit and the policy "inherit all".
-PROXY_INFO = x509.UnrecognizedExtension(
-    x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14"), bytes.fromhex("300c300a06082b06010505071501")
-)
+PROXY_INFO = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")
+INHERIT_ALL = bytes.fromhex("300a06082b06010505071501")  # A proxy's policy, in DER.
 END_ENTITY = x509.BasicConstraints(ca=False, path_length=None)
 
 
@@ -38,11 +36,13 @@ class Authority:
         names = x509.SubjectAlternativeName([x509.DNSName(name)])
         return _sign(_name(name), key, self._name, self._key, lifetime, END_ENTITY, names) + _private(key)
 
-    def proxy(self, subject: str, lifetime: float) -> bytes:
-        """The usual proxy file: the proxy, its key, and the user's certificate."""
+    def proxy(self, subject: str, lifetime: float, path_length: int | None = None) -> bytes:
+        """The usual proxy file: the proxy, its key, and the user's certificate. A `path_length` is below 128."""
+        rights = (b"" if path_length is None else bytes([2, 1, path_length])) + INHERIT_ALL
+        info = x509.UnrecognizedExtension(PROXY_INFO, bytes([0x30, len(rights)]) + rights)
         user, user_key = _name(subject), ec.generate_private_key(ec.SECP256R1())
         serial = x509.NameAttribute(NameOID.COMMON_NAME, str(x509.random_serial_number() % 10**9))
-        proxy = _sign(x509.Name([*user, serial]), self._proxy_key, user, user_key, lifetime, PROXY_INFO)
+        proxy = _sign(x509.Name([*user, serial]), self._proxy_key, user, user_key, lifetime, info)
         return proxy + _private(self._proxy_key) + self._issue(user, user_key, END_ENTITY)
 
     @cached_property

@@ -24,11 +24,12 @@ Count: TypeAlias = Literal["submitted", "succeeded", "failed", "held", "missing"
 _MAYBE_OURS = frozenset({None, 0, 1, 3, 5, 15, AWAITS_INPUT, 26, 27, 46, 47})
 _CARRIED_BY_STOCK = "by gridmanager"
 _TIME_LIMIT = re.compile(
-    r"wall[ _-]?(clock|time)|time[ _-]?limit|(?<!container )run[ _-]?time\b(?! error)|allowed \w+ duration",
+    r"wall[ _-]?(clock|time)|time[ _-]?limit|(?<!container )run[ _-]?time\b(?! error)|allowed \w+ duration"
+    r"|\) Job timeout|job killed: (wall|cput)",  # An ARC CE's words, with Slurm and with HTCondor or PBS behind it.
     re.IGNORECASE,
 )
 _SITE_POLICY = "SYSTEM_PERIODIC_REMOVE"
-_KILL_SIGNALS = frozenset({9, 15, 24})  # KILL, TERM and XCPU. A shell exits with 128 more.
+_KILL_SIGNALS = frozenset({9, 15, 24})  # KILL, TERM and XCPU. A shell exits with 128 more, and an ARC CE adds 256.
 _PARTICULARS = re.compile(r"slot[\d_]+@[\w.-]*\w|<[^<> ]+>|\b\d+(?:\.\d+)+\b|(?<=[/_a-z])\d+\b|\d{4,}")
 
 
@@ -49,6 +50,7 @@ class Usage(msgspec.Struct, frozen=True, array_like=True):
     cpu: float = 0.0
     queued: int = 0
     started: int = 0
+    reason: str = ""  # What its site said of its end.
 
 
 class Account(NamedTuple):
@@ -302,6 +304,8 @@ class _Attempt:
         if completed:
             seconds = usage.wall if usage.wall or usage.started else None  # Else the site's usage isn't copied back.
             outcome = self._exit(local.exit_code or 0, local.exit_signal, seconds)
+            if outcome.count == "failed" and usage.reason and self._is_routine(usage.reason, usage.wall):
+                outcome.evidence = Evidence.RAN
         else:
             outcome = Outcome(self.now, "removed")
         if self.flags & BEGUN and not billed:
@@ -321,6 +325,8 @@ class _Attempt:
                 return Outcome(self.now, "failed", Evidence.FAILED, "ended sooner than quality.short_run")
             return Outcome(self.now, "succeeded", Evidence.SUCCEEDED)
         reason = f"exit code {code}" if code else "its exit policy did not accept the result"
-        killed = (signal or (code or 0) - 128) in _KILL_SIGNALS and (run or 0) >= (self.short_run or LONG_RUN)
+        killed = (signal or ((code or 0) > 128 and (code or 0) % 128)) in _KILL_SIGNALS and (run or 0) >= (
+            self.short_run or LONG_RUN
+        )
         evidence = Evidence.RAN if killed else Evidence.FAILED
         return Outcome(self.now, "failed", evidence, reason if signal is None else f"killed by signal {signal}")

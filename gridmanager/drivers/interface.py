@@ -64,6 +64,7 @@ class GridType:
     # What it must be allowed for.
     busy_while_creating: bool = False  # It answers nobody else during a `create`.
     needs_confinement: bool = False  # A library writes its output wherever the site says.
+    wall_has_cores: bool = False  # In RemoteWallClockTime, condor_gridmanager counts each core and then adds the run.
     removal_takes: float = 0  # Seconds for which a copy that was removed may still look alive.
     denial_polls: int = 0  # It may deny having a job that it has, which is reported after so many poll intervals.
 
@@ -86,13 +87,15 @@ class Known(msgspec.Struct):
 
     `copies` are those of this view, each with its last `site_status` if it is known to have been started.
     Those that are `uploading` are about to change, and need no answer. `driver_state` came with this view's last poll,
-    and a poll that is `afresh` relies on no earlier one.
+    and a poll that is `afresh` relies on no earlier one. With `listing_may_take`, a poll that can't list the site's
+    jobs within so many seconds answers all the same, for those that it knows of.
     """
 
     copies: dict[str, str | None] = {}
     uploading: set[str] = set()
     driver_state: bytes = b""
     afresh: bool = False
+    listing_may_take: float | None = None
     unstarted: list[str] = []  # For `look`: copies that may have been removed before they got their input.
 
 
@@ -108,6 +111,7 @@ class Answer(msgspec.Struct):
     cursor: int | None = None
     view: str = ""
     driver_state: bytes | None = None
+    unlisted: str | None = None  # Why it may lack copies that no job points to.
 
 
 class Task(msgspec.Struct):

@@ -107,6 +107,10 @@ def test_jobs_share_one_delegation_which_is_renewed_with_the_proxy(module_box, p
     module_box.proxy(point.proxy, point.owner, lifetime=7200)
     point.service.wait_event("proxy_refreshed", after=point.since, count=len(jobs))
     assert expiries().keys() == {*before, name} and (expiries()[name] - first).total_seconds() >= 3600
+
+    site.lose_delegation(name)
+    jobs += running(point, site, "x509userproxy = renewed")
+    assert "PRIVATE KEY" in site.record(point.copy(jobs[-1]), "proxy") and expiries().keys() - {*before, name}
     point.open_gate()
     point.assert_done(jobs)
 
@@ -130,7 +134,9 @@ def test_a_hold_for_output_that_cannot_be_written_keeps_that_output(point, site)
     point.open_gate()
     [job] = point.submit(site, 'transfer_output_remaps = "$(Cluster).$(Process).result = later/result"\n')
     assert point.wait_held(job).startswith("File stage-out failed: ")
-    wait_for(lambda: "its copy is kept" in prose(point.service, "why", job), "`why` to know of the hold")
+    wait_for(
+        lambda: "its copy is kept" in " ".join(prose(point.service, "why", job).split()), "`why` to know of the hold"
+    )
     point.write("later/keep", "")
     point.run("condor_release", job)
     wait_gone(point.pool, job)
@@ -183,10 +189,10 @@ def test_a_job_that_cannot_go_is_held_and_costs_its_batch_nothing(point, site):
     point.open_gate()
     faults = {
         "arc_resources = </Resources><Resources>": "arc_resources is not well-formed XML",
-        "batch_queue = absent": "The site refused the job: Requested queue absent",
+        "batch_queue = absent": "Requested queue absent",
         "arc_rte = ENV/ABSENT": "ARC job failed: ",
         "arc_rte = ../OUTSIDE": "can't be the name of a runtime environment",
-        'transfer_output_files = input\ntransfer_output_remaps = "input = file:///absent/x"': "stage-out failed at",
+        'transfer_output_files = input\ntransfer_output_remaps = "input = file:///absent/x"': "could not send",
     }
     point.service.freeze()
     bad, good = [point.submit(site, lines)[0] for lines in faults], point.submit(site, count=2)

@@ -1,11 +1,14 @@
 """The same jobs leave the same results under us and under the stock gridmanager, and pass from one to the other."""
 
+import re
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from xml.etree.ElementTree import fromstring
 
 import pytest
+from classad2 import ClassAd
 
+from gridmanager.access_point import accounts
 from gridmanager_sandbox import wait_for
 from tests.harness.arc import BOTH_TYPES, PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.desk import Desk
@@ -16,8 +19,9 @@ from tests.harness.services import alarms
 SCRIPT = """#!/bin/sh
 printf '[%s]' "$@" "$NOTE" "$SANDBOX_RTE" "$(cat)" "$(cat given)"
 echo complaint >&2
-echo first > one; echo second > two
+began=$(date +%s)
 while [ -e GATE ]; do sleep 0.3; done
+echo first > one; echo second > two; echo $(($(date +%s) - began)) > seconds
 [ "$1" = die ] && kill -9 $$
 exit "$1"
 """
@@ -34,8 +38,8 @@ leave_in_queue = true
 FULL = """
 arguments = "0 'two words' <b>&amp; 'it''s'"
 environment = "NOTE='a<b & c' OTHER=1"
-transfer_output_files = one, two
-transfer_output_remaps = "one = $(name).one; two = below/$(name).two"
+transfer_output_files = one, two, seconds
+transfer_output_remaps = "one = $(name).one; two = below/$(name).two; seconds = seconds.$(name)"
 request_cpus = 2
 request_memory = 300
 batch_queue = long
@@ -50,8 +54,11 @@ JOBS = {
     "both": TOKEN + PROXY + "arguments = 3 old style\nenvironment = NOTE=old;OTHER=2",
     "killed": TOKEN + "arguments = die",
     "unrunnable": TOKEN + "arc_rte = ENV/ABSENT",
+    "refused": TOKEN + "batch_queue = absent",
+    "bereft": TOKEN + "transfer_input_files = given, gone\nskip_filechecks = true",
     "lacking": TOKEN + FULL + "transfer_output_files = absent",
 }
+BEGINNINGS = {"lacking": r"[^.]*", "refused": r"[^.]*", "bereft": r"[^:]*: "}  # Our advice follows these.
 EQUAL = ("JobStatus", "GridJobStatus", "ExitCode", "ExitBySignal", "NumJobStarts", "JobRunCount", "ShadowBday")
 SET = ("JobStartDate", "JobCurrentStartDate", "RemoteWallClockTime", "RemoteUserCpu")
 
@@ -113,7 +120,7 @@ def result(desk, name, job):
     wait_for(lambda: {HOLD, TERMINATE} & {*desk.events(job)}, f"the end of {name}", PATIENCE)
     ad = wait_for(lambda: over(desk.pool.job(job)), "the end", PATIENCE)
     if ad["JobStatus"] == HELD:
-        return ad["HoldReason"].partition(":")[0] if name == "lacking" else ad["HoldReason"]
+        return re.match(BEGINNINGS.get(name, ".*"), ad["HoldReason"])[0]
     files = {path.name: path.read_text() for path in desk.folder.rglob(f"{name}.*")}
     if ad["GridJobStatus"] == "None" and not isinstance(desk, ArcPoint):  # Stock polled the copy as it was cleaned.
         ad["GridJobStatus"] = "FAILED" if ad["ExitCode"] else "FINISHED"
@@ -135,7 +142,7 @@ def asked_for(site, copy):
 def test_the_same_jobs_leave_the_same_results(site, point, stock):
     theirs, ours = submit_all(stock, site), submit_all(point, site)
 
-    runnable = [name for name in JOBS if name != "unrunnable"]
+    runnable = [name for name in JOBS if name not in ("unrunnable", "refused", "bereft")]
     for name in runnable:  # Stock records no start unless a poll sees the job run.
         theirs[name] = started_by_stock(stock, theirs[name], partial(submit, stock, site, name))
     stock.open_gate()
@@ -148,6 +155,10 @@ def test_the_same_jobs_leave_the_same_results(site, point, stock):
     assert results["unrunnable"].startswith("ARC job failed: ")
     assert (point.folder / "killed.err").read_text() == "complaint\n"
     assert not alarms(point.service)
+    for desk, jobs in ((point, ours), (stock, theirs)):
+        ad = desk.pool.job(jobs["token"])
+        usage = accounts._account(ClassAd(ad), None, "").usage
+        assert (usage.cores, usage.wall) == (2, pytest.approx(int((desk.folder / "seconds.token").read_text()), abs=3))
     kept = [
         desk.pool.job(jobs["lacking"])["GridJobId"].rpartition(" ") for desk, jobs in ((point, ours), (stock, theirs))
     ]

@@ -1,6 +1,7 @@
 """ARC's names, states, descriptions and delegations, with no server."""
 
 import ssl
+import subprocess
 from xml.etree.ElementTree import fromstring
 
 import pytest
@@ -122,6 +123,37 @@ def test_jobs_that_cannot_be_described(attributes, problem):
         described(**attributes)
 
 
+@pytest.mark.parametrize(
+    ("attributes", "heading"),
+    [
+        pytest.param({"TransferInput": "/absent"}, "File stage-in failed", id="no input"),
+        pytest.param({"TransferInput": "/dev/zero"}, "File stage-in failed", id="a device"),
+        pytest.param({"Arguments": "'open"}, "Failed to read job arguments", id="arguments"),
+        pytest.param({"Environment": "A='open"}, "Failed to read job environment", id="environment"),
+    ],
+)
+def test_a_hold_reason_begins_as_the_stock_gridmanagers(attributes, heading):
+    with pytest.raises(UnfitError) as raised:
+        described(**attributes)
+    assert raised.value.heading == heading
+
+
+@pytest.mark.parametrize(
+    ("given", "in_all", "on_a_host"),
+    [
+        pytest.param("", "8", "8", id="nothing"),
+        pytest.param("<NumberOfSlots>4</NumberOfSlots>", "4", "4", id="fewer"),
+        pytest.param("<NumberOfSlots>16</NumberOfSlots>", "16", "8", id="more"),
+        pytest.param("<SlotsPerHost>16</SlotsPerHost>", "16", "16", id="more on one host"),
+        pytest.param("<SlotsPerHost>2</SlotsPerHost>", "8", "2", id="fewer on one host"),
+    ],
+)
+def test_arc_resources_wins_over_request_cpus(given, in_all, on_a_host):
+    description = described(RequestCpus=8, ArcResources=f"<SlotRequirement>{given}</SlotRequirement>")
+    found = [texts(description, f"Resources/SlotRequirement/{name}") for name in ("NumberOfSlots", "SlotsPerHost")]
+    assert found == [[in_all], [on_a_host]]
+
+
 def test_a_job_whose_files_are_all_urls_still_waits_for_us():
     description = described(TransferInput="https://a/in", TransferOutput="out", TransferOutputRemaps="out=https://a/o")
     assert texts(description, "DataStaging/InputFile/Name") == ["in", staging.GATE]
@@ -152,3 +184,23 @@ def test_a_delegation_is_signed_by_the_proxy_and_holds_no_key(version):
     assert (made.public_key(), made.not_valid_after_utc) == (key.public_key(), rest[0].not_valid_after_utc)
     with pytest.raises(CallError, match="can't be read"):
         delegation.signed(b"<html>", proxy)
+
+
+def any_request():
+    name = x509.Name([x509.NameAttribute(x509.NameOID.COMMON_NAME, "site")])
+    request = x509.CertificateSigningRequestBuilder(name).sign(ec.generate_private_key(ec.SECP256R1()), hashes.SHA256())
+    return request.public_bytes(serialization.Encoding.PEM)
+
+
+@pytest.mark.parametrize("path_length", [None, 1, 5, 127])
+def test_openssl_verifies_the_delegation_of_a_proxy_with_a_path_length(tmp_path, path_length):
+    authority = Authority()
+    (tmp_path / "ca").write_bytes(authority.certificate)
+    (tmp_path / "chain").write_bytes(delegation.signed(any_request(), authority.proxy("ann", 3600, path_length)))
+    verify = ["openssl", "verify", "-allow_proxy_certs", "-CAfile", "ca", "-untrusted", "chain", "chain"]
+    assert subprocess.run(verify, cwd=tmp_path, capture_output=True, check=False).stdout == b"chain: OK\n"
+
+
+def test_a_proxy_that_forbids_delegation_is_not_delegated():
+    with pytest.raises(CallError, match="allows no delegation"):
+        delegation.signed(any_request(), Authority().proxy("ann", 3600, path_length=0))

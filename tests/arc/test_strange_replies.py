@@ -1,6 +1,7 @@
 """Replies that a sound A-REX can't be made to give, from a server on loopback that says what it is told to."""
 
 import json
+import re
 import ssl
 import threading
 from datetime import UTC, datetime, timedelta
@@ -19,10 +20,12 @@ from gridmanager.drivers.arc import output
 from gridmanager.drivers.arc.connection import Connection, body
 from gridmanager.drivers.arc.driver import ArcDriver
 from gridmanager.drivers.arc.rest import Rest
+from gridmanager.drivers.arc.site import LIST_EVERY
 from gridmanager.drivers.interface import Known, Task
 from gridmanager_sandbox.certificates import Authority
 
 JSON = {"Content-Type": "application/json"}
+SILENCE = object()
 TOKEN = "the.secret.token"
 
 
@@ -30,7 +33,10 @@ class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self.rfile.read(int(self.headers["Content-Length"] or 0))
         self.server.asked.append(self.path)
-        status, headers, content = self.server.replies.pop(0)
+        if (reply := self.server.replies.pop(0)) is SILENCE:
+            self.rfile.read()  # Until the client hangs up.
+            return
+        status, headers, content = reply
         self.send_response(status)
         for name, value in {"Content-Length": len(content), **headers}.items():
             self.send_header(name, value)
@@ -119,6 +125,39 @@ def test_a_server_that_cannot_be_verified_is_sent_nothing(serve, authority, cert
     assert serve.asked == []
 
 
+def test_an_authority_may_be_in_the_systems_bundle_only(serve, tmp_path, monkeypatch):
+    (tmp_path / "bundle").write_bytes((other := Authority()).certificate)
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "bundle"))
+    assert serve((200, JSON, ""), certificate=other.host()).listing() == {}
+
+
+@pytest.mark.parametrize(
+    ("listing", "problem"),
+    [
+        pytest.param(SILENCE, "timed out", id="too slow"),
+        pytest.param(rows({"id": "one"}, {"id": "two"}), "more than 1 jobs", id="too long"),
+    ],
+)
+def test_statuses_keep_coming_while_the_listing_fails(serve, listing, problem):
+    status, driver = rows({"id": "one", "status-code": "200", "state": "QUEUING"}), ArcDriver(None)
+    replies = [status, listing, *[status] * LIST_EVERY, rows({"id": "one"})]
+    driver.rest, driver.credential = serve(*replies), Credential("ann", TOKEN)
+    known = Known({"one": "PREPARING"}, afresh=True, listing_may_take=3)
+    answers = []
+    for _ in range(LIST_EVERY + 1):
+        answers.append(driver.poll([], 1, known))
+        known.driver_state = answers[-1].driver_state
+    assert {ad.site_status for answer in answers for ad in answer.ads} == {"QUEUING"}
+    assert all(problem in answer.unlisted for answer in answers[:-1]) and answers[-1].unlisted is None
+    assert serve.asked.count("/jobs") == 2
+
+
+def test_a_poll_that_must_list_fails_with_its_listing(serve):
+    driver = ArcDriver(None)
+    driver.rest, driver.credential = serve(rows({"id": "one"}, {"id": "two"})), Credential("ann", TOKEN)
+    assert failure(driver.poll, [], 1, Known(afresh=True)).cause is Cause.TOO_LARGE
+
+
 def test_a_reply_has_a_limit(serve):
     with serve((200, JSON, " " * 101)).connection.stream("GET", "/jobs") as reply:
         assert failure(body, reply, 100).cause is Cause.TOO_LARGE
@@ -152,6 +191,13 @@ def fetch(rest, folder, **attributes):
 def ended(*states, **fields):
     activity = {"State": ["arcrest:FAILED", *states], "ExitCode": "0", **fields}
     return rows({"id": "one", "status-code": "200", "info_document": {"ComputingActivity": activity}})
+
+
+def test_wall_time_is_not_multiplied_by_the_cores(serve, tmp_path):
+    error = "LRMS error: (271) job killed: wall"
+    rest = serve(ended(UsedTotalWallTime="160", RequestedSlots="8", ExitCode="271", Error=error), (200, {}, ""))
+    values = fetch(rest, tmp_path / "job").values
+    assert [values[name] for name in ("RemoteWallClockTime", "CpusProvisioned", "ExitReason")] == [20, 8, error]
 
 
 @pytest.mark.parametrize("name", ["..", "../beside", "/absolute", "", "x" * 256])
@@ -190,7 +236,7 @@ def test_a_file_that_the_site_denied_for_a_moment_is_not_taken_for_one_that_the_
 
 def test_a_job_whose_upload_to_storage_failed_has_not_succeeded(serve, tmp_path):
     rest = serve(ended("nordugrid:FAILED::FINISHING", Error="no space"), (200, {}, "kept"))
-    assert "failed at the site: no space" in fetch(rest, tmp_path / "job").unfit
+    assert re.match("File stage-out failed: .* to its URL: no space", fetch(rest, tmp_path / "job").unfit)
     assert (tmp_path / "job/made").read_text() == "kept"
 
 

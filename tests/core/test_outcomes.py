@@ -31,6 +31,15 @@ def removed(local=NEW, wall=0, started=0):
     return Sighting(replace(local, status=Status.REMOVED), usage=Usage(2, wall, 0, 900, started))
 
 
+def failed(error):
+    reason = f"ARC job failed: LRMS error: {error}"
+    return Sighting(replace(NEW, status=Status.HELD, hold_reason=reason, failed_at_site=True))
+
+
+def killed(error):
+    return done(271)._replace(usage=Usage(2, 100, 50, 900, 1000, f"LRMS error: {error}"))
+
+
 def lost(missing_reason):
     return Sighting(SENT, loss=missing_reason)
 
@@ -80,6 +89,12 @@ LIVES = {
     ),
     "held, then cleared out by the site": ([held("no"), lost(POLICY)], "submitted held missing", "HELD"),
     "killed at its wall time": ([RUNNING, lost(WALL_TIME), removed()], "submitted removed", "RAN"),
+    "timed out in Slurm behind an ARC CE": ([RUNNING, failed("(271) Job timeout")], "submitted failed", "RAN"),
+    "killed there by HTCondor": ([RUNNING, failed("(271) job killed: wall")], "submitted failed", "RAN"),
+    "for its CPU time, with an exit code": ([killed("(271) job killed: cput")], "submitted failed", "RAN"),
+    "for its memory": ([killed("(271) job killed: vmem")], "submitted failed", "FAILED"),
+    "after a day, as stock saw it": ([done(271, wall=86400)], "submitted failed", "RAN"),
+    "a transfer timed out there": ([RUNNING, failed("Failed in data staging: timeout")], "submitted failed", "FAILED"),
     "held at its wall time": ([RUNNING, held("exceeded allowed execute duration")], "submitted held", "RAN"),
     "held for the wall time that it asks for": ([IDLE, held("maxWallTime is too long")], "submitted held", "HELD"),
     "removed for it": ([IDLE, lost(WALL_TIME)], "submitted missing", "FAILED"),

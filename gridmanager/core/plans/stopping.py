@@ -19,8 +19,11 @@ def end_of_run(local: LocalJob, now: float) -> list[Change]:
     """Adds the time of a run that is cut short to the job's. In this order, no interruption can add it twice."""
     if not local.running_since:
         return []
-    total = float(local.seconds_run + max(int(now) - local.running_since, 0))
-    return [Set({"ShadowBday": None}), Set({"RemoteWallClockTime": total})]
+    run = float(max(int(now) - local.running_since, 0))
+    return [
+        Set({"ShadowBday": None}),
+        Set({"RemoteWallClockTime": local.seconds_run + run, "LastRemoteWallClockTime": run}),
+    ]
 
 
 def decide(case: Case, result: Result, now: float) -> Plan:

@@ -32,11 +32,11 @@ def _add(parent: Element, name: str, content: object = None) -> Element:
     return child
 
 
-def words(line: str) -> list[str]:
+def words(line: str, what: str) -> list[str]:
     """HTCondor's newer syntax for arguments and the environment: single quotes protect, and two stand for one."""
     found = list(_WORD.finditer(line))
     if any(each[1] for each in found):
-        raise UnfitError("its arguments or environment have a quote that is not closed")
+        raise UnfitError("a quote is not closed", f"Failed to read job {what}")
     return [_QUOTED.sub(lambda quoted: quoted[1].replace("''", "'"), each[0]) for each in found]
 
 
@@ -60,7 +60,7 @@ def _application(ad: Ad, spool: str | None) -> Element:
     executable, program = _add(application, "Executable"), staging.program(ad, spool)
     _add(executable, "Path", program.name if program else text(ad, "Cmd"))
     new = text(ad, "Arguments")
-    for argument in re.findall(r"\S+", text(ad, "Args") or "", re.ASCII) if new is None else words(new):
+    for argument in re.findall(r"\S+", text(ad, "Args") or "", re.ASCII) if new is None else words(new, "arguments"):
         _add(executable, "Argument", argument)
     if stdin := staging.stream(ad, "In"):
         _add(application, "Input", os.path.basename(stdin))
@@ -68,7 +68,7 @@ def _application(ad: Ad, spool: str | None) -> Element:
         if staging.stream(ad, attribute):
             _add(application, name, file)
     new = text(ad, "Environment")
-    entries = (text(ad, "Env") or "").split(text(ad, "EnvDelim") or ";") if new is None else words(new)
+    entries = (text(ad, "Env") or "").split(text(ad, "EnvDelim") or ";") if new is None else words(new, "environment")
     for name, content in dict(each.lstrip().partition("=")[::2] for each in entries if each.strip()).items():
         variable = _add(application, "Environment")
         _add(variable, "Name", name)
@@ -82,9 +82,11 @@ def _resources(ad: Ad) -> Element:
     if (cores := number(ad, "RequestCpus") or 1) > 1:
         slots = resources.find(_tag("SlotRequirement"))
         slots = _add(resources, "SlotRequirement") if slots is None else slots
-        for name in ("NumberOfSlots", "SlotsPerHost"):
+        # A site refuses more slots on one host than there are in all, so the number that we add gives way.
+        for name, other, fitting in (("NumberOfSlots", "SlotsPerHost", max), ("SlotsPerHost", "NumberOfSlots", min)):
             if slots.find(_tag(name)) is None:
-                _add(slots, name, cores)
+                given = (slots.findtext(_tag(other)) or "").strip()
+                _add(slots, name, fitting(cores, int(given)) if re.fullmatch("[0-9]{1,9}", given) else cores)
     memory = number(ad, "RequestMemory")
     if memory is not None and resources.find(_tag("IndividualPhysicalMemory")) is None:
         _add(resources, "IndividualPhysicalMemory", memory * 2**20)

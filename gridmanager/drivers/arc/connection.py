@@ -2,10 +2,12 @@
 
 import contextlib
 import encodings.idna  # noqa: F401  (like httpcore, it would be loaded late, when the child can't read it)
+import math
 import os
 import re
 import socket
 import ssl
+import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures.thread import ThreadPoolExecutor
 from functools import lru_cache
@@ -40,14 +42,33 @@ class HttpError(CallError):
         super().__init__(failure)
         self.status = status
 
+    @property
+    def phrase(self) -> str:
+        """As the stock gridmanager quotes it, which is without the status."""
+        return self.failure.reason.removeprefix(f"HTTP {self.status} ")
+
 
 def authorities() -> str:
     return os.environ.get("X509_CERT_DIR") or GRID_AUTHORITIES
 
 
+def _trust_the_system(context: ssl.SSLContext) -> None:
+    """OpenSSL reads from a folder only what it needs. A bundle is read whole, which is slow, so that comes second."""
+    system = ssl.get_default_verify_paths()
+    with contextlib.suppress(OSError):
+        if system.capath and any(name.endswith(".0") for name in os.listdir(system.capath)):
+            context.load_verify_locations(capath=system.capath)
+            if system.openssl_cafile_env not in os.environ:
+                return
+    with contextlib.suppress(OSError):
+        if system.cafile:
+            context.load_verify_locations(cafile=system.cafile)
+
+
 def trusting() -> ssl.SSLContext:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
     context.load_verify_locations(capath=authorities())
+    _trust_the_system(context)
     if folder := configured("GAHP_SSL_CADIR"):
         context.load_verify_locations(capath=folder)
     if file := configured("GAHP_SSL_CAFILE"):
@@ -89,6 +110,16 @@ class Connection:
 
     def __init__(self, url: str, credential: Credential) -> None:
         self._client, self._transport = _client(url, credential.token, None if credential.token else credential.proxy)
+        self._deadline = math.inf
+
+    @contextlib.contextmanager
+    def until(self, deadline: float) -> Iterator[None]:
+        """What is asked in this block times out at that monotonic time."""
+        self._deadline = deadline
+        try:
+            yield
+        finally:
+            self._deadline = math.inf
 
     def hang_up(self) -> None:
         """The next request makes a new connection."""
@@ -107,14 +138,18 @@ class Connection:
             raise CallError(explain(error)) from None
 
     def ask(self, method: str, path: str, kind: str | None = None, **options: Any) -> bytes:
+        if self._deadline < math.inf:
+            options["timeout"] = max(self._deadline - time.monotonic(), 0.001)
         with self.stream(method, path, kind, **options) as reply:
-            return body(reply)
+            return body(reply, deadline=self._deadline)
 
 
-def body(reply: httpx.Response, most: int = LARGEST_REPLY) -> bytes:
+def body(reply: httpx.Response, most: int = LARGEST_REPLY, deadline: float = math.inf) -> bytes:
     data = bytearray()
     for chunk in reply.iter_raw():
         data += chunk
+        if time.monotonic() > deadline:
+            raise CallError(Failure(Cause.TIMED_OUT, "timed out"))
         if len(data) > most:
             raise CallError(Failure(Cause.TOO_LARGE, f"the reply is larger than {most:,} bytes"))
     return bytes(data)
@@ -145,7 +180,7 @@ def explain(error: BaseException) -> Failure:
     inner: BaseException | None = error
     while inner is not None:
         if isinstance(inner, ssl.SSLCertVerificationError):
-            reason = f"its certificate can't be verified with the authorities in {authorities()}"
+            reason = f"its certificate can't be verified with the authorities in {authorities()} or the system's"
             return Failure(Cause.UNTRUSTED, clipped(f"{reason}: {inner.verify_message}"))
         if isinstance(inner, ssl.SSLError) and _REFUSING_ALERT.search(alert := inner.reason or ""):
             return Failure(Cause.DENIED, f"TLS alert: {alert.partition('ALERT_')[2].lower().replace('_', ' ')}")

@@ -18,7 +18,8 @@ from gridmanager.drivers.arc.rest import Rest
 WHOLE_LIFE = Delegation(lifetime=0, spare=0.25)
 CLOCK_SKEW = timedelta(minutes=5)
 _PROXY_INFO = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")  # RFC 3820.
-_INHERIT_ALL = x509.UnrecognizedExtension(_PROXY_INFO, bytes.fromhex("300c300a06082b06010505071501"))
+_INHERIT_ALL = bytes.fromhex("300a06082b06010505071501")  # A policy.
+_INTEGER, _SEQUENCE = 0x02, 0x30  # Tags in DER.
 _VERSION = slice(8, 11)  # In a request's DER.
 
 
@@ -33,7 +34,7 @@ class Delegator:
 
     def shared(self) -> str:
         """The id for new jobs."""
-        if self._shared and self._shared in self._rest.delegations():
+        if self._shared and self._rest.has_delegation(self._shared):
             self.renew(self._shared)
             return self._shared
         with self._rest.connection.stream("POST", "/delegations?action=new") as reply:
@@ -71,7 +72,7 @@ def signed(request: bytes, proxy: bytes) -> bytes:
         raise CallError(Failure(Cause.REJECTED, "the proxy's key can't sign a delegation"))
     chain, serial = x509.load_pem_x509_certificates(proxy), x509.random_serial_number() % 2**63 + 1
     own_name = x509.RelativeDistinguishedName([x509.NameAttribute(x509.NameOID.COMMON_NAME, str(serial))])
-    rights = next((each.value for each in chain[0].extensions if each.oid == _PROXY_INFO), _INHERIT_ALL)
+    rights = _rights(chain)
     made = x509.CertificateBuilder(
         issuer_name=chain[0].subject,
         subject_name=x509.Name([*chain[0].subject.rdns, own_name]),
@@ -83,3 +84,36 @@ def signed(request: bytes, proxy: bytes) -> bytes:
     use = x509.KeyUsage(True, False, True, False, False, False, False, False, False)  # To sign, and to encipher keys.
     certificate = made.add_extension(rights, critical=True).add_extension(use, critical=True).sign(key, hashes.SHA256())
     return b"".join(each.public_bytes(serialization.Encoding.PEM) for each in (certificate, *chain))
+
+
+def _rights(chain: list[x509.Certificate]) -> x509.UnrecognizedExtension:
+    """The policy of the chain's first proxy, and what is left of any limit on the number of further proxies."""
+    infos = [_proxy_info(each) for each in chain]
+    left = [limit - depth for depth, (limit, _) in enumerate(infos, 1) if limit is not None]
+    if min(left, default=0) < 0:
+        raise CallError(Failure(Cause.REJECTED, "the proxy's path length allows no delegation"))
+    limit = _encoded(_INTEGER, min(left).to_bytes(min(left).bit_length() // 8 + 1)) if left else b""
+    return x509.UnrecognizedExtension(_PROXY_INFO, _encoded(_SEQUENCE, limit + infos[0][1]))
+
+
+def _proxy_info(certificate: x509.Certificate) -> tuple[int | None, bytes]:
+    """Its limit on further proxies, if it has one, and its policy."""
+    info = next((each.value.public_bytes() for each in certificate.extensions if each.oid == _PROXY_INFO), b"")
+    content = _split(info)[0]
+    if content[:1] != bytes([_INTEGER]):
+        return None, content or _INHERIT_ALL
+    limit, policy = _split(content)
+    return int.from_bytes(limit[-8:]), policy
+
+
+def _split(der: bytes) -> tuple[bytes, bytes]:
+    """The content of the first value, and what follows it."""
+    length = int.from_bytes(der[1:2])
+    start = 2 if length < 0x80 else 2 + length - 0x80
+    end = start + (length if length < 0x80 else int.from_bytes(der[2:start]))
+    return der[start:end], der[end:]
+
+
+def _encoded(tag: int, content: bytes) -> bytes:
+    length = len(content).to_bytes((len(content).bit_length() + 7) // 8 or 1)
+    return bytes([tag, *([0x80 + len(length)] if len(content) >= 0x80 else [])]) + length + content

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection
+from itertools import chain
 
 from gridmanager.bindings import credentials
 from gridmanager.bindings.ads import parse_ad
@@ -154,8 +155,11 @@ class ArcDriver(ArcSite):
             return
         own, delegator = self._own(tasks), Delegator(self.rest, proxy, self.driver_state)
         used = self.rest.delegations_of([task.remote_id for task in own])
+        lost = {each for each in set(chain(*used.values())) if not self.rest.has_delegation(each)}
         for task in own:
-            if task.remote_id in used:
+            if lost.intersection(used.get(task.remote_id, ())):
+                yield task.local.id, Result(trouble="the site has lost its delegation, so it keeps its first proxy")
+            elif task.remote_id in used:
                 for each in used[task.remote_id]:
                     delegator.renew(each)
                 self.driver_state = delegator.driver_state

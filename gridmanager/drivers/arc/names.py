@@ -62,6 +62,7 @@ GRID_TYPE = GridType(
     needs_credential=True,
     view_of=lambda identity, inspection: inspection.user,  # To anyone else, it says that there is no such job.
     statuses=STATUSES,
+    wall_has_cores=True,
     removal_takes=600,
     denial_polls=10,  # While its session folder is not mounted, a site denies having any job.
 )

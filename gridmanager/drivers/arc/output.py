@@ -1,7 +1,6 @@
 """Fetches the output of finished copies from an ARC CE, by way of a staging folder."""
 
 import os
-import re
 import time
 from dataclasses import dataclass, field
 
@@ -15,7 +14,7 @@ from gridmanager.drivers.arc import staging, usage
 from gridmanager.drivers.arc.connection import HttpError, body, in_parallel
 from gridmanager.drivers.arc.names import FAILED_AT_SITE
 from gridmanager.drivers.arc.rest import Folder, Info, Rest, decoded, listed, session_path
-from gridmanager.drivers.arc.staging import File, UnfitError
+from gridmanager.drivers.arc.staging import STAGE_OUT_FAILED, File, UnfitError
 from gridmanager.drivers.interface import Results, Task
 from gridmanager.drivers.output import delivery
 from gridmanager.drivers.output.delivery import Delivered, Destination
@@ -23,7 +22,6 @@ from gridmanager.drivers.output.staging import Staging, fetch_staged
 
 DEEPEST = 50  # Folders within folders.
 LONGEST_NAME = 255  # Bytes, of one step of a path.
-_ONLY_AN_EXIT_CODE = re.compile(r"LRMS error: \(-?\d+\)( Job (failed|finished)( with .*exit code.*)?)?\W*", re.I)
 _CURE = "The output is kept at the site: mend that, then release the job"
 
 
@@ -87,7 +85,7 @@ def _surely_lacks(rest: Rest, job: _Finished) -> bool:
 
 
 def _unfit(error: UnfitError | str) -> Result:
-    return Result(unfit=f"File stage-out failed: {error}. {_CURE}.")
+    return Result(unfit=f"{STAGE_OUT_FAILED}: {error}. {_CURE}.")
 
 
 def _result(job: _Finished, delivered: Delivered) -> Result:
@@ -98,10 +96,12 @@ def _result(job: _Finished, delivered: Delivered) -> Result:
         return Result(trouble=delivered.trouble)
     if info.failed_in == "FINISHING":
         cure = "What it left for this host has been fetched. Remove the job"
-        return Result(unfit=f"File stage-out failed at the site: {info.error or 'for unknown reason'}. {cure}.")
+        problem = f"the site could not send an output to its URL: {info.error or 'for unknown reason'}"
+        return Result(unfit=f"{STAGE_OUT_FAILED}: {problem}. {cure}.")
     if lacking and info.exit_code is not None:
         cure = "Correct transfer_output_files and release the job, or remove it"
-        return Result(unfit=f"File stage-out failed: the job left no {', '.join(lacking)}. {cure}.")
+        problem = f"Transfer of {os.path.basename(lacking[0])} failed: Not Found. The job left no {', '.join(lacking)}"
+        return Result(unfit=f"{STAGE_OUT_FAILED}: {problem}. {cure}.")
     counted = job.task.local.grid_status in (Status.RUNNING, Status.COMPLETED)
     values = usage.at_end(job.ad, info, counted, int(time.time()))
     failed = f"{FAILED_AT_SITE}: {info.error}" if info.error else f"{FAILED_AT_SITE} for unknown reason"
@@ -111,7 +111,7 @@ def _result(job: _Finished, delivered: Delivered) -> Result:
         site_status=info.site_status,
         failed=failed if info.exit_code is None else None,
         refused=refused,
-        remains=Remains(info.node, None if _ONLY_AN_EXIT_CODE.fullmatch(info.error or "") else info.error),
+        remains=Remains(info.node, info.diagnosis),
     )
 
 
@@ -129,7 +129,7 @@ def _download_all(rest: Rest, job: _Finished, folder: str) -> Result | None:
             if error.status == 404:
                 job.lacking.append(file.name)
             elif error.failure.cause is Cause.REJECTED:
-                return Result(trouble=clipped(f"the site did not send {file.name}: {error}"))
+                return Result(trouble=clipped(f"Transfer of {file.name} failed: {error.phrase}"))
             else:
                 raise
     return None

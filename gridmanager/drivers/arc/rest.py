@@ -18,6 +18,7 @@ from gridmanager.drivers.arc.names import REMOTE_ID
 T = TypeVar("T")
 
 IDS_AT_ONCE = 2000  # A-REX reads no more than a megabyte of ids, and ignores the rest.
+_ONLY_AN_EXIT_CODE = re.compile(r"LRMS error: \(-?\d+\)( Job (failed|finished)( with .*exit code.*)?)?\W*", re.I)
 _FILE_NAME = re.compile(r"(?:\\.|[^\\ ])+")
 
 
@@ -40,7 +41,6 @@ class _Rows(msgspec.Struct):
     """ARC 6 puts no list around a single item."""
 
     job: list[Row] | Row = []
-    delegation: list[Row] | Row = []
 
 
 class Folder(msgspec.Struct):
@@ -62,6 +62,12 @@ class Info(NamedTuple):
     submitted: int | None
     started: int | None
     node: str | None = None
+    slots: int = 1
+
+    @property
+    def diagnosis(self) -> str | None:
+        """Its error, unless that says no more than its exit code."""
+        return None if _ONLY_AN_EXIT_CODE.fullmatch(self.error or "") else self.error
 
 
 def listed(found: list[T] | T) -> list[T]:
@@ -125,8 +131,15 @@ class Rest:
         rows = self._read("delegations", remote_ids)
         return {row.id: list(filter(REMOTE_ID.fullmatch, listed(row.delegation_id))) for row in rows}
 
-    def delegations(self) -> set[str]:
-        return {row.id for row in listed(decoded(self.connection.ask("GET", "/delegations"), _Rows).delegation)}
+    def has_delegation(self, delegation: str) -> bool:
+        """Its listing is no proof: that also has those whose files it has lost."""
+        try:
+            self.connection.ask("POST", f"/delegations/{delegation}?action=get")
+        except HttpError as error:
+            if error.status != 404:
+                raise
+            return False
+        return True
 
     def record(self, remote_id: str, kind: str) -> str | None:
         """One of the files that the site keeps on a job, as it is now."""
@@ -197,6 +210,7 @@ def _info(row: Row) -> Info:
         return None
 
     states = dict(each.partition(":")[::2] for each in texts("State"))
+    slots = max(number("RequestedSlots") or 1, 1)
     return Info(
         site_status=states.get("arcrest", ""),
         proven="nordugrid" in states,
@@ -204,7 +218,8 @@ def _info(row: Row) -> Info:
         name=clipped("".join(texts("Name"))) or None,
         error=clipped("; ".join(texts("Error"))) or None,
         exit_code=number("ExitCode"),
-        wall=number("UsedTotalWallTime") or 0,
+        wall=(number("UsedTotalWallTime") or 0) // slots,  # The site has multiplied it.
+        slots=slots,
         cpu=number("UsedTotalCPUTime") or 0,
         submitted=moment("SubmissionTime"),
         started=moment("StartTime"),

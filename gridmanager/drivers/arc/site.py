@@ -1,5 +1,6 @@
 """What the driver asks an ARC CE. `driver.py` has what it does to copies there."""
 
+import math
 import time
 import zlib
 from collections.abc import Collection, Mapping
@@ -29,6 +30,7 @@ class _PollState(msgspec.Struct, array_like=True):
     ours: set[str] = set()
     others: set[int] = set()
     until_listing: int = 0  # Polls.
+    unlisted: str | None = None  # Why the last listing failed.
 
 
 class ArcSite(Driver):
@@ -81,14 +83,23 @@ class ArcSite(Driver):
         driver_state = (
             msgspec.msgpack.decode(known.driver_state, type=_PollState) if known.driver_state else _PollState()
         )
-        if lists := known.afresh or not driver_state.until_listing:
+        is_put_off = driver_state.unlisted and known.listing_may_take is not None
+        if lists := (known.afresh and not is_put_off) or not driver_state.until_listing:
             self.rest.connection.hang_up()
         answer = self.look(known.copies, known)
-        if lists:
-            ours, driver_state = self._list(submitters, limit, known, driver_state)
-        else:
+        ours = None
+        try:
+            if lists:
+                with self.rest.connection.until(answer.asked_at + (known.listing_may_take or math.inf)):
+                    ours, driver_state = self._list(submitters, limit, known, driver_state)
+        except CallError as error:
+            if known.listing_may_take is None or error.failure.cause is Cause.DENIED:
+                raise
+            driver_state.unlisted, driver_state.until_listing = error.failure.reason, LIST_EVERY
+        if ours is None:
             ours = self.rest.infos(driver_state.ours - known.copies.keys())
-            driver_state = _PollState(set(ours), driver_state.others, driver_state.until_listing - 1)
+            driver_state.ours, driver_state.until_listing = set(ours), driver_state.until_listing - 1
+        answer.unlisted = driver_state.unlisted
         answer.ads += self.copies(ours, {}).values()
         answer.driver_state = msgspec.msgpack.encode(driver_state)
         return answer

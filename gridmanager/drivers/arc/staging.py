@@ -7,13 +7,19 @@ from typing import NamedTuple
 
 from gridmanager.bindings.ads import Ad, text, value
 from gridmanager.drivers import files
+from gridmanager.drivers.arc.names import GRID_TYPE
 
 STDOUT, STDERR = "_arc_stdout", "_arc_stderr"  # The stock gridmanager's names, so that either can fetch them.
 GATE = ".gridmanager_start"  # An input for a job that has none, which would otherwise start at once.
+STAGE_IN_FAILED, STAGE_OUT_FAILED = GRID_TYPE.input_failure, GRID_TYPE.output_failure
 
 
 class UnfitError(ValueError):
-    """The job can't go as it is. The message says why."""
+    """The job can't go as it is. The message says why, and its hold reason has the `heading` that stock gives it."""
+
+    def __init__(self, problem: str, heading: str = "The job can't go to an ARC CE") -> None:
+        super().__init__(problem)
+        self.heading = heading
 
 
 class File(NamedTuple):
@@ -63,7 +69,9 @@ def inputs(ad: Ad, spool: str | None) -> list[File]:
                 raise UnfitError(f"{found[file.name].place} and {file.place} would both be {file.name} at the site")
             found[_checked(file.name)] = file
     except OSError as error:
-        raise UnfitError(f"can't read {error.filename}: {error.strerror}") from None
+        raise UnfitError(f"can't read {error.filename}: {error.strerror}", STAGE_IN_FAILED) from None
+    except UnfitError as error:
+        raise UnfitError(str(error), STAGE_IN_FAILED) from None
     gate = [File(GATE, os.devnull)] if all(each.is_url for each in found.values()) else []
     return [*found.values(), *gate]
 

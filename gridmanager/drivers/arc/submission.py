@@ -54,10 +54,7 @@ class Submission:
                 description = adl.describe(ad, task.local.global_id, inputs, spool)
                 units = units_of(len(adl.printed(description))) + sum(each.size for each in inputs) // INPUT_PER_UNIT
             except staging.UnfitError as error:
-                yield (
-                    task.local.id,
-                    Result(unfit=f"The job can't go to an ARC CE: {error}. Mend that, then release it."),
-                )
+                yield task.local.id, Result(unfit=f"{error.heading}: {error}. Mend that, then release the job.")
             else:
                 values = {attributes.SITE_USER: self._user, **usage.so_far(ad, None, 0)}
                 uploads = [each for each in inputs if not each.is_url]
@@ -87,7 +84,8 @@ class Submission:
             elif _SITES_FAULT.match(row.reason):
                 self._no_room = Failure(Cause.FULL, clipped(row.reason))
             else:
-                yield local.id, Result(unfit=f"The site refused the job: {row.reason}. Correct it, then release it.")
+                said = row.reason or f"Error {row.code}"
+                yield local.id, Result(unfit=f"{said}. The site refused the job: correct it, then release it.")
 
     def start(self, tasks: Collection[Task]) -> Results:
         began = time.monotonic()
@@ -113,5 +111,5 @@ class Submission:
             except HttpError as error:
                 if error.failure.cause is not Cause.REJECTED:
                     raise
-                return clipped(f"the site did not take {file.name}: {error}")
+                return clipped(f"Transfer of {file.name} failed: {error.phrase}")
         return None

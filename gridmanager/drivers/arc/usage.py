@@ -1,6 +1,6 @@
 """A job's dates and counts. An ARC CE keeps none for us, so they are kept as the stock gridmanager keeps them."""
 
-from gridmanager.bindings.ads import Ad, number
+from gridmanager.bindings.ads import Ad, has, number
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import Status
 from gridmanager.drivers.arc.rest import Info
@@ -10,7 +10,10 @@ def so_far(ad: Ad, status: Status | None, now: int) -> dict[str, Field]:
     """`ShadowBday` is set while a run is counted and not over, so this can be repeated."""
     counted = number(ad, "ShadowBday")
     if status is not Status.RUNNING:
-        return {"ShadowBday": None} if counted and status is not Status.COMPLETED else {}
+        if not counted or status is Status.COMPLETED:
+            return {}
+        wall = float((number(ad, "RemoteWallClockTime") or 0) + max(now - counted, 0))
+        return {"ShadowBday": None, **({"RemoteWallClockTime": wall} if status is Status.IDLE else {})}
     if counted:
         return {}
     last, starts = number(ad, "JobCurrentStartDate"), (number(ad, "NumJobStarts") or 0) + 1
@@ -27,4 +30,12 @@ def at_end(ad: Ad, info: Info, counted: bool, now: int) -> dict[str, Field]:
     run = {} if counted else so_far(ad, Status.RUNNING, min(info.started or now, now))
     exited: dict[str, Field] = {"ExitBySignal": False, "ExitCode": info.exit_code, "CompletionDate": now}
     used: dict[str, Field] = {"RemoteWallClockTime": float(info.wall), "RemoteUserCpu": float(info.cpu)}
+    # Each of these is written only if it adds something, or has an earlier attempt's value.
+    cores = max(number(ad, "RequestCpus") or 1, 1)
+    rare: dict[str, tuple[Field, object]] = {
+        "LastRemoteWallClockTime": (float(info.wall), False),
+        "CpusProvisioned": (info.slots, info.slots != cores),
+        "ExitReason": (info.diagnosis, info.diagnosis and info.exit_code is not None),
+    }
+    used |= {name: found for name, (found, is_news) in rare.items() if is_news or has(ad, name)}
     return {**run, **used, **({} if info.exit_code is None else exited), "ShadowBday": None}

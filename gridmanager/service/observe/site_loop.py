@@ -176,6 +176,7 @@ class SiteLoop:
             copies, request.known = site_views.known(resource, part.view, self._jobs.get(part, []), not part.owner)
             request.known.driver_state = self._driver_states.get(part.view, b"")
             request.known.afresh = call.thorough or not request.known.copies or self.reconciler.orphans.expects_copies
+            request.known.listing_may_take = None if call.thorough else site.settings.poll.timeout / 2
         question = request if part.owner is None else Look(resource.target, [*request.known.copies], request.known)
         answer = await self._ask_for_jobs(resource, question, call.fresh)
         if isinstance(answer, Failure):
@@ -186,6 +187,8 @@ class SiteLoop:
             answer.asked_at = began  # It says nothing of the jobs that came while it waited for its turn.
         if answer.driver_state is not None:
             self._driver_states[part.view] = answer.driver_state
+            step = f"list the jobs of {resource.identity.owner} at {site.name.schedd}"
+            self._runtime.announcer.chore_done(step, answer.unlisted, "Statuses keep coming, but orphans go unseen.")
         jobs = list(site.jobs()) if is_whole else site_views.covered(copies, request.known, answer)
         matching = self.reconciler.take_poll(jobs, answer, part)
         self._tally.update(jobs=len(answer.ads), changed=len(matching.changed), missing=len(matching.suspects))
