@@ -20,12 +20,10 @@ from gridmanager.bindings.configuration import configured, override
 from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.releases import release_of
+from gridmanager.core.releases import BINDING, WITHOUT_BINDING, binds_channels
 from gridmanager.drivers import GRID_TYPES
 
 _MEND = "Add the output of `gridmanager condor-config` to HTCondor's configuration, then run condor_reconfig."
-_BINDING = "SEC_FS_ENFORCE_CHANNEL_BINDING"
-_BINDS_FROM = ((24, 0, 22), (24, 12, 22), (25, 0, 12))  # In the series before 25.11.1 that were given it later.
 
 
 class _Schedd(NamedTuple):
@@ -117,18 +115,17 @@ def _write_problem(where: Ad, settings: Any) -> Iterator[Conflict]:
     override("SEC_CLIENT_AUTHENTICATION", "REQUIRED")
     if (problem := _why_no_writes(where, settings)) is None:
         return
-    if configured(_BINDING, True) and _lacks_channel_binding(text(where, "CondorVersion") or ""):
+    if _lacks_channel_binding(where):
         yield Conflict(
             "the schedd predates FS channel binding, which these bindings insist on, so no write would be accepted."
-            f" Upgrade HTCondor, or accept the weaker check with {_BINDING} = false in its configuration."
+            f" Upgrade HTCondor, or accept the weaker check with {WITHOUT_BINDING} in its configuration."
         )
     else:
         yield Conflict(f"the schedd refuses writes from this host: {problem}.")
 
 
-def _lacks_channel_binding(version: str) -> bool:
-    release = release_of(version)
-    return release < (25, 11, 1) and not any(release[:2] == each[:2] and release >= each for each in _BINDS_FROM)
+def _lacks_channel_binding(where: Ad) -> bool:
+    return bool(configured(BINDING, True)) and not binds_channels(text(where, "CondorVersion") or "")
 
 
 def _why_no_writes(where: Ad, settings: Any) -> str | None:

@@ -3,6 +3,7 @@
 import re
 
 from gridmanager.core.failures import Cause, Failure, clipped
+from gridmanager.core.releases import WITHOUT_BINDING
 
 # The bindings raise one type for everything, so its text is all there is. The first match wins.
 _SIGNS = (
@@ -20,6 +21,7 @@ _NOT_AUTHORIZED = re.compile(r'SECMAN:2010|Received "DENIED"')
 _MAPPED_TO = re.compile(r"from server for user (\S+)")
 _NOT_AUTHENTICATED = re.compile(r"AUTHENTICATE:1003|SECMAN: required authentication|No auth methods|no auth method!")
 _TRIED = re.compile(r"Failed to authenticate using (\w+)|method \d+ \((\w+)\) failed")
+_UNBOUND = "Directory name doesn't match server's network address"
 _CONNECTION = re.compile(r" (?:to|from|at) <[^<>\s]*>")  # Its port is a new one each time.
 
 
@@ -31,6 +33,8 @@ def refusal(said: str, local: bool = False) -> Failure | None:
     if _NOT_AUTHENTICATED.search(said):
         methods = ", ".join(sorted({"".join(found) for found in _TRIED.findall(said)}))
         how = f"tried {methods}" if methods else "it takes no method for which there is a credential"
+        if methods == "FS" and _UNBOUND in said:
+            how = f"tried FS, which an older HTCondor on this host can pass only with {WITHOUT_BINDING}"
         return Failure(Cause.DENIED, clipped(f"authentication failed ({how})"), local)
     return None
 

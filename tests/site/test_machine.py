@@ -366,3 +366,14 @@ def test_a_token_that_keeps_changing_does_not_put_off_an_outage():
     for number in range(20):
         here.run(10).machine.inspected(here.credentials["bob"], Inspection(None, str(number)), "", here.now)
     assert here.was_down
+
+
+@pytest.mark.parametrize("questions", [ASKS_THE_SITE, (Question.LOCATE,)], ids=["by the site", "by its directory"])
+def test_a_reload_cuts_short_the_back_off_after_a_refusal(questions):
+    here = site()
+    here.rules = [fails(DENIED, questions=questions)]
+    here.add("ann")
+    assert here.run(1000).health("ann") is Health.DENIED
+    here.heal()
+    here.machine.configure(Timing(60, 5, 5, 120), here.now)
+    assert here.run(1).health("ann") is UP

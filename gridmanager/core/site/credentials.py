@@ -2,7 +2,7 @@
 
 import heapq
 import itertools
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import TypeAlias
 
@@ -119,6 +119,9 @@ class Credentials:
         self._numbers = itertools.count()
         self._first_owner: str | None = None
         self.is_shared = False  # Whether it has ever had a second owner, whose copies may still be there.
+
+    def __iter__(self) -> Iterator[Credential]:
+        return iter(self._all)
 
     def __contains__(self, credential: Credential) -> bool:
         return credential in self._all

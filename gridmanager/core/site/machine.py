@@ -88,7 +88,13 @@ class SiteMachine:
     # What the rest of the service reports.
 
     def configure(self, timing: Timing, now: float) -> None:
+        """The settings have been reloaded. HTCondor's may now let through what was refused."""
         self._timing = timing
+        if self.reach.awaits_ping and not self.reach.outage:
+            self.reach.ping_at = min(self.reach.ping_at, now)
+        for credential in [each for each in self.credentials if each.refusal]:
+            credential.again_at = now
+            self._changed(credential)
         self.schedule.configure(timing.poll, timing.probe, now)
         self.schedule.plan_probe(now)
 

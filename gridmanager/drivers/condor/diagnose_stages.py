@@ -16,6 +16,7 @@ from gridmanager.bindings.queue import Queue
 from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, clipped
 from gridmanager.drivers import network_checks
+from gridmanager.drivers.condor import shared_port
 from gridmanager.drivers.interface import Target
 
 DEFAULT_PORT = 9618
@@ -55,6 +56,8 @@ def _connection(target: Target, _: Queue) -> tuple[bool, str]:
 def _schedd(target: Target, _: Queue) -> tuple[bool | None, str]:
     if "CCBID=" in target.address:
         return None, "it is reached through a connection broker"
+    if shared_port.has_no_schedd(target.address):
+        return False, shared_port.NOT_RUNNING.reason
     return network_checks.connection(_endpoints(target.address.partition("?")[0]), "the schedd at ")
 
 

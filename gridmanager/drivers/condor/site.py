@@ -20,7 +20,7 @@ from gridmanager.core.causes import node_name
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, RemoteAd, Status
-from gridmanager.drivers.condor import probes
+from gridmanager.drivers.condor import probes, shared_port
 from gridmanager.drivers.condor.names import REMOTE_ID
 from gridmanager.drivers.interface import Answer, Driver, Known, Target
 
@@ -73,10 +73,16 @@ class RemoteSchedd(Driver):
         return address
 
     def ping(self, write: bool) -> None:
-        if write:
-            override("SEC_CLIENT_AUTHENTICATION", "REQUIRED")  # As for any write, though a ping could do without.
-            self.queue.takes_writes()
-        self.queue.answers()
+        try:
+            if write:
+                override("SEC_CLIENT_AUTHENTICATION", "REQUIRED")  # As for any write, though a ping could do without.
+                self.queue.takes_writes()
+            self.queue.answers()
+        except CallError as error:
+            was_dropped = error.failure.cause is Cause.TIMED_OUT and not error.failure.local
+            if was_dropped and shared_port.has_no_schedd(self.target.address):
+                raise CallError(shared_port.NOT_RUNNING) from None
+            raise
         self._rule_out_stranger()
 
     def probe(self, submitters: Collection[str]) -> list[int]:

@@ -7,6 +7,7 @@ from gridmanager.core.credentials import another_user
 from gridmanager.core.failures import Cause
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
+from gridmanager.core.releases import WITHOUT_BINDING
 from gridmanager.core.site.credentials import outage_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
@@ -155,6 +156,10 @@ class Explainer:
             return "Raise limits.sites, or remove this owner's jobs for sites that are not needed."
         if resource.health is Health.DENIED and resource.inspection and not resource.inspection.fingerprint:
             return "Mend what keeps this host from reading the credential, such as a mount. The site is not at fault."
+        if resource.health is Health.DENIED and WITHOUT_BINDING in (resource.reason or ""):
+            return f"Upgrade HTCondor, or add `{WITHOUT_BINDING}` to its configuration and reload this service."
+        if resource.health is Health.DENIED and not resource.identity.credential:
+            return "Submit it with a token or a proxy, or ask the site to accept the methods that this host offers."
         if resource.health is Health.DENIED:
             return "Renew the credential in place, or ask the site to authorize it. It is picked up without a restart."
         if resource.health is Health.DOWN:
@@ -187,6 +192,8 @@ class Explainer:
             return "Wait, or tell the site. It is pinged, and polled as soon as it is back."
         if local.status in ENDED:
             return f"Wait for the site, or let the job go now with `gridmanager abandon {local.id}`."
+        if local.status is Status.HELD:
+            return f"{_advice_while_held(job)} The site learns of that when it is back."
         move = f"`gridmanager move {local.id} --to GRIDRESOURCE"
         if job.remote_id is None:
             return f"Wait for the site, or {move}`."
@@ -264,6 +271,8 @@ def _site(job: TrackedJob, now: float) -> str:
 def _credential(job: TrackedJob, now: float) -> str:
     resource = job.resource
     path, expiry = resource.identity.credential, resource.expiry
+    if resource.health is Health.DENIED and path is None:
+        return f"It names no token or proxy, and has been denied for {span(now - resource.since)}: {resource.reason}."
     if resource.health is Health.DENIED:
         return f"Its credential has been no good for {span(now - resource.since)}: {resource.reason}."
     if path is None:
