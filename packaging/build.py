@@ -27,7 +27,7 @@ HOME = Path("/opt/gridmanager")
 RUNTIME = HOME / "runtime"
 GLIBC = 34  # EL9 has 2.34.
 DEBIAN_PYTHONS = (11, 12, 13)  # Debian 12, Ubuntu 24.04 and Debian 13.
-EL9_PYTHON = 11
+EL9_PYTHONS = (11, 12)
 RPM_PACKAGES = ("rpm", "rpm-common")
 PIP = (sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check")
 
@@ -91,13 +91,12 @@ def install_libraries(folder: Path, wheel: Path, minors: tuple[int, ...]) -> Non
             remove(path)
 
 
-def lay_out(tree: Path, wheel: Path, python: str, minors: tuple[int, ...]) -> None:
-    """A virtual environment on the system's `python`, and the files that the system looks for elsewhere."""
+def lay_out(tree: Path, wheel: Path, minors: tuple[int, ...]) -> None:
+    """A virtual environment that still lacks its Python, and the files that the system looks for elsewhere."""
     oldest = f"python3.{minors[0]}"
     install_libraries(inside(tree, RUNTIME / "lib" / oldest / "site-packages"), wheel, minors)
     for minor in minors[1:]:
         link(tree, RUNTIME / "lib" / f"python3.{minor}", oldest)
-    link(tree, RUNTIME / "bin" / "python", f"/usr/bin/{python}")
     put(tree, RUNTIME / "pyvenv.cfg", "home = /usr/bin\ninclude-system-site-packages = false\n")
     for name, entry in PROJECT["scripts"].items():
         module, _, function = entry.partition(":")
@@ -127,7 +126,8 @@ def fill(template: str, **values: object) -> str:
 
 
 def build_deb(tree: Path, wheel: Path, release: int, out: Path) -> None:
-    lay_out(tree, wheel, "python3", DEBIAN_PYTHONS)
+    link(tree, RUNTIME / "bin" / "python", "/usr/bin/python3")
+    lay_out(tree, wheel, DEBIAN_PYTHONS)
     inside(tree, "/usr/share/zsh/site-functions").rename(inside(tree, "/usr/share/zsh/vendor-completions"))
     files = sorted(str(path.relative_to(tree)) for path in tree.rglob("*") if path.is_file() and not path.is_symlink())
     control = fill(
@@ -147,10 +147,13 @@ def build_deb(tree: Path, wheel: Path, release: int, out: Path) -> None:
 
 
 def build_rpm(tree: Path, wheel: Path, release: int, out: Path) -> None:
-    lay_out(tree, wheel, f"python3.{EL9_PYTHON}", (EL9_PYTHON,))
+    pythons = [f"python3.{minor}" for minor in reversed(EL9_PYTHONS)]
+    put(tree, RUNTIME / "bin" / "python", fill("python.sh", pythons=" ".join(pythons)), 0o755)
+    lay_out(tree, wheel, EL9_PYTHONS)
     spec = tree.with_suffix(".spec")
     functions = (HERE / "functions.sh").read_text().replace("%", "%%")
-    spec.write_text(fill("rpm.spec", release=release, tree=tree, python=f"python3.{EL9_PYTHON}", functions=functions))
+    python = f"({' or '.join(pythons)})"
+    spec.write_text(fill("rpm.spec", release=release, tree=tree, python=python, functions=functions))
     work = tree.with_suffix(".work")
     macros = {"_topdir": work, "_tmppath": work, "_dbpath": work / "database", "_rpmdir": out}
     defined = [f"--define={name} {value}" for name, value in macros.items()]

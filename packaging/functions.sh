@@ -76,7 +76,7 @@ after_install() {
     set_wrapper
     forget_compiled
     find "$home/runtime" -depth -type d -empty -delete
-    "$home/runtime/bin/python" -I -m compileall -qq "$home/runtime/lib" || true
+    "$home/runtime/bin/python" -I -W ignore -m compileall -qq "$home/runtime/lib" || true
     if systemd_runs; then
         systemctl daemon-reload || true
         systemctl try-restart gridmanager.service 'gridmanager@*.service' ||

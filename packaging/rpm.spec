@@ -12,8 +12,8 @@ Release: @@release.el9
 Summary: @@summary
 License: Unspecified
 AutoReqProv: no
-Requires: @@python, glibc >= @@glibc, libgcc, libstdc++, zlib
-Requires(posttrans,preun): @@python, coreutils, findutils, grep, procps-ng, sed, util-linux
+Requires: @@python, bash, glibc >= @@glibc, libgcc, libstdc++, zlib
+Requires(posttrans,preun): @@python, bash, coreutils, findutils, grep, procps-ng, sed, util-linux
 
 %description
 @@description

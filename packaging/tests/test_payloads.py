@@ -68,7 +68,7 @@ def test_the_rpm_holds_everything_and_root_owns_it(query):
 def test_the_rpm_asks_for_el9s_python_and_offers_no_library(query):
     requires = {each for each in query("--requires").splitlines() if not each.startswith(("rpmlib(", "config("))}
     tools = {"/bin/sh", "coreutils", "findutils", "grep", "procps-ng", "sed", "util-linux"}
-    assert requires == {"python3.11", "glibc >= 2.34", "libgcc", "libstdc++", "zlib", *tools}
+    assert requires == {"(python3.12 or python3.11)", "bash", "glibc >= 2.34", "libgcc", "libstdc++", "zlib", *tools}
     assert all(re.match(r"(config\()?gridmanager\b", each) for each in query("--provides").splitlines())
 
 
@@ -84,6 +84,22 @@ def test_the_rpms_scripts_are_the_functions_that_the_deb_runs(query, tag, last):
     script = query("--queryformat", f"%{{{tag}}}")
     assert script.split() == f"{(CHECKOUT / 'packaging/functions.sh').read_text()} {last}".split()
     output("bash", "--posix", "-n", input=script)
+
+
+def test_the_rpm_has_each_compiled_module_for_both_pythons(trees):
+    old, new = ({each.name.partition(".")[0] for each in trees["rpm"].rglob(f"*.cpython-3{n}-*.so")} for n in (11, 12))
+    assert old
+    assert old == new
+
+
+def test_compiling_at_installation_warns_of_nothing(trees, tmp_path):
+    """Some libraries have escapes that newer Pythons warn of. `is` with a literal does that in all."""
+    (tmp_path / "runtime/lib").mkdir(parents=True)
+    (tmp_path / "runtime/lib/library.py").write_text("x = 1\ny = x is 1\n")
+    (tmp_path / "runtime/bin").symlink_to(trees["deb"] / "opt/gridmanager/runtime/bin")
+    (line,) = re.findall(r".*compileall.*", (CHECKOUT / "packaging/functions.sh").read_text())
+    assert output("sh", "-c", f"home={tmp_path}; exec 2>&1; {line}") == ""
+    assert list(tmp_path.rglob("library.*.pyc"))
 
 
 def test_every_library_suits_el9(trees):
