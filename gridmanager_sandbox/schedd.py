@@ -147,7 +147,11 @@ class Schedd:
     def _ads(self, *command: str, constraint: str, attributes: Sequence[str]) -> list[Ad]:
         projection = ["-attributes", ",".join(attributes)] if attributes else []
         printed = self.run(*command, "-json", "-constraint", constraint, *projection) or "[]"
-        return list(json.loads(re.sub(r"(\\\\)|\\x", lambda found: found[1] or "\\udc", printed)))  # Bytes, not UTF-8.
+        ads = list(json.loads(re.sub(r"(\\\\)|\\x", lambda found: found[1] or "\\udc", printed)))  # Bytes, not UTF-8.
+        for ad in ads:
+            if str(ad.get("Managed")).endswith(',"External"))/'):  # The expression with which the service has a job.
+                ad["Managed"] = "External"
+        return ads
 
     def commands(self, name: str) -> int:
         """How often the schedd has received a command, from anyone: `jobs` and shadows count too.

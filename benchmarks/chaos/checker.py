@@ -3,6 +3,7 @@
 from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
+from benchmarks.chaos.event_order import disorder, miscounts
 from benchmarks.chaos.evidence import (
     ABORTED_EVENT,
     COMPLETED,
@@ -37,7 +38,19 @@ def check(evidence: Evidence) -> list[Violation]:
     found = [
         Violation(rule, detail, record.id)
         for record in evidence.jobs.values()
-        for rules in (_ending, _runs, _places, _killings, _output, _final_event, _holds, _proxy, _lease, _delay)
+        for rules in (
+            _ending,
+            _runs,
+            _places,
+            _killings,
+            _output,
+            _final_event,
+            _events,
+            _holds,
+            _proxy,
+            _lease,
+            _delay,
+        )
         for rule, detail in rules(record)
     ]
     by_id = {record.id: record for record in evidence.jobs.values()}
@@ -146,6 +159,13 @@ def _final_event(record: Record) -> Iterator[Finding]:
         expected = [ABORTED_EVENT] * max(1, min(len(finals), 1 + record.interruptions))
     if expected and not record.queued and finals != expected:
         yield "final event", f"its event log has {finals} in place of {expected}"
+
+
+def _events(record: Record) -> Iterator[Finding]:
+    """The log of a job that is still queued may have events to come."""
+    yield from (("event order", each) for each in disorder(record.log, early_releases=record.releases))
+    if not record.queued:
+        yield from (("event count", each) for each in miscounts(record.log, record.called_for))
 
 
 def _holds(record: Record) -> Iterator[Finding]:

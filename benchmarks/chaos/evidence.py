@@ -1,5 +1,6 @@
 """What a run leaves to be judged. All but the service's own announcements is seen without asking the service."""
 
+from collections import Counter
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from pathlib import Path
@@ -74,6 +75,7 @@ class Record:
     # From its user's folder. For each output file, the copy that wrote it, or None if it is absent or damaged.
     outputs: list[str | None] = field(default_factory=list)
     log: list[int] = field(default_factory=list)
+    called_for: Counter[int] = field(default_factory=Counter)  # The events for the changes that its queue stored.
     waited: float | None = None  # Seconds that a timed job took to reach its site, or to be removed by its policy.
 
     @property

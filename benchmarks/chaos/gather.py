@@ -7,7 +7,7 @@ from cryptography import x509
 
 from benchmarks.chaos.evidence import JUDGED, REMOVED, RUNNING, Copy, Evidence
 from benchmarks.chaos.plan import ARC
-from benchmarks.chaos.queue_log import all_logs, moves_in
+from benchmarks.chaos.queue_log import all_logs, events_called_for, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
@@ -49,6 +49,9 @@ def gather(stage: Stage, evidence: Evidence) -> None:
     for job, moves in moves_in(all_logs(stage.local.folder / "spool")).items():
         if job not in evidence.neighbours_jobs:
             by_id[job].moves = [move._replace(to=sites.get(move.to, move.to)) for move in moves]
+    for job, events in events_called_for(all_logs(stage.local.folder / "spool")).items():
+        if job in by_id:
+            by_id[job].called_for = events
 
     files = {path.name: path for folder in stage.folders for path in folder.iterdir()}
     for path in files.values():

@@ -1,9 +1,10 @@
 """Reads a schedd's transaction log, to know what a wipe destroys, what a kill cuts short, and which jobs were moved."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from benchmarks.chaos.event_order import WITH_EVENTS, called_for
 from benchmarks.chaos.evidence import REMOVED, Move
 
 DESTROY, SET, UNSET, BEGIN, COMMIT = "102", "103", "104", "105", "106"
@@ -21,7 +22,7 @@ def being_dropped(log: str) -> list[str]:
         for ad in _queue(log).values()
         if "ChaosName" in ad
         and ad.get("JobStatus") == str(REMOVED)
-        and ad.get("Managed") not in ('"External"', '"ScheddDone"')
+        and not any(word in ad.get("Managed", "") for word in ('"External"', '"ScheddDone"'))
         and not ad.get("GridJobId", "").startswith('"')
     ]
 
@@ -64,6 +65,19 @@ def moves_in(logs: Iterable[str]) -> dict[str, list[Move]]:
                 moves[key].append(Move(text, copies.pop(key, None)))
             resources[cluster, proc] = text
     return moves
+
+
+def events_called_for(logs: Iterable[str]) -> dict[str, Counter[int]]:
+    """By job id. Each log begins by repeating the queue, which changes nothing."""
+    found: dict[str, Counter[int]] = defaultdict(Counter)
+    values: dict[tuple[str, str], object] = {}
+    for operation, key, *rest in (record for log in logs for record in _committed(log)):
+        if operation == SET and rest[0] in WITH_EVENTS and not key.endswith(".-1"):
+            new = {"undefined": None, "true": True, "false": False}.get(rest[1], rest[1])
+            new = int(rest[1]) if rest[1].isdigit() else new
+            found[key].update(called_for(rest[0], values.get((key, rest[0])), new))
+            values[key, rest[0]] = new
+    return found
 
 
 def _committed(log: str) -> Iterator[list[str]]:

@@ -1,6 +1,7 @@
 """Children without processes. The real `Children` and `Session` keep their deadlines, lanes and reuse."""
 
 import asyncio
+import time
 from collections.abc import Iterable
 
 import htcondor2
@@ -9,15 +10,16 @@ import msgspec
 from benchmarks.simulation import schedd
 from benchmarks.simulation.plan import SERVICE
 from benchmarks.simulation.timeline import Gate, Script
-from benchmarks.simulation.world import Blocked, Killed, World
+from benchmarks.simulation.world import Blocked, Killed, TimedRecord, World
 from gridmanager.access_point import dispatch as local
 from gridmanager.access_point import requests
-from gridmanager.bindings.ads import parse_ad, text
+from gridmanager.bindings.ads import number, parse_ad, text
 from gridmanager.bindings.queue import Queue
 from gridmanager.bindings.requests import Inspect
 from gridmanager.core.failures import CallError, Cause, Failure, clipped, where_raised
-from gridmanager.core.plans.changes import CLOSES, Kind
+from gridmanager.core.plans.changes import Kind
 from gridmanager.core.plans.facts import Action
+from gridmanager.core.plans.log_state import SUBMIT, Logged, bare, lacking, state_of
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.drivers import dispatch as site
 from gridmanager.drivers import load_drivers
@@ -174,17 +176,24 @@ class Child:
             world.acting_for(record.account, "wrote to the log")
             if entry.job in world.files.hanging_jobs:
                 raise Blocked
-            for kind in entry.kinds if text(parse_ad(entry.ad), "UserLog") else ():
+            ad = parse_ad(entry.ad)
+            for kind in _wanted(entry, record, number(ad, "LastHoldReasonCode")) if text(ad, "UserLog") else ():
                 world.pass_by(SERVICE)
-                if kind not in entry.once or not _is_logged(kind, record.log):
-                    record.log.append(int(kind))
+                record.log.append(int(kind))
+                record.logged_copies += [bare(text(ad, "GridJobId") or "")] if kind is Kind.GRID_SUBMIT else []
         return {}
 
 
-def _is_logged(kind: Kind, log: list[int]) -> bool:
+def _wanted(entry: requests.LogEntry, record: TimedRecord, last_hold_code: int | None) -> list[Kind]:
     """As the search of a real log would find."""
-    opening = CLOSES.get(kind, schedd.RELEASED_EVENT if kind is Kind.HELD else None)
-    return next((each == kind for each in reversed(log) if each in (kind, opening)), kind in CLOSES)
+    if entry.local is None:
+        return entry.kinds
+    copies = iter(record.logged_copies)
+    events = [Logged(each, next(copies) if each == Kind.GRID_SUBMIT else "") for each in record.log]
+    holds = [at for at, each in enumerate(record.log) if entry.recent and each in (Kind.HELD, Kind.RELEASED)]
+    state = state_of(events[holds[-1] :] if holds else [Logged(SUBMIT), *events])
+    lacks = lacking(state, entry.local, last_hold_code, entry.kinds, time.time())
+    return [kind for kind in Kind if kind in lacks]
 
 
 class InMemoryChildren(Children):

@@ -11,10 +11,12 @@ from typing import Any
 import classad2
 import htcondor2
 
+from benchmarks.chaos.event_order import called_for
 from benchmarks.chaos.evidence import ABORTED_EVENT, COMPLETED, HELD, IDLE, REMOVED, RUNNING, Move
 from benchmarks.simulation.plan import ACCESS_POINT, SERVICE
 from benchmarks.simulation.timeline import Script
 from benchmarks.simulation.world import Blocked, Daemon, TimedRecord, World
+from gridmanager.core.jobs import CLAIM
 
 NAME = "access.example"
 DROPS_AFTER = 1.0  # Seconds for which a job that is free to leave stays.
@@ -24,12 +26,15 @@ HELD_EVENT, RELEASED_EVENT = 12, 13
 
 expression = lru_cache(maxsize=2048)(classad2.ExprTree)
 _UNDEFINED = expression("undefined")
+_CLAIM = expression(CLAIM)  # Only as it logs a hold does the schedd find anything but "External" in this.
 _CLUSTERS = re.compile(r"\(ClusterId (?:== (\d+)|>= (\d+) && ClusterId <= (\d+)) &&")  # How a list of ids begins.
 
 
 @lru_cache(maxsize=2048)
 def _parsed(text: str) -> Any:
     """Edits are in the old syntax."""
+    if text == CLAIM:
+        return _CLAIM
     if text.startswith('"'):
         return text[1:-1].replace('\\"', '"')
     return int(text) if text.isdecimal() else {"true": True, "false": False}.get(text, expression(text))
@@ -52,6 +57,10 @@ class QueuedJob:
 
     def get(self, name: str) -> Any:
         found = self.values.get(name.lower())
+        return None if found is _UNDEFINED else "External" if found is _CLAIM else found
+
+    def written(self, name: str) -> Any:
+        found = self.values.get(name.lower())
         return None if found is _UNDEFINED else found
 
     def put(self, name: str, value: Any) -> None:
@@ -63,7 +72,11 @@ class QueuedJob:
             return classad2.ClassAd(repr(self.ad))
         wanted, values = _spellings(names), self.values
         found = {wanted[name]: each for name, each in values.items() if name in wanted}
-        for each in [each for each in found.values() if type(each) is classad2.ExprTree and each is not _UNDEFINED]:
+        for each in [
+            each
+            for each in found.values()
+            if type(each) is classad2.ExprTree and each is not _UNDEFINED and each is not _CLAIM
+        ]:
             referred = (name for name in _words(each) if name.lower() in values and name.lower() not in wanted)
             found |= {name: values[name.lower()] for name in referred}
         return classad2.ClassAd(found)
@@ -129,7 +142,7 @@ class Schedd(Daemon):
             raise htcondor2.HTCondorException("CEDAR:6001")
 
     def write(self, job: QueuedJob, name: str, value: Any) -> None:
-        self._unsynced.append((job, name, job.get(name), value))
+        self._unsynced.append((job, name, job.written(name), value))
         job.put(name, value)
         self._append(f"103 {job.record.id} {name}")
         if name == "HoldReasonCode" and value is not None:
@@ -140,6 +153,7 @@ class Schedd(Daemon):
     def sync(self) -> None:
         for job, name, old, new in self._unsynced:
             record = job.record
+            record.called_for.update(called_for(name, old, new))
             if name == "JobStatus" and new in (REMOVED, COMPLETED):
                 record.over_at = min(record.over_at, self._world.timeline.now)
             elif name == "GridJobId" and isinstance(new, str):
@@ -173,7 +187,7 @@ class Schedd(Daemon):
     def hold(self, job: QueuedJob, reason: str) -> bool:
         if held := job.get("JobStatus") in (IDLE, RUNNING):
             self._enter(job, HELD, HoldReason=reason, HoldReasonCode=1, ReleaseReason=None)
-            job.record.log += [] if job.get("Managed") == "External" else [HELD_EVENT]
+            job.record.log += [] if job.values.get("managed") == "External" else [HELD_EVENT]
         return held
 
     def release(self, job: QueuedJob, reason: str) -> bool:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from random import Random
 from typing import TYPE_CHECKING
 
@@ -34,6 +34,7 @@ class TimedRecord(Record):
     """Times are monotonic, but for one."""
 
     account: str = ""
+    logged_copies: list[str] = field(default_factory=list)  # Those that the submit events in its log name.
     touched_at: float = 0.0  # When its user last submitted, held, released, removed or moved it.
     arrived_at: float = math.inf  # When a site first had its input.
     ended_at: float = math.inf  # When its last run ended.

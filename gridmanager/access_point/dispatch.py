@@ -2,6 +2,7 @@
 
 from gridmanager.access_point import accounts, policy, queue_writer, reader, requests, takeover
 from gridmanager.access_point.eventlog import EventLog
+from gridmanager.access_point.mail import mailer
 from gridmanager.bindings.queue import Queue
 
 
@@ -26,7 +27,9 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
             return queue_writer.Round(queue, request).write()
         case requests.LogEvents():
             assert log is not None
-            return log.write_all(request.entries)
+            return log.write_all(request.entries, request.reach)
+        case requests.SendMail():
+            return mailer.send(request)
         case requests.ReadPolicy():
             return reader.read_policy(queue)
         case requests.ApplyPolicy():

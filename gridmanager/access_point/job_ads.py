@@ -8,7 +8,7 @@ from collections.abc import Callable
 import msgspec
 
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import LONGEST_GLOBAL_ID, Ad, as_number, as_status, as_text, path_in, values_of
+from gridmanager.bindings.ads import CLAIMED, LONGEST_GLOBAL_ID, Ad, as_number, as_status, as_text, path_in, values_of
 from gridmanager.core import attributes as ours
 from gridmanager.core.failures import shortened
 from gridmanager.core.ids import job_of
@@ -65,7 +65,8 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         grid_resource=as_text(get("GridResource")) or "",
         grid_job_id=None if get("GridJobId") is None else str(get("GridJobId")) or None,
         grid_status=(own_statuses or Status.__members__).get(as_text(site_status) or ""),
-        managed=as_text(get("Managed")),
+        managed=EXTERNAL if get("Managed") == CLAIMED else as_text(get("Managed")),
+        plainly_external=get("Managed") == EXTERNAL,
         entered=as_number(get("EnteredCurrentStatus")) or 0,
         token=path_in(fields, "ScitokensFile"),
         proxy=path_in(fields, "x509userproxy"),

@@ -13,6 +13,7 @@ from itertools import chain
 
 from gridmanager.access_point import eventlog
 from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.mail import letters
 from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes
@@ -22,7 +23,7 @@ from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause
-from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, FOUND_AGAIN, LocalJob, Status
+from gridmanager.core.jobs import ACTIVE, CLAIM, DISAPPEARED, ENDED, EXTERNAL, FOUND_AGAIN, LocalJob, Status
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Release, Set, SetIf
 from gridmanager.drivers.files import iwd_of
 
@@ -38,9 +39,9 @@ GUARDS = {
 }
 _HELD_AS_MISSING = f"substr(HoldReason, 0, {len(DISAPPEARED)}) =?= {literal(DISAPPEARED)}"
 # The order in which plans make their guarded writes. Serving the earliest lets its plans catch up with the others.
-_ORDER = ("HoldReasonSubCode", "HoldReasonCode", "HoldReason", "RemoveReason", "JobStatus", "GridJobId", "Managed")
+_ORDER = ("Managed", "HoldReasonSubCode", "HoldReasonCode", "HoldReason", "RemoveReason", "JobStatus", "GridJobId")
 
-_event_names: set[str] = set(eventlog.ATTRIBUTES)  # It grows by what jobs ask to have logged.
+_event_names: set[str] = {*eventlog.ATTRIBUTES, "JobNotification"}  # It grows by what jobs ask to have logged.
 
 
 @dataclass(eq=False)
@@ -111,7 +112,9 @@ class Round:
             if sets := [(job, change) for job in jobs if isinstance(change := job.changes[0], Set)]:
                 for job, _ in sets:
                     job.changes.popleft()
-                values = [(job, change.values) for job, change in sets if job.leaving or not change.if_leaving]
+                values = [
+                    (job, each.values) for job, each in sets if not (each.if_kept if job.leaving else each.if_leaving)
+                ]
                 self._set(values, any(change.durable for _, change in sets))
                 continue
             first = min(_place(job.changes[0]) for job in jobs)
@@ -152,7 +155,7 @@ class Round:
         # The schedd counts a hold at each write of its code. There are few codes.
         if len(groups) <= MOST_VALUES or name == "HoldReasonCode":
             for to, jobs in groups.items():
-                self._guarded(jobs, name, to, guard)
+                self._guarded(jobs, name, Expression(CLAIM) if (name, to) == ("Managed", CLAIM) else to, guard)
             return
         self._set((job, {STAGED + name: to}) for job, to in changes)
         self._guarded([job for job, _ in changes if job.made], name, Expression(STAGED + name), guard)
@@ -208,8 +211,12 @@ class Round:
             if job in written.ads and (more := set(eventlog.further_attributes(ad)) - known):
                 _event_names.update(sorted(more)[: max(eventlog.MOST_ATTRIBUTES - len(_event_names), 0)])
                 again.add(job)
+            elif job in made and plans[job].logs and letters.is_wanted(ad):
+                again.add(job)
         for job, ad in self._read(whole | again):
             self._take(written, plans[job], ad)
+            if job in made and plans[job].logs and (letter := letters.due(ad, time.time())):
+                written.letters[job] = letter
         written.made = {job for job in made if _stands(plans[job], written.jobs.get(job))}
         written.ads = {job: each for job, each in written.ads.items() if job in written.made}
         return written

@@ -95,6 +95,15 @@ class JobPlan(msgspec.Struct):
     set_aside: bool = False
 
 
+class Letter(msgspec.Struct):
+    """Mail about a job. It gets one for each `occasion`."""
+
+    occasion: str
+    recipients: list[str]
+    subject: str
+    body: str
+
+
 class Written(msgspec.Struct):
     """`jobs` are as they were after the round, and those in `made` had their whole plan carried out.
 
@@ -113,6 +122,7 @@ class Written(msgspec.Struct):
     walking: float
     logs: dict[str, str] = {}
     pieced: bool = False
+    letters: dict[str, Letter] = {}  # Those that the jobs' statuses call for, of plans that log.
 
     def add(self, part: "Written") -> None:
         self.jobs |= part.jobs
@@ -121,15 +131,17 @@ class Written(msgspec.Struct):
         self.troubles |= part.troubles
         self.folders |= part.folders
         self.logs |= part.logs
+        self.letters |= part.letters
 
 
 class LogEntry(msgspec.Struct):
-    """Those of the `kinds` that are in `once` are written only if a search shows that the log lacks them."""
+    """With `local`, the logs are searched and get what they lack for it. `recent` goes back only to a hold."""
 
     job: str
     ad: str
     kinds: list[Kind]
-    once: list[Kind] = []
+    local: LocalJob | None = None
+    recent: bool = False
 
 
 GLOBAL_LOG = "EVENT_LOG"  # In place of a job id, for a failure that is no job's.
@@ -140,6 +152,7 @@ class LogFailure(msgspec.Struct):
 
     reason: str
     hopeless: bool = False
+    unsearched: int = 0  # The size of a log that has to be searched further back than the request allows.
 
 
 class Describe(Request[LocalSchedd]):
@@ -213,6 +226,16 @@ class LogEvents(Request[dict[str, LogFailure] | None]):
 
     reply = dict[str, LogFailure] | None
     entries: list[LogEntry]
+    reach: int | None = None  # Bytes from the end of a log that may be searched.
+
+
+class SendMail(Request[str | None]):
+    """Replies with why it failed."""
+
+    reply = str | None
+    owner: str
+    letter: Letter
+    seconds: float
 
 
 class ReadPolicy(Request[SystemPolicy]):
@@ -283,6 +306,7 @@ LocalRequest: TypeAlias = (
     | ReadJobs
     | Write
     | LogEvents
+    | SendMail
     | ReadPolicy
     | ApplyPolicy
     | ReadJobsAt

@@ -15,11 +15,11 @@ from typing import TypeVar
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import EXPRESSION_MARK, Ad, has, job_id, number, print_json, source, text
-from gridmanager.bindings.expressions import among
+from gridmanager.bindings.expressions import among, literal
 from gridmanager.bindings.queue import IDS_PER_QUERY, PAGE, Queue
 from gridmanager.core.failures import clipped
 from gridmanager.core.ids import split_id
-from gridmanager.core.jobs import LocalJob
+from gridmanager.core.jobs import CLAIM, LocalJob
 
 T = TypeVar("T")
 
@@ -39,7 +39,7 @@ _FOR_ITS_REMOVAL = (*_FOR_ITS_LOG, "RemoveReason", "LeaveJobInQueue")
 # A job that is set aside is read with the first of these in which it has only short, plain values.
 _PROJECTIONS = (
     (*attributes.LOCAL, *_FOR_ITS_REMOVAL),
-    (*attributes.ESSENTIAL, *_FOR_ITS_REMOVAL, "ExitCode", "ExitSignal", "ExitBySignal", "HoldReasonCode"),
+    (*attributes.ESSENTIAL, *_FOR_ITS_REMOVAL, "ExitCode", "ExitSignal", "ExitBySignal"),
     (*attributes.ESSENTIAL, *_FOR_ITS_LOG),
     attributes.ESSENTIAL,
 )
@@ -50,7 +50,10 @@ _KEYWORDS = frozenset({"true", "false", "undefined", "error", "is", "isnt"})
 
 def _as_written(names: Iterable[str]) -> str:
     """An expression for the text of these attributes, which evaluates none of them."""
-    return "strcat({})".format(", ".join(f'unparse({name}), " "' for name in names))
+    ours = f'unparse(Managed) =?= {literal(CLAIM)} ? "0" : unparse(Managed)'  # It refers only to what is essential.
+    return "strcat({})".format(
+        ", ".join((ours if name == "Managed" else f"unparse({name})") + ', " "' for name in names)
+    )
 
 
 def are_short(names: Iterable[str]) -> str:

@@ -11,7 +11,7 @@ import msgspec
 
 from gridmanager.bindings import attributes
 from gridmanager.core.failures import clipped
-from gridmanager.core.jobs import AWAITS_INPUT, LATEST_TIME, Ending, RemoteAd, Status
+from gridmanager.core.jobs import AWAITS_INPUT, CLAIM, LATEST_TIME, Ending, RemoteAd, Status
 
 Ad: TypeAlias = Any  # classad2.ClassAd, which has no type information.
 Scalar: TypeAlias = str | int | float | bool | None
@@ -23,6 +23,8 @@ LONGEST_GLOBAL_ID = 400  # A host name, a job id and a time. The service keeps t
 _SCALARS = (str, int, float, bool)
 _STATUS_BY_NUMBER = {status.value: status for status in Status}
 _decode_json = msgspec.json.Decoder().decode
+_CLAIM = classad2.ExprTree(CLAIM)
+CLAIMED = _decode_json(classad2.ClassAd({"Managed": _CLAIM}).printJson())["Managed"]  # What `values_of` gives for it.
 
 
 def value(ad: Ad, name: str) -> Scalar:
@@ -147,13 +149,16 @@ def values_of(ad: Ad, names: tuple[str, ...], printed: str | None = None) -> dic
             if attributes.LOWER_CASE.isdisjoint(map(str.lower, found.keys() - attributes.SPELLINGS)):
                 if EXPRESSION_MARK in printed:
                     texts = [name for name, each in found.items() if type(each) is str and each[:6] == "/Expr("]
-                    found |= _evaluated(ad, [name for name in texts if name in names])
+                    found |= _evaluated(ad, [name for name in texts if name in names and found[name] != CLAIMED])
                 return found
     return _evaluated(ad, names)
 
 
 def _evaluated(ad: Ad, names: Sequence[str]) -> dict[str, Any]:
-    return {name: value(ad, name) for name in names}
+    found = {name: value(ad, name) for name in names}
+    if "Managed" in found and has(ad, "Managed") and ad.lookup("Managed") == _CLAIM:
+        found["Managed"] = CLAIMED
+    return found
 
 
 def path_in(fields: dict[str, Any], name: str) -> str | None:

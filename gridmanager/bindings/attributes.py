@@ -26,7 +26,7 @@ LOCAL = OURS + _names("""
 # With these a job can be told from others, have its lease renewed, and be removed.
 ESSENTIAL = (ours.INTENT, ours.SITE_USER, *_names("""
     ClusterId ProcId GlobalJobId Owner User JobStatus GridResource GridJobId GridJobStatus Managed ManagedManager
-    EnteredCurrentStatus Iwd ScitokensFile x509userproxy JobLeaseDuration JobLeaseExpiration
+    EnteredCurrentStatus Iwd ScitokensFile x509userproxy JobLeaseDuration JobLeaseExpiration HoldReasonCode
 """))  # fmt: skip
 
 POLLED = _names("""

@@ -17,6 +17,15 @@ HOLDS_THAT_STOP = (None, 1, 3, 5, 15, 26, 27, 46, 47)
 EXTERNAL = "External"  # Values of the `Managed` attribute.
 SCHEDD = "Schedd"
 DONE = "ScheddDone"
+BY_A_USER = 1  # The hold code of condor_hold.
+# A schedd logs every release, but no hold of an `External` job, and a manager can't get in ahead of a quick release.
+# So our `Managed` is this expression, with which the schedd logs a user's hold too, even while the service is stopped.
+# It turns `External` again, so that condor_gridmanager sees the hold of a job that was handed back to it.
+SCHEDD_LOGS_WITHIN = 10  # Seconds.
+CLAIM = (
+    f"ifThenElse(JobStatus == 5 && HoldReasonCode == {BY_A_USER}"
+    f' && time() - EnteredCurrentStatus < {SCHEDD_LOGS_WITHIN},"{SCHEDD}","{EXTERNAL}")'
+)
 
 
 class Status(IntEnum):
@@ -111,6 +120,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     denied: bool = False  # We held it because its site denied having it, which was no proof.
     failed_at_site: bool = False  # It is held because its copy ended with no exit code.
     forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
+    plainly_external: bool = False  # Its `Managed` is that word, and not our `CLAIM`.
     unread: bool = False  # It is in the queue, but only its id, owner and status could be read.
     # The rest is read only for a site that can't hold a copy, and keeps no account of a job's runs.
     hold_count: int | None = None
@@ -160,6 +170,19 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         was_held = self.holds_before is not None and self.hold_count > self.holds_before
         # The schedd counts a hold of ours as its code is written, which is after the last release has been cleared.
         return was_held and self.release_reason is not None and (self.last_hold_code or 0) in HOLDS_THAT_STOP
+
+    @property
+    def claimed(self) -> bool:
+        return self.managed == EXTERNAL and not self.plainly_external
+
+    @property
+    def schedd_logs_hold(self) -> bool:
+        """It does unless it falls too far behind, so only a search of the log can tell in the end."""
+        return self.claimed and self.status is Status.HELD and self.hold_code == BY_A_USER
+
+    def schedd_is_logging_hold(self, now: float) -> bool:
+        """It has, or it still will if the job is handed back at once."""
+        return self.schedd_logs_hold and now - self.entered < SCHEDD_LOGS_WITHIN / 2
 
     @property
     def held_as_missing(self) -> bool:

@@ -12,6 +12,7 @@ from gridmanager.core.jobs import (
     EXTERNAL,
     HOLDS_THAT_STOP,
     OUR_HOLD,
+    STARTED,
     LocalJob,
     RemoteAd,
     Status,
@@ -26,6 +27,7 @@ class Step(StrEnum):
     ADOPT = "adopt"
     HAND_BACK = "log the hold"
     ENFORCE = "apply periodic policy"
+    LOG = "write its event log"
     FLAG = "mark"
     REMOVE = "remove"
     DROP = "drop"
@@ -49,13 +51,15 @@ class Step(StrEnum):
     ARRIVE = "note the arrival"
     MIRROR = "mirror"
     COPY_USAGE = "copy the usage"
-    LOG_END = "log the end"
     CONCLUDE = "conclude"
     FINISH = "fetch the output"
     SUBMIT = "submit"
 
 
 TRANSFER_STEPS = frozenset({Step.SUBMIT, Step.FINISH})
+_LOG_FIRST = frozenset({Step.HAND_BACK, Step.REMOVE, Step.DROP, Step.CONCLUDE})  # These make up for missing events.
+# After these the job's ad would no longer show which events its log lacks.
+_AWAIT_THE_LOG = frozenset({Step.LOSE, Step.DETACH, Step.RERUN, Step.LEAVE_BEHIND, Step.RESTAGE, Step.STOP})
 
 
 @dataclass(slots=True)
@@ -82,25 +86,38 @@ def next_step(
     failing: Step | None = None,
     ruled_on: bool = False,
     logged: bool = True,
+    behind: bool = False,
 ) -> Step | None:
     """`started_for` is how long ago this process started the job's copy, if it did.
 
     `failing` is a step that has just failed for the job, and `ruled_on` that periodic policy has fired for it.
-    `logged` is whether the event that its status calls for is known to be in its log.
+    `logged` is whether the event that its status calls for is known to be in its log, and `behind` that this may
+    lack other events. While the log can't be written, the job goes on for as long as no event is lost by that.
     """
     local = job.local
     if local.status is None or local.managed == DONE or local.other_manager:
         return None
-    if local.status in ACTIVE and local.managed != EXTERNAL:
+    if local.status in ACTIVE and not local.claimed:
         return Step.ADOPT
-    if _flags_differ(job, around):
+    if not behind and _flags_differ(job, around):
         return Step.FLAG
+    step = _by_status(job, around, started_for, failing, ruled_on, logged)
+    if not behind or step in _LOG_FIRST:
+        return step
+    ends_a_run = step is Step.MIRROR and local.status in STARTED
+    return step if step and failing is Step.LOG and step not in _AWAIT_THE_LOG and not ends_a_run else Step.LOG
+
+
+def _by_status(
+    job: Job, around: Circumstances, started_for: float, failing: Step | None, ruled_on: bool, logged: bool
+) -> Step | None:
+    local = job.local
     if local.status is Status.REMOVED:
         return _removal(job, around)
     if local.status is Status.COMPLETED:
         if job.remote_id is None:
             return Step.DROP
-        return Step.CONCLUDE if around.usable else None if logged else Step.LOG_END
+        return Step.CONCLUDE if around.usable else None if logged else Step.LOG
     if local.hold_ends_its_copy and job.remote_id and not local.intent and failing is not Step.DECIDE_STOP:
         return Step.DECIDE_STOP  # Before the schedd gets the job back, and its policy can release it.
     owes_event = local.status is Status.HELD and local.managed == EXTERNAL

@@ -11,7 +11,7 @@ FIRST_PAUSE = 0.25  # Before a step that changed nothing is taken again.
 LONGEST_RUN = 16  # Steps without a rest. No way through the lifecycle needs as many, so two are undoing each other.
 FORGET_AFTER = 30.0  # Seconds of rest, after which the time of the last step delays nothing.
 # These work for a job whose trouble is still there.
-_NO_PROOF_OF_CURE = frozenset({Step.SUBMIT, Step.RESTAGE, Step.LOOK, Step.FLAG, Step.ADOPT})
+_NO_PROOF_OF_CURE = frozenset({Step.SUBMIT, Step.RESTAGE, Step.LOOK, Step.FLAG, Step.ADOPT, Step.LOG})
 
 
 @dataclass(slots=True)

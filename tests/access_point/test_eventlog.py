@@ -9,6 +9,7 @@ import shutil
 import sys
 import tempfile
 import traceback
+from contextlib import closing
 from pathlib import Path
 
 import classad2
@@ -16,9 +17,11 @@ import htcondor2
 import pytest
 
 from gridmanager.access_point.eventlog import EventLog, Kind, locks, scan
+from gridmanager.access_point.eventlog.events import Event
 from gridmanager.access_point.eventlog.fields import literal
+from gridmanager.access_point.eventlog.formats import Style, render
+from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.requests import LogEntry
-from gridmanager.core.plans.changes import CLOSES
 from gridmanager_sandbox.install import CURRENT, STABLE, find
 from gridmanager_sandbox.pool import Pool, owners, wait_for
 
@@ -39,6 +42,7 @@ FIELDS = {
     },
     Kind.ABORTED: {"Reason": "via condor_rm"},
     Kind.HELD: {"HoldReason": "no <such> file", "HoldReasonCode": 13, "HoldReasonSubCode": 2},
+    Kind.RELEASED: {"Reason": "via condor_release"},
     Kind.RESOURCE_UP: {"GridResource": RESOURCE},
     Kind.RESOURCE_DOWN: {"GridResource": RESOURCE},
     Kind.GRID_SUBMIT: {"GridResource": RESOURCE, "GridJobId": f"{RESOURCE} 7.0"},
@@ -80,6 +84,7 @@ def job(folder, proc=0, **changes):
             "GridResource": RESOURCE,
             "GridJobId": f"{RESOURCE} 7.0",
             "RemoveReason": "via condor_rm",
+            "ReleaseReason": "via condor_release",
             **FIELDS[Kind.HELD],
             "ExitBySignal": False,
             "ExitCode": 3,
@@ -100,12 +105,22 @@ def job(folder, proc=0, **changes):
     )
 
 
-def write(kind, *ads, once=False):
-    log = EventLog()
-    try:
-        return log.write(kind, ads, once)
-    finally:
-        log.close()
+def write(kind, *ads):
+    with closing(EventLog()) as log:
+        return log.write(kind, ads)
+
+
+def catch_up(*ads, expected=(), reach=None):
+    entries = [LogEntry(local_job(ad).id, repr(ad), list(expected), local_job(ad)) for ad in ads]
+    with closing(EventLog()) as log:
+        return log.write_all(entries, reach)
+
+
+def submit(path, markup, *procs):
+    """The schedd's first event."""
+    event = Event(0, "SubmitEvent", "Job submitted from host: <127.0.0.1>\n", {"SubmitHost": "<127.0.0.1>"})
+    with path.open("a") as file:
+        file.writelines(render(event, (12, proc), 0, Style(markup) | Style.ISO_DATE) for proc in procs)
 
 
 def read(path):
@@ -221,56 +236,67 @@ def test_a_jobs_own_bytes_reach_its_log(folder, markup):
 
 
 @FORMATS
-@pytest.mark.parametrize(("logged", "later", "added"), [(True, 0, 0), (True, 2**20, 0), (False, 0, 1)])
-def test_only_the_end_of_a_huge_log_is_searched(folder, monkeypatch, markup, logged, later, added):
-    log, ad, sizes, pread = folder / "log", job(folder, UserLogUseXML=markup), [], os.pread
+def test_a_log_is_searched_only_back_to_the_jobs_submission(folder, monkeypatch, markup):
+    log, ad, sizes, pread = folder / "log", job(folder, UserLogUseXML=markup, JobStatus=3), [], os.pread
     with log.open("wb") as file:
         file.seek(2_500_000_000)
         file.write(b"\n...\n")
-    write(Kind.ABORTED if logged else Kind.EXECUTE, ad)
-    with log.open("ab") as file:
-        file.write(b"x" * later + b"\n...\n")
+    submit(log, markup, 0)
+    write(Kind.GRID_SUBMIT, ad)
+    write(Kind.ABORTED, ad)
     before = log.stat().st_size
     monkeypatch.setattr(os, "pread", lambda file, size, at: sizes.append(size) or pread(file, size, at))
-    assert write(Kind.ABORTED, ad, once=True) == {}
-    assert (log.stat().st_size > before) == added
-    assert sum(sizes) < (2**23 if logged else 2**27)
+    assert catch_up(ad, reach=2**26) == {}
+    assert (log.stat().st_size, sum(sizes)) == (before, scan.CHUNK_BYTES)
+
+
+def test_an_event_is_found_however_far_back_it_lies(folder):
+    log, ad = folder / "log", job(folder, JobStatus=3)
+    submit(log, 0, 0)
+    write(Kind.GRID_SUBMIT, ad)
+    write(Kind.ABORTED, ad)
+    os.truncate(log, size := 100_000_000)
+    assert catch_up(ad, reach=2**26)["12.0"].unsearched == size
+    assert (catch_up(ad), log.stat().st_size) == ({}, size)
 
 
 @FORMATS
-def test_once_fills_only_the_gaps(folder, configure, monkeypatch, markup):
-    monkeypatch.setattr(scan, "CHUNK_BYTES", 37)
-    first, second = (job(folder, proc, UserLogUseXML=markup, JobAdInformationAttrs="ExitCode") for proc in (0, 1))
-    write(Kind.TERMINATED, first)
-    write(Kind.EXECUTE, second)
-    (folder / "global").touch()
-    configure(EVENT_LOG=folder / "global", EVENT_LOG_FORMAT_OPTIONS=["", "XML", "JSON"][markup])
-    first["DAGManNodesLog"], first["DAGManNodesMask"] = "nodes", "5"
-    for _ in range(2):
-        assert write(Kind.TERMINATED, first, second, once=True) == {}
-        assert numbers(folder / "log") == [5, 28, 1, 28, 5, 28]
-        assert numbers(folder / "nodes") == [5]
-        assert numbers(folder / "global") == [5, 5]
-
-
-@pytest.mark.parametrize(("end", "beginning"), CLOSES.items())
-def test_once_ends_only_an_outage_that_is_open(folder, end, beginning):
-    never_begun, still_open, ended, begun_again = ads = [job(folder, proc) for proc in range(4)]
-    write(Kind.EXECUTE, never_begun)
-    write(beginning, still_open, ended, begun_again)
-    write(end, ended, begun_again)
-    write(beginning, begun_again)
+@pytest.mark.parametrize("chunk", [1500, 1777, 2**18])
+def test_each_log_gets_only_what_it_lacks(folder, configure, monkeypatch, markup, chunk):
+    monkeypatch.setattr(scan, "CHUNK_BYTES", chunk)
+    copy = "condor <10.0.0.1:9618?a=b&c=d> ce/pool 7.0"
+    ads = [job(folder, proc, UserLogUseXML=markup, JobStatus=4, GridJobId=copy) for proc in range(5)]
+    submit(folder / "log", markup, *range(5))
+    write(Kind.GRID_SUBMIT, *ads[:3], job(folder, 4, UserLogUseXML=markup))  # The last is an earlier copy's.
+    write(Kind.EXECUTE, *ads[:2], ads[4])
+    write(Kind.RESOURCE_DOWN, ads[1])
+    write(Kind.TERMINATED, ads[0])
     before = len(read(folder / "log"))
+    submit(folder / "nodes", markup & 2, 0)
+    submit(folder / "global", markup, 0)
+    configure(EVENT_LOG=folder / "global", EVENT_LOG_FORMAT_OPTIONS=["", "XML", "JSON"][markup])
+    ads[0]["DAGManNodesLog"], ads[0]["DAGManNodesMask"] = "nodes", "0,1,5"
     for _ in range(2):
-        assert write(end, *ads, once=True) == {}
-        assert [(event.type, event.proc) for event in read(folder / "log")[before:]] == [(end, 1), (end, 3)]
+        assert catch_up(*ads) == {}
+        added = read(folder / "log")[before:]
+        by_job = [[event.type for event in added if event.proc == proc] for proc in range(5)]
+        assert by_job == [[], [25, 5], [1, 5], [27, 1, 5], [27, 1, 5]]
+        assert numbers(folder / "nodes") == [0, 1, 5]
+        assert numbers(folder / "global") == [0, 27, 1, 5, 5, 5, 5, 5]
 
 
-def test_once_writes_again_what_a_crash_cut_short(folder):
+def test_a_log_that_its_user_has_emptied_gets_no_old_event_again(folder):
+    running = job(folder, JobStatus=2, CurrentStatusUnknown=True)
+    for _ in range(2):
+        assert catch_up(running, expected=[Kind.STATUS_UNKNOWN]) == {}
+        assert numbers(folder / "log") == [29]
+
+
+def test_an_event_that_a_crash_cut_short_is_written_again(folder):
     write(Kind.TERMINATED, job(folder))
     whole = (folder / "log").read_text()
     os.truncate(folder / "log", 70)
-    write(Kind.TERMINATED, job(folder), once=True)
+    catch_up(job(folder, JobStatus=4))
     _, again, _ = (folder / "log").read_text().split("\n...\n")
     assert again.splitlines()[1:] == whole.splitlines()[1:-1]
 
@@ -279,8 +305,10 @@ def test_a_bad_log_fails_only_its_own_jobs(folder):
     os.mkfifo(folder / "fifo")
     paths = ["log", "/dev/null", classad2.ExprTree(r'"caf\351"'), "fifo", "absent/log", ".", "/dev/full"]
     ads = [job(folder, proc, UserLog=path) for proc, path in enumerate(paths)]
-    for once in (False, True):
-        failures = write(Kind.EXECUTE, *ads, job(folder, 7, DAGManNodesLog="absent/nodes"), once=once)
+    ads.append(job(folder, 7, DAGManNodesLog="absent/nodes"))
+    for ad in ads:
+        ad["JobStatus"] = 2
+    for failures in (write(Kind.EXECUTE, *ads), catch_up(*ads, expected=[Kind.EXECUTE])):
         assert sorted(failures) == ["12.3", "12.4", "12.5", "12.6", "12.7"]
         assert failures["12.4"].reason.endswith("absent/log: No such file or directory")
         assert failures["12.4"].hopeless
@@ -312,7 +340,8 @@ def test_the_owner_writes_the_global_log_and_imports_nothing(folder, configure):
         os.umask(0o002)
         sys.meta_path.clear()
         ads = [job(folder, markup, UserLog=f"log{markup}", UserLogUseXML=markup) for markup in range(3)]
-        assert [log.write(kind, ads, once=kind is not Kind.RESOURCE_UP) for kind in Kind] == [{}] * len(Kind)
+        assert [log.write(kind, ads) for kind in Kind] == [{}] * len(Kind)
+        assert log.write_all([LogEntry(local_job(ad).id, repr(ad), [], local_job(ad)) for ad in ads]) == {}
 
     in_child(write_as_the_owner)
     assert numbers(folder / "global") == [kind for kind in Kind for _ in range(3) if kind is not Kind.ABORTED]
@@ -334,9 +363,12 @@ def test_the_global_log_is_followed_through_a_rotation(folder, configure):
 
 
 @pytest.mark.parametrize("link", [os.symlink, os.link])
-def test_the_global_log_is_neither_created_nor_reached_through_a_link(folder, configure, link):
-    configure(EVENT_LOG=folder / "global")
+def test_the_global_log_is_made_as_htcondors_and_never_reached_through_a_link(folder, configure, link):
+    account = pwd.getpwnam(owners()[0])
+    configure(EVENT_LOG=folder / "global", CONDOR_IDS=f"{account.pw_uid}.{account.pw_gid}")
     assert write(Kind.EXECUTE, job(folder)) == {}
+    assert (numbers(folder / "global"), (folder / "global").owner()) == ([1], account.pw_name)
+    (folder / "global").unlink()
     (folder / "other").touch()
     link(folder / "other", folder / "global")
     assert write(Kind.EXECUTE, job(folder)) == {}
@@ -417,13 +449,13 @@ def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, 
             events = read(stock / name)
             # The stock gridmanager has cleared it by now.
             ad["GridJobId"] = next(event["GridJobId"] for event in events if event.type == Kind.GRID_SUBMIT)
-            before = (stock / name).read_bytes()
-            assert write(Kind.TERMINATED, ad, once=True) == {}
+            ad["Managed"], before = "External", (stock / name).read_bytes()
+            assert catch_up(ad) == {}
             assert (stock / name).read_bytes() == before
             ad["UserLog"], ad["DAGManNodesLog"] = str(ours / name), str(ours / nodes)
             for event in events:
                 if int(event.type) in list(Kind):
-                    write(Kind(int(event.type)), ad, once=True)
+                    write(Kind(int(event.type)), ad)
             for log in (name, nodes):
                 assert without_times(ours / log) == without_times(stock / log, ["SubmitHost", "submitted from"])
             check_resubmission(local, ad, stock / name, ours / f"again{proc}")
@@ -435,12 +467,12 @@ def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, 
 
 
 def check_resubmission(pool, ad, original, log):
-    """The same id is submitted again: `once` must not take the old end for the new one, which condor_wait awaits."""
+    """The same id is submitted again: a search must not take the old end for the new one, which condor_wait awaits."""
     content = original.read_text()
     log.write_text(content + re.match(r".*?\n(\.\.\.|</c>|\})\n", content, re.DOTALL).group())
     ad["UserLog"] = str(log)
-    write(Kind.TERMINATED, ad, once=True)
-    assert numbers(log)[-3:] == [0, 5, 28]
+    catch_up(ad)
+    assert numbers(log)[-7:] == [0, 27, 28, 1, 28, 5, 28]
     # The condor_wait of 23.9 gets no further than the first event of a JSON log, whoever wrote it.
     if not content.startswith("{"):
         assert "All jobs done" in pool.run("condor_wait", "-wait", "5", str(log))

@@ -30,7 +30,8 @@ def _place(call, arguments):
             if call == "act":
                 return "write: dequeue", list(found["plans"])
             plain = arguments[1] in ("JobStatus", "Managed") or arguments[2] == "undefined"
-            return f"write: {arguments[1]} {arguments[2].strip(chr(34)) if plain else 'set'}", list(found["plans"])
+            value = "External" if "External" in arguments[2] else arguments[2].strip('"')
+            return f"write: {arguments[1]} {value if plain else 'set'}", list(found["plans"])
         frame = frame.f_back
     return None, []
 

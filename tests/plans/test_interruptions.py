@@ -1,22 +1,24 @@
 """Something goes wrong before each write and each call of each way through the lifecycle, and no job is the worse."""
 
 from dataclasses import dataclass, field
-from itertools import takewhile
+from functools import cache
+from itertools import pairwise, takewhile
 from operator import eq
 
 import pytest
 
+from benchmarks.chaos.event_order import disorder
 from gridmanager.bindings.ads import value
 from gridmanager.core.jobs import Status
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans import mirroring
-from gridmanager.core.plans.changes import CLOSES, Kind, Set
+from gridmanager.core.plans.changes import Kind, Set
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.plans.steps import STAGES
 from tests.plans.world import THERE, USERS_REASON, Crash, World
 
 
-@dataclass
+@dataclass(eq=False)
 class Story:
     """`twist` happens once, when the job is next at rest with its copy in the status `at`."""
 
@@ -58,6 +60,7 @@ STORIES = {
     "retry": Story(attributes={"OnExitRemove": "ExitCode == 0 || NumJobCompletions > 1", "JobMaxRetries": "1"}, runs=2),
     "exit hold": Story(attributes={"OnExitHold": "ExitCode =!= 0"}, runs=2, holds=1),
     "site hold": Story(lambda world: world.copy.enter(Status.HELD, (12, 2)), holds=1),
+    "hold by the site's administrator": Story(lambda world: world.copy.enter(Status.HELD, (1, 0)), holds=1),
     "user hold": Story(lambda world: world.schedd.hold(), Status.RUNNING, holds=1),
     "eviction": Story(lambda world: world.copy.enter(Status.IDLE), Status.RUNNING),
     "lost": Story(lose, holds=1),
@@ -93,6 +96,16 @@ def restart_the_schedd(world):
 def crash_as_the_site_goes_down(world):
     world.down = True
     raise Crash
+
+
+def crash_and_lose_the_database(world):
+    world.noted = set()
+    raise Crash
+
+
+def hold_and_release(world):
+    if world.schedd.hold():
+        world.users_release = world.schedd.release()
 
 
 def fill_the_disk(world):
@@ -150,12 +163,9 @@ def assert_well(story, fault, world):
     assert schedd.status is ends
     finals = [kind for kind in schedd.log if kind in (Kind.TERMINATED, Kind.ABORTED)]
     assert finals == [Kind.ABORTED if ends is Status.REMOVED else Kind.TERMINATED]
-    for end, beginning in CLOSES.items():
-        outage = [kind for kind in schedd.log if kind in (beginning, end)]
-        # A job that has no copy is removed without waiting for its site.
-        assert outage in ([], [beginning, end]) or (outage == [beginning] and world.users_removal and world.down)
+    assert_each_event_is_logged_once(story, fault, world)
     # A release that comes before the trouble is mended, or known, leads to another hold.
-    assert schedd.holds <= story.holds + (fault in (hold, release))
+    assert schedd.holds <= story.holds + (fault in (hold, release, hold_and_release))
     # A copy that never started is found by its tag and removed, and so is one that a forced move left behind.
     assert not [copy for copy in world.copies.values() if copy.staged and not world.move]
     if world.users_removal:
@@ -171,6 +181,26 @@ def assert_well(story, fault, world):
         assert value(schedd.ad, "GridManagerIntent") is None
 
 
+def assert_each_event_is_logged_once(story, fault, world):
+    schedd, log = world.schedd, world.schedd.log
+    assert log.count(Kind.GRID_SUBMIT) == len(schedd.stored)
+    assert log.count(Kind.HELD) == schedd.holds or world.users_removal
+    # Only a release in the instant before we log a hold of our own is ever out of order. It is then repeated.
+    assert list(disorder(log, early_releases=int(fault in (release, hold_and_release) and story.holds > 0))) == []
+    if fault not in (hold, release, remove, hold_and_release):
+        # A copy that was made and never started is replaced.
+        assert once_each(log) == once_each(undisturbed(story))
+
+
+def once_each(log):
+    return [kind for kind, after in pairwise([*log, None]) if not kind == after == Kind.GRID_SUBMIT]
+
+
+@cache
+def undisturbed(story):
+    return play(story).schedd.log
+
+
 def shared(one, other):
     return sum(1 for _ in takewhile(bool, map(eq, one, other)))
 
@@ -183,7 +213,10 @@ def interruptions(story, fault):
         yield at, play(story, fault, at)
 
 
-@pytest.mark.parametrize("fault", [crash, restart_the_schedd, fill_the_disk, hold, release, remove])
+@pytest.mark.parametrize(
+    "fault",
+    [crash, crash_and_lose_the_database, restart_the_schedd, fill_the_disk, hold, release, hold_and_release, remove],
+)
 @pytest.mark.parametrize("name", STORIES)
 def test_every_change_of_every_plan_can_be_interrupted(name, fault):
     story = STORIES[name]

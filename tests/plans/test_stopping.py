@@ -48,9 +48,7 @@ def while_down(world):
 
 
 def by_a_daemon(world):
-    world.schedd.hold()
-    world.schedd.ad["HoldReasonCode"] = 0
-    world.schedd.sync()
+    world.schedd.hold(code=0)
 
 
 POLICY = {"PeriodicHold": "Bad && ReleaseReason =?= undefined"}

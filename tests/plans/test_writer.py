@@ -63,7 +63,9 @@ def mixed(queue):
 def test_the_walks_of_a_round_do_not_grow_with_its_jobs(count):
     queue = Queue(count)
     assert mixed(queue).made == queue.ads.keys()
-    assert queue.walks == 9  # Three reads, and a write for the subcodes, each code, the reasons and each status.
+    assert (
+        queue.walks == 10
+    )  # Three reads, and a write for Managed, the subcodes, each code, the reasons and each status.
     assert [queue.ads["1.4"][name] for name in ("JobStatus", "HoldReason", "HoldReasonSubCode")] == [5, "why 4", 4]
     assert queue.ads["1.3"]["JobStatus"] == Status.RUNNING
 

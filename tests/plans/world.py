@@ -9,19 +9,20 @@ from gridmanager.access_point import policy
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.queue_writer import Round
 from gridmanager.access_point.requests import JobPlan, Write
-from gridmanager.bindings.ads import value
+from gridmanager.bindings.ads import is_written_as, value
 from gridmanager.bindings.expressions import literal
-from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, Intent, RemoteAd, Status
+from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, CLAIM, ENDED, OUR_HOLD, STARTED, Intent, RemoteAd, Status
 from gridmanager.core.lifecycle import Circumstances, Step, next_step, wanted_flags
-from gridmanager.core.plans.changes import CLOSES, OWED, Kind
+from gridmanager.core.plans.changes import OWED, Kind
 from gridmanager.core.plans.facts import Action, Case, Delegation, Result
+from gridmanager.core.plans.log_state import SUBMIT, Logged, bare, lacking, state_of
 from gridmanager.core.plans.steps import STAGES
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.tracking import Job, Presence
 from gridmanager.drivers import location_of
 
 ID, GLOBAL_ID, HERE, THERE = "1.0", "ap#1.0#7", "condor here pool", "condor there pool"
-RELEASED = 13
+RELEASED = Kind.RELEASED
 USERS_REASON = "the owner's own reason"
 
 
@@ -48,9 +49,11 @@ class Schedd:
         self.ad.update({name: classad2.ExprTree(each) for name, each in attributes.items()})
         self.left = None  # Its ad, once it has left the queue.
         self.holds = 0
+        self.stored, self.logged_copies = set(), []  # GridJobIds: those that were ever synced, and those in its log.
         self.sync()
 
     def sync(self):
+        self.stored |= {value(self.ad, "GridJobId")} - {None}
         self._synced = classad2.ClassAd(repr(self.ad))
 
     def restart(self):
@@ -65,7 +68,7 @@ class Schedd:
 
     @property
     def external(self):
-        return value(self.ad, "Managed") == "External"
+        return is_written_as(self.ad, "Managed", CLAIM) or value(self.ad, "Managed") == "External"
 
     def _matches(self, jobs, where):
         return self.left is None and ID in jobs and classad2.ExprTree(where or "true").eval(self.ad) is True
@@ -114,12 +117,14 @@ class Schedd:
         self.ad.update({name: classad2.ExprTree(literal(each)) for name, each in values.items()})
         self.sync()
 
-    def hold(self):
+    def hold(self, code=1):
         if held := self.left is None and self.status in ACTIVE:
             self._count_hold()
-            self._user(Status.HELD, HoldReason=USERS_REASON, HoldReasonCode=1, ReleaseReason=None)
+            self._user(Status.HELD, HoldReason=USERS_REASON, HoldReasonCode=code, ReleaseReason=None)
             self.holds += 1
-            self.log += [] if self.external else [Kind.HELD]
+            just_held = classad2.ClassAd(repr(self.ad))
+            just_held["EnteredCurrentStatus"] = classad2.ExprTree("time()")
+            self.log += [] if value(just_held, "Managed") == "External" else [Kind.HELD]
         return held
 
     def release(self, reason="via condor_release"):
@@ -160,6 +165,7 @@ class World:
         self.full_disk = self.refused = False
         self.away = None  # The copies that a site denies having, if it is one whose word on that is no proof.
         self._logged = None
+        self.noted = None  # The events that were on their way, if the database says that the log may lack some.
         self._step = None
 
     def _point(self, name):
@@ -199,7 +205,9 @@ class World:
         around.proves_absence, around.holds = self.away is None, job.local.hold_count is None
         ruling = policy.periodic(self.schedd.fetch([ID])[ID], SystemPolicy(), self.now)
         logged = self._logged == (job.local.status, self.schedd.holds)
-        step = next_step(job, around, ruled_on=ruling is not None, logged=logged)
+        left_early = bool(self._logged) and self._logged[0] is Status.HELD and not logged
+        behind = self.noted is not None or left_early
+        step = next_step(job, around, ruled_on=ruling is not None, logged=logged, behind=behind)
         if (
             step is None
             and self.move
@@ -214,42 +222,58 @@ class World:
             step, self.refused = Step.REFUSE_INTENT, True
         case = Case(job.local, job.remote_id, reason="the reason", ruling=ruling, proxy_expiry=self.proxy_expiry)
         case.intent, case.flags = Intent("move", to=THERE, force=self.move == "forced"), wanted_flags(job, around)
-        case.logged = logged
+        case.logged = logged and not behind
         self._step = step
         try:
-            self._take(step, case)
+            self._take(step, case, behind)
         except Crash:
             self._logged = None
+            self.noted = self.noted or (set() if self.schedd.status in OWED else self.noted)
         return True
 
-    def _take(self, step, case):
+    def _take(self, step, case, behind):
         for stage in STAGES[step]:
             if not stage.is_for(case):
                 return
             result = self._call(stage.action, case) if stage.action else Result()
             plan = stage.plan(case, result, self.now)
+            if plan.events or plan.later_events:
+                self.noted = {*(self.noted or ()), *plan.events, *plan.later_events}
             if plan.needs_writer:
                 written = Round(self.schedd, Write([JobPlan(case.local, plan.changes, plan.checked)])).write()
                 if ID not in written.made:
                     return
                 case.local = written.jobs.get(ID, case.local)
-                if not all(self._log(kind, case.local.status) for kind in plan.events):
+                if case.local.status is Status.HELD and not self.schedd.external:
+                    self._logged = None
+                if plan.logs and not self._log(plan, case.local, behind):
                     return
             if plan.last or plan.trouble:
                 return
 
-    def _log(self, kind, status):
-        self._point(kind.name)
-        log, owed = self.schedd.log, OWED.get(status) is kind
-        if owed and self.full_disk:
-            self.full_disk = False
-            return False
-        if kind in CLOSES and log.count(kind) >= log.count(CLOSES[kind]):
-            return True
-        since = log[len(log) - log[::-1].index(RELEASED) :] if kind is Kind.HELD and RELEASED in log else log
-        if kind not in OWED.values() or (owed and kind not in since and value(self.schedd.ad, "UserLog")):
-            log.append(kind)
-        self._logged = (status, self.schedd.holds) if owed else self._logged
+    def _log(self, plan, local, behind):
+        """Returns whether the step goes on."""
+        schedd, holds = self.schedd, self.schedd.holds
+        kinds = [kind for kind in plan.events if kind not in OWED.values() or kind is OWED.get(local.status)]
+        moved_on = kinds != plan.events
+        if behind or (kinds and plan.unless_logged):
+            copies = iter(schedd.logged_copies)
+            events = [Logged(kind, next(copies) if kind is Kind.GRID_SUBMIT else "") for kind in (SUBMIT, *schedd.log)]
+            lacks = lacking(state_of(events), local, value(schedd.ad, "LastHoldReasonCode"), kinds, self.now)
+            kinds = [kind for kind in Kind if kind in lacks and (behind or kind in kinds)]
+        for kind in kinds if value(schedd.ad, "UserLog") else ():
+            self._point(kind.name)
+            if self.full_disk:
+                self.full_disk, self.noted = False, self.noted or set()
+                return bool(plan.changes) and local.status not in OWED
+            schedd.log.append(kind)
+            schedd.logged_copies += [bare(local.grid_job_id)] if kind is Kind.GRID_SUBMIT else []
+            self._point("logged")
+        if not moved_on:
+            self.noted = None
+            is_owed = local.status in ENDED or (local.status is Status.HELD and local.managed == "External")
+            if behind or any(kind in OWED.values() for kind in kinds + plan.events):
+                self._logged = (local.status, holds) if is_owed else None
         return True
 
     def _call(self, action, case):

@@ -8,8 +8,6 @@ from gridmanager.access_point.eventlog.usage import usage_fields, usage_table
 from gridmanager.bindings.ads import Ad, value
 from gridmanager.core.plans.changes import Kind
 
-SUBMIT = 0
-RELEASED = 13
 INFORMATION = 28
 
 
@@ -126,9 +124,15 @@ def _aborted(ad: Ad) -> Content:
 
 
 def _held(ad: Ad) -> Content:
-    reason, code, subcode = line(ad, "HoldReason"), integer(ad, "HoldReasonCode"), integer(ad, "HoldReasonSubCode")
+    name = "HoldReason" if value(ad, "HoldReason") is not None else "LastHoldReason"  # It may have been released.
+    reason, code, subcode = line(ad, name), integer(ad, f"{name}Code"), integer(ad, f"{name}SubCode")
     body = f"Job was held.\n\t{reason or 'Reason unspecified'}\n\tCode {code} Subcode {subcode}\n"
     return body, {**_present(HoldReason=reason), "HoldReasonCode": code, "HoldReasonSubCode": subcode}
+
+
+def _released(ad: Ad) -> Content:
+    reason = line(ad, "ReleaseReason")
+    return "Job was released.\n" + (f"\t{reason}\n" if reason else ""), _present(Reason=reason)
 
 
 def _listing(headline: str, *attributes: str) -> Callable[[Ad], Content]:
@@ -147,6 +151,7 @@ _KINDS: dict[Kind, tuple[str, str, Callable[[Ad], Content]]] = {
     Kind.TERMINATED: ("JobTerminatedEvent", "ULOG_JOB_TERMINATED", _terminated),
     Kind.ABORTED: ("JobAbortedEvent", "ULOG_JOB_ABORTED", _aborted),
     Kind.HELD: ("JobHeldEvent", "ULOG_JOB_HELD", _held),
+    Kind.RELEASED: ("JobReleaseEvent", "ULOG_JOB_RELEASED", _released),
     Kind.RESOURCE_UP: (
         "GridResourceUpEvent",
         "ULOG_GRID_RESOURCE_UP",

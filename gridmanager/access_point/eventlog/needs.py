@@ -12,6 +12,7 @@ MOST_ATTRIBUTES = 500
 ATTRIBUTES = (
     *("UserLog", "UserLogUseXML", "DAGManNodesLog", "DAGManNodesMask", "JobAdInformationAttrs", "LeaveJobInQueue"),
     *("HoldReasonSubCode", "RemoveReason", "RemoteUserCpu", "RemoteSysCpu", "ProvisionedResources"),
+    *("LastHoldReason", "LastHoldReasonCode", "LastHoldReasonSubCode"),
     *usage_attributes(None),
 )
 

@@ -6,7 +6,7 @@ The job is held and keeps its id. It carries on if the copy returns, and runs ag
 import msgspec
 
 from gridmanager.core import attributes
-from gridmanager.core.jobs import DISAPPEARED, EXTERNAL, FOUND_AGAIN, Intent
+from gridmanager.core.jobs import CLAIM, DISAPPEARED, FOUND_AGAIN, Intent
 from gridmanager.core.plans import holding, intents
 from gridmanager.core.plans.changes import Change, Guard, Plan, Release, Set, SetIf, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
@@ -26,7 +26,7 @@ def hold(case: Case, result: Result, now: float) -> Plan:
 def resume(case: Case, result: Result, now: float) -> Plan:
     if case.local.held_as_missing:
         # It is ours again first. A release makes it idle, and the schedd's policy must not see a running job so.
-        changes: list[Change] = [SetIf("Managed", EXTERNAL, Guard.HELD), Release()]
+        changes: list[Change] = [SetIf("Managed", CLAIM, Guard.HELD), Release()]
         return Plan(changes, announcements=announce("job_released", f"{FOUND_AGAIN}, so it is released."))
     return Plan([Set({attributes.DENIED: None}, durable=True)])
 

@@ -24,12 +24,13 @@ class Set(msgspec.Struct, tag=True):
     """Writes attributes, in no order among themselves.
 
     The schedd's log keeps the order of all writes, so only the last before something outside depends on them need be
-    `durable`. With `if_leaving`, a job that its `leave_in_queue` keeps is passed over.
+    `durable`. With `if_leaving`, a job that its `leave_in_queue` keeps is passed over, and with `if_kept` any other.
     """
 
     values: dict[str, Field]
     durable: bool = False
     if_leaving: bool = False
+    if_kept: bool = False
 
 
 class SetIf(msgspec.Struct, tag=True):
@@ -71,24 +72,23 @@ def written_by(change: Change) -> Iterable[str]:
 
 
 class Kind(IntEnum):
-    """The events of a job's event log that we write, by HTCondor's numbers."""
+    """The events of a job's event log that we write, by HTCondor's numbers. Several at once go in this order."""
 
+    GRID_SUBMIT = 27
     EXECUTE = 1
     EVICTED = 4
+    RESOURCE_DOWN = 26
+    STATUS_UNKNOWN = 29
+    RESOURCE_UP = 25
+    STATUS_KNOWN = 30
+    HELD = 12
+    RELEASED = 13
     TERMINATED = 5
     ABORTED = 9
-    HELD = 12
-    RESOURCE_UP = 25
-    RESOURCE_DOWN = 26
-    GRID_SUBMIT = 27
-    STATUS_UNKNOWN = 29
-    STATUS_KNOWN = 30
 
 
 # DAGMan waits for these, so a job that enters such a status stays ours until its event is written.
 OWED = {Status.COMPLETED: Kind.TERMINATED, Status.REMOVED: Kind.ABORTED, Status.HELD: Kind.HELD}
-# Each of these ends what the other began, and belongs only in a log that has the beginning.
-CLOSES = {Kind.RESOURCE_UP: Kind.RESOURCE_DOWN, Kind.STATUS_KNOWN: Kind.STATUS_UNKNOWN}
 
 
 class Announcement(msgspec.Struct):
@@ -102,6 +102,9 @@ class Plan(msgspec.Struct):
 
     A `checked` plan is dropped if the job is no longer as the rule saw it. One that is `last` ends its step, and one
     with `trouble` does too, to be tried again later. `read` asks for a fresh view of the job although nothing changes.
+
+    A later stage logs the `later_events`. A plan that `catches_up`, or has events, also logs any that went missing.
+    With `unless_logged`, the log may have the events already, after the job's latest hold or release.
     """
 
     changes: list[Change] = []
@@ -111,10 +114,17 @@ class Plan(msgspec.Struct):
     last: bool = False
     trouble: str | None = None
     read: bool = False
+    later_events: list[Kind] = []
+    catches_up: bool = False
+    unless_logged: bool = False
+
+    @property
+    def logs(self) -> bool:
+        return bool(self.events or self.catches_up)
 
     @property
     def needs_writer(self) -> bool:
-        return bool(self.changes or self.events or self.read)
+        return bool(self.changes or self.logs or self.read)
 
 
 def announce(event: str, message: str, **fields: Field) -> list[Announcement]:

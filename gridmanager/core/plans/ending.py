@@ -30,7 +30,8 @@ def _judged(case: Case, result: Result, now: float) -> Plan:
         return Plan()
     ending = _ending(local.id, result.values)
     changes: list[Change] = [Set(result.values), Set({"GridJobStatus": result.site_status or Status.COMPLETED.name})]
-    events = [] if local.grid_status in (*STARTED, Status.COMPLETED) else [Kind.EXECUTE]
+    start_is_logged = local.status in STARTED or local.grid_status in (*STARTED, Status.COMPLETED)
+    events = [] if start_is_logged else [Kind.EXECUTE]
     if judged.hold or judged.again or judged.counts:
         # Stored before it is counted, so that an interruption can't count one attempt twice.
         changes.append(Set({attributes.ATTEMPT: judged.attempt}))
@@ -74,10 +75,12 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
         # The schedd drops it in a pass that first applies periodic policy, and would make a removal of a success.
         # It skips all policy for a job whose TimerRemove is there but is no number.
         return Plan([Set({"TimerRemove": None}, if_leaving=True), Set({"Managed": DONE})])
-    # The schedd logs the removal as it drops the job, and can't be told that we have.
-    no_logs = Set({"UserLog": None, "DAGManNodesLog": None}, if_leaving=True)
+    # The schedd logs the removal as it drops the job. Only the latest can be told that we have, and others log a job
+    # that stays at each of their restarts.
+    no_logs = Set({"UserLog": None, "DAGManNodesLog": None})
+    logged = Set({"JobAbortEventLogged": 1}, if_kept=True)
     gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []
     return Plan(
-        [no_logs, *gone, Set({"Managed": DONE}), Dequeue()],
+        [no_logs, logged, *gone, Set({"Managed": DONE}), Dequeue()],
         announcements=announce("job_removed", "The job is removed."),
     )

@@ -104,7 +104,6 @@ class Case:
     remote_id: str | None = None
     copy: RemoteAd | None = None  # As it was last seen.
     logged: bool = False  # The event that its status calls for is known to be in its log.
-    has_log: bool = True
     reason: str = ""
     by: str = "failover"
     by_operator: bool = False

@@ -1,19 +1,25 @@
 """Holds, periodic policy, and who has the job meanwhile."""
 
 from gridmanager.core.failures import shortened
-from gridmanager.core.jobs import EXTERNAL, SCHEDD, LocalJob, Status
+from gridmanager.core.jobs import BY_A_USER, CLAIM, EXTERNAL, SCHEDD, LocalJob, Status
 from gridmanager.core.plans.changes import OWED, Change, Enter, Guard, Kind, Plan, Set, SetIf, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
 
 
 def adopt(case: Case, result: Result, now: float) -> Plan:
     """The schedd leaves an `External` job as it is when it restarts, and keeps it until its manager is done."""
-    return Plan([SetIf("Managed", EXTERNAL, Guard.UNCLAIMED)], checked=False)
+    return Plan(
+        [SetIf("Managed", CLAIM, Guard.ACTIVE if case.local.managed == EXTERNAL else Guard.UNCLAIMED)], checked=False
+    )
 
 
 def log_status(case: Case, result: Result, now: float) -> Plan:
-    owed = OWED.get(case.local.status) if case.local.status and not case.logged else None
-    return Plan(events=[owed]) if owed else Plan()
+    local = case.local
+    if case.logged:
+        return Plan()
+    is_the_schedds = local.status is Status.HELD and (local.managed != EXTERNAL or local.schedd_is_logging_hold(now))
+    owed = OWED.get(local.status) if local.status and not is_the_schedds else None
+    return Plan(events=[owed] if owed else [], catches_up=True, unless_logged=local.schedd_logs_hold)
 
 
 def hand_back(case: Case, result: Result, now: float) -> Plan:
@@ -25,6 +31,8 @@ def reasons(local: LocalJob, hold: Hold) -> list[Change]:
     """They go first, and never over those of a user's own hold. A release from then on shows in `ReleaseReason`."""
     released = local.release_reason
     return [
+        # A site's hold may have the code of a user's, but the schedd won't log it.
+        *([SetIf("Managed", EXTERNAL, Guard.ACTIVE)] if hold.code == BY_A_USER else []),
         *([Set({"LastReleaseReason": released, "ReleaseReason": None})] if released is not None else []),
         SetIf("HoldReasonSubCode", hold.subcode, Guard.ACTIVE),
         SetIf("HoldReasonCode", hold.code, Guard.ACTIVE),

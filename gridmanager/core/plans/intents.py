@@ -75,7 +75,8 @@ def leave_behind(case: Case, result: Result, now: float) -> Plan:
         return _finish(local, intent, holding.commit(local, Hold(local.hold_reason, local.hold_code or 0), []))
     if local.status is Status.RUNNING:
         return _finish(local, intent, Plan([Enter(Status.IDLE)], [Kind.EVICTED]))
-    return _finish(local, intent, Plan())
+    ran_unseen = (intent.kind, local.status, local.grid_status) == ("rerun", Status.IDLE, Status.COMPLETED)
+    return _finish(local, intent, Plan(events=[Kind.EVICTED] if ran_unseen and not intent.hold else []))
 
 
 def _finish(local: LocalJob, intent: Intent, plan: Plan) -> Plan:

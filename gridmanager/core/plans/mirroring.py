@@ -4,33 +4,23 @@ from gridmanager.core import attributes
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import OUR_HOLD, STARTED, RemoteAd, Status, mirrored_status, name_of
 from gridmanager.core.plans import holding, stopping
-from gridmanager.core.plans.changes import Change, Enter, Kind, Plan, Set, announce
+from gridmanager.core.plans.changes import Enter, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
 
 SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however short a life the job asks for.
 
 
-def log_recovery(case: Case, result: Result, now: float) -> Plan:
-    """The end of an outage is logged while the job still has its flag, so that an interruption can't lose it."""
-    local, (down, unknown) = case.local, case.flags
-    ended = {
-        Kind.RESOURCE_UP: local.flagged_down and not down,
-        Kind.STATUS_KNOWN: local.flagged_unknown and not unknown,
-    }
-    return Plan(events=[kind for kind in ended if ended[kind] and case.has_log], checked=False)
-
-
 def flag(case: Case, result: Result, now: float) -> Plan:
-    """Flags outages on the job, and logs each start."""
+    """Flags outages on the job, and logs each start and end."""
     local, (down, unknown) = case.local, case.flags
     values: dict[str, Field] = {}
     events: list[Kind] = []
     if down != local.flagged_down:
         values["GridResourceUnavailableTime"] = int(now) if down else None
-        events += [Kind.RESOURCE_DOWN] if down else []
+        events.append(Kind.RESOURCE_DOWN if down else Kind.RESOURCE_UP)
     if unknown != local.flagged_unknown:
         values["CurrentStatusUnknown"] = unknown
-        events += [Kind.STATUS_UNKNOWN] if unknown else []
+        events.append(Kind.STATUS_UNKNOWN if unknown else Kind.STATUS_KNOWN)
     return Plan([Set(values, durable=True)], events, checked=False)  # Were it lost, its event would be logged again.
 
 
@@ -66,18 +56,18 @@ def mirror(case: Case, result: Result, now: float) -> Plan:
     # The usage goes first: periodic policy must never see the new status with an earlier run's dates.
     usage, grid_status = Set(result.values), Set(_as_seen(copy))
     if local.status is Status.HELD:
-        return Plan([usage, grid_status])
+        return Plan([usage] if copy.status in STARTED else [usage, grid_status])  # A start is written with its event.
     if copy.hold and copy.hold != OUR_HOLD and not local.released_from_sites_hold:
         hold = Hold(copy.hold_reason or "", *copy.hold)
         return holding.commit(local, hold, [usage, *holding.reasons(local, hold), grid_status])
     wanted = mirrored_status(local.status, copy.status)
     if wanted is None or wanted is local.status:
         return Plan([usage, grid_status])
-    changes: list[Change] = [usage, Enter(wanted), grid_status]
+    # GridJobStatus says that the job runs only while JobStatus does, so that it never tells of a start with no event.
     if wanted is Status.IDLE:
-        return Plan(changes, [Kind.EVICTED])
-    # A job that was held here and released before its site heard of it has been running all along.
-    return Plan(changes, [] if local.grid_status in STARTED else [Kind.EXECUTE])
+        return Plan([usage, grid_status, Enter(wanted)], [Kind.EVICTED])
+    # A run that a hold never reached is logged again after the release, or readers would take the job to be idle.
+    return Plan([usage, Enter(wanted), grid_status], [Kind.EXECUTE], unless_logged=local.grid_status in STARTED)
 
 
 def delegated(case: Case, result: Result, now: float) -> dict[str, Field]:

@@ -49,7 +49,7 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
         Stage(Action.START, submitting.started),
     ),
     Step.RESTAGE: (Stage(Action.CANCEL_UNSTARTED, intents.restage), Stage(Action.PURGE)),
-    Step.FLAG: (Stage(None, mirroring.log_recovery), Stage(None, mirroring.flag)),
+    Step.FLAG: (Stage(None, mirroring.flag),),
     Step.ARRIVE: (Stage(None, mirroring.arrived),),
     Step.MIRROR: (
         Stage(None, mirroring.read_counts),
@@ -58,7 +58,7 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.COPY_USAGE: (Stage(Action.INSPECT, mirroring.mirror),),
     Step.REFRESH_PROXY: (Stage(None, _look_again), Stage(Action.REFRESH_CREDENTIAL, mirroring.refreshed)),
     Step.FINISH: (Stage(None, _look_again), Stage(Action.FETCH_OUTPUT, ending.fetched)),
-    Step.LOG_END: (Stage(None, holding.log_status),),
+    Step.LOG: (Stage(None, holding.log_status),),
     Step.CONCLUDE: (Stage(None, holding.log_status), Stage(Action.PURGE, ending.let_go)),
     Step.REMOVE: (Stage(Action.CANCEL, ending.removed_at_site), Stage(None, ending.let_go)),
     Step.DROP: (Stage(None, holding.log_status), Stage(None, ending.let_go)),

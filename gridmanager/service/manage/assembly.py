@@ -7,6 +7,7 @@ from gridmanager.service.manage.batch import Performer
 from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
 from gridmanager.service.manage.manager import Manager
+from gridmanager.service.manage.outbox import Outbox
 from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.policy_pass import PolicyPass
 from gridmanager.service.manage.publishing import Publisher
@@ -39,6 +40,7 @@ class ManageMode:
         policy = PolicyPass(runtime, fleet, isolation, local, may_act, ruled)
         sites = SiteCalls(runtime, may_act, loops.saw_progress)
         leases = Leases(runtime, may_act, writer, sites, loops.call_failed)
+        self._outbox = Outbox(runtime)
         performer = Performer(
             runtime=runtime,
             registry=observe.registry,
@@ -46,6 +48,7 @@ class ManageMode:
             loops=loops,
             writer=writer,
             logs=JobLogs(runtime, isolation),
+            outbox=self._outbox,
             sites=sites,
             staging=observe.staging,
             leases=leases,
@@ -59,5 +62,6 @@ class ManageMode:
         self._rounds = self.takeover.rounds, publisher.rounds, policy.rounds
 
     def start(self) -> None:
+        self._outbox.start()
         for rounds in self._rounds:
             rounds.start()

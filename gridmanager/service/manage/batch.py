@@ -5,27 +5,28 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 
-from gridmanager.access_point.requests import JobPlan, LocalRead, LogEntry, Written
+from gridmanager.access_point.requests import JobPlan, LocalRead
 from gridmanager.core.failures import Failure
-from gridmanager.core.jobs import ACTIVE, LocalJob
+from gridmanager.core.jobs import ACTIVE, SCHEDD, Status
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans.changes import CLOSES, OWED, Kind, Plan
+from gridmanager.core.plans.changes import Plan
 from gridmanager.core.plans.facts import Action, Case, Result
 from gridmanager.core.plans.steps import NEED_ADS, STAGES, Stage
 from gridmanager.core.policy import SystemPolicy
-from gridmanager.core.text import plural
 from gridmanager.drivers.interface import Answer, Task
 from gridmanager.drivers.requests import Act
 from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
+from gridmanager.service.manage.outbox import Outbox
 from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.site_calls import SiteCalls
 from gridmanager.service.manage.write_rounds import Writer
 from gridmanager.service.observe.site_loops import SiteLoops
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.staging_records import StagingRecords
+from gridmanager.service.state import unlogged
 from gridmanager.service.state.current import LocalState
-from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
+from gridmanager.service.state.fleet import Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
 from gridmanager.workers.children import Session
 
@@ -53,6 +54,7 @@ class Performer:
     loops: SiteLoops
     writer: Writer
     logs: JobLogs
+    outbox: Outbox
     sites: SiteCalls
     staging: StagingRecords
     leases: Leases
@@ -82,6 +84,9 @@ class _Batch:
         self._ads: dict[str, str] = {}
         self._folders: dict[TrackedJob, bytes] = {}
         self.outcome = Outcome(list(cases))
+        self._behind = {job for job in cases if unlogged.is_behind(parts.runtime.store, job)}
+        for job in self._behind:
+            cases[job].logged = False
 
     async def run(self, stages: Sequence[Stage], jobs: list[TrackedJob]) -> None:
         stage, later = stages[0], stages[1:]
@@ -140,7 +145,7 @@ class _Batch:
         troubles = self.outcome.troubles
         troubles.update((job, plan.trouble) for job, plan in plans.items() if plan.trouble)
         writing = {job: plan for job, plan in plans.items() if plan.needs_writer}
-        # Nothing would make up for the events of a change that is cut off from them.
+        # A stop lets a change have its events, so that their readers need not wait for the next start.
         with self._parts.runtime.tasks.shielded():
             made = await self._write(writing, whole_ads) if writing else set()
         return [
@@ -152,9 +157,10 @@ class _Batch:
     async def _write(self, plans: dict[TrackedJob, Plan], whole_ads: bool) -> set[TrackedJob]:
         parts = self._parts
         await parts.permissions.before_writing(plans)
+        await parts.logs.before_writing(plans)
         written = await parts.writer.write(
             [
-                JobPlan(self._cases[job].local, plan.changes, plan.checked, bool(plan.events), whole_ads)
+                JobPlan(self._cases[job].local, plan.changes, plan.checked, plan.logs, whole_ads)
                 for job, plan in plans.items()
             ]
         )
@@ -165,13 +171,16 @@ class _Batch:
         made = {job: plan for job, plan in plans.items() if job.local.id in written.made}
         parts.permissions.after_writing(made)
         self.outcome.troubles.update((job, why) for job in plans if (why := written.troubles.get(job.local.id)))
-        await self._log({job: plan.events for job, plan in made.items() if plan.events}, views, written)
+        logging = {job: plan for job, plan in made.items() if plan.logs and job in views}
+        await parts.outbox.post({job: letter for job in logging if (letter := written.letters.get(job.local.id))})
+        self.outcome.troubles |= await parts.logs.log(self._resource, logging, self._behind, written)
         for job, plan in made.items():
             for each in plan.announcements:
                 parts.runtime.announcer.say_of(job, each.event, each.message, **each.fields)
                 self.outcome.announced[job].add(each.event)
             if view := views.get(job):
                 self._cases[job].local = view
+                job.logged = None if view.managed == SCHEDD and view.status is Status.HELD else job.logged
             if whole_ads and job.local.id in written.ads:
                 self._ads[job.local.id], self._folders[job] = written.ads[job.local.id], written.folders[job.local.id]
         if written.pieced:
@@ -180,46 +189,6 @@ class _Batch:
         else:
             parts.registry.refresh(LocalRead(written.asked_at, list(views.values()), [job.local.id for job in plans]))
         return set(made)
-
-    async def _log(
-        self, events: dict[TrackedJob, list[Kind]], views: dict[TrackedJob, LocalJob], written: Written
-    ) -> None:
-        """An event that a job's status calls for is tried until it is written. Others get one try."""
-        entries, owing = [], {}
-        for job, kinds in events.items():
-            view = views[job]
-            owed = OWED.get(view.status) if view.status else None
-            kinds = [kind for kind in kinds if kind is owed or kind not in OWED.values()]  # It may have moved on.
-            job.has_log = job.local.id in written.ads
-            if kinds and job.has_log:
-                once = [owed] if owed and job.logged and job.logged.is_about(view) else []
-                once += [kind for kind in kinds if kind in CLOSES and CLOSES[kind] not in job.unclosed]
-                job.unclosed = tuple({*job.unclosed} - {CLOSES.get(kind) for kind in kinds})
-                entries.append(LogEntry(job.local.id, written.ads[job.local.id], kinds, once))
-            if owed in kinds:
-                owing[job] = job.logged = Logged(view.status, view.entered, surely=False)
-        failures = await self._parts.logs.write(self._resource.identity.owner, entries, written.logs)
-        lost: dict[str, list[TrackedJob]] = defaultdict(list)
-        for job in events:
-            failure = failures.get(job.local.id)
-            if failure and job in owing and not failure.hopeless:
-                self.outcome.troubles[job] = failure.reason
-                continue
-            if failure:
-                lost[failure.reason].append(job)
-            elif job.has_log:
-                job.unclosed += tuple(kind for kind in events[job] if kind in CLOSES.values())
-            if job in owing:
-                job.logged = owing[job]._replace(surely=True)
-        for reason, jobs in lost.items():
-            self._report_lost(reason, jobs)
-
-    def _report_lost(self, reason: str, jobs: list[TrackedJob]) -> None:
-        message = f"Could not write to the event log of {plural(len(jobs), 'job')}."
-        alone = {"job": jobs[0].local.id} if len(jobs) == 1 else {}
-        self._parts.runtime.announcer.say_of_resource(
-            self._resource, "action_failed", message, **alone, step="log", reason=reason
-        )
 
 
 def _needs_transfer(job: TrackedJob) -> bool:

@@ -1,35 +1,104 @@
-"""Has events written to jobs' event logs, as their owners."""
+"""Has events written to jobs' event logs, as their owners, and knows whose logs may lack one.
+
+A job is noted in the database before a change that has an event, and the note is dropped once that is written. The logs
+of a job that still has its note are searched, and get what they lack. No other log is read.
+"""
 
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from msgspec.structs import replace
 
-from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, LogFailure
+from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, LogFailure, Written
 from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.jobs import EXTERNAL, Status
+from gridmanager.core.plans.changes import OWED, Plan
+from gridmanager.core.text import plural
 from gridmanager.service.isolation import PATIENCE, Isolation, may_be_a_jobs_fault, narrow
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.state import unlogged
+from gridmanager.service.state.fleet import Logged, Resource, TrackedJob
 from gridmanager.workers.limiter import Limiter
 
 PER_FILE = 0.05  # Seconds, beyond the patience for any step. Each may have to be synced.
-SEARCH_TAKES = 2.0  # Seconds more for a log that must be searched. It may be a very large one.
+REACH = 2**26  # Bytes from the end of a log that a first search reads. One that must go further is given more time.
+SEARCH_TAKES = 2.0  # Seconds for that.
+SLOWEST_SEARCH = 5e6  # Bytes a second.
 WAYS = 8
 
 
 class JobLogs:
     def __init__(self, runtime: Runtime, isolation: Isolation) -> None:
         self._announcer, self._calls, self._isolation = runtime.announcer, runtime.calls, isolation
-        self._settings = runtime.settings
+        self._settings, self._store = runtime.settings, runtime.store
         # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
         self._limiters: dict[str, Limiter] = defaultdict(lambda: Limiter(working=1, most=WAYS, patience=1))
 
-    async def write(self, account: str, entries: list[LogEntry], logs: Mapping[str, str]) -> dict[str, LogFailure]:
-        """Returns what went wrong, by job. `logs` names the files of each."""
-        by_job = {entry.job: entry for entry in entries}
+    async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:
+        """The plans go ahead even if the database can't take the notes."""
+        noted = {job: plan for job, plan in plans.items() if plan.events or plan.later_events}
+        for job, plan in noted.items():
+            unlogged.note(self._store, job.local, [*plan.events, *plan.later_events])
+        if any(plan.changes for plan in noted.values()):
+            await self._store.flush()
+
+    async def log(
+        self, resource: Resource, plans: Mapping[TrackedJob, Plan], behind: Collection[TrackedJob], written: Written
+    ) -> dict[TrackedJob, str]:
+        """Logs the events of plans that were made, and all that is lacking for the jobs that were `behind`.
+
+        Returns why each job must wait, whose plan was only to log or whose status calls for an event.
+        """
+        entries, moved_on = [], set()
+        for job, plan in plans.items():
+            view, kinds = written.jobs[job.local.id], plan.events
+            if any(kind in OWED.values() and (view.status, kind) not in OWED.items() for kind in kinds):
+                kinds = [kind for kind in kinds if kind not in OWED.values()]
+                moved_on.add(job)
+            if ad := written.ads.get(job.local.id) if job.local.id in written.logs else None:
+                if job in behind:
+                    entries.append(LogEntry(job.local.id, ad, unlogged.expected(self._store, view), view))
+                elif kinds and plan.unless_logged:
+                    entries.append(LogEntry(job.local.id, ad, kinds, view, recent=True))
+                elif kinds:
+                    entries.append(LogEntry(job.local.id, ad, kinds))
+        failures = await self._write(resource.identity.owner, entries, written)
+        troubles: dict[TrackedJob, str] = {}
+        lost: dict[str, list[TrackedJob]] = defaultdict(list)
+        for job, plan in plans.items():
+            view, failure = written.jobs[job.local.id], failures.get(job.local.id)
+            if failure and not failure.hopeless:
+                unlogged.note(self._store, view, plan.events)
+                if view.status in OWED or not plan.changes:
+                    troubles[job] = failure.reason
+                continue
+            if failure:
+                lost[failure.reason].append(job)
+            if job not in moved_on:
+                unlogged.clear(self._store, view)
+                if job in behind or any(kind in OWED.values() for kind in plan.events):
+                    is_owed = view.status in OWED and (view.status is not Status.HELD or view.managed == EXTERNAL)
+                    job.logged = Logged(view.status, view.entered) if is_owed else None
+        for reason, jobs in lost.items():
+            message = f"Could not write to the event log of {plural(len(jobs), 'job')}."
+            alone = {"job": jobs[0].local.id} if len(jobs) == 1 else {}
+            self._announcer.say_of_resource(resource, "action_failed", message, **alone, step="log", reason=reason)
+        return troubles
+
+    async def _write(self, account: str, entries: list[LogEntry], written: Written) -> dict[str, LogFailure]:
+        """Returns what went wrong, by job."""
+        by_job, logs = {entry.job: entry for entry in entries}, written.logs
         failures: dict[str, LogFailure] = {}
 
         async def attempt(jobs: list[str]) -> Failure | None:
-            found = await self._call(account, [by_job[job] for job in jobs], len({logs.get(job) for job in jobs}))
+            some, files = [by_job[job] for job in jobs], len({logs.get(job) for job in jobs})
+            found = await self._call(account, some, files)
+            if not isinstance(found, Failure) and (
+                far := {job: each for job, each in found.items() if each.unsearched}
+            ):
+                size = sum({each.reason: each.unsearched for each in far.values()}.values())
+                more = await self._call(account, [by_job[job] for job in far], files, size)
+                found = more if isinstance(more, Failure) else {job: found[job] for job in found.keys() - far} | more
             if isinstance(found, Failure):
                 return found
             failures.update(found)
@@ -41,7 +110,7 @@ class JobLogs:
         if may_be_a_jobs_fault(failure) and not await attempt([]):
             files = defaultdict(list)
             for entry in entries:
-                by_job[entry.job] = replace(entry, once=entry.kinds)  # Any of them may have been written.
+                by_job[entry.job] = replace(entry, local=written.jobs[entry.job])  # Any of it may have been written.
                 files[logs.get(entry.job)].append(entry.job)
             failing = [
                 ([job], replace(why, reason=f"{logs.get(job) or 'EVENT_LOG'}: {why.reason}"))
@@ -51,12 +120,16 @@ class JobLogs:
             self._isolation.blame("write its event log", failing)
         return failures | {job: LogFailure(why.reason) for jobs, why in failing for job in jobs}
 
-    async def _call(self, account: str, entries: list[LogEntry], files: int) -> dict[str, LogFailure] | Failure:
-        timeout = min(self._settings().poll.timeout, PATIENCE) + PER_FILE * files
-        timeout += SEARCH_TAKES * min(files, WAYS, sum(len(entry.once) for entry in entries))
-        found = await self._calls.children.call(LogEvents(entries), account, self._limiters[account], timeout, "logs")
+    async def _call(
+        self, account: str, entries: list[LogEntry], files: int, to_search: int = 0
+    ) -> dict[str, LogFailure] | Failure:
+        """`to_search` is the size of logs that may have to be read whole."""
+        timeout = min(self._settings().poll.timeout, PATIENCE) + PER_FILE * files + to_search / SLOWEST_SEARCH
+        timeout += SEARCH_TAKES * min(files, WAYS, sum(entry.local is not None for entry in entries))
+        request = LogEvents(entries, None if to_search else REACH)
+        found = await self._calls.children.call(request, account, self._limiters[account], timeout, "logs")
         if found is None:  # Only a new child can open the global log, which has been rotated.
-            found = await self._calls.children.call(LogEvents(entries), account, self._limiters[account], timeout)
+            found = await self._calls.children.call(request, account, self._limiters[account], timeout)
         if found is None:
             return Failure(Cause.REFUSED, "the global event log keeps being rotated")
         if isinstance(found, dict):

@@ -29,6 +29,7 @@ from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.state import unlogged
 from gridmanager.service.state.fleet import NOWHERE, Resource, StepQueue, TrackedJob
 
 TICK = 0.25  # Seconds. Wake-ups are rounded up to this, so that jobs share timers and batches.
@@ -43,6 +44,7 @@ class Planner:
     ) -> None:
         self._clock, self._settings, self.relocation = runtime.clock, runtime.settings, relocation
         self._tasks, self._isolation, self._on_work = runtime.tasks, isolation, on_work
+        self._store = runtime.store
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
@@ -136,7 +138,8 @@ class Planner:
         local, tried, now = job.local, job.tried, self._clock.now()
         started_for = START_SETTLES if job.started_at is None else now - job.started_at
         ruled_on = job.ruling is not None and job.ruling.entered == local.entered
-        step = next_step(job, around, started_for, tried.failed_step if tried else None, ruled_on, _is_logged(job))
+        failing, behind = tried.failed_step if tried else None, unlogged.is_behind(self._store, job)
+        step = next_step(job, around, started_for, failing, ruled_on, _is_logged(job), behind)
         if local.alternatives and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
             if isinstance(found, float):
@@ -238,7 +241,7 @@ class Planner:
 
 
 def _is_logged(job: TrackedJob) -> bool:
-    return job.logged is not None and job.logged.surely and job.logged.is_about(job.local)
+    return job.logged is not None and job.logged.is_about(job.local)
 
 
 def case_of(job: TrackedJob) -> Case:
@@ -248,7 +251,6 @@ def case_of(job: TrackedJob) -> Case:
         job.remote_id,
         job.ad,
         logged=_is_logged(job),
-        has_log=job.has_log,
         ruling=job.ruling,
         retry_delay=resource.site.settings.submit.retry_delay,
         proxy_expiry=resource.proxy_expiry,

@@ -5,12 +5,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
 
-from msgspec.structs import replace
-
 from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.core.failures import Cause, Failure
-from gridmanager.core.jobs import ACTIVE, LocalJob, Status
-from gridmanager.core.plans.changes import Enter, Set
+from gridmanager.core.jobs import Status
+from gridmanager.core.plans.changes import Set
 from gridmanager.service.isolation import Isolation, may_be_a_jobs_fault
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Fleet
@@ -39,14 +37,6 @@ def _weight(plan: JobPlan) -> int:
 def _needs_little(plan: JobPlan) -> bool:
     """Whether what can safely be read of any job is enough: so for a removal, or a lease."""
     return not plan.whole_ad and (plan.local.status is Status.REMOVED or not (plan.checked or plan.logs))
-
-
-def _lacks_only_its_event(plan: JobPlan, view: LocalJob) -> bool:
-    """Whether a failed round has already started or evicted the job. No later step would log that."""
-    entered = [change.status for change in plan.changes if isinstance(change, Enter)]
-    is_same_run = (view.global_id, view.grid_job_id) == (plan.local.global_id, plan.local.grid_job_id)
-    has_entered = view.status in ACTIVE and entered == [view.status] and view.status is not plan.local.status
-    return plan.logs and is_same_run and has_entered and not (plan.local.intent or view.intent)
 
 
 @dataclass(eq=False)
@@ -130,7 +120,7 @@ class Writer:
                     batch.done.set_result(whole)
 
         async def attempt(jobs: list[str]) -> Failure | None:
-            part = await self._round_again([batches[job][0] for job in jobs])
+            part = await self._round(Write([batches[job][0] for job in jobs]))
             if isinstance(part, Failure):
                 return Failure(Cause.REFUSED, part.reason) if part is PAUSED else part  # A pause is no job's fault.
             whole.add(part)
@@ -154,20 +144,6 @@ class Writer:
             for each in joined:
                 if not each.done.done():
                     each.done.set_result(failure)
-
-    async def _round_again(self, plans: list[JobPlan]) -> Written | Failure:
-        """A plan that the failed round carried out no longer fits its job, but its event is still to be logged."""
-        written = await self._round(Write(plans))
-        if isinstance(written, Failure):
-            return written
-        views = ((plan, written.jobs.get(plan.local.id)) for plan in plans if plan.local.id not in written.made)
-        if done := [
-            replace(plan, local=to, changes=[]) for plan, to in views if to and _lacks_only_its_event(plan, to)
-        ]:
-            if isinstance(more := await self._round(Write(done)), Failure):
-                return more
-            written.add(more)
-        return written
 
     def _next_round(self) -> list[_Waiting]:
         joined: list[_Waiting] = []

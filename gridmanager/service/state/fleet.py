@@ -19,7 +19,6 @@ from gridmanager.core.health import Health
 from gridmanager.core.ids import Site, job_of
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
 from gridmanager.core.lifecycle import Step
-from gridmanager.core.plans.changes import Kind
 from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.retries import Attempts
 from gridmanager.core.site.calls import Part
@@ -44,11 +43,10 @@ class StepQueue(NamedTuple):
 
 
 class Logged(NamedTuple):
-    """The event that the job's present status calls for is in its log, or if not `surely`, may be."""
+    """The event that the job's present status calls for is in its log."""
 
     status: Status | None
     entered: int
-    surely: bool
 
     def is_about(self, local: LocalJob) -> bool:
         return self.status is local.status and (self.entered == local.entered or local.status in ENDED)
@@ -68,8 +66,6 @@ class TrackedJob(Job):
     queued: StepQueue | None = None
     tried: Attempts | None = None  # Most jobs need no step for hours.
     logged: Logged | None = None
-    has_log: bool = True  # Until an event turns out to have nowhere to go.
-    unclosed: tuple[Kind, ...] = ()  # Beginnings of outages that are surely in its log, with surely no end.
     ruling: Ruling | None = None
     started_at: float | None = None
     usage_at: float | None = None

@@ -10,21 +10,30 @@ from gridmanager.core.fairness import Quota
 from gridmanager.core.ids import MalformedError, Site, submitter_of
 from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob, Status, name_of
 from gridmanager.core.pacing import NEVER
-from gridmanager.core.plans.changes import OWED
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
 from gridmanager.drivers import location_of, parse_alternatives, parse_resource
 from gridmanager.service.listeners import Listener
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.state import unlogged
 from gridmanager.service.state.drains import applies
 from gridmanager.service.state.facts import is_news
-from gridmanager.service.state.fleet import NOWHERE, Fleet, Logged, Resource, SiteState, TrackedJob
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.state.groups import GroupNames
 from gridmanager.settings.schema import SiteSettings
 
 MOST_SUBMITTERS = 10  # Names of our schedd, for one owner at one site.
 MOST_STRAYED = 20_000
-FACTS_OF_JOBS = ("missing", "invalid", "stranded", "unmovable", "intent", "set_aside")  # By global id.
+FACTS_OF_JOBS = (
+    "missing",
+    "invalid",
+    "stranded",
+    "unmovable",
+    "intent",
+    "set_aside",
+    "unlogged",
+    "mailed",
+)  # By global id.
 
 
 class Remembered(msgspec.Struct):
@@ -138,6 +147,7 @@ class Registry:
             self._over_limit.discard("jobs")
         if not self._fleet.known:
             self._recall()
+            unlogged.all_found(self._store)
             self._fleet.known = True
         self._jobs_read(changed)
 
@@ -167,8 +177,7 @@ class Registry:
         job.resource = self._resource_of(job)
         self._enter(job)
         job.at_start = not self._fleet.known and job.remote_id is not None
-        if local.status in OWED:
-            job.logged = Logged(local.status, local.entered, surely=False)
+        unlogged.found(self._store, local)
         if self._fleet.known:
             was_ours = local.global_id in self._strayed or "jobs" in self._over_limit
             job.foreign = local.managed == EXTERNAL and not was_ours

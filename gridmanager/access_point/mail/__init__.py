@@ -1,0 +1,1 @@
+"""The mail that a job's `notification` asks for, which the bindings can't send."""

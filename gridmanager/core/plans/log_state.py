@@ -1,0 +1,103 @@
+"""What an event log says of a job, and which events it lacks to say what the queue does.
+
+A change is made before its event is written. If anything comes between the two, this comparison finds the event.
+"""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from gridmanager.core.jobs import ENDED, EXTERNAL, STARTED, LocalJob, Status
+from gridmanager.core.plans.changes import OWED, Kind
+
+SUBMIT = 0  # The schedd's event, with which a job begins.
+_HELD_FROM_THE_START = (None, 15, 16)  # HTCondor logs no hold for `hold = true`, nor while input is spooled.
+
+
+class Logged(NamedTuple):
+    """One event. `copy` is the `bare` GridJobId that it names."""
+
+    number: int
+    copy: str = ""
+
+
+def bare(grid_job_id: str) -> str:
+    """The part of it that no format of log changes."""
+    return "".join(char for char in grid_job_id if char.isascii() and char.isalnum())
+
+
+@dataclass
+class LogState:
+    whole: bool = False  # It begins with the job's submission. Otherwise its user has emptied or replaced the log.
+    copy: str = ""
+    ran: bool = False  # The copy has started, and has not been evicted since.
+    running: bool = False  # Nor has the job been held since.
+    held: bool = False
+    released_early: bool = False  # The schedd logged a release before we had logged the hold.
+    down: bool = False
+    unknown: bool = False
+    ends: tuple[int, ...] = ()
+
+    def add(self, event: Logged) -> None:
+        match event.number:
+            case Kind.GRID_SUBMIT:
+                self.copy, self.ran, self.running, self.released_early = event.copy, False, False, False
+            case Kind.EXECUTE:
+                self.ran, self.running, self.released_early = True, not self.held, False
+            case Kind.EVICTED:
+                self.ran = self.running = False
+            case Kind.HELD:
+                self.held, self.running = True, False
+            case Kind.RELEASED:
+                self.released_early, self.held, self.running = not self.held, False, False
+            case Kind.RESOURCE_DOWN | Kind.RESOURCE_UP:
+                self.down = event.number == Kind.RESOURCE_DOWN
+            case Kind.STATUS_UNKNOWN | Kind.STATUS_KNOWN:
+                self.unknown = event.number == Kind.STATUS_UNKNOWN
+            case Kind.TERMINATED | Kind.ABORTED:
+                self.ends += (event.number,)
+
+
+def state_of(events: Iterable[Logged]) -> LogState:
+    """From one job's events, oldest first. A schedd that loses its spool hands the same id out again."""
+    state = LogState()
+    for event in events:
+        if event.number == SUBMIT:
+            state = LogState(whole=True)
+        state.add(event)
+    return state
+
+
+def lacking(
+    log: LogState, local: LocalJob, last_hold_code: int | None, expected: Collection[Kind], now: float
+) -> set[Kind]:
+    """A log that isn't whole can't show what was written before, so it gets only the `expected` events, and an end."""
+    new_copy = bool(local.grid_job_id) and bare(local.grid_job_id or "") != log.copy
+    is_same_run = not new_copy or not (log.whole or log.copy)
+    ran, running = log.ran and is_same_run, log.running and is_same_run
+    has_ended = Status.COMPLETED in (local.status, local.grid_status)
+    has_run = has_ended or (local.grid_status in STARTED and not local.intent)
+    # An attempt that has ended is logged as evicted only once the job has let go of it.
+    has_stopped = not has_run and local.status in (Status.IDLE, Status.REMOVED)
+    is_back = has_stopped and (local.status is Status.IDLE or local.grid_status is Status.IDLE)
+    is_ours = local.managed == EXTERNAL or (local.status in ENDED and bool(local.grid_job_id))
+    is_held = local.status is Status.HELD
+    # The release is repeated after the hold, or readers would take the job to be held.
+    missed_hold = log.released_early and not is_held and last_hold_code not in _HELD_FROM_THE_START
+    rules = {
+        Kind.GRID_SUBMIT: new_copy,
+        Kind.EXECUTE: (local.status is Status.RUNNING and not running) or (has_run and not ran),
+        Kind.EVICTED: running and is_back,
+        Kind.RESOURCE_DOWN: local.flagged_down and not log.down,
+        Kind.STATUS_UNKNOWN: local.flagged_unknown and not log.unknown,
+        Kind.RESOURCE_UP: log.down and not local.flagged_down,
+        Kind.STATUS_KNOWN: log.unknown and not local.flagged_unknown,
+        Kind.HELD: not log.held and (missed_hold or (is_held and is_ours and not local.schedd_is_logging_hold(now))),
+        Kind.RELEASED: missed_hold,
+    }
+    kinds = set() if log.ends else {kind for kind in rules if rules[kind]}
+    if not log.whole:
+        kinds &= {*expected, *([Kind.HELD] if is_held else [Kind.RELEASED] if Kind.HELD in expected else [])}
+    if local.status is not None and local.status in ENDED and is_ours and OWED[local.status] not in log.ends:
+        kinds.add(OWED[local.status])
+    return kinds

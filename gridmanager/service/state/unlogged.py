@@ -1,0 +1,43 @@
+"""The jobs whose event logs may lack an event. Each has a fact, which lists the events that were on their way."""
+
+from collections.abc import Iterable
+
+from gridmanager.core.jobs import DONE, ENDED, EXTERNAL, LocalJob, Status
+from gridmanager.core.plans.changes import Kind
+from gridmanager.service.state.facts import Facts
+from gridmanager.service.state.fleet import TrackedJob
+
+FACT = "unlogged"
+_KEPT = ("event_logs", "followed")  # A database that lacks this fact is new, and knows nothing of earlier events.
+
+
+def note(store: Facts, local: LocalJob, kinds: Iterable[Kind] = ()) -> None:
+    store.set_fact(FACT, local.global_id, " ".join(map(str, sorted({*expected(store, local), *kinds}))))
+
+
+def expected(store: Facts, local: LocalJob) -> list[Kind]:
+    return [Kind(int(number)) for number in store.facts(FACT).get(local.global_id, "").split()]
+
+
+def clear(store: Facts, local: LocalJob) -> None:
+    store.drop_fact(FACT, local.global_id)
+
+
+def is_behind(store: Facts, job: TrackedJob) -> bool:
+    """A job that has left our hold before it was handed back may have had its release logged first."""
+    left_early = job.logged is not None and job.logged.status is Status.HELD and not job.logged.is_about(job.local)
+    return left_early or job.local.global_id in store.facts(FACT)
+
+
+def found(store: Facts, local: LocalJob) -> None:
+    """For a job that is new to this process. Whoever had it before may have logged its hold or its end."""
+    if local.status in ENDED:
+        doubtful = local.managed == EXTERNAL or (local.managed != DONE and bool(local.grid_job_id))
+    else:
+        doubtful = local.status is Status.HELD and local.managed == EXTERNAL
+    if doubtful or (local.claimed and _KEPT[1] not in store.facts(_KEPT[0])):
+        note(store, local)
+
+
+def all_found(store: Facts) -> None:
+    store.set_fact(*_KEPT, "")
