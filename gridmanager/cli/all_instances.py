@@ -32,8 +32,12 @@ class Host:
         self._instances, self._patience = found, patience
         self.refusals: dict[str, RefusalError] = {}
 
-    def statuses(self) -> list[Json]:
-        return self._gather(self._instances, None)
+    def statuses(self, request: protocol.Status | None = None) -> list[Json]:
+        if request is None or request == protocol.Status():
+            return self._gather(self._instances, None)
+        reports = self._gather(self._instances, lambda settings: [client.ask(settings, request, self._patience)])
+        self._excuse_unknown_sites()
+        return reports
 
     def rows(self, command: protocol.Command) -> list[Json]:
         rows = self._gather(self._instances, lambda settings: client.ask(settings, command))
@@ -91,7 +95,8 @@ class Host:
 
     def _ask(self, instance: Instance, question: Question | None) -> list[Json]:
         try:
-            status = client.ask(instance.settings, protocol.Status(), self._patience)
+            # Nobody's jobs are counted, if only its name is wanted.
+            status = client.ask(instance.settings, protocol.Status(owner="" if question else None), self._patience)
         except client.NoDaemonError as error:
             raise client.NoDaemonError(instance.problem or error.cause) from None
         labels = {"instance": instance.name, "local_schedd": status["local"]["schedd"]}

@@ -24,20 +24,28 @@ _HOME, _CLEAR_LINE, _CLEAR_BELOW = "\x1b[H", "\x1b[K", "\x1b[J"
 
 
 @click.command()
+@click.option("--by", type=click.Choice(["site", "resource"]), default="site", help="A row for each. Default: site.")
+@click.option("--trouble", is_flag=True, help="Only the sites that are in trouble.")
+@resource_option
+@click.option("--owner", metavar="NAME", help="Only this owner's jobs.")
 @click.option("--watch", is_flag=True, help="Keep it live until Ctrl-C.")
 @json_option
 @with_settings_or_host
-def status(asked: Settings | Host, watch: bool, as_json: bool) -> None:
-    """Show one row per resource, trouble first."""
+def status(
+    asked: Settings | Host, by: str, trouble: bool, resource: str | None, owner: str | None, watch: bool, as_json: bool
+) -> None:
+    """Show one row for each site, trouble first."""
+    request = protocol.Status(resource, owner, trouble)
     while True:
-        report, lines, problems = _look_at_host(asked) if isinstance(asked, Host) else _look(asked, watch)
+        reports, problems = _look(asked, request, watch)
+        lines = [] if as_json else status_table.status(reports, by, trouble)
         if watch:
             lines = [*(line for each in problems for line in tables.wrapped(each)), *lines]
         if as_json:
             for problem in problems if watch else ():
                 warn(problem)
-            if report is not None:
-                print_json(report)
+            for each in [reports] if isinstance(asked, Host) else reports:
+                print_json(each)
         elif watch and sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
             _redraw(lines)
         else:
@@ -48,20 +56,16 @@ def status(asked: Settings | Host, watch: bool, as_json: bool) -> None:
         time.sleep(WATCH_INTERVAL)
 
 
-def _look(settings: Settings, watch: bool) -> tuple[object, list[str], list[str]]:
-    """The status as JSON and as lines, and what stood in the way."""
+def _look(asked: Settings | Host, request: protocol.Status, watch: bool) -> tuple[list[tables.Json], list[str]]:
+    """The status of each instance, and what stood in the way."""
+    if isinstance(asked, Host):
+        return asked.statuses(request), asked.problems()
     try:
-        report = client.ask(settings, protocol.Status(), timeout=30)
+        return [client.ask(asked, request, timeout=30)], []
     except client.NoDaemonError as error:
         if not watch:
             raise
-        return None, [], [str(error)]
-    return report, status_table.status(report), []
-
-
-def _look_at_host(host: Host) -> tuple[object, list[str], list[str]]:
-    reports = host.statuses()
-    return reports, status_table.host_status(reports), host.problems()
+        return [], [str(error)]
 
 
 def _redraw(lines: list[str]) -> None:

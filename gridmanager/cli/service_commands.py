@@ -17,6 +17,7 @@ from gridmanager.access_point import stock_wrapper
 from gridmanager.cli import status_table, tables
 from gridmanager.cli.common import config_option, json_option, load, print_json, say, warn, with_settings
 from gridmanager.core.text import printable
+from gridmanager.core.verdicts import TROUBLED
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.settings.schema import Settings
 
@@ -50,7 +51,8 @@ def run(config: Path | None) -> None:
 def audit(settings: Settings, as_json: bool) -> Exit:
     """Poll every site once and report. Needs no daemon, and changes nothing.
 
-    Exits with 1 if a job is missing or hidden from its credential, or a resource isn't up.
+    Exits with 1 if a job is missing or hidden from its credential, a resource isn't up, or a site holds
+    our jobs or starts none.
     """
     from gridmanager.drivers import GRID_TYPES
     from gridmanager.service import audit as one_round
@@ -67,10 +69,11 @@ def audit(settings: Settings, as_json: bool) -> Exit:
     if as_json:
         print_json(report)
     else:
-        tables.show(status_table.status(report) + (["", *tables.jobs(troubled)] if troubled else []))
+        tables.show(status_table.status([report]) + (["", *tables.jobs(troubled)] if troubled else []))
     if report["local"]["state"] != "up":
         raise RefusalError(Exit.UNKNOWN, f"the local schedd can't be read. {FIND_THE_SCHEDD}")
     fine = all(row["state"] == "up" and not row["reason"] and not row["missing"] for row in report["resources"])
+    fine = fine and not any(row["verdict"] in TROUBLED for row in (*report["sites"], *report["resources"]))
     return Exit.FINE if fine and not hidden else Exit.BAD_NEWS
 
 

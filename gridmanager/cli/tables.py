@@ -9,7 +9,7 @@ import sys
 import textwrap
 import time
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
@@ -19,20 +19,26 @@ from gridmanager.core.text import printable, span
 
 Json = dict[str, Any]
 
-COLOURS = dict.fromkeys(("down", "denied", "failing", "holding", "stalled", "degraded", "missing", "invalid"), "red")
-COLOURS |= dict.fromkeys(("bad_jobs", "unknown", "drained"), "yellow")
+COLOURS = dict.fromkeys(("down", "denied", "black_hole", "failing", "holding", "stalled", "missing", "invalid"), "red")
+COLOURS |= dict.fromkeys(("flaky", "degraded", "bad_jobs", "unknown", "waiting", "drained"), "yellow")
 TROUBLE_FIRST = tuple(COLOURS)
 NARROWEST = 8  # Columns of text that an elastic cell keeps.
+MOST_ABOVE, READABLE = 20, 30  # With more cells than that on lines above their rows, they are cut to a readable width.
 SHORTER = {"TRANSFERRING_OUTPUT": "TRANSFER"}
 
 
 @dataclass(frozen=True)
 class Column:
-    """An `elastic` one gives up width when the terminal is narrow. A `number` is set to the right."""
+    """An `elastic` one gives up width when the terminal is narrow. A `number` is set to the right.
+
+    One that is kept `whole` gives up width too, but a cell that no longer fits goes on a line above its row, unless
+    there are so many that they would double the table.
+    """
 
     title: str
     elastic: bool = False
     number: bool = False
+    whole: bool = False
 
     def fit(self, cell: str, width: int) -> str:
         if cell_len(cell) > width:
@@ -77,19 +83,27 @@ def wrapped(text: str, indent: str = "", hanging: str | None = None) -> list[str
     )
 
 
-def table(columns: Sequence[Column], rows: Iterable[tuple[Sequence[object], str | None]]) -> list[str]:
-    """Each row is its cells, and a remark that goes below it. Neighbours with the same remark share it."""
+def table(columns: Sequence[Column], rows: Iterable[tuple[Sequence[object], str | list[str] | None]]) -> list[str]:
+    """Each row is its cells, and a remark or several that go below it. Neighbours with the same remark share it."""
     shown = [([column.title for column in columns], None)] + [
         (["-" if cell is None else printable(str(cell)) for cell in cells], remark) for cells, remark in rows
     ]
-    widths = _widths(columns, [cells for cells, _ in shown])
+    widths, gap = _widths(columns, [cells for cells, _ in shown])
+    columns = [
+        replace(column, whole=False)
+        if column.whole and room >= READABLE and sum(cell_len(cells[place]) > room for cells, _ in shown) > MOST_ABOVE
+        else column
+        for place, (column, room) in enumerate(zip(columns, widths, strict=True))
+    ]
     colours = _coloured_states()
     lines = []
     for remark, neighbours in groupby(shown, key=itemgetter(1)):
         run = [cells for cells, _ in neighbours]
-        first, *rest = (_line(columns, cells, widths, colours) for cells in run)
+        first, *rest = (_lines(columns, cells, widths, gap, colours) for cells in run)
         shared = f"this and the next {len(rest):,}: " if rest else ""
-        lines += [first, *(wrapped(f"{shared}{remark}", "    ") if remark else ()), *rest]
+        remarks = [remark] if isinstance(remark, str) else remark or []
+        lines += [*first, *(line for each in remarks if each for line in wrapped(f"{shared}{each}", "    "))]
+        lines += [line for row in rest for line in row]
     return lines
 
 
@@ -112,22 +126,32 @@ def origin(row: Json) -> list[str]:
     return [name.partition("@")[0] if sys.stdout.isatty() else name]
 
 
-def _line(columns: Sequence[Column], cells: list[str], widths: list[int], colours: dict[str, str]) -> str:
+def _lines(
+    columns: Sequence[Column], cells: list[str], widths: list[int], gap: str, colours: dict[str, str]
+) -> list[str]:
+    above = []
+    for place, column in enumerate(columns):
+        if column.whole and cell_len(cells[place]) > widths[place]:
+            above += wrapped(cells[place])
+            cells[place] = ""
     fitted = list(map(Column.fit, columns, cells, widths))
     for place, cell in enumerate(cells if colours else ()):
         if cell in colours and columns[place].title == "STATE":
             fitted[place] = fitted[place].replace(cell, colours[cell])
-    return "  ".join(fitted).rstrip()
+    return [*above, gap.join(fitted).rstrip()]
 
 
-def _widths(columns: Sequence[Column], rows: list[list[str]]) -> list[int]:
+def _widths(columns: Sequence[Column], rows: list[list[str]]) -> tuple[list[int], str]:
+    """With the gap between two columns."""
     widths = [max(map(cell_len, cells)) for cells in zip(*rows, strict=True)]
-    elastic = [place for place, column in enumerate(columns) if column.elastic]
-    excess = sum(widths) + 2 * (len(widths) - 1) - width()
+    elastic = [place for place, column in enumerate(columns) if column.elastic or column.whole]
+    is_tight = sum(widths) + 2 * (len(widths) - 1) > width() and any(column.whole for column in columns)
+    gap = " " if is_tight else "  "
+    excess = sum(widths) + len(gap) * (len(widths) - 1) - width()
     while excess > 0 and elastic and widths[widest := max(elastic, key=widths.__getitem__)] > NARROWEST:
         widths[widest] -= 1
         excess -= 1
-    return widths
+    return widths, gap
 
 
 def age(moment: str | None) -> str | None:

@@ -119,9 +119,8 @@ class Comparison:
 
     def _with_running(self, counts: Counts, running: Sequence[Run]) -> Counts:
         """Jobs that have outlived the failures stand in for successes that are yet to come."""
-        window = self._rules.window
-        then = self._now - self._time_to_fail
-        earliest, latest = then - window, then + min(self._time_to_fail, window) / 2
+        latest = self._now - self._time_to_fail
+        earliest = latest - self._rules.window
         outlived = sum(earliest <= run.start <= latest for run in running)
         return counts._replace(ran=max(counts.ran, outlived - counts.succeeded))
 

@@ -10,6 +10,7 @@ from gridmanager.service.api.views import Json, Views
 from gridmanager.service.calls import Calls
 from gridmanager.service.clock import Clock
 from gridmanager.service.observe.assembly import ObserveMode
+from gridmanager.service.quality.reviews import judge_once
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.settings_in_force import SettingsInForce
 from gridmanager.service.state.current import Mode
@@ -44,6 +45,7 @@ def audit(settings: Settings) -> Json:
     async def one_round() -> Json:
         async with observing(settings) as (runtime, observe):
             await observe.one_round()
+        judge_once(observe.fleet)
         views = Views(runtime, observe.fleet, observe.local.state, observe.mode)
         return {**views.status(), "jobs": views.job_rows(list(observe.fleet.jobs.values()))}
 

@@ -28,7 +28,7 @@ def test_an_operators_lists_of_jobs_take_turns_and_hold_up_no_other_request(tmp_
             await go_on.wait()
             return LARGE
 
-        queries = SimpleNamespace(jobs=jobs, status=lambda: "fine")
+        queries = SimpleNamespace(jobs=jobs, status=lambda request: asyncio.sleep(0, "fine"))
         control = ControlSocket(
             queries, commands=None, reports=None, drains=None, history=None, tasks=Tasks(bugs.append)
         )

@@ -19,7 +19,8 @@ from gridmanager.service.api.drains import Drains
 from gridmanager.service.api.forgetting import Forgetting
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
-from gridmanager.service.api.views import Json, resource_row
+from gridmanager.service.api.status_rows import resource_rows
+from gridmanager.service.api.views import Json
 from gridmanager.service.manage import eligibility
 from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.planner import case_of
@@ -94,7 +95,7 @@ class Commands:
         await self._local.read()
         sites = self._queries.sites(request.resource)
         await self._loops.refresh(sites)
-        return [resource_row(each, self._mode.managing) for site in sites for each in site.resources.values()]
+        return [row for site in sites for row in resource_rows(site, [*site.resources.values()], self._mode.managing)]
 
     async def drain(self, request: protocol.Drain, caller: Caller) -> list[Json]:
         verb = "drain" if request.drained else "resume"

@@ -100,7 +100,7 @@ class ControlSocket:
     async def _answer(self, request: protocol.Command, caller: Caller) -> Any:
         match request:
             case protocol.Status():
-                return self._queries.status()
+                return await self._queries.status(request)
             case protocol.Jobs():
                 return await self._queries.jobs(request)
             case protocol.Why():

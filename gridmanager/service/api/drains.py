@@ -5,7 +5,8 @@ from gridmanager.core.ids import Site
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
-from gridmanager.service.api.views import Json, drain_row
+from gridmanager.service.api.status_rows import drain_row
+from gridmanager.service.api.views import Json
 from gridmanager.service.quality.downtimes import Downtimes
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies, is_glob, site_named

@@ -49,7 +49,9 @@ class Command(msgspec.Struct, tag_field="command", tag=str.lower, forbid_unknown
 
 
 class Status(Command):
-    pass
+    resource: Short | None = None
+    owner: Short | None = None
+    trouble: bool = False
 
 
 class Jobs(Command):

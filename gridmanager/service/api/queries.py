@@ -50,8 +50,13 @@ class Queries:
         self._reading = asyncio.Lock()
         self._read_at = 0.0
 
-    def status(self) -> Json:
-        return self._views.status()
+    async def status(self, request: protocol.Status) -> Json:
+        """Just after a start, it gives the first read of the queue a moment."""
+        deadline = self._clock.now() + FRESH_WITHIN
+        while not self._fleet.known and self._local_state.reason is None and self._clock.now() < deadline:
+            await asyncio.sleep(0.05)
+        sites = None if request.resource is None else self.sites(request.resource)
+        return self._views.status(sites, request.owner, request.trouble)
 
     def _require_queue(self) -> None:
         if not self._fleet.known:

@@ -2,20 +2,20 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any, TypeAlias
 
-from gridmanager.core import verdicts
+from gridmanager.core import conditions
 from gridmanager.core.credentials import another_user
-from gridmanager.core.downtimes import Drain
 from gridmanager.core.health import Health
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Status, name_of
-from gridmanager.core.text import iso, plural, printable, span
+from gridmanager.core.text import plural, printable, span
 from gridmanager.core.tracking import Presence, State
-from gridmanager.core.verdicts import DEGRADED, MOST_SAMPLES, TROUBLED, Counts, Sample, Verdict
+from gridmanager.core.verdicts import DEGRADED, Verdict
 from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
+from gridmanager.service.api import status_rows
 from gridmanager.service.api.site_filter import is_meant
+from gridmanager.service.api.status_rows import when
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState, Mode
@@ -30,18 +30,33 @@ class Views:
         self._settings, self._store = runtime.settings, runtime.store
         self._fleet, self._local_state, self._mode = fleet, local_state, mode
 
-    def status(self) -> Json:
+    def status(self, sites: Sequence[SiteState] | None = None, owner: str | None = None, trouble: bool = False) -> Json:
+        """Of these sites or else all, of one owner's jobs or else everyone's, and perhaps only of those in trouble."""
         local = self._local_state
         name = local.schedd.name if local.schedd else self._settings().local.schedd
-        resources = sorted(self._fleet.resources(), key=lambda each: each.key)
+        site_rows, resources, failing = [], [], Counter[str]()
+        for site in sorted(self._fleet.real_sites() if sites is None else sites, key=lambda each: each.key):
+            chosen = [each for each in site.resources.values() if owner in (None, each.identity.owner)]
+            if not chosen:
+                continue
+            rows = status_rows.resource_rows(site, sorted(chosen, key=lambda each: each.key), self._mode.managing)
+            whole = status_rows.site_row(site, rows)
+            standings = {each: site.standings[each] for each in whole["owners"] if each in site.standings}
+            failing.update(each for each, standing in standings.items() if standing.verdict is Verdict.BAD_JOBS)
+            if not trouble or conditions.is_trouble(whole["condition"], whole):
+                site_rows.append(whole)
+                resources += rows
         return {
             "mode": self._settings().mode,
             "local": {"schedd": name, "state": local.health, "reason": local.reason},
+            "queue_read": self._fleet.known,
             "paused": self._mode.conflict if local.health is Health.UP else None,
             "drained": sorted({each.match for each in self._fleet.drains if not each.owner and not each.group}),
             "unserved": self._unserved(),
             "set_aside": sum(job in self._fleet.jobs for job in self._fleet.set_aside),
-            "resources": [resource_row(each, self._mode.managing) for each in resources],
+            "failing_owners": dict(sorted(failing.items())),
+            "sites": sorted(site_rows, key=lambda row: conditions.order(row["condition"], row)),
+            "resources": resources,
         }
 
     def _unserved(self) -> int:
@@ -57,7 +72,7 @@ class Views:
             local, site = job.local, job.resource.site
             state = job.state(answering[site])
             if job.last_seen not in times:
-                times[job.last_seen] = _when(job.last_seen)
+                times[job.last_seen] = when(job.last_seen)
             rows.append(
                 {
                     "id": local.id,
@@ -130,7 +145,7 @@ class Views:
             "resources": len(resources),
             "down": health[Health.DOWN],
             "denied": health[Health.DENIED],
-            "degraded": sum(any(s.verdict in DEGRADED for s in each.standings.values()) for each in resources),
+            "degraded": sum(each.degraded for each in resources),
             "missing": len(self._store.facts("missing")),
             "orphans": sum(len(site.orphans) for site in self._fleet.real_sites()),
         }
@@ -169,10 +184,6 @@ class Views:
         return Snapshot(self._settings().mode, local_up, reload_ok, self._unserved(), resources, sites)
 
 
-def _when(moment: float | None) -> str | None:
-    return None if moment is None else iso(moment)
-
-
 def _counts(resource: Resource) -> Counter[tuple[str, str | None]]:
     answering = resource.site.answering
     counts = Counter((job.state(answering), job.remote_status) for job in resource.jobs.values())
@@ -183,65 +194,12 @@ def _orphans(resource: Resource) -> int:
     return sum(orphan.resource is resource for orphan in resource.site.orphans.values())
 
 
-def resource_row(resource: Resource, managing: bool) -> Json:
-    site, counts = resource.site, _counts(resource)
-    groups = {*resource.standings, *(each.group for each in site.drains if resource.drain(each.group))}
-    return {
-        "resource": str(site.name),
-        "schedd": site.name.schedd,
-        "pool": site.name.pool or None,
-        "owner": resource.identity.owner,
-        "credential": resource.identity.credential,
-        "credential_expires": _when(resource.expiry),
-        "state": resource.health,
-        "reason": resource.reason,
-        "since": iso(resource.since),
-        "last_poll": _when(site.health.last_poll),
-        "grid_type": site.name.grid_type,
-        "drained": resource.drain() is not None,
-        "jobs": len(resource.jobs),
-        "idle": counts[State.FOUND, Status.IDLE.name],
-        "running": counts[State.FOUND, Status.RUNNING.name],
-        "missing": counts[State.MISSING, None],
-        "orphans": _orphans(resource),
-        "held": _held(resource),
-        **_judgement(resource, None, managing),
-        "groups": [{"group": each, **_judgement(resource, each, managing)} for each in sorted(filter(None, groups))],
-    }
-
-
 def _held(resource: Resource) -> int:
     held = Status.HELD
     return sum(
         job.local.status is held or bool(job.ad and job.ad.hold and not job.ad.never_started)
         for job in resource.jobs.values()
     )
-
-
-def _judgement(resource: Resource, group: str | None, managing: bool) -> Json:
-    standing, rules = resource.standings.get(group), resource.site.settings.quality
-    counts, verdict = (standing.counts, standing.verdict) if standing else (Counts(), None)
-    samples = standing.samples if standing and verdict in TROUBLED else []
-    if verdict is Verdict.STALLED:
-        idle = (
-            job for job in resource.jobs.values() if job.remote_status is Status.IDLE and group in (None, job.group)
-        )
-        samples = [Sample(job.local.id, job.remote_id, "idle") for job in islice(idle, MOST_SAMPLES)]
-    return {
-        "succeeded": counts.succeeded,
-        "failed": counts.failed,
-        "verdict": verdict,
-        "verdict_reason": verdicts.explain(standing, resource.site.clock.wall(), rules) if standing else None,
-        "samples": [each._asdict() for each in samples],
-        "throttled": managing and rules.throttle and verdict in DEGRADED,
-        "drain": drain_row(resource.drain(group)),
-    }
-
-
-def drain_row(drain: Drain | None) -> Json | None:
-    if drain is None:
-        return None
-    return {"by": drain.by, "reason": drain.reason, "start": _when(drain.start), "until": _when(drain.until)}
 
 
 def ago(moment: float, now: float) -> str:
