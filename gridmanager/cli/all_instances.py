@@ -5,6 +5,7 @@ import heapq
 import queue
 import sys
 import threading
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
@@ -18,7 +19,8 @@ from gridmanager.cli.common import config_option, exit_with, load, locate, print
 from gridmanager.cli.instances import Instance
 from gridmanager.cli.tables import Json
 from gridmanager.service.api import protocol
-from gridmanager.service.api.protocol import NO_SITE, Exit, RefusalError
+from gridmanager.service.api.protocol import NO_DOWNTIME, NO_SITE, Exit, RefusalError
+from gridmanager.service.state.drains import is_glob, site_named
 from gridmanager.settings.schema import Settings
 
 PATIENCE = 30.0  # Seconds for a daemon to give its status, which shows that it is alive.
@@ -31,6 +33,7 @@ class Host:
     def __init__(self, found: list[Instance], patience: float = PATIENCE) -> None:
         self._instances, self._patience = found, patience
         self.refusals: dict[str, RefusalError] = {}
+        self.last_statuses: dict[str, Json] = {}
 
     def statuses(self, request: protocol.Status | None = None) -> list[Json]:
         if request is None or request == protocol.Status():
@@ -62,19 +65,26 @@ class Host:
         self._excuse_unknown_sites()
 
     def _excuse_unknown_sites(self) -> None:
-        """That an instance doesn't know a site is no fault, if another does."""
+        """That an instance doesn't know a site or a downtime is no fault, if another does."""
         if len(self.refusals) < len(self._instances):
-            self.refusals = {name: each for name, each in self.refusals.items() if not str(each).startswith(NO_SITE)}
+            unknown = (NO_SITE, NO_DOWNTIME)
+            self.refusals = {name: each for name, each in self.refusals.items() if not str(each).startswith(unknown)}
 
     def drain(self, request: protocol.Drain) -> list[Json]:
-        """An instance with no jobs at a site doesn't know its name, so it is told what the others took that for."""
-        rows = self._gather(self._instances, lambda settings: client.ask(settings, request))
-        requests = [replace(request, resource=each) for each in dict.fromkeys(row["match"] for row in rows)]
-        puzzled = {name for name, refusal in self.refusals.items() if refusal.status is Exit.USAGE and requests}
-        return rows + self._gather(
-            [each for each in self._instances if each.name in puzzled],
+        """An instance with no jobs at a site doesn't know its name, so it is told what the others take that for."""
+        if request.id is not None:
+            return self.rows(request)
+        request = replace(request, start=request.start or time.time())  # With one start, it has one id everywhere.
+        trial = self.rows(replace(request, dry_run=True))
+        named = (row["resource"] for row in trial if site_named(row["resource"]) and not is_glob(request.resource))
+        requests = [replace(request, resource=each) for each in dict.fromkeys(named)] or [request]
+        silent = {name for name, refusal in self.refusals.items() if refusal.status is Exit.UNKNOWN}
+        rows = self._gather(
+            [each for each in self._instances if each.name not in silent],
             lambda settings: [row for each in requests for row in client.ask(settings, each)],
         )
+        self._excuse_unknown_sites()
+        return rows
 
     def problems(self) -> list[str]:
         return [f"instance {name}: {refusal}" for name, refusal in sorted(self.refusals.items())]
@@ -99,6 +109,7 @@ class Host:
             status = client.ask(instance.settings, protocol.Status(owner="" if question else None), self._patience)
         except client.NoDaemonError as error:
             raise client.NoDaemonError(instance.problem or error.cause) from None
+        self.last_statuses[instance.name] = status
         labels = {"instance": instance.name, "local_schedd": status["local"]["schedd"]}
         return [labels | row for row in (question(instance.settings) if question else [status])]
 

@@ -4,10 +4,11 @@ from typing import Any
 
 import click
 
-from gridmanager.cli import client, quality_tables, tables
+from gridmanager.cli import client, drain_tables, tables
 from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
-from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say
+from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say, warn
 from gridmanager.cli.filters import any_time, coming_time
+from gridmanager.cli.tables import Json
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
 from gridmanager.settings.schema import Settings
@@ -25,7 +26,7 @@ group_option = click.option("--group", type=_name, metavar="NAME", help="Only th
 
 @click.command()
 @click.argument("resource", required=False)
-@click.option("--start", type=any_time, metavar="TIME", help="A time, or a duration from now. Default: now.")
+@click.option("--start", type=any_time, metavar="TIME", help="A time, also a past one, or a duration from now.")
 @click.option("--until", type=coming_time, metavar="TIME", help="In the same forms. Default: until resumed.")
 @owner_option
 @group_option
@@ -36,14 +37,15 @@ group_option = click.option("--group", type=_name, metavar="NAME", help="Only th
 def drain(asked: Settings | Host, resource: str | None, as_json: bool, **options: Any) -> Exit:
     """Send no new jobs to RESOURCE. Those already there carry on.
 
-    RESOURCE may be a glob. With --owner or --group it may be left out, for all sites. A time with no zone is this
-    host's.
+    RESOURCE may be a glob, or a site with no jobs yet. With --owner or --group it may be left out, for all sites. A
+    time with no zone is this host's. In observe mode a drain only quiets alerts.
     """
     return _set_drained(asked, _request(resource, True, options), as_json)
 
 
 @click.command()
 @click.argument("resource", required=False)
+@click.option("--id", type=_name, metavar="ID", help="End just this drain, from `gridmanager downtimes`.")
 @owner_option
 @group_option
 @reason_option
@@ -53,14 +55,18 @@ def drain(asked: Settings | Host, resource: str | None, as_json: bool, **options
 def resume(asked: Settings | Host, resource: str | None, as_json: bool, **options: Any) -> Exit:
     """Send jobs to a drained RESOURCE again.
 
-    If no drain of it is in force, this cancels those to come.
+    If no drain of it is in force, this cancels those to come. An outage that a feed announces is overridden by its
+    id, or while it lasts by the site's name, and never by a glob.
     """
     return _set_drained(asked, _request(resource, False, options), as_json)
 
 
 def _request(resource: str | None, drained: bool, options: dict[str, Any]) -> protocol.Drain:
-    if resource is None and not (options["owner"] or options["group"]):
-        raise click.UsageError("Name a RESOURCE, an --owner or a --group.")
+    described = resource is not None or options["owner"] or options["group"]
+    if described and options.get("id"):
+        raise click.UsageError("--id names one drain, so leave out RESOURCE, --owner and --group.")
+    if not described and not options.get("id"):
+        raise click.UsageError(f"Name a RESOURCE, {'' if drained else 'an --id, '}an --owner or a --group.")
     return protocol.Drain("*" if resource is None else resource, drained, **options)
 
 
@@ -70,8 +76,10 @@ def _set_drained(asked: Settings | Host, request: protocol.Drain, as_json: bool)
         print_json(rows)
     else:
         for row in rows:
-            result = quality_tables.drain_result(row, request.drained, request.dry_run)
+            result = drain_tables.result(row, request.drained, request.dry_run)
             say(": ".join([*tables.origin(row), result]))
+    for warning in drain_tables.warnings(rows) if request.drained else ():
+        warn(warning)
     return Exit.FINE if all(row["drained"] == request.drained for row in rows) else Exit.BAD_NEWS
 
 
@@ -79,5 +87,13 @@ def _set_drained(asked: Settings | Host, request: protocol.Drain, as_json: bool)
 @json_option
 @with_settings_or_host
 def downtimes(asked: Settings | Host, as_json: bool) -> None:
-    """List current and coming drains, with who, why and when."""
-    show_rows(asked, protocol.Downtimes(), as_json, quality_tables.downtimes, lambda row: row["start"] or "")
+    """List current and coming drains and announced downtimes, with their ids, and who, why and when."""
+    show_rows(asked, protocol.Downtimes(), as_json, drain_tables.downtimes, lambda row: row["start"] or "")
+    for warning in drain_tables.feed_warnings(_feeds(asked)):
+        warn(warning)
+
+
+def _feeds(asked: Settings | Host) -> list[Json]:
+    if isinstance(asked, Host):
+        return [feed for status in asked.last_statuses.values() for feed in status["feeds"]]
+    return list(client.ask(asked, protocol.Status())["feeds"])

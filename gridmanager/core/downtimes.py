@@ -11,7 +11,11 @@ from gridmanager.core.times import local_time
 
 
 class Drain(msgspec.Struct, frozen=True, omit_defaults=True):
-    """`match` is a whole GridResource, or a glob. `cron` is set on one that the settings give. A stored format."""
+    """`match` is a whole GridResource, a site's name, or a glob. This is a stored format.
+
+    `cron` is set on one that the settings give. On one that a `feed` announces, `match` is a host, and `entry` is the
+    feed's own id. That stops jobs only if it is an outage, and no operator has `overridden` it.
+    """
 
     match: str
     owner: str | None = None
@@ -21,8 +25,19 @@ class Drain(msgspec.Struct, frozen=True, omit_defaults=True):
     by: str | None = None
     reason: str | None = None
     cron: str | None = None
+    feed: str | None = None
+    entry: str | None = None
+    severity: str | None = None
+    overridden: str | None = None
+
+    @property
+    def stops_jobs(self) -> bool:
+        return self.severity in (None, "outage") and not self.overridden
 
     def in_force(self, now: float) -> bool:
+        return self.stops_jobs and self.is_under_way(now)
+
+    def is_under_way(self, now: float) -> bool:
         return (self.start or 0) <= now and not self.is_over(now)
 
     def is_over(self, now: float) -> bool:

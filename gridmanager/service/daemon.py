@@ -148,7 +148,7 @@ class Daemon:
         views = self._views = Views(runtime, fleet, local.state, mode)
         explainer = Explainer(clock, views, local.state, mode, relocation)
         queries = Queries(runtime, fleet, local, views, explainer, self._history)
-        drains = Drains(runtime, quality.downtimes, fleet, queries)
+        drains = Drains(runtime, quality.downtimes, fleet)
         reports = Reports(runtime, fleet, quality, self._history)
         forgetting = Forgetting(runtime, observe, quality.ledger, self._history)
         commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains, forgetting)

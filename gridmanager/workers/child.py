@@ -32,6 +32,7 @@ from gridmanager.drivers import streams
 from gridmanager.drivers.interface import Driver
 from gridmanager.drivers.output import staging
 from gridmanager.drivers.requests import Act, FindCauses, Poll, Probe, ReadEnd, RemoveStaging, SiteRequest
+from gridmanager.feeds.requests import ReadFeed
 from gridmanager.workers import actions
 from gridmanager.workers.protocol import GREETING, HEADER, REUSE_FOR, Call, Frame, framed
 
@@ -115,6 +116,10 @@ def _answer(call: Call, kept: _Kept) -> object:
         return streams.read_end(request)
     if isinstance(request, RemoveStaging):
         return staging.remove_left(request.name, map(os.fsdecode, request.folders))
+    if isinstance(request, ReadFeed):
+        from gridmanager.feeds import fetch  # This child keeps its account, and the others are spared an HTTP client.
+
+        return fetch.read(request)
     if not isinstance(request, SiteRequest):
         return local.answer(request, Queue(call.local_address or "", maps_users=call.maps_users), kept.log)
     goes_on = isinstance(request, Act) and request.action in (Action.CREATE, Action.START)

@@ -10,6 +10,7 @@ from gridmanager.access_point.requests import LocalRequest
 from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core import stray_bytes
 from gridmanager.drivers.requests import Act, FindCauses, ReadEnd, RemoveStaging, SiteQuestion
+from gridmanager.feeds.requests import ReadFeed
 
 HEADER = struct.Struct("!BI")  # A `Frame`, and the length of what follows.
 GREETING = struct.Struct("!i")  # A new child's process id.
@@ -31,7 +32,7 @@ def framed(kind: Frame, message: object) -> bytes:
 
 
 AnyRequest: TypeAlias = (
-    LocalRequest | Inspect | DescribeCredential | SiteQuestion | Act | RemoveStaging | FindCauses | ReadEnd
+    LocalRequest | ReadFeed | Inspect | DescribeCredential | SiteQuestion | Act | RemoveStaging | FindCauses | ReadEnd
 )
 
 

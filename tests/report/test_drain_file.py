@@ -47,7 +47,7 @@ def earlier(request, tmp_path):
 async def service(folder):
     """Ends after one round."""
     problems, history = [], History(folder, lambda event: None)
-    fleet = SimpleNamespace(drains=[], known=True, real_sites=list)
+    fleet = SimpleNamespace(drains=[], known=True, feeds={}, real_sites=list)
     file, announcer = DrainFile(folder, problems.append), Announcer(lambda event: None, Clock())
     downtimes = Downtimes(
         Runtime(Clock(), Tasks(print), None, Settings, history, announcer, None), fleet, file, lambda: None

@@ -99,7 +99,6 @@ class Commands:
 
     async def drain(self, request: protocol.Drain, caller: Caller) -> list[Json]:
         verb = "drain" if request.drained else "resume"
-        self._managing(verb)
         caller.require_privilege(f"{verb} a site")
         rows = (self._drains.drain if request.drained else self._drains.resume)(request, caller.name)
         if not request.dry_run and not await self._drains.save():

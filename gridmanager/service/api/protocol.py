@@ -13,6 +13,7 @@ SOCKET_NAME = "control.sock"
 LARGEST_REQUEST = 2**21  # Bytes: room for well over 100,000 job ids.
 NO_ENDING = "no history says how it ended"  # The one thing not known that asking again won't mend.
 NO_SITE = "no site matches"  # With `--all`, that is no fault if another instance knows the site.
+NO_DOWNTIME = "no downtime has the id"
 
 Short: TypeAlias = Annotated[str, msgspec.Meta(max_length=2000)]
 Limit: TypeAlias = Annotated[int, msgspec.Meta(ge=1)] | None
@@ -121,7 +122,7 @@ class Poll(Command):
 
 
 class Drain(Command):
-    """Times are in seconds since the epoch."""
+    """Times are in seconds since the epoch. With an `id`, that alone says which drain is to end."""
 
     resource: Short
     drained: bool
@@ -131,6 +132,7 @@ class Drain(Command):
     until: Seconds | None = None
     owner: Short | None = None
     group: Short | None = None
+    id: Short | None = None
 
 
 class Forget(Command):

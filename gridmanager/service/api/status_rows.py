@@ -14,7 +14,8 @@ from gridmanager.core.text import iso
 from gridmanager.core.tracking import State
 from gridmanager.core.verdicts import BAD, DEGRADED, MOST_SAMPLES, TROUBLED, Counts, Sample, Standing, Verdict
 from gridmanager.service.quality.reviews import idle_since
-from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
+from gridmanager.service.state.drains import id_of
+from gridmanager.service.state.fleet import FeedState, Resource, SiteState, TrackedJob
 
 Json: TypeAlias = dict[str, Any]
 
@@ -29,7 +30,12 @@ def when(moment: float | None) -> str | None:
 def drain_row(drain: Drain | None) -> Json | None:
     if drain is None:
         return None
-    return {"by": drain.by, "reason": drain.reason, "start": when(drain.start), "until": when(drain.until)}
+    times = {"start": when(drain.start), "until": when(drain.until)}
+    return {"id": id_of(drain), "by": drain.by, "reason": drain.reason, **times}
+
+
+def feed_row(feed: FeedState) -> Json:
+    return {"format": feed.format, "source": feed.source, "last_read": when(feed.last_read), "problem": feed.problem}
 
 
 def resource_rows(site: SiteState, resources: Sequence[Resource], managing: bool) -> list[Json]:
@@ -134,6 +140,7 @@ def site_row(site: SiteState, rows: Sequence[Json]) -> Json:
         "throttled": any(each["throttled"] for row in rows for each in (row, *row["groups"])),
         "drained": drain is not None,
         "drain": drain,
+        "notices": [{**(drain_row(each) or {}), "severity": each.severity} for each in site.notices],
         **{name: sum(row[name] for row in rows) for name in counted},
         "oldest_idle_seconds": max(waits, default=None),
     }

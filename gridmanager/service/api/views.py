@@ -51,13 +51,20 @@ class Views:
             "local": {"schedd": name, "state": local.health, "reason": local.reason},
             "queue_read": self._fleet.known,
             "paused": self._mode.conflict if local.health is Health.UP else None,
-            "drained": sorted({each.match for each in self._fleet.drains if not each.owner and not each.group}),
+            "drained": self._drained(),
+            "feeds": [status_rows.feed_row(each) for each in self._fleet.feeds.values()],
             "unserved": self._unserved(),
             "set_aside": sum(job in self._fleet.jobs for job in self._fleet.set_aside),
             "failing_owners": dict(sorted(failing.items())),
             "sites": sorted(site_rows, key=lambda row: conditions.order(row["condition"], row)),
             "resources": resources,
         }
+
+    def _drained(self) -> list[str]:
+        """Of the hosts in feeds, only those with jobs."""
+        ordered = {each.match for each in self._fleet.drains if not (each.owner or each.group or each.feed)}
+        announced = {str(site.name) for site in self._fleet.real_sites() if any(each.feed for each in site.drains)}
+        return sorted(ordered | announced)
 
     def _unserved(self) -> int:
         nowhere = self._fleet.sites.get(NOWHERE.key)

@@ -7,6 +7,7 @@ from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.quality import limits
 from gridmanager.service.quality.backfill import Backfill
 from gridmanager.service.quality.downtimes import Downtimes
+from gridmanager.service.quality.feeds import Feeds
 from gridmanager.service.quality.incidents import Incidents
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.ledger import Ledger
@@ -31,6 +32,7 @@ class Quality:
         recounts = limits.Recounts(on_capacity)
         self.judge = Judge(runtime, self._fleet, history, recounts.recount)
         self.ledger = Ledger(runtime, self._fleet, observe.registry, observe.local.state, self.judge, history)
+        self.feeds = Feeds(runtime, self._fleet, drain_file, lambda: self.downtimes.refresh())
         self.downtimes = Downtimes(runtime, self._fleet, drain_file, self._drains_changed)
         self.incidents = Incidents(runtime, self._fleet, history)
         self._tasks = runtime.tasks
@@ -40,10 +42,12 @@ class Quality:
     def start(self) -> None:
         for part in (self.downtimes, self.ledger, self.judge, self.incidents):
             part.rounds.start()
+        self.feeds.start()
         self._tasks.spawn(self._backfill.run())
 
     def settings_changed(self) -> None:
         self._forget_limits()
+        self.feeds.start()
         self.downtimes.refresh()
         self.judge.settings_changed()
 

@@ -1,11 +1,9 @@
 """What `why` says of a job's site: its verdict and its drain."""
 
-import shlex
-
 from gridmanager.core import downtimes, verdicts
 from gridmanager.core.times import local_time
 from gridmanager.core.verdicts import TROUBLED, Verdict
-from gridmanager.service.state.drains import site_named
+from gridmanager.service.state.drains import id_of
 from gridmanager.service.state.fleet import TrackedJob
 
 
@@ -27,6 +25,9 @@ def about_site(job: TrackedJob, now: float) -> list[str]:
         sentences.append(f"{subject}: {evidence}")
     if drain := resource.drain(job.group):
         sentences.append(f"The site is drained {downtimes.describe(drain, now)}")
+    for each in resource.site.notices:
+        unheeded = f"is overridden {each.overridden}" if each.overridden else "stops no jobs"
+        sentences.append(f"A downtime ({each.severity}) is announced {downtimes.describe(each, now)}. It {unheeded}")
     return sentences
 
 
@@ -37,6 +38,4 @@ def advice_while_drained(job: TrackedJob) -> str | None:
     elsewhere = "or send the job elsewhere with `gridmanager move`."
     if drain.until:
         return f"Wait until {local_time(drain.until)}, {elsewhere}"
-    site = site_named(drain.match)
-    scope = [f"--{kind}={name}" for kind, name in (("owner", drain.owner), ("group", drain.group)) if name]
-    return f"`gridmanager resume {shlex.join([site.schedd if site else drain.match, *scope])}`, {elsewhere}"
+    return f"`gridmanager resume --id {id_of(drain)}`, {elsewhere}"

@@ -269,6 +269,7 @@ class SiteState:
     address: InitVar[str | None] = None
     machine: SiteMachine = field(init=False)  # SiteLoop
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
+    notices: list[Drain] = field(default_factory=list)  # Downtimes: those under way that stop no jobs
     resources: dict[Identity, Resource] = field(default_factory=dict)
     submitted: int = 0
     may_have_copies: bool = False
@@ -341,6 +342,17 @@ class SetAside:
         return f"set aside: we could not {self.step}: {self.reason}"
 
 
+@dataclass(slots=True)
+class FeedState:
+    """`source` is fit for anyone to see. `last_read` is when the copy was made, in seconds since the epoch."""
+
+    format: str
+    source: str
+    last_read: float | None
+    problem: str | None
+    downtimes: list[Drain] = field(default_factory=list)
+
+
 @dataclass
 class Fleet:
     """Written by `Registry`. It is `known` once the local queue has been read."""
@@ -351,6 +363,7 @@ class Fleet:
     site_quota: Quota = field(default_factory=Quota)
     by_identity: dict[Identity, dict[Resource, None]] = field(default_factory=dict)
     drains: list[Drain] = field(default_factory=list)  # Downtimes: those in force
+    feeds: dict[str, FeedState] = field(default_factory=dict)  # Feeds
     edit_rules: EditRules = field(default_factory=EditRules)  # PolicyPass: as last read
     set_aside: dict[str, SetAside] = field(default_factory=dict)  # Isolation: by job id
 
