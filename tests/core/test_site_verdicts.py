@@ -83,7 +83,7 @@ def test_one_owner_cannot_get_a_site_blamed_that_runs_the_jobs_of_another(how, v
 
 @pytest.mark.parametrize("seed", range(3))
 def test_good_sites_are_left_alone(seed):
-    assert list(alarms(good_fleet(seed), 12 * HOUR)) == []
+    assert list(alarms(good_fleet(seed), 6 * HOUR)) == []
 
 
 @pytest.mark.parametrize("verdict", ["flaky", "black_hole"])

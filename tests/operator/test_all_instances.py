@@ -100,10 +100,10 @@ def factory(module_box):
         yield Factory(module_box, nobody_listens.getsockname()[1])
 
 
-@pytest.mark.parametrize("command", ["status", "jobs"])
+@pytest.mark.parametrize("command", ["status --by resource", "jobs"])
 def test_a_table_has_every_schedds_rows(factory, command):
     one, two = factory.schedds.values()
-    assert factory.first_columns(command) == sorted([one, one, two])
+    assert factory.first_columns(*command.split()) == sorted([one, one, two])
 
 
 def test_a_site_is_one_row_of_the_report_and_its_outage_one_incident(factory):
@@ -126,6 +126,12 @@ def test_events_come_in_order_of_time(factory):
         screen.wait_for("has started")
         factory.services["two"].reload()
         screen.wait_for("The settings are reloaded")
+
+
+def test_status_has_one_row_for_a_site_that_several_schedds_use(factory):
+    rows = [line.split() for line in factory.run("status").stdout.splitlines() if line.startswith(("east", "west"))]
+    assert sorted((row[0], row[2]) for row in rows) == [("east@localhost", "1"), ("west@localhost", "2")]
+    assert "west" not in factory.run("status", "--resource", "ea*").stdout
 
 
 def test_json_names_the_instance_and_filters_apply_to_each(factory):

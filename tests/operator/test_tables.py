@@ -7,6 +7,7 @@ from rich.cells import cell_len
 
 from gridmanager.cli.status_table import resource_table
 from gridmanager.cli.tables import Column, table
+from gridmanager.core.conditions import PHASES
 from gridmanager.core.text import iso
 
 
@@ -22,9 +23,16 @@ def test_a_shortened_name_keeps_both_ends(name, width):
     assert (cell_len(shown), shown[0], shown[-1], "~" in shown) == (width, name[0], name[-1], True)
 
 
+def test_a_long_name_gets_a_line_of_its_own_unless_there_are_many(monkeypatch):
+    monkeypatch.setattr("gridmanager.cli.tables.width", lambda: 40)
+    columns, name = [Column("SITE", whole=True), Column("JOBS", number=True)], "ce." + "x" * 30 + ".org"
+    assert [line.split() for line in table(columns, [([name, 7], None)])] == [["SITE", "JOBS"], [name], ["7"]]
+    assert [len(line) for line in table(columns, [([name, 7], None)] * 21)] == [40] * 22
+
+
 def down(resource, jobs, days):
-    counts = dict.fromkeys(("idle", "running", "held", "failed", "missing", "orphans"), 0)
-    absent = dict.fromkeys(("pool", "credential", "drain", "drained", "verdict"))
+    counts = dict.fromkeys(("idle", "running", "held", "failed", "missing", "orphans", *PHASES), 0)
+    absent = dict.fromkeys(("pool", "credential", "drain", "drained", "verdict", "oldest_idle_seconds"))
     names = {"resource": resource, "schedd": "ce:443", "owner": "ann"}
     trouble = {"state": "down", "reason": "connection refused", "since": iso(time.time() - days * 86400 - 60)}
     return {**counts, **absent, **names, **trouble, "jobs": jobs, "groups": []}

@@ -116,9 +116,9 @@ def test_each_kind_of_bad_site_is_named_once(world):
     assert widest(status) <= 80
     assert "1 failing, 1 holding, 1 stalled, 1 up" in " ".join(status.split())
     assert [line.split("@")[0] for line in status.splitlines() if "@" in line][1:] == [
+        "hole",
         "holder",
         "stuck",
-        "hole",
         "good",
     ]
     assert prose(service, "jobs").splitlines()[1].split()[0] == held[0]
@@ -204,7 +204,7 @@ def test_the_dashboard_and_alerts_work_in_a_real_prometheus(world):
         assert {each["metric"]["verdict"] for each in query(alerts)} == {"failing", "holding", "stalled"}
         answer(world.service, "drain", world.stuck.name)
         wait_for(lambda: len(query(alerts)) == 2, "the drained site's alert to end")
-        assert f"credential {token}" in prose(world.service, "status")
+        assert f"credential {token}" in prose(world.service, "status", "--by", "resource")
     finally:
         keeper.close()
     answer(world.service, "resume", world.stuck.name)
