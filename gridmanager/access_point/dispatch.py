@@ -1,6 +1,6 @@
 """In a child: answers each request to the local schedd."""
 
-from gridmanager.access_point import accounts, policy, queue_writer, reader, requests, takeover
+from gridmanager.access_point import accounts, policy, queue_writer, reader, requests, streams, takeover
 from gridmanager.access_point.eventlog import EventLog
 from gridmanager.access_point.mail import mailer
 from gridmanager.bindings.queue import Queue
@@ -38,6 +38,8 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
             return reader.read_jobs_at(queue, request.name, request.constraint)
         case requests.ReadAccounts():
             return accounts.read(queue, request)
+        case requests.FindStreams():
+            return streams.find(queue, request)
         case requests.LocalEndings():
             return reader.endings(queue, request.selectors)
         case requests.Advertise():

@@ -286,6 +286,23 @@ class ReadAccounts(Request[Accounts]):
     only_plain: bool = False
 
 
+class JobStreams(msgspec.Struct):
+    """The paths of a job's stdout and stderr on this host, if it keeps them."""
+
+    local: LocalJob
+    stdout: str | None
+    stderr: str | None
+
+
+class FindStreams(Request[list[JobStreams]]):
+    """Of those that are in the queue. If none is, `or_history` looks there."""
+
+    reply = list[JobStreams]
+    jobs: list[str]
+    constraint: str
+    or_history: bool = False
+
+
 class LocalEndings(Request[list[Ending]]):
     reply = list[Ending]
     selectors: list[str]
@@ -312,5 +329,6 @@ LocalRequest: TypeAlias = (
     | ReadJobsAt
     | ReadAccounts
     | LocalEndings
+    | FindStreams
     | Advertise
 )

@@ -13,7 +13,6 @@ LONGEST_CAUSE = 300  # Characters.
 LONGEST_NODE = 100
 STDERR_BYTES = 8192  # Of its end, in which the cause is sought.
 MOST_LINES = 100
-MOMENTS = 300.0  # Seconds. After a longer run that succeeds, nobody looks at stderr.
 MOST_NODES = 3
 LEAST_ON_A_NODE = 3  # Attempts.
 NODE_LEAD = 4  # A node stands out with this many times the attempts of any that doesn't.

@@ -52,7 +52,8 @@ def end_of(data: bytes, most: int) -> str:
     """The last `most` bytes or so as text, from the last `most + CONTEXT` of a file, or from all of a shorter one."""
     text = redacted(data[-most - CONTEXT :].decode(errors="backslashreplace"))
     if len(data) >= most + CONTEXT:  # Its first words may be the rest of a secret, or of the label before one.
-        text = "".join(text.split(None, 3)[3:])
+        first, newline, rest = text.partition("\n")
+        text = rest if rest.strip() else "".join(first.split(None, 3)[3:]) + newline
     if len(text) <= most:
         return text
     kept = text[-most:]
