@@ -8,6 +8,7 @@ from gridmanager.cli import wide_table
 from gridmanager.cli.tables import Json, wrapped
 from gridmanager.core.text import plural
 from gridmanager.core.times import short_period, short_time
+from gridmanager.core.totals import Totals
 from gridmanager.report import periods
 from gridmanager.report.periods import Row, Summary
 
@@ -53,7 +54,7 @@ def table(found: Report) -> list[str]:
     lines, clashes = [*found.lines, found.total], Counter(line.now.site for line in found.lines)
     names = [(row.site if clashes[row.site] == 1 else None) or row.name or "(none)" for row, _, _ in found.lines]
     cells = [_cells(found, line) for line in lines]
-    spare = ["START was", "OK was", "OK", "UP was", "UP"] if found.previous else ["TREND", "SHARE", "UP"]
+    spare = ["OK", "UP", "WAIT"] if found.previous else ["TREND", "SHARE", "UP"]
     layout = wide_table.fit(found.by.upper(), [*names, "Total"], cells, spare)
     remarks = [_remark(line.now, "UP" in layout.keys) for line in found.lines]
     legend = _LEGEND + " SHARE is that of all core-hours." * ("SHARE" in layout.keys)
@@ -66,12 +67,12 @@ def table(found: Report) -> list[str]:
 def _coverage(found: Report) -> list[str]:
     period, since, sentences = found.period, (found.previous or found.period).since, []
     if period.recorded_since > since:
-        sentences.append(f"The records begin at {short_time(period.recorded_since)}.")
+        sentences.append(f"The records are complete only from {short_time(period.recorded_since)}.")
     if period.incomplete:
         sentences.append("condor_history is still being read for older jobs.")
     if period.watched_since > max(since, period.recorded_since):
         sentences.append(
-            f"Up to {short_time(period.watched_since)} they are from condor_history, which shows no holds, "
+            f"Up to {short_time(period.watched_since)} the figures are from condor_history, which shows no holds, "
             "losses, retries, outages or waits at the site."
         )
     return sentences
@@ -82,7 +83,7 @@ def _cells(found: Report, line: Line) -> dict[str, str]:
     if not found.previous:
         return now
     before, cells = _figures(line.before, found.total.before), dict[str, str]()
-    known = found.previous.recorded_since < found.previous.until
+    known = found.previous.recorded_since < found.previous.until or found.total.before.totals != Totals()
     for title in _COMPARED:
         cells |= {title: now[title], f"{title} was": before[title] if known else "-"}
     return cells

@@ -30,13 +30,13 @@ class Layout(NamedTuple):
 
 
 def fit(title: str, names: Sequence[str], cells: Sequence[dict[str, str]], spare: Sequence[str]) -> Layout:
-    """A column's title is the last word of its key. Those in `spare` go, in that order, while names need the room."""
+    """A column's title is the last word of its key. While names need the room, those that begin with a `spare` go."""
     keys = list(cells[0])
     rows = [(title, {key: key.split()[-1].upper() for key in keys}), *zip(map(printable, names), cells, strict=True)]
     widths = {key: max(len(each[key]) for _, each in rows) for key in keys}
     longest = max(cell_len(name) for name, _ in rows)
     for gap, dropped in ((2, 0), *((1, count) for count in range(len(spare) + 1))):
-        kept = [key for key in keys if key not in spare[:dropped]]
+        kept = [key for key in keys if key.split()[0] not in spare[:dropped]]
         room = width() - sum(gap + widths[key] for key in kept)
         if room >= longest:
             break

@@ -36,10 +36,7 @@ class Forgetting:
         copies = {site.name: _copies(site) for site in sites}
         for site in () if request.dry_run else sites:
             self._stale_copies.give_up(site)
-            site.orphans.clear()
-            for resource in site.resources.values():
-                resource.wanted_at = float("-inf")
-            self._registry.forget_idle()
+            self._registry.forget(site)
             message = f"{site.name.schedd} is forgotten."
             self._announcer.say_of_site(
                 site.name, "site_forgotten", message, by=by, reason=request.reason, copies=copies[site.name]

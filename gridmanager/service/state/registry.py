@@ -303,7 +303,12 @@ class Registry:
         fleet, sites = self._fleet, self._fleet.site_quota.total
         for site in list(fleet.sites.values()):
             self._forget_idle_at(site)
-        if fleet.site_quota.total < sites and (nowhere := fleet.sites.get(NOWHERE.key)):
+        if fleet.site_quota.total < sites:
+            self._serve_waiting()
+
+    def _serve_waiting(self) -> None:
+        """Jobs whose site was one too many."""
+        if nowhere := self._fleet.sites.get(NOWHERE.key):
             waiting = [job for job in nowhere.jobs() if job.site]
             self._jobs_read([job for job in waiting if self._update(job, job.local, job.read_at)])
 
@@ -324,13 +329,25 @@ class Registry:
             owners = {identity.owner for identity in site.resources}
             site.submitters = {owner: names for owner, names in site.submitters.items() if owner in owners}
         if not site.resources:
-            del fleet.sites[site.key]
-            if site.name is not NOWHERE:
-                fleet.site_quota.remove(site.added_by)
-                self._over_limit.discard("sites")
-            for kind in ("address", "outage"):
-                self._store.drop_fact(kind, site.key)
-            self._listener.site_forgotten(site)
+            self._forget_site(site)
+
+    def forget(self, site: SiteState) -> None:
+        """Drops a site that has no jobs, at once and whatever copies it may have."""
+        for resource in list(site.resources.values()):
+            self._forget(resource)
+        for key in [key for key in self._store.facts("orphan") if key.startswith(f"{site.key} ")]:
+            self._store.drop_fact("orphan", key)
+        self._forget_site(site)
+        self._serve_waiting()
+
+    def _forget_site(self, site: SiteState) -> None:
+        del self._fleet.sites[site.key]
+        if site.name is not NOWHERE:
+            self._fleet.site_quota.remove(site.added_by)
+            self._over_limit.discard("sites")
+        for kind in ("address", "outage"):
+            self._store.drop_fact(kind, site.key)
+        self._listener.site_forgotten(site)
 
     def _forget(self, resource: Resource) -> None:
         self._listener.resource_forgotten(resource)
