@@ -30,8 +30,8 @@ LONG_NAMES = [f"hosted-ce0{number}.grid.physics.example.org" for number in range
 
 def older_history(pool, port):
     """Copies of a real record, in a rotated file. They ended 30 hours ago, and one in ten failed."""
-    path, ended = Path(pool.run("condor_config_val", "HISTORY").stdout.strip()), int(time.time()) - 30 * 3600
-    real = pool.run("condor_history", "-long", "-limit", "1", "-constraint", "ExitCode == 0").stdout.strip()
+    path, ended = Path(pool.run("condor_config_val", "HISTORY").strip()), int(time.time()) - 30 * 3600
+    real = pool.run("condor_history", "-long", "-limit", "1", "-constraint", "ExitCode == 0").strip()
     with open(f"{path}.20200101T000000", "w") as file:
         for number in range(OLD_JOBS):
             changes = {
@@ -110,7 +110,9 @@ def test_the_report_can_be_sent_on(world):
     assert widest(table) <= 80
     assert all(name in table for name in LONG_NAMES)
     assert re.search(r"Total +3003 +2702 +301 ", table)
-    assert re.search("The records begin at .* they are from condor_history", " ".join(table.split()))
+    assert re.search(
+        "The records are complete only from .* the figures are from condor_history", " ".join(table.split())
+    )
     assert re.search(r"from \S+ \d\d:00 to", prose(service, "report", "--since", "1m"))
 
     (row,) = answer(service, "report", "--compare", "--resource", "hosted-ce01*")
