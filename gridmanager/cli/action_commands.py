@@ -16,6 +16,7 @@ from gridmanager.cli.common import (
     warn,
     with_settings,
 )
+from gridmanager.cli.filters import resource_option
 from gridmanager.cli.wait_command import follow, progress_bar
 from gridmanager.core.text import plural
 from gridmanager.service.api import protocol
@@ -134,7 +135,7 @@ def abandon(settings: Settings, jobs: tuple[str, ...], reason: str | None, dry_r
 
 @click.command()
 @click.option("--remove", is_flag=True, help="Check each again, and remove it from its site.")
-@click.option("--resource", metavar="RESOURCE", help="Only this site's.")
+@resource_option
 @reason_option
 @dry_run_option
 @json_option

@@ -6,11 +6,11 @@ from typing import Any
 
 import click
 
-from gridmanager.cli import tables
+from gridmanager.cli import tables, wide_table
 from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import json_option
 from gridmanager.cli.filters import period_options, resource_option
-from gridmanager.cli.tables import Column, Json
+from gridmanager.cli.tables import Json
 from gridmanager.core.text import plural, span
 from gridmanager.core.times import short_period, short_time
 from gridmanager.service.api import protocol
@@ -39,15 +39,19 @@ def table(rows: list[Json], request: protocol.Incidents, now: float) -> list[str
     heading = f"{plural(len(rows), 'incident')} {period}, oldest first."
     heading += f" {lasting:,} {'is' if lasting == 1 else 'are'} not over." if lasting else ""
 
-    def cells(row: Json) -> list[object]:
+    def cells(row: Json) -> dict[str, str]:
         start, end = _epoch(row["start"]), row["end"] and _epoch(row["end"])
         same_day = end and short_time(start, "%F") == short_time(end, "%F")
-        to = short_time(end, "%H:%M" if same_day else "%m-%d %H:%M") if end else "now"
-        return [row["site"], row["kind"], short_time(start, "%m-%d %H:%M"), to, span((end or now) - start), row["jobs"]]
+        return {
+            "WHAT": row["kind"],
+            "FROM": short_time(start, "%m-%d %H:%M"),
+            "TO": short_time(end, "%H:%M" if same_day else "%m-%d %H:%M") if end else "now",
+            "FOR": span((end or now) - start),
+            "JOBS": str(row["jobs"]),
+        }
 
-    columns = [Column("SITE", elastic=True), Column("WHAT"), Column("FROM"), Column("TO")]
-    columns += [Column("FOR", number=True), Column("JOBS", number=True)]
-    return [*tables.wrapped(heading), "", *tables.table(columns, ((cells(row), row["reason"]) for row in rows))]
+    layout = wide_table.fit("SITE", [row["site"] for row in rows], list(map(cells, rows)), spare=[])
+    return [*tables.wrapped(heading), "", *layout.lines([row["reason"] or "" for row in rows])]
 
 
 def merged(rows: list[Json]) -> list[Json]:

@@ -211,6 +211,7 @@ def test_a_site_with_no_jobs_is_retired_and_its_totals_stay(world):
     assert not listed()
     restart(service)
     assert not listed()
+    assert service.jobs("--resource", site.name) == []
     assert service.events("site_forgotten", reason="closed")
     assert [row["removed"] for row in answer(service, "report", "--resource", site.name)] == [4]
     assert all(row["end"] for row in answer(service, "incidents", "--resource", site.name))

@@ -77,7 +77,7 @@ def test_the_worst_come_first():
         site("down-for-a-moment", watched_seconds=5),
         site("fine", **ended(100, 0)),
     ]
-    assert sorted(rows[::-1], key=worst_first) == rows
+    assert sorted(random.Random(1).sample(rows, len(rows)), key=worst_first) == rows
 
 
 def test_instances_add_up_to_what_one_would_have_counted():

@@ -21,7 +21,7 @@ from gridmanager.report.history import History
 from gridmanager.report.log import as_json
 from gridmanager.service.api import protocol, why
 from gridmanager.service.api.protocol import NO_ENDING, Exit, RefusalError
-from gridmanager.service.api.site_filter import no_such_site
+from gridmanager.service.api.site_filter import no_such_site, require_known
 from gridmanager.service.api.views import Json, Views
 from gridmanager.service.observe.local_queue import LocalQueue
 from gridmanager.service.runtime import Runtime
@@ -73,9 +73,10 @@ class Queries:
 
     async def jobs(self, request: protocol.Jobs) -> msgspec.Raw:
         self._require_queue()
+        await require_known(request.resource, self._fleet, self._history)
         jobs = list(self._fleet.jobs.values())
         if request.resource is not None:
-            jobs = [job for site in self.sites(request.resource) for job in site.jobs()]
+            jobs = [job for site in self._views.sites_named(request.resource) for job in site.jobs()]
         if request.owner:
             jobs = [job for job in jobs if job.local.owner == request.owner]
         if request.group:

@@ -1,5 +1,6 @@
 """Keeps a record of each spell of trouble at a site. It goes by the sites' state, so it needs no old event."""
 
+import asyncio
 from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -20,6 +21,7 @@ from gridmanager.service.state.fleet import Fleet, SiteState, TrackedJob
 from gridmanager.service.tasks import Rounds
 
 LONGEST_GAP = 15.0  # Seconds between looks. An event about a site brings one at once.
+REST = 50  # Times as long as a look took, so that events by the thousand don't bring one each.
 _FACT = "incident"  # Those that last, or may yet come back. The rest have a table.
 
 
@@ -76,7 +78,9 @@ class Incidents(Listener):
         stored_incidents.prune(self._history, before)
 
     async def _round(self) -> float:
+        began = self._clock.now()
         self.look()
+        await asyncio.sleep(min(REST * (self._clock.now() - began), LONGEST_GAP))
         return LONGEST_GAP if self._fleet.known else 1.0
 
     def look(self) -> None:
