@@ -80,6 +80,8 @@ def _set_drained(asked: Settings | Host, request: protocol.Drain, as_json: bool)
             say(": ".join([*tables.origin(row), result]))
     for warning in drain_tables.warnings(rows) if request.drained else ():
         warn(warning)
+    if request.drained and len({row["enforced"] for row in rows}) > 1:
+        return Exit.BAD_NEWS  # Some of the host's schedds stop submitting, and the others go on.
     return Exit.FINE if all(row["drained"] == request.drained for row in rows) else Exit.BAD_NEWS
 
 

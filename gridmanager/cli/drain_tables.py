@@ -3,13 +3,18 @@
 import time
 from datetime import datetime
 
-from gridmanager.cli.quality_tables import drain_text
 from gridmanager.cli.tables import Column, Json, age, schedd_of, table_of, wrapped
+from gridmanager.core.downtimes import Drain, describe
 from gridmanager.core.text import span
 
 
 def _epoch(moment: str | None) -> float | None:
     return datetime.fromisoformat(moment).timestamp() if moment else None
+
+
+def drain_text(row: Json, now: float) -> str:
+    times = _epoch(row["start"]), _epoch(row["until"])
+    return describe(Drain("", row.get("owner"), row.get("group"), *times, row["by"], row["reason"]), now)
 
 
 def result(row: Json, draining: bool, dry_run: bool) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 from operator import itemgetter
 
-from gridmanager.cli.quality_tables import drain_text
+from gridmanager.cli.drain_tables import drain_text, feed_warnings
 from gridmanager.cli.tables import Column, Json, age, origin, table, table_of, wrapped
 from gridmanager.core import conditions
 from gridmanager.core.text import plural, span
@@ -65,6 +65,7 @@ def _about_the_rest(report: Json) -> list[str]:
         lines += wrapped(f"{plural(report['unserved'], 'more job')} with no usable site: see `gridmanager jobs`.")
     if report["set_aside"]:
         lines += wrapped(f"{plural(report['set_aside'], 'job')} set aside: see `gridmanager jobs`.")
+    lines += [line for warning in feed_warnings(report["feeds"]) for line in wrapped(warning)]
     listed = {row["resource"] for row in report["resources"]}
     if others := [each for each in report["drained"] if each not in listed]:
         lines += wrapped(f"Also drained: {', '.join(others)}. See `gridmanager downtimes`.")
@@ -132,6 +133,7 @@ def _site_remarks(row: Json) -> list[str]:
         return "" if what == row["condition"] else f"{what} "
 
     remarks = [f"drained {drain_text(row['drain'], time.time())}"] if row["drain"] else []
+    remarks += [f"announced ({each['severity']}, no drain) {drain_text(each, time.time())}" for each in row["notices"]]
     if row["reason"] and row["jobs"]:
         since = "" if row["state"] == "up" else f"{named(row['state'])}{_since(row['since'])}: "
         remarks.append(f"{since}{row['reason']}")

@@ -4,6 +4,7 @@ from collections import Counter as Tally
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from typing import get_args
 
 from prometheus_client import (
     CollectorRegistry,
@@ -16,6 +17,7 @@ from prometheus_client import (
 from prometheus_client.core import GaugeMetricFamily, Metric
 
 from gridmanager.core.events import LEVELS, Event
+from gridmanager.core.outcomes import Count, Outcome
 from gridmanager.core.text import printable
 from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
 
@@ -23,6 +25,8 @@ SITE = ("schedd", "pool")
 OWNER = (*SITE, "owner")
 RESOURCE_STATES = ("unknown", "up", "down", "denied")
 POLL_BUCKETS = (0.1, 0.5, 2, 10, 30)  # Seconds. Few, because each is a series for every site.
+WAIT_BUCKETS = (60, 600, 3600, 6 * 3600, 24 * 3600)
+OUTCOMES: tuple[str, ...] = get_args(Count)
 
 
 class Metrics:
@@ -42,6 +46,22 @@ class Metrics:
         self._failures = Counter(
             "gridmanager_poll_failures", "Failed polls, by cause.", (*SITE, "cause"), registry=self._registry
         )
+        self._outcomes = Counter(
+            "gridmanager_outcomes", "Attempts, by what became of them.", (*SITE, "outcome"), registry=self._registry
+        )
+        self._core_seconds = Counter(
+            "gridmanager_core_seconds", "The wall time of attempts, times their cores.", SITE, registry=self._registry
+        )
+        self._cpu_seconds = Counter(
+            "gridmanager_cpu_seconds", "The processor time of attempts.", SITE, registry=self._registry
+        )
+        self._waits = Histogram(
+            "gridmanager_wait_seconds",
+            "How long attempts waited at their site before they started.",
+            SITE,
+            buckets=WAIT_BUCKETS,
+            registry=self._registry,
+        )
         events = Counter("gridmanager_events", "Events, by name.", ("event",), registry=self._registry)
         self._events = {name: events.labels(name) for name in LEVELS}
         self._causes: defaultdict[tuple[str, ...], set[str]] = defaultdict(set)
@@ -57,10 +77,32 @@ class Metrics:
         self._causes[site].add(cause)
         self._failures.labels(*site, cause).inc()
 
+    def add_site(self, schedd: str, pool: str) -> None:
+        """Its counters begin at 0, or Prometheus would miss their first increase."""
+        site = _labels(schedd, pool)
+        for outcome in OUTCOMES:
+            self._outcomes.labels(*site, outcome)
+        for family in (self._core_seconds, self._cpu_seconds, self._waits):
+            family.labels(*site)
+
+    def count_outcome(self, schedd: str, pool: str, outcome: Outcome) -> None:
+        site = _labels(schedd, pool)
+        if outcome.count:
+            self._outcomes.labels(*site, outcome.count).inc()
+        if outcome.wait is not None:
+            self._waits.labels(*site).observe(outcome.wait)
+        for family, seconds in ((self._core_seconds, outcome.core_seconds), (self._cpu_seconds, outcome.cpu_seconds)):
+            if seconds > 0:
+                family.labels(*site).inc(round(seconds))
+
     def forget(self, schedd: str, pool: str) -> None:
         site = _labels(schedd, pool)
-        with suppress(KeyError):
-            self._durations.remove(*site)
+        for family in (self._durations, self._core_seconds, self._cpu_seconds, self._waits):
+            with suppress(KeyError):
+                family.remove(*site)
+        for outcome in OUTCOMES:
+            with suppress(KeyError):
+                self._outcomes.remove(*site, outcome)
         for cause in self._causes.pop(site, ()):
             self._failures.remove(*site, cause)
 
@@ -92,6 +134,11 @@ def _service_gauges(snapshot: Snapshot) -> Iterator[Metric]:
     mode = _gauge("mode", "1 for the mode in force.", ("mode",))
     mode.add_metric((snapshot.mode,), 1)
     yield mode
+    feeds = _gauge("downtime_feed_up", "Whether the last reading of a feed of downtimes worked.", ("format", "source"))
+    failing = {(each.format, each.source) for each in snapshot.feeds if not each.up}
+    for feed in dict.fromkeys((each.format, each.source) for each in snapshot.feeds):
+        feeds.add_metric(_labels(*feed), feed not in failing)
+    yield feeds
     for name, meaning, value in (
         ("local_up", "Whether the local schedd answers.", snapshot.local_up),
         ("last_reload_successful", "Whether the last reload of the settings worked.", snapshot.reload_ok),
@@ -103,12 +150,14 @@ def _service_gauges(snapshot: Snapshot) -> Iterator[Metric]:
 def _site_gauges(sites: Sequence[SiteSample]) -> list[Metric]:
     last_poll = _gauge("last_poll_timestamp_seconds", "When the last good poll was.", SITE)
     interval = _gauge("poll_interval_seconds", "The site's poll.interval.", SITE)
-    for site in sites:
-        labels = _labels(site.schedd, site.pool)
+    verdict = _gauge("site_verdict", "1 for the verdict on the whole site, if it has one.", (*SITE, "verdict"))
+    for labels, site in {_labels(each.schedd, each.pool): each for each in sites}.items():
+        if site.verdict:
+            verdict.add_metric((*labels, site.verdict), 1)
         interval.add_metric(labels, site.poll_interval)
         if site.last_poll is not None:
             last_poll.add_metric(labels, site.last_poll)
-    return [last_poll, interval]
+    return [last_poll, interval, verdict]
 
 
 def _resource_gauges(resources: Sequence[ResourceSample]) -> list[Metric]:
@@ -137,7 +186,7 @@ def _resource_gauges(resources: Sequence[ResourceSample]) -> list[Metric]:
 def _quality_gauges(resources: Sequence[ResourceSample]) -> list[Metric]:
     unused = _gauge("unused_resources", "Resources with no jobs left, by state.", (*OWNER, "state"))
     verdicts = _gauge("verdicts", "Resources, by verdict.", (*OWNER, "verdict"))
-    groups = _gauge("degraded_groups", "Groups that are failing, holding or stalled, and not drained.", OWNER)
+    groups = _gauge("degraded_groups", "Groups that have a bad verdict, and are not drained.", OWNER)
     throttled = _gauge("resource_throttled", "Whether some jobs get only trials.", OWNER)
     held = _gauge("held_jobs", "Jobs that are held, here or at the site.", OWNER)
     outcomes = _gauge("recent_outcomes", "Outcomes within quality.window.", (*OWNER, "outcome"))

@@ -28,6 +28,13 @@ class SiteSample(msgspec.Struct, frozen=True):
     pool: str
     last_poll: float | None
     poll_interval: float
+    verdict: str | None = None
+
+
+class FeedSample(msgspec.Struct, frozen=True):
+    format: str
+    source: str
+    up: bool
 
 
 class Snapshot(msgspec.Struct, frozen=True):
@@ -39,3 +46,4 @@ class Snapshot(msgspec.Struct, frozen=True):
     invalid_jobs: int
     resources: Sequence[ResourceSample]
     sites: Sequence[SiteSample]
+    feeds: Sequence[FeedSample] = ()

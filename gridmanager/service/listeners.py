@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection
 from gridmanager.access_point.requests import LocalSchedd
 from gridmanager.core.credentials import Inspection
 from gridmanager.core.failures import Failure
+from gridmanager.core.outcomes import Outcome
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
 
 
@@ -43,6 +44,9 @@ class Listener:
 
     def local_described(self, schedd: LocalSchedd) -> None:
         """The local schedd has said how it is configured, and its queue is about to be read."""
+
+    def outcome_counted(self, site: SiteState, outcome: Outcome) -> None:
+        """It has been added to the totals."""
 
     def local_changed(self) -> None:
         """The local schedd has gone or come back."""

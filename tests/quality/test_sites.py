@@ -199,6 +199,7 @@ def test_the_dashboard_and_alerts_work_in_a_real_prometheus(world):
         for variable in dashboard["templating"]["list"][1:]:
             series, _, label = variable["query"].removeprefix("label_values(").removesuffix(")").rpartition(", ")
             assert label in query(series)[0]["metric"]
+        assert query(f'gridmanager_site_verdict{{schedd="{world.stuck.name}", verdict="stalled"}}')
         alerts = 'ALERTS{alertname="GridmanagerSiteDegraded"}'
         wait_for(lambda: len(query(alerts)) == 3, "an alert for each bad site")
         assert {each["metric"]["verdict"] for each in query(alerts)} == {"failing", "holding", "stalled"}
@@ -277,7 +278,7 @@ def test_a_downtime_begins_and_ends_across_restarts(world):
     restart(world)
     service.wait_event("resource_drained", after=seen, schedd=world.good.name, reason="new disks")
     (job,) = ap.submit(world.good)
-    assert row(world, world.good)["drain"] == {name: planned[name] for name in ("by", "reason", "start", "until")}
+    assert row(world, world.good)["drain"] == {name: planned[name] for name in ("id", "by", "reason", "start", "until")}
     assert f"drained by {planned['by']} until" in prose(service, "why", job)
     restart(world)
     submitted = service.wait_event("job_submitted", job=job)
@@ -293,10 +294,10 @@ def test_a_downtime_begins_and_ends_across_restarts(world):
 
 def test_a_drain_of_a_group_and_a_recurring_one(world):
     ap, service = world.ap, world.service
-    answer(service, "drain", "--group", "a")
+    by_group, *_ = answer(service, "drain", "--group", "a")
     drained, free = ap.submit(world.stuck, entry("a")), ap.submit(world.stuck, entry("b"))
     assert wait_sent(world, drained + free, 1) == free
-    assert "gridmanager resume '*' --group=a" in prose(service, "why", drained[0])
+    assert f"gridmanager resume --id {by_group['id']}" in prose(service, "why", drained[0])
     began = datetime.now() - timedelta(minutes=5)
     weekly = {"match": "stuck@*", "cron": f"{began:%M %H * * %w}", "duration": "1h", "reason": "weekly"}
     service.reload({"downtimes": [weekly]})

@@ -2,10 +2,14 @@
 
 import getpass
 import json
+import time
+import urllib.request
 
+from gridmanager_sandbox import wait_for
 from tests.harness.desk import alternatives
+from tests.harness.feeds import HOUR, gocdb, gocdb_record
 from tests.harness.queues import copies, settle
-from tests.harness.services import answer, polls, refused, take_down
+from tests.harness.services import answer, polls, prose, refused, take_down
 
 
 def test_a_drained_site_gets_no_new_jobs_until_it_is_resumed(box, grid):
@@ -35,6 +39,35 @@ def test_a_drained_site_gets_no_new_jobs_until_it_is_resumed(box, grid):
     answer(service, "resume", site.resource)
     service.wait_event("job_completed", job=waiting)
     assert service.events("resource_resumed", by=getpass.getuser())
+
+
+def test_an_announced_outage_holds_jobs_back_until_it_is_overridden(box, grid):
+    site, feed, now, port = box.pool("site", slots=1), box.folder / "feed.xml", int(time.time()), box.port()
+    feed.write_bytes(gocdb(gocdb_record(7, site.name.rpartition("@")[2], now - HOUR, now + HOUR)))
+    feeds = [{"format": "gocdb", "source": feed, "interval": "500ms"}]
+    service = grid.start(downtime_feeds=feeds, metrics={"listen": f"127.0.0.1:{port}"})
+    (row,) = wait_for(lambda: answer(service, "downtimes"), "the feed to be read")
+    feed.write_text("<html>Back soon</html>")
+    service.wait_event("feed_failed")
+    service.kill()
+    (job,) = grid.submit(site, codes="3")
+    service.start().wait_event("resource_drained", id=row["id"], schedd=site.name)
+    assert "drained by GOCDB until" in prose(service, "why", job)
+    assert "can't be read: it is an HTML page" in prose(service, "status")
+    assert not service.events("job_submitted")
+
+    answer(service, "resume", "--id", row["id"])
+    grid.assert_done([job])
+
+    def metric(name):
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            f"http://127.0.0.1:{port}/metrics"
+        ) as page:
+            return [float(line.split()[-1]) for line in page.read().decode().splitlines() if line.startswith(name)]
+
+    wait_for(lambda: metric('gridmanager_outcomes_total{outcome="failed"') == [1], "the failure to be counted")
+    assert (sum(metric("gridmanager_outcomes_total")), metric("gridmanager_wait_seconds_count")) == (2, [1])
+    assert (metric("gridmanager_downtime_feed_up"), len(service.events("feed_failed"))) == ([0], 1)
 
 
 def test_unsubmitted_jobs_leave_a_site_that_is_down_denied_or_full(box, grid):

@@ -18,8 +18,8 @@ tests:
       - eval_time: 11m
         alertname: GridmanagerResourceDenied
         exp_alerts:
-          - exp_labels: {schedd: b, owner: ann, severity: warning}
-            exp_annotations: {summary: "A credential of ann is no good at b. `gridmanager status` gives the cause."}
+          - exp_labels: {owner: ann, severity: warning}
+            exp_annotations: {summary: "A credential of ann is no good at 1 of the sites. See `gridmanager status --trouble`."}
 
   - name: staleness follows each site's interval, and spares sites that are empty or down
     interval: 1m
@@ -49,25 +49,18 @@ tests:
           - exp_labels: {schedd: never, severity: warning}
             exp_annotations: {summary: "never has had no good poll for three intervals. Try `gridmanager poll`."}
 
-  - name: lost jobs, and a credential that isn't renewed
+  - name: lost jobs, whoever's they are
     interval: 1m
     input_series:
       - {series: 'gridmanager_missing_jobs{schedd="a",owner="ann"}', values: 3x20}
-      - {series: 'gridmanager_missing_jobs{schedd="a",owner="bob"}', values: 0x20}
-      - {series: 'gridmanager_credential_expiry_timestamp_seconds{schedd="a",owner="ann"}', values: 1200x20}
-      - {series: 'gridmanager_credential_expiry_timestamp_seconds{schedd="a",owner="bob"}', values: 1200+60x20}
+      - {series: 'gridmanager_missing_jobs{schedd="a",owner="bob"}', values: 2x20}
+      - {series: 'gridmanager_missing_jobs{schedd="b",owner="bob"}', values: 0x20}
     alert_rule_test:
       - eval_time: 3m
         alertname: GridmanagerJobsMissing
         exp_alerts:
-          - exp_labels: {schedd: a, owner: ann, severity: warning}
-            exp_annotations: {summary: "a has lost 3 of ann's jobs. See `gridmanager jobs --state missing`."}
-      - {eval_time: 4m, alertname: GridmanagerCredentialExpiring}
-      - eval_time: 10m
-        alertname: GridmanagerCredentialExpiring
-        exp_alerts:
-          - exp_labels: {schedd: a, owner: ann, severity: warning}
-            exp_annotations: {summary: "A credential of ann for a has under 15 minutes left. Renew it."}
+          - exp_labels: {schedd: a, severity: warning}
+            exp_annotations: {summary: "a has lost 5 of our jobs. See `gridmanager jobs --state missing`."}
 
   - name: the service's own trouble fires and clears
     interval: 1m
@@ -102,13 +95,13 @@ tests:
       - eval_time: 6m
         alertname: GridmanagerSiteDegraded
         exp_alerts:
-          - exp_labels: {schedd: hole, owner: ann, verdict: failing, severity: warning}
-            exp_annotations: {summary: "hole is failing for ann. Send it `gridmanager diagnose`."}
+          - exp_labels: {schedd: hole, verdict: failing, severity: warning}
+            exp_annotations: {summary: "hole is failing. Send it `gridmanager diagnose`."}
       - eval_time: 6m
         alertname: GridmanagerGroupDegraded
         exp_alerts:
-          - exp_labels: {schedd: big, owner: ann, severity: warning}
-            exp_annotations: {summary: "2 of ann's groups at big don't run. See `gridmanager status`."}
+          - exp_labels: {schedd: big, severity: warning}
+            exp_annotations: {summary: "2 of the groups at big don't run. See `gridmanager status`."}
       - eval_time: 6m
         alertname: GridmanagerBadJobs
         exp_alerts:
@@ -143,3 +136,27 @@ tests:
         exp_alerts:
           - exp_labels: {schedd: a, severity: warning}
             exp_annotations: {summary: "a is down. `gridmanager status` gives the cause."}
+
+  - name: what the alerts about a credential, a site that refuses all, and a feed say
+    interval: 1m
+    input_series:
+      - {series: 'gridmanager_credential_expiry_timestamp_seconds{schedd="a",owner="cy"}', values: 0x70}
+      - {series: 'gridmanager_resources{schedd="a",owner="ann",state="denied"}', values: 1x70}
+      - {series: 'gridmanager_resources{schedd="a",owner="bob",state="denied"}', values: 1x70}
+      - {series: 'gridmanager_downtime_feed_up{source="/feed"}', values: 0x70}
+    alert_rule_test:
+      - eval_time: 65m
+        alertname: GridmanagerCredentialExpiring
+        exp_alerts:
+          - exp_labels: {owner: cy, severity: warning}
+            exp_annotations: {summary: "A credential of cy has expired, or is about to. Renew it in place."}
+      - eval_time: 65m
+        alertname: GridmanagerSiteDeniesAll
+        exp_alerts:
+          - exp_labels: {schedd: a, severity: warning}
+            exp_annotations: {summary: "a refuses all of its 2 owners. Send it `gridmanager diagnose`."}
+      - eval_time: 65m
+        alertname: GridmanagerFeedFailing
+        exp_alerts:
+          - exp_labels: {source: /feed, severity: warning}
+            exp_annotations: {summary: "The downtimes in /feed can't be read. `gridmanager downtimes` gives the cause."}

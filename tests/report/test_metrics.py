@@ -13,6 +13,7 @@ import yaml
 from prometheus_client.parser import text_string_to_metric_families
 
 from gridmanager.core.events import Event
+from gridmanager.core.outcomes import Outcome
 from gridmanager.report import metrics_server
 from gridmanager.report.metrics import Metrics
 from gridmanager.report.metrics_server import MetricsServer
@@ -33,7 +34,7 @@ SNAPSHOT = Snapshot(
         ResourceSample("ce", "cm", "bob", "up", True, {("unsubmitted", None): 1}, 0, None),
         ResourceSample('x"} 1\n\udcff\\', "cm", "bob", "unknown", False, {}, 0, None),
     ],
-    sites=[SiteSample("ce", "cm", 700, 60), SiteSample("new", "cm", None, 300)],
+    sites=[SiteSample("ce", "cm", 700, 60, "flaky"), SiteSample("new", "cm", None, 300)],
 )
 
 
@@ -48,6 +49,10 @@ def used_metrics():
     metrics = Metrics()
     metrics.observe(Event("poll", "", {"schedd": "ce", "pool": "cm", "seconds": 0.3}, 1.0))
     metrics.count_failure("ce", "cm", "timeout")
+    metrics.add_site("ce", "cm")
+    metrics.count_outcome("ce", "cm", Outcome(1.0, wait=90))
+    for _ in range(2):
+        metrics.count_outcome("ce", "cm", Outcome(1.0, "failed", reason="private", core_seconds=80, cpu_seconds=7))
     return metrics
 
 
@@ -79,6 +84,13 @@ def test_resources_are_aggregated_by_site_and_owner():
         ("poll_interval_seconds", "cm", "new"): 300,
         ("poll_duration_seconds_sum", "cm", "ce"): 0.3,
         ("poll_failures_total", "timeout", "cm", "ce"): 1,
+        ("outcomes_total", "failed", "cm", "ce"): 2,
+        ("outcomes_total", "succeeded", "cm", "ce"): 0,
+        ("core_seconds_total", "cm", "ce"): 160,
+        ("cpu_seconds_total", "cm", "ce"): 14,
+        ("wait_seconds_bucket", "60.0", "cm", "ce"): 0,
+        ("wait_seconds_bucket", "600.0", "cm", "ce"): 1,
+        ("site_verdict", "cm", "ce", "flaky"): 1,
         ("events_total", "poll"): 1,
         ("events_total", "orphan"): 0,
         ("mode", "observe"): 1,
@@ -87,6 +99,7 @@ def test_resources_are_aggregated_by_site_and_owner():
         ("invalid_jobs",): 4,
     }
     assert {key: found.get(key) for key in expected} == expected
+    assert "private" not in str(found)
 
 
 def test_a_forgotten_site_leaves_no_counters():
@@ -94,7 +107,7 @@ def test_a_forgotten_site_leaves_no_counters():
     metrics.count_failure("other", "cm", "refused")
     metrics.forget("ce", "cm")
     metrics.forget("never seen", "cm")
-    left = [key for key in values(metrics) if key[0].startswith(("poll_duration", "poll_failures"))]
+    left = [key for key in values(metrics) if "cm" in key and key[0].endswith(("_total", "_sum"))]
     assert left == [("poll_failures_total", "refused", "cm", "other")]
 
 

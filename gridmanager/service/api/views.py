@@ -11,8 +11,8 @@ from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Status, name_of
 from gridmanager.core.text import plural, printable, span
 from gridmanager.core.tracking import Presence, State
-from gridmanager.core.verdicts import DEGRADED, Verdict
-from gridmanager.report.samples import ResourceSample, SiteSample, Snapshot
+from gridmanager.core.verdicts import BAD, Verdict
+from gridmanager.report.samples import FeedSample, ResourceSample, SiteSample, Snapshot
 from gridmanager.service.api import status_rows
 from gridmanager.service.api.site_filter import is_meant
 from gridmanager.service.api.status_rows import when
@@ -176,19 +176,24 @@ class Views:
                 _held(each),
                 str(whole.verdict) if (whole := each.standings.get(None)) and whole.verdict else None,
                 self._mode.managing and limits.is_throttled(each),
-                sum(
-                    bool(name) and s.verdict in DEGRADED and not each.drain(name) for name, s in each.standings.items()
-                ),
+                sum(bool(name) and s.verdict in BAD and not each.drain(name) for name, s in each.standings.items()),
                 whole.counts._asdict() if whole else {},
             )
             for each in self._fleet.resources()
         ]
         sites = [
-            SiteSample(site.name.schedd, site.name.pool, site.health.last_poll, site.settings.poll.interval)
+            SiteSample(
+                site.name.schedd,
+                site.name.pool,
+                site.health.last_poll,
+                site.settings.poll.interval,
+                site.standing.verdict and str(site.standing.verdict),
+            )
             for site in self._fleet.real_sites()
         ]
+        feeds = [FeedSample(each.format, each.source, not each.problem) for each in self._fleet.feeds.values()]
         local_up = self._local_state.health is Health.UP
-        return Snapshot(self._settings().mode, local_up, reload_ok, self._unserved(), resources, sites)
+        return Snapshot(self._settings().mode, local_up, reload_ok, self._unserved(), resources, sites, feeds)
 
 
 def _counts(resource: Resource) -> Counter[tuple[str, str | None]]:

@@ -31,7 +31,9 @@ class Quality:
         self._fleet, self._on_drains = observe.fleet, on_drains
         recounts = limits.Recounts(on_capacity)
         self.judge = Judge(runtime, self._fleet, history, recounts.recount)
-        self.ledger = Ledger(runtime, self._fleet, observe.registry, observe.local.state, self.judge, history)
+        self.ledger = Ledger(
+            runtime, self._fleet, observe.registry, observe.local.state, self.judge, history, observe.listeners
+        )
         self.feeds = Feeds(runtime, self._fleet, drain_file, lambda: self.downtimes.refresh())
         self.downtimes = Downtimes(runtime, self._fleet, drain_file, self._drains_changed)
         self.incidents = Incidents(runtime, self._fleet, history)

@@ -49,11 +49,19 @@ class _Where(NamedTuple):
 
 class Ledger(Listener):
     def __init__(
-        self, runtime: Runtime, fleet: Fleet, registry: Registry, local: LocalState, judge: Judge, history: History
+        self,
+        runtime: Runtime,
+        fleet: Fleet,
+        registry: Registry,
+        local: LocalState,
+        judge: Judge,
+        history: History,
+        listener: Listener,
     ) -> None:
         self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
         self._calls, self._fleet, self._registry = runtime.calls, fleet, registry
         self._local, self._judge, self._history = local, judge, history
+        self._listener = listener
         self._changed: dict[TrackedJob, bool] = {}  # With whether the change is from before the service started.
         self._taking: asyncio.Task[None] | None = None
         self._started = False
@@ -62,7 +70,7 @@ class Ledger(Listener):
         self._ended: dict[TrackedJob, float] = {}  # These three hold monotonic times.
         self._departed: dict[TrackedJob, float] = {}
         self._leaving: dict[int, float] = {}  # By the key of the tally.
-        self._unbilled: list[tuple[str, Scope, Outcome]] = []
+        self._unbilled: list[tuple[str, Site, Scope, Outcome]] = []
         self._read_at = -QUIET_GAP
         self._reading = asyncio.Lock()
         self.rounds = Rounds(runtime.tasks, self._round)
@@ -161,10 +169,15 @@ class Ledger(Listener):
                 outcome, submit_time_of(local.global_id) if outcome.started else 0
             )
             if outcome.unbilled is not None:
-                self._unbilled.append((local.id, scope, outcome))
+                self._unbilled.append((local.id, site, scope, outcome))
             telling = outcome.evidence or outcome.started or (known and outcome.count == "removed")
             if telling and (resource := where.resource or self._resource(site, local)):
                 self._judge.note(resource, where.group, outcome, Sample(local.id, where.remote_id, outcome.reason))
+            self._tell(site, outcome)
+
+    def _tell(self, site: Site, outcome: Outcome) -> None:
+        if known := self._fleet.sites.get(site.key):
+            self._listener.outcome_counted(known, outcome)
 
     def _resource(self, site: Site, local: LocalJob) -> Resource | None:
         identity = Identity(local.account, local.token, local.proxy)
@@ -199,7 +212,7 @@ class Ledger(Listener):
             request = ReadAccounts(
                 settings.our_jobs(),
                 settings.group_by,
-                sorted({*(job.local.id for job in ended), *(job for job, _, _ in unbilled)}),
+                sorted({*(job.local.id for job in ended), *(job for job, *_ in unbilled)}),
                 facts.get("after"),
                 int(facts["began"]),
                 skip_others=not self._departed,
@@ -214,8 +227,10 @@ class Ledger(Listener):
             accounts = [*read.left, *read.queued]
             await self._settle([each for each in accounts if each.local.status in ENDED])
             usage = {each.local.id: each.usage for each in accounts}
-            for name, scope, outcome in unbilled:
-                self._history.totals(scope, outcome.time).count(outcomes.bill(outcome, usage.get(name, Usage())))
+            for name, site, scope, outcome in unbilled:
+                billed = outcomes.bill(outcome, usage.get(name, Usage()))
+                self._history.totals(scope, outcome.time).count(billed)
+                self._tell(site, billed)
             del self._unbilled[: len(unbilled)]
             for job in ended:
                 self._ended.pop(job, None)
