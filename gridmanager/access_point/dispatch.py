@@ -21,6 +21,8 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
             return reader.read(queue, request)
         case requests.ListOwners():
             return reader.list_owners(queue)
+        case requests.CountJobs():
+            return reader.count_jobs(queue, request.constraints)
         case requests.ReadJobs():
             return reader.read_jobs(queue, request.selectors, request.constraint, request.set_aside)
         case requests.Write():

@@ -17,7 +17,7 @@ from gridmanager.access_point.processes import belongs_to
 from gridmanager.access_point.requests import Describe, LocalRead, LocalSchedd, QueueRead, ReadLocal
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes, handshake
-from gridmanager.bindings.ads import Ad, ending, job_id, text, value
+from gridmanager.bindings.ads import Ad, ending, job_id, number, text, value
 from gridmanager.bindings.collector import find_schedd
 from gridmanager.bindings.errors import classify
 from gridmanager.bindings.expressions import among, operand
@@ -198,6 +198,10 @@ def list_owners(queue: Queue) -> dict[str, list[str]]:
     return dict(owners)
 
 
+def count_jobs(queue: Queue, constraints: list[str]) -> list[int]:
+    return [number(queue.summary(each), "Jobs") or 0 for each in constraints]
+
+
 def _selected(selectors: list[str]) -> str:
     clusters = [f"ClusterId == {int(each)}" for each in selectors if "." not in each]
     return "(" + " || ".join([among(each for each in selectors if "." in each), *clusters]) + ")"
@@ -225,7 +229,7 @@ def endings(queue: Queue, selectors: list[str]) -> list[Ending]:
         middle = len(selectors) // 2
         return endings(queue, selectors[:middle]) + endings(queue, selectors[middle:])
     most = len(selectors) if all("." in each for each in selectors) else -1
-    names = (*attributes.ENDING, "GlobalJobId", "GridResource", "Iwd", "Err")
+    names = (*attributes.ENDING, "GlobalJobId", "GridResource", "Iwd", "Err", "Owner")
     return [ending(ad, "GlobalJobId") for ad in queue.history(constraint, names, most)]
 
 

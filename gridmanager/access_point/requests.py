@@ -82,6 +82,7 @@ class Neighbour(msgspec.Struct):
     name: str
     spool: str
     leaves: list[str]
+    lacks_channel_binding: bool = False  # While our bindings insist on it.
 
 
 class JobPlan(msgspec.Struct):
@@ -204,6 +205,13 @@ class ListOwners(Request[dict[str, list[str]]]):
     reply = dict[str, list[str]]
 
 
+class CountJobs(Request[list[int]]):
+    """Replies with how many jobs meet each constraint."""
+
+    reply = list[int]
+    constraints: list[str]
+
+
 class ReadJobs(Request[LocalRead]):
     """Reads these jobs or clusters, or with None all, that meet the constraint."""
 
@@ -320,6 +328,7 @@ LocalRequest: TypeAlias = (
     | FindLocalName
     | ReadLocal
     | ListOwners
+    | CountJobs
     | ReadJobs
     | Write
     | LogEvents

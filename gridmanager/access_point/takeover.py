@@ -171,7 +171,7 @@ def survey(name: str | None) -> list[Neighbour]:
                 raise
             continue  # Its ad has outlived it.
         if pid not in found and (where is own or is_here):
-            found[pid] = Neighbour(text(where, "Name") or "", spool, leaves)
+            found[pid] = Neighbour(text(where, "Name") or "", spool, leaves, _lacks_channel_binding(where))
     return list(found.values())
 
 

@@ -197,7 +197,7 @@ def ending(ad: Ad, global_id: str) -> Ending:
     """`global_id` names the attribute that tells whose job it was."""
     signalled = value(ad, "ExitBySignal") is True
     owner, reason = text(ad, global_id), text(ad, "RemoveReason")
-    where = {name: clipped(text(ad, name) or "") for name in ("GridResource", "Iwd", "Err")}
+    where = {name: clipped(text(ad, name) or "") for name in ("GridResource", "Iwd", "Err", "Owner")}
     return Ending(
         job_id(ad),
         owner and clipped(owner),
@@ -208,6 +208,7 @@ def ending(ad: Ad, global_id: str) -> Ending:
         as_text(where["GridResource"]),
         path_in(where, "Err"),
         _removed_unstarted(ad),
+        as_text(where["Owner"]),
     )
 
 

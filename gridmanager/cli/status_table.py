@@ -9,7 +9,7 @@ from operator import itemgetter
 from gridmanager.cli.drain_tables import drain_text, feed_warnings
 from gridmanager.cli.tables import Column, Json, age, origin, table, table_of, wrapped
 from gridmanager.core import conditions
-from gridmanager.core.text import plural, span
+from gridmanager.core.text import left_out, plural, span
 from gridmanager.core.verdicts import BAD, TROUBLED
 
 MOST_GROUPS = 3  # That a remark spells out.
@@ -63,6 +63,8 @@ def _about_the_rest(report: Json) -> list[str]:
         lines += wrapped(f"The jobs of {owner} go wrong at {plural(sites, 'site')} alike, so no site is blamed.")
     if report["unserved"]:
         lines += wrapped(f"{plural(report['unserved'], 'more job')} with no usable site: see `gridmanager jobs`.")
+    for grid_type, jobs in report.get("other_grid_types", {}).items():
+        lines += wrapped(left_out(grid_type, jobs))
     if report["set_aside"]:
         lines += wrapped(f"{plural(report['set_aside'], 'job')} set aside: see `gridmanager jobs`.")
     lines += [line for warning in feed_warnings(report["feeds"]) for line in wrapped(warning)]

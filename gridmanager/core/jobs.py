@@ -247,6 +247,7 @@ class Ending(msgspec.Struct, array_like=True):
     resource: str | None = None  # These two are known of a local job only.
     stderr: str | None = None
     never_started: bool = False  # It was removed while it still waited for its input.
+    owner: str | None = None  # Of a local job.
 
     def __str__(self) -> str:
         if self.status is Status.REMOVED:

@@ -33,5 +33,9 @@ def without_controls(text: str) -> str:
     return "".join(char if char.isprintable() or stray_bytes.is_stray(char) else ascii(char)[1:-1] for char in text)
 
 
+def left_out(grid_type: str, jobs: int) -> str:
+    return f"Not followed: {plural(jobs, 'job')} of grid type {grid_type}. To include them, add it to grid_types."
+
+
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"

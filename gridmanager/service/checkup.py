@@ -21,18 +21,24 @@ from gridmanager.access_point.requests import (
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.core import stock_settings
 from gridmanager.core.failures import Cause, Failure
-from gridmanager.core.text import plural, printable
+from gridmanager.core.releases import WITHOUT_BINDING
+from gridmanager.core.text import left_out, plural, printable
 from gridmanager.report.drain_file import DrainFile, UnreadableDrains
 from gridmanager.service import exposure
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.audit import observing
 from gridmanager.service.calls import Calls
 from gridmanager.service.manage.takeover import second_manager
+from gridmanager.service.other_jobs import OtherJobs
 from gridmanager.settings.schema import Settings
 
 FIND_THE_SCHEDD = (
     "Check that it runs (`condor_q`), that CONDOR_CONFIG names its configuration, that local.schedd is its name or"
     " null, and that its ALLOW_READ admits this account."
+)
+_UNBOUND = (
+    "This HTCondor predates FS channel binding, so a site on this host that authenticates by FS will refuse the"
+    f" service. Upgrade HTCondor, or add {WITHOUT_BINDING} to its configuration and reload the service."
 )
 
 
@@ -86,9 +92,14 @@ async def _check(settings: Settings) -> list[Finding]:
         if not schedd.journal:
             note = "This account can't read its job queue log, so each look at the queue will be a full, slower read."
             findings.append(Finding(Exit.FINE, note))
+        others = await OtherJobs(runtime).by_grid_type(patience=None)
+        findings += [Finding(Exit.FINE, left_out(*each)) for each in others.items()]
+        host = await runtime.calls.ask_locally(Survey(settings.local.schedd), runtime.calls.limiters.requests)
+        if not isinstance(host, Failure) and host[0].lacks_channel_binding:
+            findings.append(Finding(Exit.FINE, _UNBOUND))
         findings += await _stock_settings(settings, runtime.calls)
         if settings.mode == "manage":
-            findings += await _check_managing(settings, schedd, runtime.calls)
+            findings += await _check_managing(settings, schedd, host, runtime.calls)
     return findings
 
 
@@ -104,7 +115,9 @@ async def _stock_settings(settings: Settings, calls: Calls) -> list[Finding]:
     return [Finding(Exit.FINE, printable(each)) for each in lines]
 
 
-async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls) -> list[Finding]:
+async def _check_managing(
+    settings: Settings, schedd: LocalSchedd, host: list[Neighbour] | Failure, calls: Calls
+) -> list[Finding]:
     local, limiter = settings.local, calls.limiters.requests
     conflicts = await calls.ask_locally(FindConflicts(local.schedd, local.constraint, settings.grid_types), limiter)
     if isinstance(conflicts, Failure):
@@ -113,7 +126,6 @@ async def _check_managing(settings: Settings, schedd: LocalSchedd, calls: Calls)
         Finding(Exit.BAD_NEWS if each.passing else Exit.USAGE, f"manage mode would be refused: {each.reason}")
         for each in (*conflicts, *_lock_conflicts(schedd, settings.state_folder()))
     ] or [Finding(Exit.FINE, "The stock gridmanager leaves these jobs alone.")]
-    host = await calls.ask_locally(Survey(local.schedd), limiter)
     if isinstance(host, Failure):
         return [*findings, Finding(Exit.UNKNOWN, f"this host's other schedds can't be listed: {host.reason}")]
     for grid_type in sorted({*host[0].leaves} - {*settings.grid_types}):

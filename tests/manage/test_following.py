@@ -114,7 +114,7 @@ def test_a_hold_at_the_site_comes_with_its_codes_and_can_be_released(desk, pool,
     assert desk.events(job) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE]
 
 
-def test_periodic_policy_of_the_job_and_of_the_system(desk, pool, site):
+def test_periodic_policy_of_the_job_and_of_the_system(desk, pool, site, service):
     policy = 'periodic_hold = Mood =?= "tired"\nperiodic_release = Mood =?= "rested"\nperiodic_remove = Mood =?= "done"'
     own, system = desk.submit(site, NEVER + policy, 2)
     for job, mood, code in ((own, "tired", 3), (system, "bad", 26)):
@@ -122,6 +122,8 @@ def test_periodic_policy_of_the_job_and_of_the_system(desk, pool, site):
         desk.run("condor_qedit", job, "Mood", f'"{mood}"')
         wait_ad(pool, job, JobStatus=HELD, HoldReasonCode=code)
         wait_ad(site, copy_id(pool, job), JobStatus=HELD)
+    service.wait_event("job_status", job=own, remote_status="HELD")
+    assert service.job(own)["reason"] == pool.job(own)["HoldReason"]
     copy = copy_id(pool, own)
     desk.run("condor_qedit", own, "Mood", '"rested"')
     wait_ad(site, copy, JobStatus=IDLE)

@@ -1,6 +1,7 @@
 """Each job has exactly one manager, and can change it in flight."""
 
 import contextlib
+import json
 
 import psutil
 import pytest
@@ -127,6 +128,16 @@ def test_a_schedd_without_channel_binding_is_diagnosed(box):
     checked = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}}).cli("check")
     assert checked.returncode == 2
     assert "SEC_FS_ENFORCE_CHANNEL_BINDING = false" in checked.stderr
+
+    [job] = Desk(box, pool).submit(pool)  # It is its own site, and takes only FS.
+    service = box.service(pool, {"poll": {"timeout": "30s"}, "ping": {"interval": "1h", "max_interval": "1h"}})
+    assert "SEC_FS_ENFORCE_CHANNEL_BINDING = false" in service.cli("check").stdout
+    service.start().wait_event("resource_denied")
+    advice = json.loads(service.cli("why", job, "--json").stdout)[0]["advice"]
+    assert "add `SEC_FS_ENFORCE_CHANNEL_BINDING = false` to its configuration and reload" in advice
+    pool.configure("SEC_FS_ENFORCE_CHANNEL_BINDING = false")
+    service.reload()
+    service.wait_event("poll")
 
 
 def test_manage_mode_pauses_while_the_configuration_is_gone(box):

@@ -1,14 +1,16 @@
 """Sites, collectors, the local schedd and our own children fail, and nothing else is the worse for it."""
 
 import contextlib
+import json
 import os
 
 import psutil
 import pytest
 
+from gridmanager.drivers.condor.shared_port import has_no_schedd
 from gridmanager_sandbox import wait_for
 from tests.harness.queues import drop
-from tests.harness.seeding import local_jobs, seed
+from tests.harness.seeding import grid_jobs, local_jobs, seed
 from tests.harness.services import alarms, audit, mark, polls, states, watch
 
 
@@ -160,3 +162,16 @@ def _is_calling(schedd):
             return False
 
     return check
+
+
+def test_a_schedd_that_is_dead_behind_its_shared_port_is_named(box, access):
+    site = box.factory("site")
+    grid_jobs(box, access, site.resource)
+    assert not has_no_schedd(site.sinful())
+    site.freeze()
+    assert not has_no_schedd(site.sinful())
+    site.kill()
+    service = watch(box, access)
+    assert "its schedd isn't running" in audit(service)[1]["resources"][0]["reason"]
+    stages = json.loads(service.cli("diagnose", site.resource, "--json").stdout)
+    assert next(each["stage"] for each in stages if each["ok"] is False) == "schedd"

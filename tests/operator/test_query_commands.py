@@ -56,6 +56,14 @@ def test_status_json(world):
     assert TIME.fullmatch(down["since"])
 
 
+def test_jobs_that_grid_types_leaves_out_are_counted(world):
+    grid_jobs(world.box, world.access_point, "arc localhost:1", 2, "hold = true")
+    wait_for(lambda: answer(world.service, "status")["other_grid_types"] == {"arc": 2}, "the count")
+    for command in ("status", "check"):
+        said = " ".join(prose(world.service, command).split())
+        assert "2 jobs of grid type arc. To include them, add it to grid_types." in said
+
+
 def test_jobs_json_and_filters(world):
     rows = {row["id"]: row for row in answer(world.service, "jobs")}
     assert {tuple(row) for row in rows.values()} == {tuple(JOB_NAMES.split())}

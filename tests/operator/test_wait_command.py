@@ -82,6 +82,9 @@ def test_waiting_through_restarts_then_looking_back(world):
     assert outcomes(service, cluster([good]), "--timeout", "0", status=1) == [("succeeded", 0), ("failed", 1)]
     assert outcomes(service, good, slow, status=0) == [("succeeded", 0)] * 2
     assert "has left the queue: completed with exit code 1" in prose(service, "why", bad)
+    (left,) = answer(service, "why", bad)
+    assert (left["owner"], left["resource"], left["grid_type"]) == (world.box.owners[0], world.site.resource, "condor")
+    assert left["remote_id"]
     (life,) = answer(service, "history", good)
     (attempt,) = life["attempts"]
     assert attempt["resource"] == world.site.resource

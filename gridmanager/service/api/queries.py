@@ -1,6 +1,7 @@
 """The requests that anyone on the host may make: they only read."""
 
 import asyncio
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from typing import TypeVar
@@ -9,7 +10,7 @@ import msgspec
 
 from gridmanager.access_point.requests import LocalEndings, ReadJobs
 from gridmanager.core import timeline
-from gridmanager.core.events import Event
+from gridmanager.core.events import Event, Field
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, parse_selector, split_id
@@ -24,6 +25,7 @@ from gridmanager.service.api.protocol import NO_ENDING, Exit, RefusalError
 from gridmanager.service.api.site_filter import no_such_site, require_known
 from gridmanager.service.api.views import Json, Views
 from gridmanager.service.observe.local_queue import LocalQueue
+from gridmanager.service.other_jobs import OtherJobs
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Fleet, SiteState, TrackedJob
 
@@ -47,7 +49,7 @@ class Queries:
         self._fleet, self._local, self._views = fleet, local, views
         self._explainer, self._history = explainer, history
         self._local_state = local.state
-        self._reading = asyncio.Lock()
+        self._reading, self._other_jobs = asyncio.Lock(), OtherJobs(runtime)
         self._read_at = 0.0
 
     async def status(self, request: protocol.Status) -> Json:
@@ -55,8 +57,9 @@ class Queries:
         deadline = self._clock.now() + FRESH_WITHIN
         while not self._fleet.known and self._local_state.reason is None and self._clock.now() < deadline:
             await asyncio.sleep(0.05)
+        others = await self._other_jobs.by_grid_type() if self._local_state.health is Health.UP else {}
         sites = None if request.resource is None else self.sites(request.resource)
-        return self._views.status(sites, request.owner, request.trouble)
+        return {**self._views.status(sites, request.owner, request.trouble), "other_grid_types": others}
 
     def _require_queue(self) -> None:
         if not self._fleet.known:
@@ -169,7 +172,11 @@ class Queries:
         endings = sorted(await self._endings([selector]), key=lambda each: split_id(each.id))
         if not endings:
             raise await self.absence(selector)
-        return {"total": len(endings), "jobs": [why.explain_departed(each) for each in endings[: request.limit]]}
+        recorded: defaultdict[str, dict[str, Field]] = defaultdict(dict)
+        for event in await self._history.of_job(selector):
+            recorded[str(event.fields["job"])] |= {name: each for name, each in event.fields.items() if each}
+        departed = [why.explain_departed(each, recorded[each.id]) for each in endings[: request.limit]]
+        return {"total": len(endings), "jobs": departed}
 
     async def history(self, request: protocol.History) -> Json:
         ((selector, jobs),) = (await self.select([request.job])).items()

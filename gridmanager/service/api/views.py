@@ -8,7 +8,7 @@ from gridmanager.core import conditions
 from gridmanager.core.credentials import another_user
 from gridmanager.core.health import Health
 from gridmanager.core.ids import split_id
-from gridmanager.core.jobs import Status, name_of
+from gridmanager.core.jobs import OUR_HOLD, Status, name_of
 from gridmanager.core.text import plural, printable, span
 from gridmanager.core.tracking import Presence, State
 from gridmanager.core.verdicts import BAD, Verdict
@@ -131,7 +131,7 @@ class Views:
         if (tried := job.attempts).trouble:
             return f"could not {tried.failed_step}, {plural(tried.failures, 'time')}: {tried.trouble}"
         if state is State.FOUND:
-            if job.ad and job.ad.hold_reason and not job.ad.never_started:
+            if job.ad and job.ad.hold_reason and not job.ad.never_started and not _was_held_from_here(job):
                 return job.ad.hold_reason
             return local.hold_reason if local.status is Status.HELD else resource.reason
         if local.status is Status.HELD:
@@ -216,3 +216,8 @@ def _held(resource: Resource) -> int:
 
 def ago(moment: float, now: float) -> str:
     return f"{span(now - moment)} ago"
+
+
+def _was_held_from_here(job: TrackedJob) -> bool:
+    """The site's reason then says only that the access point held it."""
+    return job.ad is not None and job.ad.hold == OUR_HOLD

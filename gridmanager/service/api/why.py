@@ -1,9 +1,11 @@
 """`why`: where a job is, what it waits for, and what to do, in a few sentences."""
 
 import os
+from collections.abc import Mapping
 
 from gridmanager.core import failover
 from gridmanager.core.credentials import another_user
+from gridmanager.core.events import Field
 from gridmanager.core.failures import Cause
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
@@ -203,12 +205,17 @@ class Explainer:
         return f"It might be running there. Wait for the site, or {move} --force` and risk it running twice.{lease}"
 
 
-def explain_departed(ending: Ending) -> Json:
+def explain_departed(ending: Ending, recorded: Mapping[str, Field]) -> Json:
+    """`recorded` is the last that our own history says of the job in each field."""
+    resource = ending.resource or recorded.get("resource")
+    kind = grid_type_of(str(resource or ""))
     return {
         "id": ending.id,
-        **dict.fromkeys(
-            ("owner", "resource", "remote_id", "remote_status", "last_seen", "grid_type", "group", "site_status")
-        ),
+        "owner": ending.owner or recorded.get("owner"),
+        "resource": resource,
+        "grid_type": kind.name if kind else None,
+        "remote_id": recorded.get("remote_id"),
+        **dict.fromkeys(("remote_status", "last_seen", "group", "site_status")),
         "local_status": name_of(ending.status),
         "state": State.FINISHED,
         "reason": str(ending),
