@@ -9,12 +9,14 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable
+from pathlib import Path
 
 import click
 import psutil
 
 from gridmanager.core.text import plural
 from gridmanager_sandbox import Pool, Sandbox, SandboxError, wait_for
+from gridmanager_sandbox.host import write_public
 from gridmanager_sandbox.service import Event
 
 SETTINGS = {
@@ -25,8 +27,8 @@ SETTINGS = {
     "quality": {"min_jobs": 5, "throttle": True},
     "submit": {"retry_delay": "2s"},
 }
-# What east runs every job through. While the file is there, the site is a black hole.
-WRAPPER = '#!/bin/sh\n[ -e {broken} ] && exit 1\nexec "$@"\n'
+# What the sites run every job through. While a site's file is there, its jobs fail with the words in it.
+WRAPPER = '#!/bin/sh\n[ -e {fault} ] || exec "$@"\necho "$(date +%T) pilot $$: $(cat {fault})" >&2\nexit 1\n'
 WIDTH = 80
 GATHER_FOR = 3.0  # Seconds for which like events of the log gather into one line.
 PILOT = '#!/bin/sh\nwhile [ ! -e "$1" ]; do sleep 0.5; done\necho "Hello from the pilot."\n'
@@ -41,11 +43,8 @@ class Demo:
         (self._folder / "pilot.sh").chmod(0o755)
         self._tell("Starting an access point and two sites, all real HTCondor daemons on loopback.")
         self._access = box.pool("access")
-        self._broken, wrapper = box.folder / "broken", box.folder / "wrapper"
-        wrapper.write_text(WRAPPER.format(broken=self._broken))
-        wrapper.chmod(0o755)
-        self._east = box.pool("east", slots=5, extra={"USER_JOB_WRAPPER": wrapper})
-        self._west = box.pool("west", slots=3)
+        self._east, self._east_fault = _site(box, "east")
+        self._west, self._west_fault = _site(box, "west")
         self._service = box.service(self._access, SETTINGS)
 
     def show_observe_mode(self) -> None:
@@ -97,8 +96,8 @@ class Demo:
         self._run("why", "1.1")
 
     def show_bad_site(self) -> None:
-        self._tell("East becomes a black hole: it still answers, and every job there fails at once.")
-        self._broken.touch()
+        self._tell("East breaks: it still answers, and every job there fails at once.")
+        write_public(self._east_fault, "No space left on device")
         self._submit(self._east, "first", 8)
         self._follow("the verdict", lambda: self._service.events("resource_degraded"))
         self._follow("the last failure", lambda: not self._count("ClusterId == 4"))
@@ -107,13 +106,21 @@ class Demo:
         self._follow("the trial", lambda: self._service.events("job_submitted", job="5.0"))
         self._run("status")
         self._tell("East is mended. Trial jobs succeed, and the rest follow with nobody's help.")
-        self._broken.unlink()
+        self._east_fault.unlink()
         self._follow("the recovery", lambda: self._service.events("resource_recovered"))
         self._follow("the jobs to finish", lambda: not self._count("ClusterId == 5"))
         self._run("report")
 
+    def show_ticket(self) -> None:
+        self._tell("Now west breaks. We ask why, and get a ticket to send to its administrators.")
+        write_public(self._west_fault, "/cvmfs/pilots.example.org is not mounted")
+        self._submit(self._west, "first", 20)
+        self._follow("the verdict", lambda: self._service.events("site_degraded", schedd=self._west.name))
+        self._run("diagnose", self._west.name, status=1)
+        self._west_fault.unlink()
+
     def keep_running(self) -> None:
-        self._submit(self._west, "second", 2)
+        self._submit(self._east, "second", 2)
         self._tell("The pools stay up until Ctrl-C. In another terminal:")
         tools = self._access.installation.program("condor_q").parent
         print(f"  export CONDOR_CONFIG={self._access.config} GRIDMANAGER_CONFIG={self._service.config}")
@@ -129,7 +136,8 @@ class Demo:
     def _submit(self, site: Pool, gate: str, count: int, extra: str = "") -> None:
         description = (
             f"universe = grid\ngrid_resource = {site.resource}\nexecutable = pilot.sh\nlog = pilots.log\n"
-            f"arguments = {self._folder / gate}\noutput = $(Cluster).$(Process).out\n{extra}\nqueue {count}"
+            f"arguments = {self._folder / gate}\noutput = $(Cluster).$(Process).out\n"
+            f"error = $(Cluster).$(Process).err\n{extra}\nqueue {count}"
         )
         self._access.submit(description, self._owner, self._folder)
 
@@ -158,9 +166,9 @@ class Demo:
 
         wait_for(look, what, timeout=120)
 
-    def _run(self, *command: str, show: bool = True) -> None:
+    def _run(self, *command: str, show: bool = True, status: int = 0) -> None:
         done = self._service.cli(*command)
-        if done.returncode:
+        if done.returncode != status:
             raise SandboxError(f"`gridmanager {command[0]}` failed: {done.stdout}{done.stderr}")
         self._show_log()
         if show:
@@ -169,6 +177,14 @@ class Demo:
                 # Lines of HTCondor's configuration would be wrong if they were broken.
                 wrapped = textwrap.fill(line, WIDTH, subsequent_indent="    ")
                 print(line if command[0] == "condor-config" else wrapped, flush=True)
+
+
+def _site(box: Sandbox, name: str) -> tuple[Pool, Path]:
+    """With the file that breaks it."""
+    fault, wrapper = box.folder / f"{name}.fault", box.folder / f"{name}.wrapper"
+    wrapper.write_text(WRAPPER.format(fault=fault))
+    wrapper.chmod(0o755)
+    return box.pool(name, slots=5, extra={"USER_JOB_WRAPPER": wrapper}), fault
 
 
 def _summary(event: Event) -> tuple[str, str, str]:

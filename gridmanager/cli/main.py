@@ -11,13 +11,14 @@ from gridmanager.cli import (
     action_commands,
     completion,
     demo,
+    diagnose_command,
     drain_commands,
     events_command,
+    failure_commands,
     forget_command,
     incidents_command,
     query_commands,
     report_command,
-    report_commands,
     service_commands,
     shipped_files,
     wait_command,
@@ -43,8 +44,9 @@ for command in (
     *(query_commands.status, query_commands.jobs, query_commands.why, query_commands.history),
     *(action_commands.poll, action_commands.move, action_commands.abandon, action_commands.orphans),
     *(report_command.report, incidents_command.incidents, events_command.events, forget_command.forget),
+    *(failure_commands.failures, failure_commands.tail),
     *(drain_commands.drain, drain_commands.resume, drain_commands.downtimes),
-    *(report_commands.diagnose, wait_command.wait, shipped_files.files, demo.demo),
+    *(diagnose_command.diagnose, wait_command.wait, shipped_files.files, demo.demo),
 ):
     completion.offer_sites(command)
     gridmanager.add_command(command)

@@ -108,7 +108,9 @@ def _remark(row: Row, has_up: bool) -> str:
     if not has_up and totals.up_seconds < totals.watched_seconds:
         parts.append(f"up {_percent(totals.up_seconds / totals.watched_seconds)} of the time")
     parts += [f"{count:,} x {reason}" for reason, count in Counter(totals.reasons).most_common(2)]
-    return "; ".join(parts + ([f"{totals.removed:,} removed"] if totals.removed else []))
+    parts += [f"{totals.removed:,} removed"] if totals.removed else []
+    is_new = row.cause and not any(reason[:40] == row.cause[:40] for reason in totals.reasons)
+    return "; ".join(parts + ([f"commonest cause: {row.cause}"] if is_new else []))
 
 
 def _compact(number: float) -> str:

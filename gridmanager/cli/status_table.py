@@ -145,6 +145,7 @@ def _site_remarks(row: Json) -> list[str]:
     elif row["condition"] == "waiting":
         remarks.append(f"{_since(row['no_start_since'])}: jobs wait, and none has started")
     remarks += _troubles(row["troubles"])
+    remarks += [f"commonest cause: {row['cause']}"] if row.get("cause") else []
     remarks += [", ".join(strays)] if (strays := _strays(row)) else []
     if row.get("seen_by") and remarks:
         remarks.append(f"as seen from {_some(row['seen_by'])}")

@@ -55,11 +55,17 @@ class Row(msgspec.Struct):
     key: str | None = None
     site: str | None = None
     verdict: str | None = None
+    causes: dict[str, int] = {}  # Of the failures that the caller may see.
 
     def add(self, other: "Row") -> None:
         self.totals.add(other.totals)
         self.judged, self.blamed = _sums(self.judged, other.judged), _sums(self.blamed, other.blamed)
+        self.causes = dict(Counter(self.causes) + Counter(other.causes))
         self.verdict = max(self.verdict, other.verdict, key=lambda each: (_gravity(each), bool(each)))
+
+    @property
+    def cause(self) -> str | None:
+        return max(self.causes, key=self.causes.__getitem__, default=None)
 
 
 class Summary(msgspec.Struct):
@@ -147,6 +153,7 @@ def figures(row: Row, whole: Row) -> dict[str, Any]:
         "availability": _share(totals.up_seconds, totals.watched_seconds),
         "verdict": row.verdict,
         "reasons": [{"reason": text, "count": n} for text, n in Counter(totals.reasons).most_common(MOST_REASONS)],
+        "cause": row.cause,
         "trend": list(map(_share, row.blamed, row.judged)),
     }
 

@@ -22,10 +22,12 @@ from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.commands import Commands
 from gridmanager.service.api.control import ControlSocket
 from gridmanager.service.api.drains import Drains
+from gridmanager.service.api.failures import Failures
 from gridmanager.service.api.forgetting import Forgetting
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.reports import Reports
+from gridmanager.service.api.tail import Tails
 from gridmanager.service.api.views import Views
 from gridmanager.service.api.why import Explainer
 from gridmanager.service.calls import Calls
@@ -152,7 +154,11 @@ class Daemon:
         reports = Reports(runtime, fleet, quality, self._history)
         forgetting = Forgetting(runtime, observe, quality.ledger, self._history)
         commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains, forgetting)
-        self._control = ControlSocket(queries, commands, reports, drains, self._history, tasks)
+        failures, tails = (
+            Failures(runtime, fleet, quality.ledger, quality.causes, self._history),
+            Tails(runtime, queries),
+        )
+        self._control = ControlSocket(queries, commands, reports, drains, failures, tails, self._history, tasks)
 
     def _drains_saved(self, problem: str | None) -> None:
         self._announcer.chore_done("save the drains", problem, "A restart would undo their latest changes.")
@@ -250,6 +256,7 @@ class Daemon:
     def _prune(self) -> None:
         now, history = self._clock.wall(), self._settings().history
         self._history.prune(now - history.keep, now - history.keep_totals, history.max_size)
+        self._quality.causes.prune()
         self._quality.incidents.prune(now - history.keep_totals)
 
     async def _tick(self) -> float:

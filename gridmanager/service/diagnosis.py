@@ -5,7 +5,9 @@ import contextlib
 import os
 import pwd
 from collections import Counter
+from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import msgspec
 
@@ -14,8 +16,9 @@ from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity
 from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import Failure
+from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, Site
-from gridmanager.core.verdicts import DEGRADED
+from gridmanager.core.verdicts import BAD, Verdict
 from gridmanager.drivers import GRID_TYPES, location_of, parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.drivers.requests import Diagnose, Locate
@@ -25,16 +28,59 @@ from gridmanager.service.calls import Calls
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children
 
+NO_DAEMON = "no daemon answers, and only a daemon has the jobs' outcomes"
 # A site may let us read and not write, or refuse both for a reason that only the attempt to write brings out.
 _TRIED_DESPITE = {"write": "read"}
 
 
-def diagnose(
-    settings: Settings, resource: str, owner: str | None, credential: Path | None, known: list[Json] | None
-) -> tuple[str, list[Stage]]:
-    """A heading and the stages. `known` are the daemon's resources, if one answers."""
+class Judged(NamedTuple):
+    """A verdict as `status` gives it. With no `owner` it is the whole site's."""
 
-    async def run() -> tuple[str, list[Stage]]:
+    verdict: Verdict
+    reason: str
+    since: str
+    samples: list[Json]
+    owner: str | None = None
+    group: str | None = None
+
+    def __str__(self) -> str:
+        samples = (
+            f" Job {each['remote_id'] or '?'} at the site (ours {each['job']}): {each['reason']}."
+            for each in self.samples
+        )
+        return f"{f'group {self.group} is ' if self.group else ''}{self.verdict}: {self.reason}.{''.join(samples)}"
+
+
+@dataclass
+class Diagnosis:
+    """`jobs` are those that a stage which fails holds up. With no `verdicts`, `unjudged` says why."""
+
+    site: Site
+    identity: Identity
+    has_others: bool  # Some jobs there have another identity.
+    stages: list[Stage]
+    verdicts: list[Judged]
+    unjudged: str
+    down_since: str | None
+    jobs: int
+
+    @property
+    def judged(self) -> Judged | None:
+        return next(iter(self.verdicts), None)
+
+    @property
+    def verdict_stage(self) -> Stage:
+        if self.judged is None:
+            return Stage("verdict", None, self.unjudged)
+        return Stage("verdict", self.judged.verdict not in BAD, " ".join(dict.fromkeys(map(str, self.verdicts))))
+
+
+def diagnose(
+    settings: Settings, resource: str, owner: str | None, credential: Path | None, known: Json | None
+) -> Diagnosis:
+    """`known` is the daemon's status, if one answers."""
+
+    async def run() -> Diagnosis:
         with contextlib.closing(Children()) as children:
             return await _Diagnosis(settings, Calls(children, lambda: settings), known).run(resource, owner, credential)
 
@@ -42,21 +88,32 @@ def diagnose(
 
 
 class _Diagnosis:
-    def __init__(self, settings: Settings, calls: Calls, known: list[Json] | None) -> None:
-        self._settings, self._calls, self._known = settings, calls, known
+    def __init__(self, settings: Settings, calls: Calls, known: Json | None) -> None:
+        self._settings, self._calls = settings, calls
+        self._known: list[Json] | None = known["resources"] if known else None
+        self._sites: list[Json] = known.get("sites", []) if known else []
         self._me = _account(os.geteuid())
 
-    async def run(self, text: str, owner: str | None, credential: Path | None) -> tuple[str, list[Stage]]:
+    async def run(self, text: str, owner: str | None, credential: Path | None) -> Diagnosis:
         site, users = await self._find(text)
         rows = [row for row in self._known or () if parse_resource(row["resource"]) == site]
         identity = await self._choose(users, rows, owner, str(credential.absolute()) if credential else None)
         if os.geteuid() and identity.owner != self._me and identity.credential is None:
             raise RefusalError(Exit.BAD_NEWS, f"only root may try a site as {identity.owner}, not {self._me}")
         stages = await self._stages(Target(identity, site))
-        heading = f"{site}, as {identity.owner}{f' with {identity.credential}' if identity.credential else ''}."
-        if users.keys() - {identity}:
-            heading += " Other jobs there have another --owner or --credential."
-        return heading, [*stages, self._verdict([row for row in rows if _is_of(row, identity)])]
+        whole = next((row for row in self._sites if parse_resource(row["resource"]) == site), None)
+        own = [row for row in rows if _is_of(row, identity)]
+        down = [row for row in (whole, *own) if row and row["state"] in (Health.DOWN, Health.DENIED)]
+        return Diagnosis(
+            site,
+            identity,
+            has_others=bool(users.keys() - {identity}),
+            stages=stages,
+            verdicts=_judged(whole, own, identity.owner),
+            unjudged=NO_DAEMON if self._known is None else "too few of our jobs have ended there lately to say",
+            down_since=down[0]["since"] if down else None,
+            jobs=down[0]["jobs"] if down else users[identity],
+        )
 
     async def _find(self, text: str) -> tuple[Site, Counter[Identity]]:
         """The site, and how many jobs each identity has there."""
@@ -95,7 +152,7 @@ class _Diagnosis:
 
         def rank(name: str, credential: str | None) -> tuple[bool, bool]:
             mine = [row for row in rows if (row["owner"], row["credential"]) == (name, credential)]
-            return name == self._me, any(row["state"] != "up" or row["verdict"] in DEGRADED for row in mine)
+            return name == self._me, any(row["state"] != "up" or row["verdict"] in BAD for row in mine)
 
         if owner is None and os.geteuid():
             owner = self._me
@@ -151,23 +208,28 @@ class _Diagnosis:
             stages.append(Stage(name, False, result.reason) if isinstance(result, Failure) else result)
         return stages
 
-    def _verdict(self, rows: list[Json]) -> Stage:
-        if self._known is None:
-            return Stage("verdict", None, "no daemon answers, and only a daemon has the jobs' outcomes")
-        judged = [each for row in rows for each in (row, *row["groups"]) if each["verdict"]]
-        bad = [each for each in judged if each["verdict"] in DEGRADED]
-        if not judged:
-            return Stage("verdict", None, "too few recent outcomes of this owner and credential to say")
-        return Stage("verdict", not bad, " ".join(map(_evidence, bad or judged[:1])))
+
+def _judged(site: Json | None, rows: list[Json], owner: str) -> list[Judged]:
+    """The bad verdicts, the widest first, or else another. `rows` are the resources of the credential that is tried."""
+    troubles = [each for each in site["troubles"] if each["owner"] == owner] if site else []
+    found = [
+        *([_of(site)] if site and site["verdict"] else []),
+        *(_of(each, owner) for row in rows for each in (*row["groups"], row) if each["verdict"]),
+        *(
+            Judged(Verdict(each["what"]), each["reason"], each["since"], [], owner)
+            for each in troubles
+            if each["what"] in BAD and not each["credential"]
+        ),
+    ]
+    return [each for each in found if each.verdict in BAD] or [
+        *(each for each in found if each.verdict is Verdict.BAD_JOBS),
+        *found,
+    ][:1]
 
 
-def _evidence(judged: Json) -> str:
-    group = f"group {judged['group']} is " if judged.get("group") else ""
-    samples = (
-        f" Job {each['remote_id'] or '?'} at the site (ours {each['job']}): {each['reason']}."
-        for each in judged["samples"]
-    )
-    return f"{group}{judged['verdict']}: {judged['verdict_reason']}.{''.join(samples)}"
+def _of(row: Json, owner: str | None = None) -> Judged:
+    verdict = Verdict(row["verdict"])
+    return Judged(verdict, row["verdict_reason"], row["verdict_since"], row["samples"], owner, row.get("group"))
 
 
 def _is_of(row: Json, identity: Identity) -> bool:

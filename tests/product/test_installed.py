@@ -45,7 +45,9 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_and_leaves_nothing(box):
     demo = run(python.with_name("gridmanager"), "demo")
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert demo.stdout.rindex("$ gridmanager") == demo.stdout.index("$ gridmanager report")
+    assert demo.stdout.rindex("$ gridmanager") == demo.stdout.index("$ gridmanager diagnose west")
+    ticket = " ".join(demo.stdout.rpartition("$ gridmanager")[2].split())
+    assert ("west@localhost is failing" in ticket, "/cvmfs/pilots.example.org is not mounted" in ticket) == (True, True)
     outage = ("resource_down west", "resource_up west", "job_missing", "started in manage mode", "Hello from")
     for shown in (*outage, "resource_degraded east", "failing and throttled", "resource_recovered east"):
         assert shown in " ".join(demo.stdout.split())

@@ -257,8 +257,9 @@ def test_many_accounts_together_cant_use_up_the_sockets_of_the_service(folder, m
             return json.loads(await reader.readline())
 
     async def main():
-        queries = SimpleNamespace(status=lambda: "fine")
-        server = control.ControlSocket(queries, None, None, None, None, Tasks(print))
+        queries = SimpleNamespace(status=lambda request: asyncio.sleep(0, "fine"))
+        failures = SimpleNamespace(add_to_status=lambda status, caller: asyncio.sleep(0, status))
+        server = control.ControlSocket(queries, None, None, None, failures, None, None, Tasks(print))
         await server.open(folder)
         idle = [await connect(uid) for uid in (60001, 60002, 60003)]
         assert await ask(*await connect(0)) == {"result": "fine"}

@@ -29,8 +29,16 @@ def test_an_operators_lists_of_jobs_take_turns_and_hold_up_no_other_request(tmp_
             return LARGE
 
         queries = SimpleNamespace(jobs=jobs, status=lambda request: asyncio.sleep(0, "fine"))
+        failures = SimpleNamespace(add_to_status=lambda status, caller: asyncio.sleep(0, status))
         control = ControlSocket(
-            queries, commands=None, reports=None, drains=None, history=None, tasks=Tasks(bugs.append)
+            queries,
+            commands=None,
+            reports=None,
+            drains=None,
+            failures=failures,
+            tails=None,
+            history=None,
+            tasks=Tasks(bugs.append),
         )
         await control.open(tmp_path)
         lists = asyncio.gather(*(ask("jobs") for _ in range(20)))

@@ -15,10 +15,12 @@ from gridmanager.report.history import History
 from gridmanager.service.api import protocol
 from gridmanager.service.api.commands import Caller, Commands
 from gridmanager.service.api.drains import Drains
+from gridmanager.service.api.failures import Failures
 from gridmanager.service.api.peer import peer_uid
 from gridmanager.service.api.protocol import LARGEST_REQUEST, SOCKET_NAME, Exit, RefusalError
 from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.reports import Reports, event_filter
+from gridmanager.service.api.tail import Tails
 from gridmanager.service.tasks import Tasks
 
 REQUEST_TIMEOUT = 10.0  # Seconds for a client to send its request.
@@ -35,10 +37,19 @@ _decode = msgspec.json.Decoder(protocol.AnyCommand).decode
 
 class ControlSocket:
     def __init__(
-        self, queries: Queries, commands: Commands, reports: Reports, drains: Drains, history: History, tasks: Tasks
+        self,
+        queries: Queries,
+        commands: Commands,
+        reports: Reports,
+        drains: Drains,
+        failures: Failures,
+        tails: Tails,
+        history: History,
+        tasks: Tasks,
     ) -> None:
         self._queries, self._commands, self._history, self._tasks = queries, commands, history, tasks
         self._reports, self._drains = reports, drains
+        self._failures, self._tails = failures, tails
         self._connections: Counter[int] = Counter()
         self._turns: dict[int, asyncio.Semaphore] = {}
         self._server: asyncio.Server | None = None
@@ -100,7 +111,7 @@ class ControlSocket:
     async def _answer(self, request: protocol.Command, caller: Caller) -> Any:
         match request:
             case protocol.Status():
-                return await self._queries.status(request)
+                return await self._failures.add_to_status(await self._queries.status(request), caller)
             case protocol.Jobs():
                 return await self._queries.jobs(request)
             case protocol.Why():
@@ -110,11 +121,15 @@ class ControlSocket:
             case protocol.Progress():
                 return await self._queries.progress(request)
             case protocol.Report():
-                return await self._reports.report(request)
+                return await self._failures.add_to_report(await self._reports.report(request), request, caller)
             case protocol.Incidents():
                 return await self._reports.incidents(request)
             case protocol.Forget():
                 return await self._commands.forget(request, caller)
+            case protocol.Failures():
+                return await self._failures.listed(request, caller)
+            case protocol.Tail():
+                return await self._tails.tail(request, caller)
             case protocol.Downtimes():
                 return self._drains.listed()
             case protocol.Poll():

@@ -106,6 +106,22 @@ class Incidents(Command):
     group: Short | None = None
 
 
+class Failures(Command):
+    """Times are in seconds since the epoch. `only_blamed` leaves out routine ends, such as at a time limit."""
+
+    since: Seconds = 0.0
+    until: Seconds | None = None
+    resource: Short | None = None
+    owner: Short | None = None
+    group: Short | None = None
+    only_blamed: bool = False
+
+
+class Tail(Command):
+    job: Short
+    stdout: bool = False
+
+
 class Downtimes(Command):
     pass
 
@@ -170,6 +186,8 @@ AnyCommand: TypeAlias = (
     | History
     | Events
     | Report
+    | Failures
+    | Tail
     | Downtimes
     | Progress
     | Poll

@@ -128,6 +128,9 @@ class _Batch:
         if action in (Action.CANCEL, Action.PURGE, Action.WITHDRAW):
             resource.site.removed(task.remote_id for task in tasks)
         results = {job: result for job in jobs if (result := report.results.get(job.local.id))}
+        for job, result in results.items():
+            if result.remains:
+                job.remains = self._cases[job].remote_id, result.remains
         if action is Action.CREATE:
             parts.leases.granted((job for job, each in results.items() if each.remote_id), report.asked_at)
         left_behind = [(job, self._cases[job].remote_id) for job, each in results.items() if each.left_behind]

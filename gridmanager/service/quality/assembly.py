@@ -6,6 +6,7 @@ from gridmanager.report.history import History
 from gridmanager.service.observe.assembly import ObserveMode
 from gridmanager.service.quality import limits
 from gridmanager.service.quality.backfill import Backfill
+from gridmanager.service.quality.causes import Causes
 from gridmanager.service.quality.downtimes import Downtimes
 from gridmanager.service.quality.feeds import Feeds
 from gridmanager.service.quality.incidents import Incidents
@@ -31,8 +32,16 @@ class Quality:
         self._fleet, self._on_drains = observe.fleet, on_drains
         recounts = limits.Recounts(on_capacity)
         self.judge = Judge(runtime, self._fleet, history, recounts.recount)
+        self.causes = Causes(runtime, history)
         self.ledger = Ledger(
-            runtime, self._fleet, observe.registry, observe.local.state, self.judge, history, observe.listeners
+            runtime,
+            self._fleet,
+            observe.registry,
+            observe.local.state,
+            self.judge,
+            self.causes,
+            history,
+            observe.listeners,
         )
         self.feeds = Feeds(runtime, self._fleet, drain_file, lambda: self.downtimes.refresh())
         self.downtimes = Downtimes(runtime, self._fleet, drain_file, self._drains_changed)
@@ -42,7 +51,7 @@ class Quality:
         observe.listeners.add(self.ledger, recounts, self.incidents)
 
     def start(self) -> None:
-        for part in (self.downtimes, self.ledger, self.judge, self.incidents):
+        for part in (self.downtimes, self.ledger, self.causes, self.judge, self.incidents):
             part.rounds.start()
         self.feeds.start()
         self._tasks.spawn(self._backfill.run())

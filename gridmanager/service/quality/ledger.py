@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from gridmanager.access_point.requests import ReadAccounts
 from gridmanager.core import outcomes
+from gridmanager.core.causes import Remains
 from gridmanager.core.credentials import Identity
 from gridmanager.core.events import Event, Field
 from gridmanager.core.failures import Cause, Failure
@@ -24,6 +25,7 @@ from gridmanager.core.verdicts import Sample
 from gridmanager.drivers import location_of
 from gridmanager.report.history import History
 from gridmanager.service.listeners import Listener
+from gridmanager.service.quality.causes import Causes
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.quality.tallies import key_of, tally_of
 from gridmanager.service.runtime import Runtime
@@ -45,6 +47,7 @@ class _Where(NamedTuple):
     group: str | None
     remote_id: str | None
     resource: Resource | None = None
+    job: TrackedJob | None = None
 
 
 class Ledger(Listener):
@@ -55,6 +58,7 @@ class Ledger(Listener):
         registry: Registry,
         local: LocalState,
         judge: Judge,
+        causes: Causes,
         history: History,
         listener: Listener,
     ) -> None:
@@ -62,6 +66,7 @@ class Ledger(Listener):
         self._calls, self._fleet, self._registry = runtime.calls, fleet, registry
         self._local, self._judge, self._history = local, judge, history
         self._listener = listener
+        self._causes = causes
         self._changed: dict[TrackedJob, bool] = {}  # With whether the change is from before the service started.
         self._taking: asyncio.Task[None] | None = None
         self._started = False
@@ -139,6 +144,7 @@ class Ledger(Listener):
             seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
         if job not in self._unexplained:
             self._count(key, seen, _where(job), self._changed_at(local) if at_start else self._clock.wall())
+            job.last_copy = job.remote_id or job.last_copy
             job.running_since = tally_of(self._history.tallies, key).running_since
 
     def _loss(self, job: TrackedJob) -> str | None:
@@ -170,6 +176,9 @@ class Ledger(Listener):
             )
             if outcome.unbilled is not None:
                 self._unbilled.append((local.id, site, scope, outcome))
+            if outcome.evidence:
+                resource = where.resource or self._resource(site, local)
+                self._causes.note(outcome, seen, scope, resource, *_attempt(outcome, where))
             telling = outcome.evidence or outcome.started or (known and outcome.count == "removed")
             if telling and (resource := where.resource or self._resource(site, local)):
                 self._judge.note(resource, where.group, outcome, Sample(local.id, where.remote_id, outcome.reason))
@@ -258,7 +267,7 @@ class Ledger(Listener):
                 if job := job or departed.get(local.global_id):
                     self._ended.pop(job, None)
                 remote_id = place.remote_id or (job.remote_id if job else None)
-                where = _Where(place.site or NOWHERE, self._registry.group(group, local.account), remote_id)
+                where = _Where(place.site or NOWHERE, self._registry.group(group, local.account), remote_id, job=job)
                 self._count(key, Sighting(local, usage=usage), where, self._changed_at(local))
             self._judge.save()
             await asyncio.sleep(0)
@@ -283,5 +292,12 @@ class Ledger(Listener):
         self._leaving = dict(self._leaving)  # A dict never gives back the room that it had at the start.
 
 
+def _attempt(outcome: Outcome, where: _Where) -> tuple[str | None, Remains | None]:
+    """The copy that the outcome is of, and what its fetch found. The job may have its next copy already."""
+    last, fetched = (where.job.last_copy, where.job.remains) if where.job else (None, None)
+    remote_id = (last or where.remote_id) if outcome.unbilled is not None else (where.remote_id or last)
+    return remote_id, fetched[1] if fetched and fetched[0] == remote_id else None
+
+
 def _where(job: TrackedJob) -> _Where:
-    return _Where(job.resource.site.name, job.group, job.remote_id or job.lost_copy, job.resource)
+    return _Where(job.resource.site.name, job.group, job.remote_id or job.lost_copy, job.resource, job)

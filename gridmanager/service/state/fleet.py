@@ -10,6 +10,7 @@ import msgspec
 
 from gridmanager.core import downtimes
 from gridmanager.core.admission import Allowance
+from gridmanager.core.causes import Remains
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.downtimes import Drain
 from gridmanager.core.edit_rules import EditRules
@@ -72,6 +73,8 @@ class TrackedJob(Job):
     lease_due_at: float = 0.0  # Leases
     group: str | None = None
     counted: int = 0  # Ledger: a hash of what it last saw of the job
+    last_copy: str | None = None  # Ledger: the remote id that it last had
+    remains: tuple[str | None, Remains] | None = None  # The last fetch: the remote id, and what it found
     running_since: int = 0  # Ledger: in seconds since the epoch, or 0
 
     @property
