@@ -14,9 +14,9 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from gridmanager.core import comparison, judging
-from gridmanager.core.comparison import Census, Comparison, Elsewhere
+from gridmanager.core.comparison import MOMENTS, Census, Comparison, Elsewhere
 from gridmanager.core.outcomes import Evidence, Outcome
-from gridmanager.core.verdicts import BAD, Run, Sample, Standing, Verdict
+from gridmanager.core.verdicts import BAD, TROUBLED, Run, Sample, Standing, Verdict
 from gridmanager.settings.schema import Quality
 
 RULES = Quality()
@@ -138,8 +138,26 @@ def alarms(jobs: list[Job], seconds: int = DAY) -> Iterator[Alarm]:
                 due[job.site].add(job.owner)
             for standing in (place.standing, sites[job.site]):
                 standing.note(outcome, SAMPLE, RULES)
-        everyone = {site: set(owners) for site, owners in places.items()}
-        yield from _review(sites, places, due if step % 10 else everyone, now)
+        everyone = due if step % 10 else {site: set(owners) for site, owners in places.items()}
+        chosen = {
+            site: everyone[site] for site in everyone if step % 60 == 0 or _is_suspect(sites[site], places[site], now)
+        }
+        yield from _review(sites, places, chosen, now)
+
+
+def _is_suspect(site: Standing, places: dict[str, _Place], now: int) -> bool:
+    """Most sites have too few failures and short runs for any verdict, and reviewing those hourly saves much time."""
+    standings, bad, short, is_often = [each.standing for each in places.values()], 0, 0, False
+    if any(each.verdict in TROUBLED for each in (site, *standings)):
+        return True
+    for standing in standings:
+        standing.age(now, RULES)
+        counts, quick = standing.charges, sum(run.seconds <= MOMENTS for run in standing.runs)
+        bad, is_often = bad + counts.bad, is_often or counts.bad >= max(RULES.flaky_share * counts.total, 1)
+        short += (
+            len(standing.runs) if 2 * quick >= sum(run.start >= now - RULES.window for run in standing.runs) > 0 else 0
+        )
+    return (is_often and bad >= RULES.flaky_share * RULES.min_jobs) or short >= RULES.bad_share * RULES.min_jobs
 
 
 def _review(

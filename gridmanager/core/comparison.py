@@ -4,6 +4,7 @@ Two things mislead a plain comparison. Failures are known at once and successes 
 still run count too. And an owner's jobs change, so those elsewhere must have started at about the same time.
 """
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cached_property
 from statistics import median_low
@@ -18,7 +19,7 @@ MOMENTS = 300  # Seconds. Jobs that take longer are in no black hole, however lo
 FAR_LONGER = 8  # Times.
 SHORTEST_LONG_RUN = 12  # Seconds. Below this, the sites' own overheads differ too much.
 ABOUT_THEN = 300  # Seconds between two starts.
-PATIENCE = 1800  # Seconds for jobs that wait elsewhere to start, and show whether they fare better.
+PATIENCE = 1200  # Seconds for jobs that wait elsewhere to start, and show whether they fare better.
 
 
 class Census(NamedTuple):
@@ -217,13 +218,34 @@ class Comparison:
     ) -> bool | None:
         if not troubled:
             return not self._ended or None
-        starts = sorted(run.start for run in troubled)
-        first, last = starts[len(starts) // 3], starts[-1]
         sites = [marks(each) for each in self.elsewhere]
+        if any(sites) and max(run.end for run in troubled) < self._now - self._rules.window * 3 / 4:
+            return None  # What happened elsewhere at the time is leaving the window.
+        starts = sorted(run.start for run in troubled)
+        first, late, last = starts[len(starts) // 3], starts[len(starts) * 2 // 3], starts[-1]
+
+        def between(site: list[tuple[int, bool]], earliest: float = 0, latest: float = math.inf) -> Share:
+            return Share.of(is_troubled for start, is_troubled in site if earliest <= start <= latest)
+
+        def is_better(share: Share) -> bool:
+            return share.whole >= self._least and share.rate <= rate / 3
+
+        def are_better(votes: Sequence[Share]) -> bool:
+            """Enough of them that the trouble can't be said to be everywhere."""
+            return Share.of(map(is_better, votes)).rate > 1.001 - self._rules.bad_share
+
+        # A site that has been bad all along says nothing about a change in the jobs.
+        best = [early if is_better(early := between(site, latest=first - 1)) else between(site) for site in sites]
+        if (votes := _grouped(best, self._least)) and not are_better(votes):
+            return False
+        sites = [site for site, share in zip(sites, best, strict=True) if share.whole < self._least or is_better(share)]
+        lately = Share.sum(between(site, late, last + ABOUT_THEN) for site in sites)
+        if lately.part > 1 and lately.rate > rate / 2:
+            return False if lately.whole >= self._least else None
         for before, after in ((0, 0), (0, ABOUT_THEN), (ABOUT_THEN, ABOUT_THEN)):
-            then = [Share.of(bad for start, bad in site if first - before <= start <= last + after) for site in sites]
+            then = [between(site, first - before, last + after) for site in sites]
             if votes := _grouped(then, self._least):
-                return Share.of(each.rate <= rate / 3 for each in votes).rate > 1.001 - self._rules.bad_share
+                return are_better(votes)
             if (few := Share.sum(then)).part > 1 and few.rate > rate / 3:
                 return None
         is_coming = any(each.idle or each.running for each in self.elsewhere)

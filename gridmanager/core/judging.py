@@ -36,8 +36,10 @@ def review(jobs: Comparison, now: float, rules: Rules) -> None:
             only_here: bool | None = False
         elif old in DEGRADED:
             only_here = True
+        elif _holds(standing, [jobs.bad], rules.bad_share, False, rules) and _is_worse([jobs]):
+            only_here = jobs.fail_only_here(found.verdict)
         else:
-            only_here = jobs.fail_only_here(found.verdict) if _is_worse([jobs]) else None
+            only_here = None
         if only_here is False or (only_here is None and old is Verdict.BAD_JOBS):
             found = _Finding(Verdict.BAD_JOBS, f"{found.text}, as this owner's jobs do at other sites")
         elif only_here is None:

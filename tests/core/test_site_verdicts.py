@@ -32,6 +32,14 @@ CASES = {
     "47% fail, of several owners": (fine(owners=SIX) + jobs("it", 61, failing=0.47, owners=SIX[:5]), "flaky"),
     "47% fail, and 10% elsewhere": (fine(failing=0.1) + jobs("it", 100, failing=0.47), "flaky"),
     "47% fail, beside a worse site": (fine() + jobs("it", 60, failing=0.47) + jobs("worse", 900, 20, 1), "flaky"),
+    "47% fail, while only a worse site starts jobs": (
+        fine(over=30) + jobs("it", 60, 400, 0.47, begin=60, over=60) + jobs("worse", 24, 400, 1, begin=60, over=60),
+        "flaky",
+    ),
+    "all fail, while only a flaky site starts jobs": (
+        fine(over=30) + jobs("it", 24, 400, 1, begin=60, over=60) + jobs("less", 60, 400, 0.47, begin=60, over=60),
+        "failing",
+    ),
     "47% fail everywhere": (fine(failing=0.47) + jobs("it", 60, failing=0.47), None),
     "47% fail, with nothing to compare": (jobs("it", 60, failing=0.47), None),
     "20% fail": (fine() + jobs("it", 200, failing=0.2), None),
