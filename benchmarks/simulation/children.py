@@ -191,7 +191,7 @@ def _wanted(entry: requests.LogEntry, record: TimedRecord, last_hold_code: int |
     copies = iter(record.logged_copies)
     events = [Logged(each, next(copies) if each == Kind.GRID_SUBMIT else "") for each in record.log]
     holds = [at for at, each in enumerate(record.log) if entry.recent and each in (Kind.HELD, Kind.RELEASED)]
-    state = state_of(events[holds[-1] :] if holds else [Logged(SUBMIT), *events])
+    state = state_of(events[holds[-1] :] if holds else [Logged(SUBMIT), *events], entry.new_copy)
     lacks = lacking(state, entry.local, last_hold_code, entry.kinds, time.time())
     return [kind for kind in Kind if kind in lacks]
 

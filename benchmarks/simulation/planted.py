@@ -12,8 +12,10 @@ from gridmanager.core import leases
 from gridmanager.core.failures import CallError
 from gridmanager.core.fairness import FairQueue, Quota
 from gridmanager.core.jobs import ENDED, Status
+from gridmanager.core.plans.log_state import LogState
 from gridmanager.core.site.credentials import Credentials
 from gridmanager.drivers.interface import Answer
+from gridmanager.service.state import unlogged
 from gridmanager.workers.children import Children
 
 
@@ -45,6 +47,16 @@ def _no_reaping() -> None:
         pass
 
     Child.end = end
+
+
+def _no_catching_up() -> None:
+    """An event that was cut off from its change is never made up for."""
+    unlogged.is_behind = lambda store, job: False
+
+
+def _no_search() -> None:
+    """A log is taken to have nothing of the job yet."""
+    LogState.add = lambda state, event: None
 
 
 def _no_leases() -> None:
@@ -83,6 +95,8 @@ PLANTS: dict[str, Callable[[], None]] = {
     "empty-on-failure": _empty_on_failure,
     "careless-move": _careless_move,
     "no-reaping": _no_reaping,
+    "no-catching-up": _no_catching_up,
+    "no-search": _no_search,
     "no-leases": _no_leases,
     "one-account": _one_account,
     "outage-on-one-hang": _outage_on_one_hang,

@@ -153,7 +153,7 @@ class Schedd(Daemon):
     def sync(self) -> None:
         for job, name, old, new in self._unsynced:
             record = job.record
-            record.called_for.update(called_for(name, old, new))
+            record.called_for.update(called_for(name, old, None if new is _UNDEFINED else new))
             if name == "JobStatus" and new in (REMOVED, COMPLETED):
                 record.over_at = min(record.over_at, self._world.timeline.now)
             elif name == "GridJobId" and isinstance(new, str):

@@ -143,6 +143,7 @@ class LogEntry(msgspec.Struct):
     kinds: list[Kind]
     local: LocalJob | None = None
     recent: bool = False
+    new_copy: bool = False  # Its copy is not logged, even if an earlier one had the same id.
 
 
 GLOBAL_LOG = "EVENT_LOG"  # In place of a job id, for a failure that is no job's.

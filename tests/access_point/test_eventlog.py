@@ -285,6 +285,15 @@ def test_each_log_gets_only_what_it_lacks(folder, configure, monkeypatch, markup
         assert numbers(folder / "global") == [0, 27, 1, 5, 5, 5, 5, 5]
 
 
+@pytest.mark.parametrize(("new_copy", "added"), [(False, []), (True, [27])])
+def test_a_new_copy_is_logged_though_an_earlier_one_had_its_id(folder, new_copy, added):
+    submit(folder / "log", 0, 0)
+    write(Kind.GRID_SUBMIT, ad := job(folder, JobStatus=1))
+    with closing(EventLog()) as log:
+        log.write_all([LogEntry("12.0", repr(ad), [Kind.GRID_SUBMIT], local_job(ad), new_copy=new_copy)])
+    assert numbers(folder / "log") == [0, 27, *added]
+
+
 def test_a_log_that_its_user_has_emptied_gets_no_old_event_again(folder):
     running = job(folder, JobStatus=2, CurrentStatusUnknown=True)
     for _ in range(2):

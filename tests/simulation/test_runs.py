@@ -22,6 +22,8 @@ BUGS = {
     "careless-move": ("killed while running", 200, "kill directory"),
     "no-renewal": ("stale proxy", 5, "renew proxy"),
     "no-reaping": ("leak", 1, "kill site"),
+    "no-catching-up": ("event count", 30, "kill service"),
+    "no-search": ("event count", 30, "kill service"),
     "no-leases": ("lease lapsed", 1, "kill site"),
     "one-account": ("wrong account", 1, "kill site"),
     "outage-on-one-hang": ("falsely down", 1, "hanging calls"),

@@ -125,7 +125,7 @@ class EventLog:
             for job, entry in jobs.items():
                 assert entry.local is not None
                 last_code = number(ads[entry.job], "LastHoldReasonCode")
-                state = state_of(events.get(job, ()))
+                state = state_of(events.get(job, ()), entry.new_copy)
                 found[entry.job][path] = lacking(state, entry.local, last_code, entry.kinds, time.time())
         return found
 

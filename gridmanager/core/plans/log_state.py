@@ -58,13 +58,14 @@ class LogState:
                 self.ends += (event.number,)
 
 
-def state_of(events: Iterable[Logged]) -> LogState:
+def state_of(events: Iterable[Logged], new_copy: bool = False) -> LogState:
     """From one job's events, oldest first. A schedd that loses its spool hands the same id out again."""
     state = LogState()
     for event in events:
         if event.number == SUBMIT:
             state = LogState(whole=True)
         state.add(event)
+    state.copy = "" if new_copy else state.copy
     return state
 
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, LogFailure, Written
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.jobs import EXTERNAL, Status
-from gridmanager.core.plans.changes import OWED, Plan
+from gridmanager.core.plans.changes import OWED, Kind, Plan
 from gridmanager.core.text import plural
 from gridmanager.service.isolation import PATIENCE, Isolation, may_be_a_jobs_fault, narrow
 from gridmanager.service.runtime import Runtime
@@ -34,16 +34,24 @@ class JobLogs:
         # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
         self._limiters: dict[str, Limiter] = defaultdict(lambda: Limiter(working=1, most=WAYS, patience=1))
 
-    async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:
-        """The plans go ahead even if the database can't take the notes."""
+    async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> set[TrackedJob]:
+        """Returns the jobs whose copy is surely not logged. The plans go ahead even if the database fails."""
+        new = {job for job, plan in plans.items() if plan.logs and unlogged.take_new_copy(self._store, job.local)}
         noted = {job: plan for job, plan in plans.items() if plan.events or plan.later_events}
         for job, plan in noted.items():
-            unlogged.note(self._store, job.local, [*plan.events, *plan.later_events])
-        if any(plan.changes for plan in noted.values()):
+            kinds = [*plan.events, *plan.later_events]
+            unlogged.note(self._store, job.local, kinds, new_copy=Kind.GRID_SUBMIT in plan.later_events)
+        if new or any(plan.changes for plan in noted.values()):
             await self._store.flush()
+        return new
 
     async def log(
-        self, resource: Resource, plans: Mapping[TrackedJob, Plan], behind: Collection[TrackedJob], written: Written
+        self,
+        resource: Resource,
+        plans: Mapping[TrackedJob, Plan],
+        behind: Collection[TrackedJob],
+        new: Collection[TrackedJob],
+        written: Written,
     ) -> dict[TrackedJob, str]:
         """Logs the events of plans that were made, and all that is lacking for the jobs that were `behind`.
 
@@ -57,7 +65,9 @@ class JobLogs:
                 moved_on.add(job)
             if ad := written.ads.get(job.local.id) if job.local.id in written.logs else None:
                 if job in behind:
-                    entries.append(LogEntry(job.local.id, ad, unlogged.expected(self._store, view), view))
+                    entries.append(
+                        LogEntry(job.local.id, ad, unlogged.expected(self._store, view), view, new_copy=job in new)
+                    )
                 elif kinds and plan.unless_logged:
                     entries.append(LogEntry(job.local.id, ad, kinds, view, recent=True))
                 elif kinds:
@@ -108,9 +118,9 @@ class JobLogs:
             return failures
         failing = [(list(by_job), failure)]
         if may_be_a_jobs_fault(failure) and not await attempt([]):
-            files = defaultdict(list)
+            files = defaultdict(list)  # Any of the events may have been written.
             for entry in entries:
-                by_job[entry.job] = replace(entry, local=written.jobs[entry.job])  # Any of it may have been written.
+                by_job[entry.job] = replace(entry, local=written.jobs[entry.job], new_copy=False)
                 files[logs.get(entry.job)].append(entry.job)
             failing = [
                 ([job], replace(why, reason=f"{logs.get(job) or 'EVENT_LOG'}: {why.reason}"))

@@ -8,15 +8,28 @@ from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import TrackedJob
 
 FACT = "unlogged"
+_NEW_COPY = "new"
 _KEPT = ("event_logs", "followed")  # A database that lacks this fact is new, and knows nothing of earlier events.
 
 
-def note(store: Facts, local: LocalJob, kinds: Iterable[Kind] = ()) -> None:
-    store.set_fact(FACT, local.global_id, " ".join(map(str, sorted({*expected(store, local), *kinds}))))
+def note(store: Facts, local: LocalJob, kinds: Iterable[Kind] = (), new_copy: bool = False) -> None:
+    words = {*_words(store, local), *map(str, kinds), *([_NEW_COPY] if new_copy else [])}
+    store.set_fact(FACT, local.global_id, " ".join(sorted(words)))
 
 
 def expected(store: Facts, local: LocalJob) -> list[Kind]:
-    return [Kind(int(number)) for number in store.facts(FACT).get(local.global_id, "").split()]
+    return [Kind(int(word)) for word in _words(store, local) if word.isdigit()]
+
+
+def take_new_copy(store: Facts, local: LocalJob) -> bool:
+    """Whether nobody has yet tried to log its copy. A search can't tell if the site has handed an old id out again."""
+    if is_new := _NEW_COPY in (words := _words(store, local)):
+        store.set_fact(FACT, local.global_id, " ".join(word for word in words if word != _NEW_COPY))
+    return is_new
+
+
+def _words(store: Facts, local: LocalJob) -> list[str]:
+    return store.facts(FACT).get(local.global_id, "").split()
 
 
 def clear(store: Facts, local: LocalJob) -> None:
