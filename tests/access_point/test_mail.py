@@ -73,6 +73,7 @@ def letter(wish=COMPLETE, **attributes):
         pytest.param({"JobStatus": 5, "HoldReasonCode": 0}, {ALWAYS, ERROR}, id="held for a failure"),
         pytest.param({"JobStatus": 5, "HoldReasonCode": 1}, set(), id="held by its user"),
         pytest.param({"JobStatus": 5, "HoldReasonCode": 3}, set(), id="held by its policy"),
+        pytest.param({"JobStatus": 5, "HoldReasonCode": 0, "Managed": "Schedd"}, set(), id="held long ago"),
         pytest.param({"JobStatus": 3}, set(), id="removed"),
         pytest.param({"JobStatus": 2}, {START}, id="running"),
         pytest.param({"JobStatus": 1}, set(), id="idle"),

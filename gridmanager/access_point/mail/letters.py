@@ -9,7 +9,7 @@ from gridmanager.access_point.eventlog.fields import attribute_names, integer, w
 from gridmanager.access_point.requests import Letter
 from gridmanager.bindings.ads import Ad, job_id, number, source, text, value
 from gridmanager.bindings.configuration import configured
-from gridmanager.core.jobs import Status
+from gridmanager.core.jobs import SCHEDD, Status
 from gridmanager.core.text import printable
 
 NEVER, ALWAYS, COMPLETE, ERROR, START = range(5)  # Values of JobNotification.
@@ -34,7 +34,8 @@ def due(ad: Ad, now: float) -> Letter | None:
         return _letter(ad, "start", " has started", ["", _line(f"has started on {text(ad, 'GridResource')}")])
     if status == Status.COMPLETED and wish != NEVER and (wish != ERROR or _has_failed(ad)):
         return _letter(ad, "end", "", [*_ending(ad, now), *_chosen_attributes(ad)])
-    if status == Status.HELD and wish in (ALWAYS, ERROR) and integer(ad, "HoldReasonCode") not in _ASKED_FOR:
+    is_new_hold = status == Status.HELD and text(ad, "Managed") != SCHEDD
+    if is_new_hold and wish in (ALWAYS, ERROR) and integer(ad, "HoldReasonCode") not in _ASKED_FOR:
         lines = ["", "is being put on hold.", "", _indented(text(ad, "HoldReason") or "")]
         return _letter(ad, f"hold:{number(ad, 'EnteredCurrentStatus')}", " put on hold", lines)
     return None
