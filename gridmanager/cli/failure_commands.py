@@ -36,7 +36,26 @@ def failures(asked: Settings | Host, as_json: bool, **options: Any) -> None:
     Operators see everyone's jobs, and others see their own.
     """
     request = protocol.Failures(**options)
-    show_rows(asked, request, as_json, lambda rows: _described(rows, request), lambda row: -row["count"])
+    show_rows(asked, request, as_json, lambda rows: _described(_merged(rows), request), _commonest_first)
+
+
+def _commonest_first(row: Json) -> int:
+    return -int(row["count"])
+
+
+def _merged(rows: list[Json]) -> list[Json]:
+    """A cause that several instances know has one entry, with the samples of the one that knows it best."""
+    merged: dict[str, Json] = {}
+    for row in rows:
+        if (first := merged.setdefault(row["cause"], row)) is not row:
+            first["count"] += row["count"]
+            for name in ("sites", "owners"):
+                first[name] = list(dict.fromkeys(first[name] + row[name]))
+            nodes = {(each["site"], each["node"]): each for each in row["nodes"]}
+            for each in first["nodes"]:
+                each["count"] += nodes.pop((each["site"], each["node"]), {"count": 0})["count"]
+            first["nodes"] += nodes.values()
+    return sorted(merged.values(), key=_commonest_first)
 
 
 def _described(rows: list[Json], request: protocol.Failures) -> list[str]:
@@ -48,7 +67,7 @@ def _described(rows: list[Json], request: protocol.Failures) -> list[str]:
     for row in rows[:MOST_CAUSES]:
         lines += ["", *wrapped(row["cause"], f"{row['count']:,} x ", "    ")]
         outcome = "" if row["source"] == "exit" else f"{row['outcome'].capitalize()}. "
-        origin = "".join(f", from {each}" for each in tables.origin(row))
+        origin = "".join(f". The jobs below are in the queue of {each}" for each in tables.origin(row))
         lines += wrapped(f"{outcome}At {_some(row['sites'])}, for {_some(row['owners'])}{origin}.", "    ")
         if row["nodes"]:
             lines += wrapped(nodes_text(row, with_sites=len(row["sites"]) > 1), "    ")

@@ -13,6 +13,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import msgspec
 
 from gridmanager.core.jobs import AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, LocalJob, RemoteAd, Status
+from gridmanager.core.redaction import redacted
 
 LONG_RUN = 3600.0  # Seconds. With no `short_run`, a job that is killed after this long has had its turn.
 LONGEST_REASON = 160
@@ -117,8 +118,8 @@ class Tally(NamedTuple):
 
 
 def generic(reason: str) -> str:
-    """A reason less its job ids, slots and addresses, so that like ones are counted together."""
-    return _PARTICULARS.sub("#", reason)[:LONGEST_REASON]
+    """A reason less its secrets, job ids, slots and addresses, so that like ones are counted together."""
+    return _PARTICULARS.sub("#", redacted(reason))[:LONGEST_REASON]
 
 
 def advance(tally: Tally, seen: Sighting, now: float, short_run: float | None) -> tuple[Tally, list[Outcome]]:

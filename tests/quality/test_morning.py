@@ -15,7 +15,7 @@ from tests.harness.terminal import on_terminal, widest
 # The site's wrapper decides what becomes of a pilot. Its last argument is the pilot's number.
 WRAPPERS = {
     "flaky": 'for number; do :; done\n[ $((number * 7 % 15)) -lt 7 ] && exit 1\nexec "$@"',
-    "hole": "exit 0",
+    "hole": 'echo "pilot $$ found no scratch space" >&2',
     "broken": "exit 1",
 }
 LONG_NAME = "stalled-hosted-ce29.grid.example.org"
@@ -37,7 +37,8 @@ def world(module_box):
 
     def send(name, count, lines=""):
         description = f"universe = grid\ngrid_resource = {sites[name].resource}\nexecutable = pilot\n"
-        description += f"arguments = $(Process)\nshould_transfer_files = yes\n{lines}\nqueue {count}"
+        description += f"arguments = $(Process)\nshould_transfer_files = yes\n{lines}\n"
+        description += f"error = $(Cluster).$(Process).err\nqueue {count}"
         return ap.pool.submit(description, ap.owner, ap.folder)
 
     ap.start()
@@ -83,6 +84,14 @@ def test_the_bad_sites_are_named_in_both_modes_and_the_good_ones_are_not(world):
         assert not blamed & {world.sites["east"].name, world.sites["west"].name}
     tokens = answer(world.observer, "status", "--resource", "broken*")["resources"]
     assert [(row["failed"], row["verdict"]) for row in tokens] == [(4, None)] * 6
+
+
+def test_a_black_hole_that_exits_with_0_has_a_cause_in_both_modes(world):
+    for service in (world.observer, world.manager):
+        wait_for(lambda each=service: rows(each)["hole"]["cause"], "the cause", PATIENCE)
+        (found,) = answer(service, "failures", "--resource", "hole*")
+        assert found["cause"] == rows(service)["hole"]["cause"] == "pilot # found no scratch space"
+        assert found["outcome"] == "exit code 0, within moments"
 
 
 def test_status_is_a_morning_check(world):

@@ -13,13 +13,12 @@ from typing import Generic, TypeVar, cast
 
 from gridmanager.access_point.requests import FindStreams
 from gridmanager.core import outcomes
-from gridmanager.core.causes import FailedAttempt, Kind, Remains, one_line
+from gridmanager.core.causes import FailedAttempt, Kind, Remains
 from gridmanager.core.comparison import MOMENTS
 from gridmanager.core.failures import Failure
 from gridmanager.core.jobs import ENDED
 from gridmanager.core.outcomes import Evidence, Outcome, Sighting
 from gridmanager.core.pacing import backoff
-from gridmanager.core.redaction import redacted
 from gridmanager.core.totals import Scope
 from gridmanager.drivers.requests import FindCauses, Nodes, StderrFile
 from gridmanager.report import stored_failures
@@ -231,4 +230,4 @@ def _in_words(kind: Kind, outcome: Outcome, seen: Sighting) -> tuple[str, str | 
         return "lost", seen.loss or outcome.reason
     if local.failed_at_site:  # With no colon, the reason says only that it failed.
         return "failed with no exit code", local.hold_reason if ":" in (local.hold_reason or "") else None
-    return one_line(redacted(outcome.reason or kind)), None
+    return outcome.reason or kind, None
