@@ -51,9 +51,10 @@ def ticket(found: Diagnosis, failures: list[Json]) -> list[str]:
     if any(each.stage in ("read", "write") for each in failed):
         for stage in (each for each in found.stages if each.stage == "credential" and each.ok):
             add("Credential", _detail(stage, found))
-    if passed := [_name(each) for each in found.stages if each.ok]:
-        lines.append(f"Passed: {', '.join(passed)}")
-    return [*lines, *wrapped(f"Tried as {found.identity.owner} at {local_time(time.time())}.")]
+    if passed := [_name(each) for each in found.stages if each.ok and each.stage != "round_trip"]:
+        lines.append(f"OK: {', '.join(passed)}")
+    access = "".join(f": {_detail(each, found)}" for each in found.stages if each.stage == "write" and each.ok)
+    return [*lines, *wrapped(f"Tried for {found.identity.owner} at {local_time(time.time())}{access}.")]
 
 
 def _finding(found: Diagnosis, failed: list[Stage]) -> str:

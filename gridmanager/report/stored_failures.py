@@ -17,6 +17,7 @@ from gridmanager.report.sql import Value
 MOST_ROWS = 100_000
 ROW_BYTES = 1000  # About the most that one takes.
 MOST_SAMPLES = 5
+MOST_CAUSES = 1000  # In one answer. A job may well say something new each time.
 
 _COLUMNS = (
     "time, resource, owner, account, job_group, job, remote_id, kind, outcome, blamed, run_seconds, node, source,"
@@ -72,9 +73,12 @@ class _Group:
 
 def by_cause(file: sqlite3.Connection, wanted: Wanted) -> list[dict[str, Any]]:
     """As `failures --json` has them, the commonest first."""
-    groups: defaultdict[str, _Group] = defaultdict(_Group)
+    counts = Counter[str]()
+    for resource, cause in file.execute(f"SELECT resource, cause FROM failures WHERE {_WHERE}", _values(wanted)):
+        counts[cause] += wanted.site(resource)
+    groups = {cause: _Group() for cause, count in counts.most_common(MOST_CAUSES) if count}
     for row in file.execute(f"SELECT {_COLUMNS} FROM failures WHERE {_WHERE} ORDER BY time DESC", _values(wanted)):
-        if wanted.site((attempt := FailedAttempt(*row)).resource):
+        if (attempt := FailedAttempt(*row)).cause in groups and wanted.site(attempt.resource):
             group, site = groups[attempt.cause], parse_resource(attempt.resource).schedd
             group.first = attempt.time
             group.sites[site] += 1
@@ -84,7 +88,7 @@ def by_cause(file: sqlite3.Connection, wanted: Wanted) -> list[dict[str, Any]]:
                 group.nodes[site][attempt.node] += 1
             if len(group.samples) < MOST_SAMPLES:
                 group.samples.append(attempt)
-    return sorted((_described(*each) for each in groups.items()), key=lambda each: -each["count"])
+    return [_described(*each) for each in groups.items()]
 
 
 def _described(cause: str, group: _Group) -> dict[str, Any]:

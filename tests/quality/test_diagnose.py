@@ -8,7 +8,7 @@ import pytest
 from gridmanager_sandbox import tokens
 from gridmanager_sandbox.certificates import Authority
 from tests.harness.seeding import grid_jobs
-from tests.harness.services import PATIENT, refused
+from tests.harness.services import PATIENT, prose, refused
 from tests.harness.terminal import on_terminal, widest
 
 
@@ -53,7 +53,7 @@ def test_a_name_is_enough_where_a_job_uses_the_site(world):
     grid_jobs(world.box, world.access, world.ce.resource, 1, f"scitokens_file = {world.token}")
     text = on_terminal(world.service, "diagnose", world.ce.name)
     assert widest(text) <= 80
-    assert ("FAILS" in text, "by SCITOKENS" in " ".join(text.split())) == (False, True)
+    assert ("fails" in text, "by SCITOKENS" in " ".join(text.split())) == (False, True)
 
 
 def test_a_wrong_audience_is_told_from_an_unmapped_subject(world, monkeypatch):
@@ -71,6 +71,11 @@ def test_a_wrong_audience_is_told_from_an_unmapped_subject(world, monkeypatch):
 def test_a_credential_that_is_expired_or_not_the_owners(world):
     failed, details = diagnose(world, world.box.token(world.folder / "expired", world.owner, lifetime=-60))
     assert (failed, "expired at" in details["credential"]) == (["credential"], True)
+    ticket = prose(
+        world.service, "diagnose", world.ce.resource, "--credential", str(world.folder / "expired"), status=1
+    )
+    assert ticket.startswith(f"We can't use {world.ce.name}. The credential check fails: the token file expired at ")
+    assert str(world.folder) not in ticket
     if (stranger := world.box.owners[-1]) != world.owner:
         failed, details = diagnose(world, world.token, options=["--owner", stranger])
         assert (failed, "Permission denied" in details["credential"]) == (["credential"], True)

@@ -8,7 +8,7 @@ import signal
 import subprocess
 from typing import IO
 
-from gridmanager.bindings.configuration import configured
+from gridmanager.bindings.configuration import assumed, configured
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.interface import Stream
@@ -24,7 +24,7 @@ def peek(queue: Queue, remote_id: str, stream: Stream, most: int) -> bytes:
     if program is None:
         raise _refusal("condor_tail is not installed on this host")
     queue.presents()
-    shown = {f"_CONDOR_{scope}{name}": configured(name) for name in _PRESENTED for scope in ("", "TOOL.")}
+    shown = {f"_CONDOR_{scope}{name}": configured(name) for name in (*_PRESENTED, *assumed) for scope in ("", "TOOL.")}
     command = [program, "-name", queue.address, "-maxbytes", str(most), *["-stderr"] * (stream == "Err"), remote_id]
 
     def confine() -> None:
