@@ -1,7 +1,6 @@
 """In a child: reads a feed whole, from a file or page by page from a URL. The service keeps the deadline."""
 
 import os
-import ssl
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -9,7 +8,7 @@ import httpx
 
 from gridmanager import __version__
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
-from gridmanager.drivers.arc.connection import authorities
+from gridmanager.drivers.arc.connection import trusting
 from gridmanager.feeds.formats import BrokenFeedError, parse
 from gridmanager.feeds.requests import ReadFeed, Reading
 
@@ -52,10 +51,8 @@ def _read_file(request: ReadFeed) -> Reading:
 
 def _read_url(request: ReadFeed) -> Reading:
     url, whole, room = _first_page(request), Reading(), LARGEST_FEED
-    context = ssl.create_default_context()
-    context.load_verify_locations(capath=authorities())  # A grid service may have a grid authority's certificate.
     headers, asked = {"User-Agent": f"gridmanager/{__version__}"}, set[httpx.URL]()
-    with httpx.Client(verify=context, headers=headers, timeout=None) as client:
+    with httpx.Client(verify=trusting(), headers=headers, timeout=None) as client:
         while len(asked) < MOST_PAGES:
             asked.add(url)
             data = _get(client, url, room)

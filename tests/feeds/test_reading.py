@@ -3,6 +3,7 @@
 import gzip
 import itertools
 import os
+import ssl
 from datetime import UTC, datetime
 from urllib.parse import parse_qs, urlsplit
 
@@ -12,6 +13,7 @@ from gridmanager.core.failures import CallError
 from gridmanager.feeds import fetch
 from gridmanager.feeds.formats import LATEST, parse
 from gridmanager.feeds.requests import Entry, ReadFeed
+from gridmanager_sandbox.certificates import Authority
 from tests.harness.feeds import HOUR, feed_server, gocdb, gocdb_record, topology, topology_record
 
 NOW = int(datetime(2031, 3, 2, 12, tzinfo=UTC).timestamp())
@@ -134,6 +136,17 @@ def test_a_redirect_is_followed_only_on_the_same_host():
             server.reply = (302, {"Location": other.url.replace("127.0.0.1", "localhost")}, [])
             assert "redirects to http://localhost" in complaint(server.url)
             assert not other.asked
+
+
+def test_a_servers_certificate_must_be_trusted_and_may_be_a_grid_authoritys(tmp_path, monkeypatch):
+    authority, tls = Authority(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    (tmp_path / "host.pem").write_bytes(authority.host())
+    tls.load_cert_chain(tmp_path / "host.pem")
+    monkeypatch.setenv("X509_CERT_DIR", str(tmp_path))
+    with feed_server(GOOD, tls) as server:
+        assert "certificate verify failed" in complaint(server.url)
+        (tmp_path / authority.file_name).write_bytes(authority.certificate)
+        assert len(read(server.url).entries) == 1
 
 
 def paged(pages, link):

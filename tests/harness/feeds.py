@@ -41,7 +41,7 @@ def gocdb(*records, next_link=None, page_size=1):
 
 
 @contextmanager
-def feed_server(reply=b""):
+def feed_server(reply=b"", tls=None):
     """`reply` is a body, or a status, headers and chunks, or a function from a path to either. It may be changed."""
     feed = SimpleNamespace(reply=reply, asked=[])
 
@@ -63,6 +63,9 @@ def feed_server(reply=b""):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
         feed.url = f"http://127.0.0.1:{server.server_port}/feed"
+        if tls:
+            server.socket = tls.wrap_socket(server.socket, server_side=True)
+            feed.url = f"https://localhost:{server.server_port}/feed"
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         try:
             yield feed
