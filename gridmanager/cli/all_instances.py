@@ -33,7 +33,6 @@ class Host:
     def __init__(self, found: list[Instance], patience: float = PATIENCE) -> None:
         self._instances, self._patience = found, patience
         self.refusals: dict[str, RefusalError] = {}
-        self.last_statuses: dict[str, Json] = {}
 
     def statuses(self, request: protocol.Status | None = None) -> list[Json]:
         if request is None or request == protocol.Status():
@@ -109,7 +108,6 @@ class Host:
             status = client.ask(instance.settings, protocol.Status(owner="" if question else None), self._patience)
         except client.NoDaemonError as error:
             raise client.NoDaemonError(instance.problem or error.cause) from None
-        self.last_statuses[instance.name] = status
         labels = {"instance": instance.name, "local_schedd": status["local"]["schedd"]}
         return [labels | row for row in (question(instance.settings) if question else [status])]
 

@@ -5,10 +5,9 @@ from typing import Any
 import click
 
 from gridmanager.cli import client, drain_tables, tables
-from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
+from gridmanager.cli.all_instances import Host, with_settings_or_host
 from gridmanager.cli.common import dry_run_option, json_option, print_json, reason_option, say, warn
 from gridmanager.cli.filters import any_time, coming_time
-from gridmanager.cli.tables import Json
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
 from gridmanager.settings.schema import Settings
@@ -90,12 +89,12 @@ def _set_drained(asked: Settings | Host, request: protocol.Drain, as_json: bool)
 @with_settings_or_host
 def downtimes(asked: Settings | Host, as_json: bool) -> None:
     """List current and coming drains and announced downtimes, with their ids, and who, why and when."""
-    show_rows(asked, protocol.Downtimes(), as_json, drain_tables.downtimes, lambda row: row["start"] or "")
-    for warning in drain_tables.feed_warnings(_feeds(asked)):
+    request = protocol.Downtimes(feeds=True)
+    reply = asked.rows(request) if isinstance(asked, Host) else client.ask(asked, request)
+    rows = sorted((each for each in reply if "source" not in each), key=lambda row: row["start"] or "")
+    if as_json:
+        print_json(rows)
+    elif rows or not (isinstance(asked, Host) and asked.refusals):
+        tables.show(drain_tables.downtimes(rows))
+    for warning in drain_tables.feed_warnings([each for each in reply if "source" in each]):
         warn(warning)
-
-
-def _feeds(asked: Settings | Host) -> list[Json]:
-    if isinstance(asked, Host):
-        return [feed for status in asked.last_statuses.values() for feed in status["feeds"]]
-    return list(client.ask(asked, protocol.Status())["feeds"])

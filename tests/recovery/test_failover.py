@@ -54,6 +54,7 @@ def test_an_announced_outage_holds_jobs_back_until_it_is_overridden(box, grid):
     service.start().wait_event("resource_drained", id=row["id"], schedd=site.name)
     assert "drained by GOCDB until" in prose(service, "why", job)
     assert "can't be read: it is an HTML page" in prose(service, "status")
+    assert "Its copy from" in refused(service, "downtimes", status=0)
     assert not service.events("job_submitted")
 
     answer(service, "resume", "--id", row["id"])

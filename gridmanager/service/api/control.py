@@ -131,7 +131,7 @@ class ControlSocket:
             case protocol.Tail():
                 return await self._tails.tail(request, caller)
             case protocol.Downtimes():
-                return self._drains.listed()
+                return self._drains.listed() + (self._drains.feeds() if request.feeds else [])
             case protocol.Poll():
                 return await self._commands.poll(request, caller)
             case protocol.Drain():

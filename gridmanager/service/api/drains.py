@@ -8,7 +8,7 @@ from gridmanager.drivers import parse_resource
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import NO_DOWNTIME, Exit, RefusalError
 from gridmanager.service.api.site_filter import no_such_site
-from gridmanager.service.api.status_rows import Json, drain_row
+from gridmanager.service.api.status_rows import Json, drain_row, feed_row
 from gridmanager.service.quality.downtimes import Downtimes
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.drains import applies, id_of, is_glob, site_named, sites_under
@@ -39,6 +39,9 @@ class Drains:
             }
             for drain, sites in sites_under(self._downtimes.listed(), known).items()
         ]
+
+    def feeds(self) -> list[Json]:
+        return [feed_row(each) for each in self._fleet.feeds.values()]
 
     def drain(self, request: protocol.Drain, by: str) -> list[Json]:
         now, rows = self._clock.wall(), []

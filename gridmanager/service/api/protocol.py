@@ -123,7 +123,9 @@ class Tail(Command):
 
 
 class Downtimes(Command):
-    pass
+    """With `feeds`, a row for each feed follows, as `status` has them."""
+
+    feeds: bool = False
 
 
 class Progress(Command):
