@@ -133,12 +133,7 @@ def test_a_round_of_the_writer(monkeypatch, fault, made, set_aside):
     asyncio.run(asyncio.wait_for(main(), 30))
 
 
-@pytest.mark.parametrize(
-    ("meanwhile", "made"),
-    [({}, {"1.0", "1.2"}), ({"JobStatus": 3}, {"1.0"}), ({"GridJobId": "condor site pool 8.0"}, {"1.0"})],
-    ids=["nothing", "removed", "another copy"],
-)
-def test_jobs_that_a_failed_round_has_started_still_get_their_event(meanwhile, made):
+def test_jobs_that_a_failed_round_has_started_can_still_be_read_for_their_logs():
     queue = Queue(3)
     for ad in queue.ads.values():
         ad["UserLog"] = "/log"
@@ -147,7 +142,6 @@ def test_jobs_that_a_failed_round_has_started_still_get_their_event(meanwhile, m
         if not isinstance(request, Write):
             return LocalRead(0, [], [])
         written = Round(queue, request).write()
-        queue.ads["1.2"].update(meanwhile)
         return CRASH if "1.1" in written.ads else written
 
     async def main():
@@ -155,8 +149,9 @@ def test_jobs_that_a_failed_round_has_started_still_get_their_event(meanwhile, m
         service.call = call
         writer = Writer(service.runtime, service.fleet, service.isolation, lambda: True)
         plans = [JobPlan(local_job(ad), [Enter(Status.RUNNING)], logs=True) for ad in queue.ads.values()]
-        written = await writer.write(plans)
-        assert (written.made, set(written.ads), list(service.fleet.set_aside)) == (made, made, ["1.1"])
+        assert not (await writer.write(plans)).made  # So they keep their notes, and their logs are searched.
+        written = await writer.write([JobPlan(local_job(ad), [], logs=True) for ad in queue.ads.values()])
+        assert (set(written.ads), list(service.fleet.set_aside)) == ({"1.0", "1.2"}, ["1.1"])
 
     asyncio.run(asyncio.wait_for(main(), 30))
 
