@@ -36,7 +36,7 @@ from gridmanager.feeds.requests import ReadFeed
 from gridmanager.workers import actions
 from gridmanager.workers.protocol import GREETING, HEADER, REUSE_FOR, Call, Frame, framed
 
-MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child.
+MEMORY_LIMIT = 2**30  # Bytes of heap. An endless reply ends here, in one child. It is a soft limit, for sbatch to lift.
 _PR_SET_PDEATHSIG = 1
 _libc = ctypes.CDLL(None)
 _prctl, _malloc_trim = _libc.prctl, _libc.malloc_trim
@@ -63,7 +63,7 @@ def die_with(parent: int) -> None:
 def serve(connection: socket.socket, server: int, drivers: dict[str, type[Driver]]) -> None:
     die_with(server)
     with contextlib.suppress(ValueError):  # The service was started with a lower limit.
-        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, MEMORY_LIMIT))
+        resource.setrlimit(resource.RLIMIT_DATA, (MEMORY_LIMIT, resource.getrlimit(resource.RLIMIT_DATA)[1]))
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core would hold the credential.
     connection.setblocking(True)
     connection.sendall(GREETING.pack(os.getpid()))

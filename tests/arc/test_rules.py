@@ -16,7 +16,7 @@ from gridmanager.core.failures import CallError
 from gridmanager.core.ids import MalformedError
 from gridmanager.drivers import parse_job_id, parse_resource
 from gridmanager.drivers.arc import adl, delegation, staging, states
-from gridmanager.drivers.arc.staging import UnfitError
+from gridmanager.drivers.transfers import UnfitError
 from gridmanager_sandbox.certificates import Authority
 
 USUAL = "https://ce.example.org:443/arex/rest/1.0"

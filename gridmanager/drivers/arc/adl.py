@@ -6,8 +6,9 @@ import re
 from xml.etree.ElementTree import Element, ParseError, SubElement, fromstring, register_namespace, tostring
 
 from gridmanager.bindings.ads import Ad, number, text
+from gridmanager.drivers import command_line, transfers
 from gridmanager.drivers.arc import staging
-from gridmanager.drivers.arc.staging import File, UnfitError
+from gridmanager.drivers.transfers import File, UnfitError
 
 ADL = "http://www.eu-emi.eu/es/2010/12/adl"
 NORDUGRID = "http://www.nordugrid.org/es/2011/12/nordugrid-adl"
@@ -15,8 +16,6 @@ NORDUGRID = "http://www.nordugrid.org/es/2011/12/nordugrid-adl"
 DEEPEST = 30
 LARGEST = 2**20
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
-_WORD = re.compile(r"(?:'(?:[^']|'')*'|[^\s'])+|(')", re.ASCII)
-_QUOTED = re.compile(r"'((?:[^']|'')*)'")
 
 register_namespace("", ADL)
 register_namespace("ng-adl", NORDUGRID)
@@ -30,14 +29,6 @@ def _add(parent: Element, name: str, content: object = None) -> Element:
     child = SubElement(parent, _tag(name))
     child.text = None if content is None else str(content)
     return child
-
-
-def words(line: str, what: str) -> list[str]:
-    """HTCondor's newer syntax for arguments and the environment: single quotes protect, and two stand for one."""
-    found = list(_WORD.finditer(line))
-    if any(each[1] for each in found):
-        raise UnfitError("a quote is not closed", f"Failed to read job {what}")
-    return [_QUOTED.sub(lambda quoted: quoted[1].replace("''", "'"), each[0]) for each in found]
 
 
 def _raw(ad: Ad, attribute: str, name: str, option: str) -> Element:
@@ -57,19 +48,16 @@ def _raw(ad: Ad, attribute: str, name: str, option: str) -> Element:
 
 def _application(ad: Ad, spool: str | None) -> Element:
     application = Element(_tag("Application"))
-    executable, program = _add(application, "Executable"), staging.program(ad, spool)
+    executable, program = _add(application, "Executable"), transfers.program(ad, spool)
     _add(executable, "Path", program.name if program else text(ad, "Cmd"))
-    new = text(ad, "Arguments")
-    for argument in re.findall(r"\S+", text(ad, "Args") or "", re.ASCII) if new is None else words(new, "arguments"):
+    for argument in command_line.arguments(ad):
         _add(executable, "Argument", argument)
-    if stdin := staging.stream(ad, "In"):
+    if stdin := transfers.stream(ad, "In"):
         _add(application, "Input", os.path.basename(stdin))
     for attribute, name, file in (("Out", "Output", staging.STDOUT), ("Err", "Error", staging.STDERR)):
-        if staging.stream(ad, attribute):
+        if transfers.stream(ad, attribute):
             _add(application, name, file)
-    new = text(ad, "Environment")
-    entries = (text(ad, "Env") or "").split(text(ad, "EnvDelim") or ";") if new is None else words(new, "environment")
-    for name, content in dict(each.lstrip().partition("=")[::2] for each in entries if each.strip()).items():
+    for name, content in command_line.environment(ad).items():
         variable = _add(application, "Environment")
         _add(variable, "Name", name)
         _add(variable, "Value", content)

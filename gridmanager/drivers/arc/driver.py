@@ -11,7 +11,8 @@ from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import RemoteAd, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers.arc import diagnose_stages, output, staging, states, usage
+from gridmanager.drivers import runs
+from gridmanager.drivers.arc import diagnose_stages, output, staging, states
 from gridmanager.drivers.arc.connection import in_parallel
 from gridmanager.drivers.arc.delegation import WHOLE_LIFE, Delegator
 from gridmanager.drivers.arc.rest import Info
@@ -75,7 +76,7 @@ class ArcDriver(ArcSite):
     def inspect(self, tasks: Collection[Task]) -> Results:
         yield from self._others(tasks)
         for task, ad, _ in self._found(tasks):
-            yield task.local.id, Result(ad, usage.so_far(parse_ad(task.ad), ad.status, int(time.time())))
+            yield task.local.id, Result(ad, runs.so_far(parse_ad(task.ad), ad.status, int(time.time())))
 
     def cancel(self, tasks: Collection[Task]) -> Results:
         yield from self._others(tasks)

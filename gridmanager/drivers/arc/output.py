@@ -9,16 +9,16 @@ from gridmanager.core.causes import Remains
 from gridmanager.core.failures import CallError, Cause, clipped
 from gridmanager.core.jobs import Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers import files
+from gridmanager.drivers import files, transfers
 from gridmanager.drivers.arc import staging, usage
 from gridmanager.drivers.arc.connection import HttpError, body, in_parallel
 from gridmanager.drivers.arc.names import FAILED_AT_SITE
 from gridmanager.drivers.arc.rest import Folder, Info, Rest, decoded, listed, session_path
-from gridmanager.drivers.arc.staging import STAGE_OUT_FAILED, File, UnfitError
 from gridmanager.drivers.interface import Results, Task
 from gridmanager.drivers.output import delivery
 from gridmanager.drivers.output.delivery import Delivered, Destination
 from gridmanager.drivers.output.staging import Staging, fetch_staged
+from gridmanager.drivers.transfers import STAGE_OUT_FAILED, File, UnfitError
 
 DEEPEST = 50  # Folders within folders.
 LONGEST_NAME = 255  # Bytes, of one step of a path.
@@ -146,7 +146,7 @@ def _download(rest: Rest, job: _Finished, name: str, staged: str) -> None:
         raise UnfitError(f"its folders are nested more than {DEEPEST} deep")
     os.makedirs(staged, exist_ok=True)
     for entry in dict.fromkeys((*listed(folder.file), *listed(folder.dir))):
-        if staging.is_plain(entry) and len(os.fsencode(entry)) <= LONGEST_NAME:
+        if transfers.is_plain(entry) and len(os.fsencode(entry)) <= LONGEST_NAME:
             _download(rest, job, f"{name}/{entry}", os.path.join(staged, entry))
         else:
             job.refused.append(clipped(f"{entry!r} in {name}, which is no name of a file in that folder"))

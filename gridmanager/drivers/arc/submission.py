@@ -15,12 +15,13 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import LocalJob
 from gridmanager.core.plans.facts import NEVER_DUE, Result
-from gridmanager.drivers import files, parse_resource
-from gridmanager.drivers.arc import adl, staging, usage
+from gridmanager.drivers import files, parse_resource, runs
+from gridmanager.drivers.arc import adl, staging
 from gridmanager.drivers.arc.connection import HttpError, in_parallel
 from gridmanager.drivers.arc.delegation import WHOLE_LIFE
 from gridmanager.drivers.arc.rest import Rest, session_path
 from gridmanager.drivers.interface import Effort, Results, Task
+from gridmanager.drivers.transfers import File, UnfitError
 
 INPUT_PER_UNIT = 500_000  # Bytes. A site gives up on a job whose input takes more than ten minutes.
 _SITES_FAULT = re.compile(
@@ -31,7 +32,7 @@ _SITES_FAULT = re.compile(
 class _Draft(NamedTuple):
     local: LocalJob
     description: Element
-    uploads: list[staging.File]
+    uploads: list[File]
     units: int
     values: dict[str, Field]
 
@@ -53,10 +54,11 @@ class Submission:
                 inputs = staging.inputs(ad, spool)
                 description = adl.describe(ad, task.local.global_id, inputs, spool)
                 units = units_of(len(adl.printed(description))) + sum(each.size for each in inputs) // INPUT_PER_UNIT
-            except staging.UnfitError as error:
-                yield task.local.id, Result(unfit=f"{error.heading}: {error}. Mend that, then release the job.")
+            except UnfitError as error:
+                heading = error.heading or "The job can't go to an ARC CE"
+                yield task.local.id, Result(unfit=f"{heading}: {error}. Mend that, then release the job.")
             else:
-                values = {attributes.SITE_USER: self._user, **usage.so_far(ad, None, 0)}
+                values = {attributes.SITE_USER: self._user, **runs.so_far(ad, None, 0)}
                 uploads = [each for each in inputs if not each.is_url]
                 self._waiting.append(_Draft(task.local, description, uploads, units, values))
 

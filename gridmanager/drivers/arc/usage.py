@@ -1,28 +1,10 @@
-"""A job's dates and counts. An ARC CE keeps none for us, so they are kept as the stock gridmanager keeps them."""
+"""What an ARC CE says that a job has used, once it has ended."""
 
 from gridmanager.bindings.ads import Ad, has, number
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import Status
 from gridmanager.drivers.arc.rest import Info
-
-
-def so_far(ad: Ad, status: Status | None, now: int) -> dict[str, Field]:
-    """`ShadowBday` is set while a run is counted and not over, so this can be repeated."""
-    counted = number(ad, "ShadowBday")
-    if status is not Status.RUNNING:
-        if not counted or status is Status.COMPLETED:
-            return {}
-        wall = float((number(ad, "RemoteWallClockTime") or 0) + max(now - counted, 0))
-        return {"ShadowBday": None, **({"RemoteWallClockTime": wall} if status is Status.IDLE else {})}
-    if counted:
-        return {}
-    last, starts = number(ad, "JobCurrentStartDate"), (number(ad, "NumJobStarts") or 0) + 1
-    return {
-        **({"JobLastStartDate": last} if last else {}),
-        **dict.fromkeys(("ShadowBday", "JobCurrentStartDate", "JobCurrentStartExecutingDate"), now),
-        **dict.fromkeys(("NumJobStarts", "JobRunCount"), starts),
-        "JobStartDate": number(ad, "JobStartDate") or now,
-    }
+from gridmanager.drivers.runs import so_far
 
 
 def at_end(ad: Ad, info: Info, counted: bool, now: int) -> dict[str, Field]:
