@@ -4,21 +4,21 @@ Two things mislead a plain comparison. Failures are known at once and successes 
 still run count too. And an owner's jobs change, so those elsewhere must have started at about the same time.
 """
 
-import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from statistics import median_low
 from typing import NamedTuple
 
 from gridmanager.core import shares
+from gridmanager.core.contemporaries import Marks, Unknown, did_better
 from gridmanager.core.shares import Share
-from gridmanager.core.verdicts import MOST_RUNS, Counts, Rules, Run, Standing, Verdict
+from gridmanager.core.verdicts import BAD, MOST_RUNS, Counts, Rules, Run, Standing, Verdict
 
 MOST_SITES = 12  # That one is compared with, so that the cost stays linear.
 MOMENTS = 300  # Seconds. Jobs that take longer are in no black hole, however long they take elsewhere.
 FAR_LONGER = 8  # Times.
 SHORTEST_LONG_RUN = 12  # Seconds. Below this, the sites' own overheads differ too much.
-ABOUT_THEN = 300  # Seconds between two starts.
+SLOWER = 2  # Times as long may a job take to fail at another site.
 PATIENCE = 1200  # Seconds for jobs that wait elsewhere to start, and show whether they fare better.
 
 
@@ -61,6 +61,7 @@ class Elsewhere(NamedTuple):
     ended: Sequence[Run] = ()
     running: Sequence[Run] = ()
     idle: int = 0
+    is_bad: bool = False
 
     @classmethod
     def of(cls, standing: Standing, census: Census, now: float, rules: Rules) -> "Elsewhere":
@@ -68,7 +69,14 @@ class Elsewhere(NamedTuple):
         earliest = standing.runs[0].end if len(standing.runs) == MOST_RUNS else now - rules.window
         running = [run for run in census.running if run.start >= earliest]
         lately_bad = standing.verdict is Verdict.BAD_JOBS or now - standing.cleared < rules.window
-        return cls(census.as_outcomes(standing) or standing.counts, lately_bad, standing.runs, running, census.idle)
+        return cls(
+            census.as_outcomes(standing) or standing.counts,
+            lately_bad,
+            standing.runs,
+            running,
+            census.idle,
+            standing.verdict in BAD,
+        )
 
     @classmethod
     def sum(cls, many: Sequence["Elsewhere"]) -> "Elsewhere":
@@ -87,13 +95,6 @@ def other_sites(sites: Mapping[str, Elsewhere], min_jobs: int) -> Callable[[str]
         return [*(sites[name] for name in chosen if name != site), rest]
 
     return besides
-
-
-def _grouped(sites: Iterable[Share], least: float) -> list[Share]:
-    """Each site has one vote, or a single black hole's many jobs would outweigh the rest. Small ones share a vote."""
-    found = list(sites)
-    votes = [*(each for each in found if each.whole >= least), Share.sum(each for each in found if each.whole < least)]
-    return [each for each in votes if each.whole >= least]
 
 
 class Comparison:
@@ -147,7 +148,7 @@ class Comparison:
         for each in self.elsewhere:
             counts = self._with_running(each.counts, each.running)
             sites.append(Share(counts.bad, counts.total))
-        return shares.usual(_grouped(sites, self._least))
+        return shares.usual(shares.votes(sites, self._least))
 
     def go_wrong_everywhere(self, kind: Verdict, already: bool) -> bool:
         """In this way. Once such jobs are mended, the quietest site is the last to show it."""
@@ -155,18 +156,19 @@ class Comparison:
         sites = [Share(each.counts.of(kind), each.counts.total) for each in self.elsewhere]
         if already:
             sites = [Share(s.whole, s.whole) if e.lately_bad else s for s, e in zip(sites, self.elsewhere, strict=True)]
-        votes = Share.of(each.rate >= threshold / (2 if already else 1) for each in _grouped(sites, self._least))
+        votes = Share.of(each.rate >= threshold / (2 if already else 1) for each in shares.votes(sites, self._least))
         return votes.rate >= threshold if votes.whole else already
 
     def fail_only_here(self, kind: Verdict) -> bool | None:
         """Whether jobs that started elsewhere with the failures here did better. None if that will soon be known."""
 
-        def marks(site: Elsewhere) -> list[tuple[int, bool]]:
+        def marks(site: Elsewhere) -> Marks:
             alike = kind is Verdict.FLAKY or 2 * site.counts.of(kind) >= site.counts.bad
-            outlived = [(run.start, False) for run in site.running if run.seconds >= self._time_to_fail]
+            outlived = [(run.start, False) for run in site.running if run.seconds >= SLOWER * self._time_to_fail]
             return [*((run.start, run.bad and alike) for run in site.ended), *outlived]
 
-        return self._only_here([run for run in self._ended if run.bad], self.bad.rate, marks)
+        own = Elsewhere(Counts(), ended=self._ended, running=self.census.running)
+        return self._only_here([run for run in self._ended if run.bad], marks(own), self.bad, marks)
 
     @cached_property
     def _exits(self) -> list[Run]:
@@ -198,7 +200,7 @@ class Comparison:
     def longest_short_run(self) -> int:
         return max((run.seconds for run in self._exits if run.seconds <= self.too_short), default=0)
 
-    def _lengths(self, site: Elsewhere) -> list[tuple[int, bool]]:
+    def _lengths(self, site: Elsewhere) -> Marks:
         """The start of each job, and whether it fell short of running far longer."""
         long, earliest = 3 * self.too_short, self._now - self._rules.window - 3 * self.too_short
         runs = [run for run in (*site.ended, *site.running) if run.start >= earliest]
@@ -207,46 +209,27 @@ class Comparison:
     @cached_property
     def short_elsewhere(self) -> Share:
         sites = (Share.of(is_short for _, is_short in self._lengths(each)) for each in self.elsewhere)
-        return shares.usual(_grouped(sites, self._least))
+        return shares.usual(shares.votes(sites, self._least))
 
     def are_short_only_here(self) -> bool | None:
         short = [run for run in self._exits if run.seconds <= self.too_short]
-        return self._only_here(short, self.short.rate, self._lengths)
+        own = [(run.start, run.seconds <= self.too_short) for run in self._exits]
+        own += [(run.start, False) for run in self.census.running if run.seconds > self.too_short]
+        return self._only_here(short, own, self.short, self._lengths)
 
     def _only_here(
-        self, troubled: Sequence[Run], rate: float, marks: Callable[[Elsewhere], list[tuple[int, bool]]]
+        self, troubled: Sequence[Run], own: Marks, here: Share, marks: Callable[[Elsewhere], Marks]
     ) -> bool | None:
         if not troubled:
             return not self._ended or None
-        sites = [marks(each) for each in self.elsewhere]
+        starts = sorted(run.start for run in troubled)
+        earliest = starts[len(starts) // 6] - self._rules.window
+        # A site that has been found bad itself is no sign that the jobs are.
+        sites = [[mark for mark in marks(each) if mark[0] >= earliest] for each in self.elsewhere if not each.is_bad]
         if any(sites) and max(run.end for run in troubled) < self._now - self._rules.window * 3 / 4:
             return None  # What happened elsewhere at the time is leaving the window.
-        starts = sorted(run.start for run in troubled)
-        first, late, last = starts[len(starts) // 3], starts[len(starts) * 2 // 3], starts[-1]
-
-        def between(site: list[tuple[int, bool]], earliest: float = 0, latest: float = math.inf) -> Share:
-            return Share.of(is_troubled for start, is_troubled in site if earliest <= start <= latest)
-
-        def is_better(share: Share) -> bool:
-            return share.whole >= self._least and share.rate <= rate / 3
-
-        def are_better(votes: Sequence[Share]) -> bool:
-            """Enough of them that the trouble can't be said to be everywhere."""
-            return Share.of(map(is_better, votes)).rate > 1.001 - self._rules.bad_share
-
-        # A site that has been bad all along says nothing about a change in the jobs.
-        best = [early if is_better(early := between(site, latest=first - 1)) else between(site) for site in sites]
-        if (votes := _grouped(best, self._least)) and not are_better(votes):
-            return False
-        sites = [site for site, share in zip(sites, best, strict=True) if share.whole < self._least or is_better(share)]
-        lately = Share.sum(between(site, late, last + ABOUT_THEN) for site in sites)
-        if lately.part > 1 and lately.rate > rate / 2:
-            return False if lately.whole >= self._least else None
-        for before, after in ((0, 0), (0, ABOUT_THEN), (ABOUT_THEN, ABOUT_THEN)):
-            then = [between(site, first - before, last + after) for site in sites]
-            if votes := _grouped(then, self._least):
-                return are_better(votes)
-            if (few := Share.sum(then)).part > 1 and few.rate > rate / 3:
-                return None
-        is_coming = any(each.idle or each.running for each in self.elsewhere)
-        return None if is_coming and self._now < first + PATIENCE else True
+        found = did_better(own, here, sites, self._least)
+        if found is not Unknown.NO_JOBS:
+            return None if found is Unknown.TOO_FEW else found
+        is_coming = any(each.idle or each.running for each in self.elsewhere if not each.is_bad)
+        return None if is_coming and self._now < starts[len(starts) // 3] + PATIENCE else True

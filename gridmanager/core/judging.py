@@ -9,12 +9,11 @@ from typing import NamedTuple
 
 from gridmanager.core import shares
 from gridmanager.core.comparison import MOMENTS, Census, Comparison
-from gridmanager.core.shares import Share
+from gridmanager.core.shares import CLEARLY, Share
 from gridmanager.core.text import plural, span
 from gridmanager.core.verdicts import BAD, DEGRADED, MOST_SAMPLES, TROUBLED, Counts, Rules, Standing, Verdict, describe
 
 FLUKE = 1e-4  # The chance that a site which is still bad has the run of successes that clears it.
-CLEARLY = 1e-5  # The chance that a site which is like the others looks this much worse.
 FULL_FOR = 12  # Times `stalled_after`. After this long, a site that only seems to run our jobs is stalled too.
 
 _BY_SHARE = (Verdict.FAILING, Verdict.HOLDING, Verdict.BAD_JOBS)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+CLEARLY = 1e-5  # The chance that a site which is like the others looks this much worse.
 OUTLIER = 1e-3  # A site this unlikely to be like the middle one is left out of what is usual.
 
 
@@ -46,6 +47,13 @@ def by_chance(here: Share, there: Share) -> float:
 def known(rate: float) -> Share:
     """A rate that is taken as exact."""
     return Share(rate * 1e6, 1e6)
+
+
+def votes(sites: Iterable[Share], least: float) -> list[Share]:
+    """Each site has one, or a single black hole's many jobs would outweigh the rest. Small sites share a vote."""
+    found = list(sites)
+    merged = [*(each for each in found if each.whole >= least), Share.sum(each for each in found if each.whole < least)]
+    return [each for each in merged if each.whole >= least]
 
 
 def usual(sites: Sequence[Share]) -> Share:
