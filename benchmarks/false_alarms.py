@@ -200,7 +200,7 @@ def main() -> None:
         for alarm in alarms(jobs):
             total["alarms on one owner's jobs at a site" if alarm.owner else "alarms on a site"] += 1
             print(f"seed {seed}:", *alarm, flush=True)
-        if (seed + 1 - arguments.seed) % 25 == 0 or seed + 1 == arguments.seed + arguments.fleets:
+        if (seed + 1 - arguments.seed) % 10 == 0 or seed + 1 == arguments.seed + arguments.fleets:
             print(f"Up to seed {seed}:", ", ".join(f"{count:,} {what}" for what, count in total.items()), flush=True)
 
 

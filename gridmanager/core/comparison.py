@@ -147,7 +147,8 @@ class Comparison:
         sites = []
         for each in self.elsewhere:
             counts = self._with_running(each.counts, each.running)
-            sites.append(Share(counts.bad, counts.total))
+            if not (each.is_bad and counts.bad):
+                sites.append(Share(counts.bad, counts.total))
         return shares.usual(shares.votes(sites, self._least))
 
     def go_wrong_everywhere(self, kind: Verdict, already: bool) -> bool:
@@ -208,7 +209,7 @@ class Comparison:
 
     @cached_property
     def short_elsewhere(self) -> Share:
-        sites = (Share.of(is_short for _, is_short in self._lengths(each)) for each in self.elsewhere)
+        sites = (Share.of(short for _, short in self._lengths(each)) for each in self.elsewhere if not each.is_bad)
         return shares.usual(shares.votes(sites, self._least))
 
     def are_short_only_here(self) -> bool | None:
@@ -230,6 +231,6 @@ class Comparison:
             return None  # What happened elsewhere at the time is leaving the window.
         found = did_better(own, here, sites, self._least)
         if found is not Unknown.NO_JOBS:
-            return None if found is Unknown.TOO_FEW else found
+            return None if found is Unknown.UNCLEAR else found
         is_coming = any(each.idle or each.running for each in self.elsewhere if not each.is_bad)
         return None if is_coming and self._now < starts[len(starts) // 3] + PATIENCE else True

@@ -20,6 +20,7 @@ WRAPPERS = {
 }
 LONG_NAME = "stalled-hosted-ce29.grid.example.org"
 HOLDING = {"SYSTEM_PERIODIC_HOLD": "JobStatus == 1", "SYSTEM_PERIODIC_HOLD_REASON": '"no route"'}
+CALM = {"poll": {"interval": "3s"}, "local": {"interval": "1s"}, "ping": {"interval": "3s", "max_interval": "5s"}}
 VERDICTS = {"flaky": {"flaky"}, "hole": {"black_hole"}, "broken": {"failing", "black_hole"}, "stalled": {"stalled"}}
 
 
@@ -32,7 +33,7 @@ def world(module_box):
         wrapper.chmod(0o755)
         sites[name] = box.pool(name, slots, {"USER_JOB_WRAPPER": wrapper}, tokens=name == "broken")
     sites |= {"stalled": box.pool(LONG_NAME), "holder": box.pool("holder", extra=HOLDING)}
-    ap = AccessPoint(box)
+    ap = AccessPoint(box, **CALM)
     ap.write("pilot", "#!/bin/sh\nexec sleep 3600\n", 0o755)
 
     def send(name, count, lines=""):
@@ -49,7 +50,7 @@ def world(module_box):
     for queue in (ap.pool, sites["stalled"]):
         idle = "JobStatus == 1 && ProcId < 24 && GridResource =!= " + f'"{sites["holder"].resource}"'
         queue.run("condor_qedit", "-constraint", idle, "EnteredCurrentStatus", str(int(time.time()) - 7 * 3600))
-    observer = watch(box, ap.pool, poll={"interval": "2s"}).start()
+    observer = watch(box, ap.pool, **CALM).start()
     for name, count in (("east", 16), ("west", 16), ("flaky", 36), ("hole", 12)):
         send(name, count)
     for number in range(6):
@@ -71,8 +72,8 @@ def named(service, expected):
 
 
 def test_the_bad_sites_are_named_in_both_modes_and_the_good_ones_are_not(world):
-    for site in ("flaky", "hole", "broken"):
-        world.observer.wait_event("site_degraded", schedd=world.sites[site].name, timeout=2 * PATIENCE)
+    for site, verdict in (("broken", {}), ("hole", {}), ("flaky", {"verdict": "flaky"})):
+        world.observer.wait_event("site_degraded", schedd=world.sites[site].name, timeout=PATIENCE, **verdict)
     not_stalled = {name: verdicts for name, verdicts in VERDICTS.items() if name != "stalled"}
     for service, expected in ((world.observer, VERDICTS), (world.manager, not_stalled)):
         found = wait_for(lambda each=service, wanted=expected: named(each, wanted), "the verdicts", PATIENCE)

@@ -1,0 +1,123 @@
+"""The judge over a fleet in memory: what it announces and stores, and whom a verdict throttles."""
+
+import asyncio
+from types import SimpleNamespace
+
+import pytest
+
+from gridmanager.core.credentials import Identity
+from gridmanager.core.outcomes import Evidence, Outcome
+from gridmanager.core.verdicts import Sample
+from gridmanager.drivers import parse_resource
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.clock import Clock
+from gridmanager.service.quality.judge import Judge
+from gridmanager.service.state.facts import Unsaved
+from gridmanager.service.state.fleet import Fleet, Resource, SiteState
+from gridmanager.settings.schema import Settings
+
+
+class Court:
+    def __init__(self):
+        self.now, self.events, self.store, self.names = 1.8e9, [], Unsaved(), []
+        self.clock = Clock(lambda: self.now, lambda: self.now)
+        self.restart()
+
+    def restart(self):
+        self.fleet = Fleet()
+        for name in self.names:
+            self.resource(*name)
+        announcer = Announcer(self.events.append, self.clock)
+        runtime = SimpleNamespace(clock=self.clock, settings=Settings, announcer=announcer, tasks=None)
+        self.judge = Judge(runtime, self.fleet, self.store, lambda resource: None)
+        self.judge.recall()
+
+    def resource(self, site, owner="ann", token=None):
+        self.names = [*{*self.names, (site, owner, token)}]
+        name, identity = parse_resource(f"condor {site} cm"), Identity(owner, token)
+        state = self.fleet.sites.setdefault(name.key, SiteState(name, Settings().for_site(name), self.clock, owner))
+        return state.resources.setdefault(identity, Resource(state, identity))
+
+    def end(self, count, *where, seconds=900, failed=False):
+        outcome = Outcome(self.now, evidence=Evidence(2 * failed), seconds=seconds, exited=True)
+        for _ in range(count):
+            self.judge.note(self.resource(*where), None, outcome, Sample("1.0", "7.0", "exit code 1" * failed or None))
+        self.judge.save()
+
+    def review(self, after=0):
+        """Returns what is announced."""
+        self.now += after
+        self.events.clear()
+        asyncio.run(self.judge._review_all())
+        return [(each.name, each.fields["verdict"]) for each in self.events]
+
+
+@pytest.fixture
+def court():
+    court = Court()
+    court.end(30, "fine")
+    return court
+
+
+def fail_over_six_tokens(court):
+    for token in "abcdef":
+        court.end(4, "it", "ann", token, failed=True)
+
+
+def test_failures_over_six_tokens_are_announced_once_and_survive_a_restart(court):
+    fail_over_six_tokens(court)
+    assert court.review() == [("owner_degraded", "failing"), ("site_degraded", "failing")]
+    assert (court.events[-1].fields["jobs"], began := court.now) == (24, court.resource("it").site.standing.since)
+    court.restart()
+    assert (court.review(60), court.resource("it").site.standing.since) == ([], began)
+    court.end(10, "it", "ann", "a")
+    assert court.review(60) == [("owner_recovered", "good"), ("site_recovered", "good")]
+    assert court.events[-1].fields["seconds"] == 120
+
+
+def test_only_an_owners_own_jobs_throttle_that_owner(court):
+    fail_over_six_tokens(court)
+    court.end(1, "it", "bob", failed=True)
+    assert ("site_degraded", "failing") in court.review()
+    assert (court.resource("it", "ann", "a new token").degraded, court.resource("it", "bob").degraded) == (True, False)
+
+
+def test_one_bad_token_does_not_throttle_its_owners_others(court):
+    court.end(24, "it", "ann", "bad", failed=True)
+    assert court.review() == [("resource_degraded", "failing"), ("site_degraded", "failing")]
+    assert not court.resource("it", "ann", "another").degraded
+
+
+def test_a_black_hole_is_cleared_by_long_runs_and_not_by_quick_successes(court):
+    court.end(12, "it", seconds=1)
+    assert court.review() == [("resource_degraded", "black_hole"), ("site_degraded", "black_hole")]
+    court.end(50, "it", seconds=1)
+    assert court.review(60) == []
+    court.end(10, "it")
+    assert court.review(60) == [("resource_recovered", "good"), ("site_recovered", "good")]
+    assert court.events[-1].fields["jobs"] == 62
+
+
+def test_a_flaky_site_throttles_nothing_until_it_gets_worse(court):
+    court.end(20, "it", failed=True)
+    court.end(22, "it")
+    assert (court.review()[-1], court.resource("it").degraded) == (("site_degraded", "flaky"), False)
+    court.end(80, "it", failed=True)
+    assert court.review(60) == [("resource_degraded", "failing"), ("site_degraded", "failing")]
+    assert (court.events[-1].fields["previous"], court.resource("it").degraded) == ("flaky", True)
+
+
+def test_a_forgotten_site_ends_its_verdict_and_leaves_nothing_stored(court):
+    court.end(24, "it", failed=True)
+    court.review()
+    court.fleet.sites.pop(court.resource("it").site.key).resources.clear()
+    assert court.review(60) == [("resource_recovered", None), ("site_recovered", None)]
+    assert all("fine" in key for kind in ("standing", "site_standing") for key in court.store.facts(kind))
+
+
+def test_a_history_with_only_the_standings_of_resources_gives_the_site_its_verdict(court):
+    fail_over_six_tokens(court)
+    for key in list(court.store.facts("site_standing")):
+        court.store.drop_fact("site_standing", key)
+    court.restart()
+    assert court.review()[-1] == ("site_degraded", "failing")
