@@ -37,5 +37,6 @@ def advice_while_drained(job: TrackedJob) -> str | None:
         return None
     elsewhere = "or send the job elsewhere with `gridmanager move`."
     if drain.until:
-        return f"Wait until {local_time(drain.until)}, {elsewhere}"
+        override = f" If the site works, `gridmanager resume --id {id_of(drain)}` overrides this." if drain.feed else ""
+        return f"Wait until {local_time(drain.until)}, {elsewhere}{override}"
     return f"`gridmanager resume --id {id_of(drain)}`, {elsewhere}"
