@@ -1,6 +1,7 @@
 """One real ARC CE on loopback, with the means to look into it and to break it."""
 
 import contextlib
+import os
 import shutil
 import signal
 import sqlite3
@@ -12,19 +13,21 @@ import psutil
 from gridmanager_sandbox import arc_install
 from gridmanager_sandbox.arc_config import RUNTIME_ENVIRONMENT, RUNTIME_SCRIPT, ArcConfig
 from gridmanager_sandbox.host import LOOPBACK, current_user, make_folder, tail, wait_for, write_public, write_secret
-from gridmanager_sandbox.install import SandboxError
+from gridmanager_sandbox.install import OLDSTABLE, SandboxError
 from gridmanager_sandbox.keeper import Keeper, Process
 from gridmanager_sandbox.link import Link
 from gridmanager_sandbox.security import Security
+from gridmanager_sandbox.slurm import Slurm
 
 QUICK_INFO_PERIOD, SHIPPED_INFO_PERIOD = 1, 60
 STATUS_FOLDERS = ("accepting", "restarting", "processing", "finished")  # In the order that a job passes them.
 
 
 class ArcSite:
-    """A-REX with the fork back end: two daemons, the job `manager` and the `web` service.
+    """A-REX: two daemons, the job `manager` and the `web` service. Jobs go to its `slurm`, or else are forked.
 
-    A subject that is the name of one of the sandbox's owners maps to that account. Any other is refused.
+    A subject that is the name of one of the sandbox's owners maps to that account. Any other is refused. A token must
+    name its `issuer`.
     """
 
     def __init__(
@@ -36,9 +39,23 @@ class ArcSite:
         slots: int,
         info_period: float | None,
         quick: bool,
+        suite: str,
+        issuer: str,
+        slurm: Slurm | None,
     ) -> None:
         period = info_period or (QUICK_INFO_PERIOD if quick else SHIPPED_INFO_PERIOD)
-        self._config = ArcConfig(arc_install.find(), folder, security.ca_dir, port, slots, period, quick)
+        self._config = ArcConfig(
+            arc_install.find(suite),
+            folder,
+            security.ca_dir,
+            port,
+            slots,
+            period,
+            quick,
+            issuer,
+            slurm.bin if slurm else None,
+        )
+        self.issuer, self.slurm, self._is_arc_6 = issuer, slurm, suite == OLDSTABLE
         self.folder = make_folder(folder)
         self.port = port
         self.url = self._config.url
@@ -78,11 +95,13 @@ class ArcSite:
         for part in STATUS_FOLDERS:
             for path in (self._control / part).glob("*.status"):
                 with contextlib.suppress(FileNotFoundError):  # It has moved on.
-                    states[path.stem] = path.read_text().strip()
+                    states[path.stem.removeprefix("job.")] = path.read_text().strip()
         return states
 
     def described(self) -> set[str]:
         """Also the jobs that have no state: A-REX deletes the old one first, and may be killed at that moment."""
+        if self._is_arc_6:
+            return {path.name.split(".")[1] for path in self._control.glob("job.*.description")}
         jobs = self._control / "jobs"
         return {"".join(path.relative_to(jobs).parent.parts) for path in jobs.glob("*/*/*/*/description")}
 
@@ -96,8 +115,9 @@ class ArcSite:
 
     def record(self, job: str, kind: str) -> str:
         """One of the job's files in the control folder, such as `local` or `errors`. Empty if there is none."""
+        place = [f"job.{job}.{kind}"] if self._is_arc_6 else ["jobs", *textwrap.wrap(job, 3), kind]
         try:
-            return self._control.joinpath("jobs", *textwrap.wrap(job, 3), kind).read_text()
+            return self._control.joinpath(*place).read_text()
         except FileNotFoundError:
             return ""
 
@@ -204,7 +224,23 @@ class ArcSite:
     def _spawn(self, program: str, name: str, *arguments: str) -> Process:
         output = self.folder / "log" / f"{name}.out"
         command = [self._config.usr / program, *arguments]
+        if self._is_arc_6 and name == "web" and os.geteuid() == 0:
+            command = [*self._with_grid_authorities(), *command]
         return self._keeper.spawn(list(map(str, command)), self._config.environment(), self.folder, output, output)
+
+    def _with_grid_authorities(self) -> list[str]:
+        """ARC 6 verifies a token's issuer only by /etc/grid-security/certificates, so it gets an /etc of its own."""
+        etc = make_folder(self.folder / "etc")
+        shutil.copytree(self.ca_dir, etc / "grid-security" / "certificates", dirs_exist_ok=True)
+        shutil.copy("/etc/hosts", etc)  # In a container it is a mount, which an overlay leaves out.
+        return [
+            "unshare",
+            "--mount",
+            "sh",
+            "-c",
+            f'mount -t overlay -o lowerdir={etc}:/etc etc /etc && exec "$@"',
+            "sh",
+        ]
 
     def _freeze_between_starts(self) -> bool:
         self.freeze()

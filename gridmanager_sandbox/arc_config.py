@@ -10,7 +10,7 @@ from pathlib import Path
 
 from gridmanager_sandbox.certificates import distinguished_name
 from gridmanager_sandbox.host import LOOPBACK, current_user, owners
-from gridmanager_sandbox.tokens import AUDIENCE, ISSUER
+from gridmanager_sandbox.tokens import AUDIENCE
 
 QUEUES = ("main", "long")  # The first is the default.
 RUNTIME_ENVIRONMENT = "ENV/SANDBOX"
@@ -27,6 +27,8 @@ class ArcConfig:
     slots: int
     info_period: float
     quick: bool
+    issuer: str
+    slurm_bin: Path | None  # Without it, jobs are forked.
 
     @property
     def url(self) -> str:
@@ -69,12 +71,12 @@ class ArcConfig:
             **{
                 f"authgroup:{owner}": [
                     f"subject = {distinguished_name(owner)}",
-                    f"authtokens = {owner} {ISSUER} {AUDIENCE} * *",
+                    f"authtokens = {owner} {self.issuer} {AUDIENCE} * *",
                 ]
                 for owner in owners()
             },
             "mapping": [f"map_to_user = {owner} {owner}:{_group(owner)}" for owner in owners()],
-            "lrms": [f"lrms = fork {QUEUES[0]}", "nodename = /bin/echo localhost"],
+            "lrms": [*self._batch_system(), "nodename = /bin/echo localhost"],
             "arex": [
                 f"user = {current_user()}",
                 f"controldir = {folder}/control",
@@ -95,6 +97,12 @@ class ArcConfig:
             **{f"queue:{queue}": [] for queue in QUEUES},
         }
         return "".join("\n".join([f"[{name}]", *lines, ""]) for name, lines in blocks.items())
+
+    def _batch_system(self) -> list[str]:
+        if self.slurm_bin is None:
+            return [f"lrms = fork {QUEUES[0]}"]
+        tools = [f"slurm_bin_path = {self.slurm_bin}", "slurm_use_sacct = no"]
+        return [f"lrms = slurm {QUEUES[0]}", *tools, *["slurm_wakeupperiod = 1"] * self.quick]
 
     def manager_xml(self) -> str:
         """For the daemon that moves jobs through their states, and runs the information provider."""

@@ -34,9 +34,17 @@ EDITS = (
 
 
 @cache
-def find() -> Path:
+def find(suite: str = STABLE) -> Path:
     """The `usr` folder, which is ARC_LOCATION. An installed A-REX is never used, as its scripts can't be edited."""
-    return unpacked("arc", STABLE, PACKAGE, PROGRAMS, "An ARC CE needs a Debian host.", COMPANIONS, _edit)
+    return unpacked(
+        "arc" if suite == STABLE else f"arc-{suite}",
+        suite,
+        PACKAGE,
+        PROGRAMS,
+        "An ARC CE needs a Debian host.",
+        COMPANIONS,
+        _edit,
+    )
 
 
 def _edit(usr: Path) -> None:

@@ -6,14 +6,15 @@ import re
 import stat
 import tempfile
 from collections.abc import Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, Self, TypeVar
 
 from gridmanager_sandbox import install
 from gridmanager_sandbox.arc import ArcLink, ArcSite
 from gridmanager_sandbox.compute_element import BATCH_SYSTEM, ComputeElement, front_settings
 from gridmanager_sandbox.host import make_folder, owners, reserve_port, write_secret
+from gridmanager_sandbox.issuer_server import IssuerServer
 from gridmanager_sandbox.keeper import Keeper
 from gridmanager_sandbox.pool import Pool
 from gridmanager_sandbox.reaper import remove_tree
@@ -21,6 +22,8 @@ from gridmanager_sandbox.relay import Relay
 from gridmanager_sandbox.schedd import Schedd
 from gridmanager_sandbox.security import Security
 from gridmanager_sandbox.service import Service
+from gridmanager_sandbox.slurm import Slurm
+from gridmanager_sandbox.tokens import ISSUER
 
 # A service's control socket lies two folders down, and a socket's whole path can't exceed 107 bytes.
 LONGEST_PARENT = 40
@@ -98,17 +101,37 @@ class Sandbox:
         pool.add_named_schedd(f"{name}2")
         return pool
 
-    def arc(self, name: str, slots: int = 0, info_period: float | None = None, quick: bool = True) -> ArcSite:
+    def arc(
+        self,
+        name: str,
+        slots: int = 0,
+        info_period: float | None = None,
+        quick: bool = True,
+        suite: str = install.STABLE,
+        batch: Literal["fork", "slurm"] = "fork",
+    ) -> ArcSite:
         """A started ARC CE that runs up to `slots` jobs at a time. It takes tokens and proxies.
 
         The states that it reports are renewed every `info_period` seconds. Without `quick`, its timers and sockets are
-        as shipped.
+        as shipped. The suite `OLDSTABLE` has ARC 6, which takes only tokens that were written for that `site`.
         """
-        folder, keeper = self._new_folder(name), Keeper(self.folder)
-        self._cleanup.callback(keeper.close)
-        site = ArcSite(folder, self.port(), self.security, keeper, slots, info_period, quick)
+        slurm, issuer = self.slurm(f"{name}-batch") if batch == "slurm" else None, ISSUER
+        if suite == install.OLDSTABLE:
+            server = IssuerServer(self.security.issuer, self.security.host_file)
+            issuer = self._cleanup.enter_context(closing(server)).url
+        folder, keeper = self._new_folder(name), self._new_keeper()
+        site = ArcSite(folder, self.port(), self.security, keeper, slots, info_period, quick, suite, issuer, slurm)
         site.revive()
         return site
+
+    def slurm(self, name: str, cpus: int = 16) -> Slurm:
+        """A started Slurm cluster with one node, which has that many `cpus` whatever the host has. It needs root."""
+        cluster = Slurm(self._new_folder(name), (self.port(), self.port()), self._new_keeper(), cpus)
+        cluster.revive()
+        return cluster
+
+    def _new_keeper(self) -> Keeper:
+        return self._cleanup.enter_context(closing(Keeper(self.folder)))
 
     def _new_folder(self, name: str) -> Path:
         if not re.fullmatch(r"\w[\w.-]*", name, re.ASCII) or (self.folder / name).exists():
@@ -130,9 +153,7 @@ class Sandbox:
 
     def service(self, pool: Schedd, settings: Mapping[str, Any] = {}, quick: bool = True) -> Service:
         """A service that is not started yet. Without `quick`, the intervals and log level are the product's own."""
-        keeper = Keeper(self.folder)
-        self._cleanup.callback(keeper.close)
-        service = Service(pool, self.folder / f"service-{next(self._numbers)}", settings, keeper, quick)
+        service = Service(pool, self.folder / f"service-{next(self._numbers)}", settings, self._new_keeper(), quick)
         self.services.append(service)
         return service
 
@@ -156,9 +177,13 @@ class Sandbox:
         """A loopback port that stays free for a server that sets SO_REUSEADDR, and refuses connections until then."""
         return int(self._cleanup.enter_context(reserve_port()).getsockname()[1])
 
-    def token(self, path: Path, owner: str, subject: str | None = None, lifetime: float = 3600) -> Path:
+    def token(
+        self, path: Path, owner: str, subject: str | None = None, lifetime: float = 3600, site: ArcSite | None = None
+    ) -> Path:
         """Writes a SciToken in place. Sites map it to the account `subject`, by default the owner's, or refuse it."""
-        return write_secret(path, self.security.issuer.token(subject or owner, lifetime), owner)
+        return write_secret(
+            path, self.security.issuer.token(subject or owner, lifetime, site.issuer if site else ISSUER), owner
+        )
 
     def proxy(self, path: Path, owner: str, lifetime: float = 12 * 3600, subject: str | None = None) -> Path:
         """Writes an X.509 proxy in place. It is mapped as a token is."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
 
+OLDSTABLE = "bookworm"  # It has ARC 6, and no HTCondor.
 STABLE = "trixie"  # The first Debian release that packages the daemons.
 CURRENT = "forky"  # Debian's testing suite, which follows HTCondor's releases.
 PROGRAMS = ["bin/condor_*", "sbin/condor_*", "libexec/condor/condor_*", "sbin/arc_gahp"]
@@ -143,6 +144,8 @@ def _unpack(root: Path, suite: str, packages: list[str]) -> None:
         _run(*apt_get, "download", *packages, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE), cwd=apt / "debs")
         for archive in (apt / "debs").iterdir():
             _run("dpkg-deb", "-x", archive, root)
+    if suite == OLDSTABLE:  # The last one to keep some libraries outside /usr.
+        _run("cp", "-a", root / "lib", root / "usr")
 
 
 def _relink(usr: Path, programs: list[str]) -> None:

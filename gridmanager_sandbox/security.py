@@ -20,7 +20,7 @@ class Security:
         write_public(self.ca_file, self.authority.certificate.decode())
         self.ca_dir = make_folder(folder / "certificates")
         write_public(self.ca_dir / self.authority.file_name, self.authority.certificate.decode())
-        write_secret(folder / "host.pem", self.authority.host(), daemon_user())
+        self.host_file = write_secret(folder / "host.pem", self.authority.host(), daemon_user())
         write_public(folder / "map", "".join(map(_map_lines, self._accounts)))
         self.issuer.fill_cache(folder / "cache")
 

@@ -23,13 +23,13 @@ class Issuer:
     def __init__(self) -> None:
         self._key = ec.generate_private_key(ec.SECP256R1())
 
-    def token(self, subject: str, lifetime: float) -> bytes:
+    def token(self, subject: str, lifetime: float, url: str = ISSUER) -> bytes:
         now = int(time.time())
         expires = int(time.time() + lifetime)
         issued = min(now, expires) - 60
         claims = {
             "ver": "scitoken:2.0",
-            "iss": ISSUER,
+            "iss": url,
             "aud": AUDIENCE,
             "sub": subject,
             "scope": "condor:/READ condor:/WRITE",
@@ -43,7 +43,7 @@ class Issuer:
     def fill_cache(self, cache: Path) -> None:
         """Makes a folder fit to be SEC_SCITOKENS_CACHE."""
         never = int(time.time()) + YEAR
-        entry = json.dumps({"jwks": self._key_set(), "next_update": never, "expires": never})
+        entry = json.dumps({"jwks": self.key_set(), "next_update": never, "expires": never})
         make_folder(cache, daemon_user())
         path = write_secret(
             make_folder(cache / "scitokens", daemon_user()) / "scitokens_cpp.sqllite", b"", daemon_user()
@@ -58,8 +58,8 @@ class Issuer:
         make_folder(folder)
         write_public(folder / "issuer", ISSUER)
         write_public(folder / "metadata", json.dumps({"issuer": ISSUER}))
-        write_public(folder / "keys", json.dumps(self._key_set()))
+        write_public(folder / "keys", json.dumps(self.key_set()))
 
-    def _key_set(self) -> dict[str, object]:
+    def key_set(self) -> dict[str, object]:
         key = ECAlgorithm.to_jwk(self._key.public_key(), as_dict=True)
         return {"keys": [{**key, "kid": KEY_ID, "alg": "ES256", "use": "sig"}]}

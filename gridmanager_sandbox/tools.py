@@ -10,8 +10,8 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from gridmanager_sandbox import arc_install
-from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
+from gridmanager_sandbox import arc_install, slurm
+from gridmanager_sandbox.install import OLDSTABLE, STABLE, SandboxError, unpacked
 
 
 def _of_prometheus(name: str) -> str:
@@ -41,5 +41,7 @@ if __name__ == "__main__":
     try:
         provide(Path(sys.argv[1]))
         arc_install.find()
+        arc_install.find(OLDSTABLE)
+        slurm.find()
     except SandboxError as error:
         sys.exit(str(error))
