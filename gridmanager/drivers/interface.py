@@ -44,6 +44,7 @@ class GridType:
     # How condor_gridmanager begins the hold reason for a failed transfer. Frameworks match on these words.
     input_failure: str = "File stage-in failed"
     output_failure: str = "File stage-out failed"
+    proxy_failure: str = ""  # And for a job with no token and no proxy that can be used, if it has words for that.
 
     # Finding a site, and who may ask it.
     matches: Callable[[str, Site], bool] = _is_called  # Whether a glob in lower case names the site.

@@ -132,12 +132,13 @@ def test_a_hold_that_nobody_saw_stops_the_copy_as_a_removal_does(point, site):
 
 def test_a_hold_for_output_that_cannot_be_written_keeps_that_output(point, site):
     point.open_gate()
+    in_the_way = point.write("later", "")
     [job] = point.submit(site, 'transfer_output_remaps = "$(Cluster).$(Process).result = later/result"\n')
     assert point.wait_held(job).startswith("File stage-out failed: ")
     wait_for(
         lambda: "its copy is kept" in " ".join(prose(point.service, "why", job).split()), "`why` to know of the hold"
     )
-    point.write("later/keep", "")
+    in_the_way.unlink()
     point.run("condor_release", job)
     wait_gone(point.pool, job)
     assert (point.folder / "later" / "result").read_text() == "run 1 of the input\n"

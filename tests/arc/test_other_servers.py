@@ -65,5 +65,12 @@ def test_jobs_run_fail_are_held_and_are_removed(box):
         wait_cleaned(site)
     assert "RUNNING" not in with_slurm.slurm.jobs().values()
     assert {name for name, _ in alarms(point.service)} <= {"job_held"}
-    rows = wait_for(lambda: answer(point.service, "report"), "the report", PATIENCE)
-    print(used, rows)
+
+    def counted():
+        rows = {row["site"]: row for row in answer(point.service, "report")}
+        rows = [rows[site.name] for site in (old, with_slurm)]
+        return [(row["succeeded"], row["failed"]) for row in rows] == [(2, 1), (2, 2)] and rows
+
+    rows = wait_for(counted, "all attempts to be counted", 30)
+    assert rows[0]["bad_share"] > rows[1]["bad_share"], "a job that has had its time speaks for its site"
+    assert all(row["core_hours"] * 3600 >= seconds - 1 for row, seconds in zip(rows, used, strict=True))

@@ -87,10 +87,11 @@ def test_a_job_that_is_held_as_its_copy_is_made_is_started_only_after_its_releas
     assert (points.count(Action.CREATE), points.count(Action.START)) == (2, 1)
 
 
-def test_the_time_of_the_stopped_run_is_added():
+@pytest.mark.parametrize("action", [hold, remove])
+def test_the_time_of_the_stopped_run_is_added(action):
     def after_a_minute(world):
         world.schedd.ad.update({"ShadowBday": world.now + 1 - 60, "RemoteWallClockTime": 5.0})
-        world.schedd.hold()
+        action(world)
 
     ad = play(Story(after_a_minute, Status.RUNNING)).schedd.ad
     assert (ad["RemoteWallClockTime"], value(ad, "ShadowBday")) == (65, None)

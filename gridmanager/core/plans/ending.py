@@ -5,7 +5,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import clipped
 from gridmanager.core.jobs import DONE, STARTED, Ending, Intent, Status
 from gridmanager.core.pacing import backoff
-from gridmanager.core.plans import holding, intents
+from gridmanager.core.plans import holding, intents, stopping
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Result
 from gridmanager.core.text import plural
@@ -81,6 +81,6 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
     logged = Set({"JobAbortEventLogged": 1}, if_kept=True)
     gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []
     return Plan(
-        [no_logs, logged, *gone, Set({"Managed": DONE}), Dequeue()],
+        [*stopping.end_of_run(case.local, now), no_logs, logged, *gone, Set({"Managed": DONE}), Dequeue()],
         announcements=announce("job_removed", "The job is removed."),
     )

@@ -57,6 +57,7 @@ GRID_TYPE = GridType(
     stages=("name", "connection", "certificate", "credential", "read", "write", "round_trip"),
     authorities="X509_CERT_DIR",
     failure_prefix=FAILED_AT_SITE,
+    proxy_failure="ARC job has no credentials",
     matches=matches,
     heartbeat="gridmanager.drivers.arc.heartbeat:heartbeat",
     needs_credential=True,

@@ -268,9 +268,12 @@ def _hold_reason(job: TrackedJob, around: Circumstances) -> str:
         return f"{job.invalid}. Correct it with condor_qedit, then release the job."
     site = job.resource.site
     if around.refused_for_long:
+        files = job.resource.inspection
+        has_none = not job.local.token and (not job.local.proxy or (files and files.problem))
+        heading = (has_none and site.kind.proxy_failure) or f"Error connecting to {site.kind.noun} {site.name.schedd}"
         return (
-            f"Error connecting to {site.kind.noun} {site.name.schedd}: for {span(around.now - job.resource.since)},"
-            f" {job.resource.reason}. Renew the credential, then release the job."
+            f"{heading}: for {span(around.now - job.resource.since)}, {job.resource.reason}."
+            " Renew the credential, then release the job."
         )
     tried = job.attempts
     failed = site.kind.output_failure if tried.failed_step is Step.FINISH else site.kind.input_failure
