@@ -8,7 +8,7 @@ import pytest
 
 from gridmanager_sandbox import OLDSTABLE, wait_for
 from tests.harness.arc import PROXY, ArcPoint, wait_cleaned
-from tests.harness.queues import ABORT, COMPLETED, PATIENCE, RUNNING, wait_ad, wait_gone
+from tests.harness.queues import ABORT, COMPLETED, RUNNING, wait_ad, wait_gone
 from tests.harness.services import alarms, answer
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="Slurm, and ARC 6's tokens, need root")
