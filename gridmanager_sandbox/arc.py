@@ -18,6 +18,7 @@ from gridmanager_sandbox.keeper import Keeper, Process
 from gridmanager_sandbox.link import Link
 from gridmanager_sandbox.security import Security
 from gridmanager_sandbox.slurm import Slurm
+from gridmanager_sandbox.tokens import Issuer
 
 QUICK_INFO_PERIOD, SHIPPED_INFO_PERIOD = 1, 60
 STATUS_FOLDERS = ("accepting", "restarting", "processing", "finished")  # In the order that a job passes them.
@@ -27,7 +28,7 @@ class ArcSite:
     """A-REX: two daemons, the job `manager` and the `web` service. Jobs go to its `slurm`, or else are forked.
 
     A subject that is the name of one of the sandbox's owners maps to that account. Any other is refused. A token must
-    name its `issuer`.
+    come from its `issuer`.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class ArcSite:
         info_period: float | None,
         quick: bool,
         suite: str,
-        issuer: str,
+        issuer: Issuer,
         slurm: Slurm | None,
     ) -> None:
         period = info_period or (QUICK_INFO_PERIOD if quick else SHIPPED_INFO_PERIOD)
@@ -52,7 +53,7 @@ class ArcSite:
             slots,
             period,
             quick,
-            issuer,
+            issuer.url,
             slurm.bin if slurm else None,
         )
         self.issuer, self.slurm, self._is_arc_6 = issuer, slurm, suite == OLDSTABLE
@@ -63,7 +64,6 @@ class ArcSite:
         self.resource = f"arc {self.name}"
         self.ca_dir = security.ca_dir
         self._control = folder / "control"
-        self._issuer = security.issuer
         self._keeper = keeper
         self._daemons: dict[str, Process] = {}
         self._sessions, self._hidden = folder / "session", folder / "session.hidden"
@@ -219,7 +219,7 @@ class ArcSite:
         script = self._control / "rte" / "enabled" / RUNTIME_ENVIRONMENT
         make_folder(script.parent)
         write_public(script, RUNTIME_SCRIPT)
-        self._issuer.introduce(self._control / "tokenissuers" / "sandbox")
+        self.issuer.introduce(self._control / "tokenissuers" / "sandbox")
 
     def _spawn(self, program: str, name: str, *arguments: str) -> Process:
         output = self.folder / "log" / f"{name}.out"

@@ -23,7 +23,6 @@ from gridmanager_sandbox.schedd import Schedd
 from gridmanager_sandbox.security import Security
 from gridmanager_sandbox.service import Service
 from gridmanager_sandbox.slurm import Slurm
-from gridmanager_sandbox.tokens import ISSUER
 
 # A service's control socket lies two folders down, and a socket's whole path can't exceed 107 bytes.
 LONGEST_PARENT = 40
@@ -115,10 +114,9 @@ class Sandbox:
         The states that it reports are renewed every `info_period` seconds. Without `quick`, its timers and sockets are
         as shipped. The suite `OLDSTABLE` has ARC 6, which takes only tokens that were written for that `site`.
         """
-        slurm, issuer = self.slurm(f"{name}-batch") if batch == "slurm" else None, ISSUER
+        slurm, issuer = self.slurm(f"{name}-batch") if batch == "slurm" else None, self.security.issuer
         if suite == install.OLDSTABLE:
-            server = IssuerServer(self.security.issuer, self.security.host_file)
-            issuer = self._cleanup.enter_context(closing(server)).url
+            issuer = self._cleanup.enter_context(closing(IssuerServer(self.security.host_file))).issuer
         folder, keeper = self._new_folder(name), self._new_keeper()
         site = ArcSite(folder, self.port(), self.security, keeper, slots, info_period, quick, suite, issuer, slurm)
         site.revive()
@@ -181,9 +179,7 @@ class Sandbox:
         self, path: Path, owner: str, subject: str | None = None, lifetime: float = 3600, site: ArcSite | None = None
     ) -> Path:
         """Writes a SciToken in place. Sites map it to the account `subject`, by default the owner's, or refuse it."""
-        return write_secret(
-            path, self.security.issuer.token(subject or owner, lifetime, site.issuer if site else ISSUER), owner
-        )
+        return write_secret(path, (site or self.security).issuer.token(subject or owner, lifetime), owner)
 
     def proxy(self, path: Path, owner: str, lifetime: float = 12 * 3600, subject: str | None = None) -> Path:
         """Writes an X.509 proxy in place. It is mapped as a token is."""

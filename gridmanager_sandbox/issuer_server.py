@@ -11,14 +11,14 @@ from gridmanager_sandbox.tokens import Issuer
 
 
 class IssuerServer:
-    """`url` is what a token must name as its issuer. `host_file` has a certificate for localhost, and its key."""
+    """Its `issuer` signs with RSA, since ARC 6 reads no other key. `host_file` has a certificate and its key."""
 
-    def __init__(self, issuer: Issuer, host_file: Path) -> None:
+    def __init__(self, host_file: Path) -> None:
         class Handler(BaseHTTPRequestHandler):
             protocol_version = "HTTP/1.1"
 
             def do_GET(self) -> None:
-                metadata = {"issuer": url, "jwks_uri": f"{url}/keys"}
+                metadata = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"}
                 content = json.dumps(issuer.key_set() if self.path.endswith("/keys") else metadata).encode()
                 self.send_response(200)
                 self.send_header("Content-Length", str(len(content)))
@@ -32,7 +32,7 @@ class IssuerServer:
         context.load_cert_chain(host_file)
         self._server = ThreadingHTTPServer((LOOPBACK, 0), Handler)
         self._server.socket = context.wrap_socket(self._server.socket, server_side=True, do_handshake_on_connect=False)
-        self.url = url = f"https://localhost:{self._server.server_port}/sandbox"
+        self.issuer = issuer = Issuer(f"https://localhost:{self._server.server_port}/sandbox", with_rsa=True)
         threading.Thread(target=self._server.serve_forever, args=[0.05], daemon=True).start()
 
     def close(self) -> None:

@@ -92,7 +92,7 @@ class Slurm:
 
     def run(self, tool: str, *arguments: str, user: str | None = None, cwd: Path | None = None) -> str:
         """What the tool prints."""
-        command = [self.bin / tool, *arguments]
+        command = [str(self.bin / tool), *arguments]
         done = subprocess.run(command, user=user, cwd=cwd or self.folder, capture_output=True, text=True, check=False)
         if done.returncode:
             raise SandboxError(f"{tool} failed: {done.stderr.strip()}")
