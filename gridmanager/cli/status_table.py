@@ -60,7 +60,7 @@ def _totals(rows: list[Json], states: list[str], noun: str) -> list[str]:
 def _about_the_rest(report: Json) -> list[str]:
     lines = []
     for owner, sites in report["failing_owners"].items():
-        lines += wrapped(f"The jobs of {owner} go wrong at {plural(sites, 'site')} alike, so no site is blamed.")
+        lines += wrapped(f"The jobs of {owner} go wrong at {plural(sites, 'site')} as they do elsewhere.")
     if report["unserved"]:
         lines += wrapped(f"{plural(report['unserved'], 'more job')} with no usable site: see `gridmanager jobs`.")
     for grid_type, jobs in report.get("other_grid_types", {}).items():
