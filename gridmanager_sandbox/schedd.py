@@ -149,8 +149,8 @@ class Schedd:
         printed = self.run(*command, "-json", "-constraint", constraint, *projection) or "[]"
         ads = list(json.loads(re.sub(r"(\\\\)|\\x", lambda found: found[1] or "\\udc", printed)))  # Bytes, not UTF-8.
         for ad in ads:
-            if str(ad.get("Managed")).endswith(',"External"))/'):  # The expression with which the service has a job.
-                ad["Managed"] = "External"
+            if usual := re.search(r',"(\w+)"\)\)/$', str(ad.get("Managed"))):  # The service writes it as an expression.
+                ad["Managed"] = usual[1]
         return ads
 
     def commands(self, name: str) -> int:

@@ -57,6 +57,8 @@ class QueuedJob:
 
     def get(self, name: str) -> Any:
         found = self.values.get(name.lower())
+        if name == "Managed" and type(found) is classad2.ExprTree and found is not _CLAIM:
+            return self.ad.eval(name)
         return None if found is _UNDEFINED else "External" if found is _CLAIM else found
 
     def written(self, name: str) -> Any:

@@ -12,7 +12,7 @@ from gridmanager.bindings.ads import CLAIMED, LONGEST_GLOBAL_ID, Ad, as_number, 
 from gridmanager.core import attributes as ours
 from gridmanager.core.failures import shortened
 from gridmanager.core.ids import job_of
-from gridmanager.core.jobs import EXTERNAL, Intent, LocalJob, Status
+from gridmanager.core.jobs import DONE, EXTERNAL, Intent, LocalJob, Status
 from gridmanager.drivers import grid_type_of
 
 
@@ -54,6 +54,8 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
     job, global_id = f"{get('ClusterId')}.{get('ProcId')}", as_text(get("GlobalJobId")) or ""
     # Its owner can edit this, and it is what ties a copy to its job, and all that we keep of the job.
     forged = job_of(global_id) != job or len(global_id) > LONGEST_GLOBAL_ID
+    statuses = get("JobStatus"), get("LastJobStatus")
+    removed_late = statuses == (Status.REMOVED, Status.COMPLETED) and get("Managed") != DONE
     local = LocalJob(
         id=job,
         global_id=f"#{job}" if forged else global_id,
@@ -61,7 +63,8 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         failed_at_site=bool(kind and kind.failure_prefix and str(reason).startswith(kind.failure_prefix)),
         denied=get(ours.DENIED) is True,
         owner=as_text(get("Owner")) or "",
-        status=as_status(get("JobStatus")),
+        status=Status.COMPLETED if removed_late else as_status(get("JobStatus")),
+        removed_late=removed_late,
         grid_resource=as_text(get("GridResource")) or "",
         grid_job_id=None if get("GridJobId") is None else str(get("GridJobId")) or None,
         grid_status=(own_statuses or Status.__members__).get(as_text(site_status) or ""),

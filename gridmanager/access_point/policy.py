@@ -8,7 +8,7 @@ import re
 import time
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from gridmanager.access_point.job_ads import attempt_of
 from gridmanager.access_point.requests import ApplyPolicy
@@ -142,22 +142,25 @@ def _over_its_time(ad: Ad, now: float) -> Hold | None:
 
 def periodic(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
     """For a job that is neither held nor over. It changes the ad: the current run is added to its wall time."""
-    entered = number(ad, "EnteredCurrentStatus") or 0
     if number(ad, "JobStatus") == Status.RUNNING and (began := number(ad, "ShadowBday")):
         if hold := _over_its_time(ad, now):
-            return Ruling("hold", hold, entered)
+            return _ruling(ad, "hold", hold)
         ad["RemoteWallClockTime"] = float((number(ad, "RemoteWallClockTime") or 0) + int(now) - began)
-    return _by_periodic_rules(ad, system, now, entered)
+    return _by_periodic_rules(ad, system, now)
 
 
-def _by_periodic_rules(ad: Ad, system: SystemPolicy, now: float, entered: int = 0) -> Ruling | None:
+def _ruling(ad: Ad, action: Literal["hold", "remove"], why: Hold) -> Ruling:
+    return Ruling(action, why, number(ad, "EnteredCurrentStatus") or 0, number(ad, "JobStatus"))
+
+
+def _by_periodic_rules(ad: Ad, system: SystemPolicy, now: float) -> Ruling | None:
     if (deadline := number(ad, "TimerRemove")) is not None and 0 <= deadline < now:
         reason = f"The job attribute TimerRemove expression '{_spelling(ad, 'TimerRemove')}' evaluated to TRUE"
-        return Ruling("remove", Hold(shortened(reason)), entered)
+        return _ruling(ad, "remove", Hold(shortened(reason)))
     if hold := _own(ad, "PeriodicHold") or _system(ad, system.holds):
-        return Ruling("hold", hold, entered)
+        return _ruling(ad, "hold", hold)
     removal = _own(ad, "PeriodicRemove") or _system(ad, system.removals)
-    return Ruling("remove", removal, entered) if removal else None
+    return _ruling(ad, "remove", removal) if removal else None
 
 
 def rulings(queue: Queue, request: ApplyPolicy) -> dict[str, Ruling | str]:

@@ -23,7 +23,17 @@ from gridmanager.bindings.queue import Queue
 from gridmanager.core.attributes import STAGED
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause
-from gridmanager.core.jobs import ACTIVE, CLAIM, DISAPPEARED, ENDED, EXTERNAL, FOUND_AGAIN, LocalJob, Status
+from gridmanager.core.jobs import (
+    ACTIVE,
+    CLAIM,
+    DISAPPEARED,
+    DONE_UNLESS_REMOVED,
+    ENDED,
+    EXTERNAL,
+    FOUND_AGAIN,
+    LocalJob,
+    Status,
+)
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Release, Set, SetIf
 from gridmanager.drivers.files import iwd_of
 
@@ -138,7 +148,8 @@ class Round:
                     job.written.add(name)
                     groups[name, type(to), to].append(job)
         for left, ((name, _, to), jobs) in enumerate(groups.items(), 1 - len(groups)):
-            self._edit(jobs, lambda ids, n=name, v=to, d=durable and not left: self._queue.set(ids, n, v, durable=d))
+            written, last = _as_written(name, to), durable and not left
+            self._edit(jobs, lambda ids, n=name, v=written, d=last: self._queue.set(ids, n, v, durable=d))
 
     def _enter(self, jobs: list[_Job], status: Status, guard: Guard) -> None:
         # The time goes first: periodic policy must never see the new status with the old one's age.
@@ -155,7 +166,7 @@ class Round:
         # The schedd counts a hold at each write of its code. There are few codes.
         if len(groups) <= MOST_VALUES or name == "HoldReasonCode":
             for to, jobs in groups.items():
-                self._guarded(jobs, name, Expression(CLAIM) if (name, to) == ("Managed", CLAIM) else to, guard)
+                self._guarded(jobs, name, _as_written(name, to), guard)
             return
         self._set((job, {STAGED + name: to}) for job, to in changes)
         self._guarded([job for job, _ in changes if job.made], name, Expression(STAGED + name), guard)
@@ -242,6 +253,10 @@ def _stands(plan: JobPlan, view: LocalJob | None) -> bool:
     if plan.checked and not plan.changes:
         return view.agrees_with(plan.local)
     return view.global_id == plan.local.global_id
+
+
+def _as_written(name: str, to: Field) -> Field | Expression:
+    return Expression(str(to)) if name == "Managed" and to in (CLAIM, DONE_UNLESS_REMOVED) else to
 
 
 def _names(change: Change) -> Iterable[str]:

@@ -186,7 +186,7 @@ def remote_ad(ad: Ad, names: tuple[str, ...] = attributes.DETAILED) -> RemoteAd:
         found.never_started = found.hold[0] == AWAITS_INPUT
     if names is not attributes.POLLED:
         if found.hold:
-            found.hold_reason = clipped(as_text(get("HoldReason")) or "held at the site with no reason given")
+            found.hold_reason = clipped(as_text(get("HoldReason")) or "held remotely with no hold reason")
         found.kept = get("LeaveJobInQueue") is True
         found.age = (as_number(get("ServerTime")) or 0) - found.entered
         found.routed_from = as_text(get("RoutedFromJobId"))

@@ -17,7 +17,7 @@ def _names(words: str) -> tuple[str, ...]:
 
 
 LOCAL = OURS + _names("""
-    NumHolds LastHoldReasonCode ShadowBday RemoteWallClockTime
+    LastJobStatus NumHolds LastHoldReasonCode ShadowBday RemoteWallClockTime
     ClusterId ProcId GlobalJobId Owner JobStatus GridResource GridJobId GridJobStatus Managed EnteredCurrentStatus Iwd
     ScitokensFile x509userproxy HoldReason HoldReasonCode ExitCode ExitSignal ExitBySignal GridResourceUnavailableTime
     CurrentStatusUnknown JobLeaseDuration JobLeaseExpiration DelegatedProxyExpiration GridAlternatives User

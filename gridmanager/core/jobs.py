@@ -26,6 +26,9 @@ CLAIM = (
     f"ifThenElse(JobStatus == 5 && HoldReasonCode == {BY_A_USER}"
     f' && time() - EnteredCurrentStatus < {SCHEDD_LOGS_WITHIN},"{SCHEDD}","{EXTERNAL}")'
 )
+# A completed job stays until the schedd's next periodic pass. Should it be removed meanwhile, the schedd would log that
+# after its end, unless the job is then a manager's again.
+DONE_UNLESS_REMOVED = f'ifThenElse(JobStatus == 3,"{EXTERNAL}","{DONE}")'
 
 
 class Status(IntEnum):
@@ -121,6 +124,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     failed_at_site: bool = False  # It is held because its copy ended with no exit code.
     forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
     plainly_external: bool = False  # Its `Managed` is that word, and not our `CLAIM`.
+    removed_late: bool = False  # It was removed after it had completed, and its `status` says completed.
     unread: bool = False  # It is in the queue, but only its id, owner and status could be read.
     # The rest is read only for a site that can't hold a copy, and keeps no account of a job's runs.
     hold_count: int | None = None
@@ -229,6 +233,7 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     routed_from: str | None = None
     site_status: str | None = None  # These two as in `LocalJob`.
     user: str | None = None
+    starting: bool = False  # It counts as running, but the job's program has not begun. Only its whole ad shows that.
 
     def is_copy_of(self, global_id: str) -> bool:
         """A schedd that loses its spool hands ids out again, so the id alone proves nothing."""

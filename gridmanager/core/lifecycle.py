@@ -8,6 +8,7 @@ from enum import StrEnum
 
 from gridmanager.core.jobs import (
     ACTIVE,
+    BY_A_USER,
     DONE,
     EXTERNAL,
     HOLDS_THAT_STOP,
@@ -41,6 +42,7 @@ class Step(StrEnum):
     RESUME = "carry on with its copy"
     GIVE_UP = "give its copy up"
     REQUEST_MOVE = "move"
+    FOLLOW_EDIT = "go to the site that it now names"
     REFUSE_INTENT = "drop the request"
     DETACH = "withdraw"
     RERUN = "clear the attempt away"
@@ -117,13 +119,15 @@ def _by_status(
     if local.status is Status.COMPLETED:
         if job.remote_id is None:
             return Step.DROP
-        return Step.CONCLUDE if around.usable else None if logged else Step.LOG
+        return Step.CONCLUDE if around.usable else None if logged or local.removed_late else Step.LOG
     if local.hold_ends_its_copy and job.remote_id and not local.intent and failing is not Step.DECIDE_STOP:
         return Step.DECIDE_STOP  # Before the schedd gets the job back, and its policy can release it.
     owes_event = local.status is Status.HELD and local.managed == EXTERNAL
-    if owes_event and failing is not Step.HAND_BACK:
-        return Step.HAND_BACK
     step = _under_way(job, around, started_for)
+    # Once the schedd has the job back, its policy may release it before the hold has stopped the run.
+    stops_first = step is Step.HOLD_REMOTE and failing is None and local.hold_code != BY_A_USER
+    if owes_event and failing is not Step.HAND_BACK and not stops_first:
+        return Step.HAND_BACK
     # Policy must judge the job as it is, so news from its site comes first, and above all its end.
     has_ended = around.usable and job.presence is Presence.FOUND and job.remote_status is Status.COMPLETED
     news = (
@@ -168,6 +172,8 @@ def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | No
         # Releasing a job that has run is meant to fetch its output, so that one is told of the loss first.
         has_run = Status.COMPLETED in (local.grid_status, job.ad and job.ad.status)
         return Step.LOSE if job.missing_reason is not None and not (local.status is Status.HELD and has_run) else None
+    if _is_sent_elsewhere(job, around):
+        return Step.FOLLOW_EDIT
     if not around.usable:
         needs_us = job.remote_status is Status.COMPLETED and local.status is not Status.HELD
         if around.refused_for_long and needs_us:
@@ -180,6 +186,15 @@ def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | No
     if job.ad.status is None:
         return None
     return _mirroring(local, job.ad, around)
+
+
+def _is_sent_elsewhere(job: Job, around: Circumstances) -> bool:
+    """It was held, edited and released. A site that is down is left only if the hold is known to have reached it."""
+    local = job.local
+    if local.status is not Status.IDLE or local.release_reason is None or not around.holds:
+        return False
+    is_seen = around.usable and job.presence is Presence.FOUND and job.remote_status is not Status.COMPLETED
+    return (is_seen or (around.unusable and local.grid_status is Status.HELD)) and job.names_another_site
 
 
 def _while_denied(local: LocalJob, around: Circumstances) -> Step | None:

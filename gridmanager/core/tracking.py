@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import Enum, StrEnum, auto
 
+from msgspec.structs import replace
+
 from gridmanager.core.ids import JobLocation, Site
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status, name_of
 
@@ -149,6 +151,11 @@ class Job:
         """The site's own name for the `remote_status`."""
         status = name_of(self.remote_status)
         return status and ((self.ad.site_status if self.ad else self.local.grid_site_status) or status)
+
+    @property
+    def names_another_site(self) -> bool:
+        """Whether its GridResource has been edited since its copy was made."""
+        return self.location_of(replace(self.local, grid_job_id=None)).site not in (None, self.site)
 
     @property
     def site_user(self) -> str | None:

@@ -13,6 +13,7 @@ LOCAL = LocalJob(
 )
 HANDED_BACK = {"status": HELD, "managed": "Schedd"}
 NEW = {"grid_job_id": None, "grid_status": None}
+EDITED = {"grid_resource": "condor other pool", "grid_status": HELD, "release_reason": "by its user"}
 UP = {}
 DOWN = {"usable": False, "unusable": True, "down": True, "answering": False}
 DENIED = {"usable": False, "unusable": True}
@@ -45,6 +46,18 @@ def copy(status, **fields):
         ({}, copy(RUNNING), {**DENIED, "readable": True}, Step.MIRROR),
         ({}, copy(COMPLETED, output_ready=True), {**DENIED, "readable": True}, None),
         (HANDED_BACK, copy(RUNNING), {**DENIED, "readable": True}, None),
+        # An edit of GridResource.
+        (EDITED, copy(HELD, hold=OUR_HOLD), UP, Step.FOLLOW_EDIT),
+        ({**EDITED, "grid_status": RUNNING}, copy(RUNNING), UP, Step.FOLLOW_EDIT),
+        ({**EDITED, "flagged_down": True}, None, DOWN, Step.FOLLOW_EDIT),
+        ({**EDITED, "flagged_down": True, "grid_status": RUNNING}, None, DOWN, None),
+        (EDITED, copy(COMPLETED, output_ready=True), UP, Step.FINISH),
+        ({**EDITED, "grid_resource": "condor  ce pool"}, copy(HELD, hold=OUR_HOLD), UP, Step.RELEASE_REMOTE),
+        ({"grid_resource": "condor other pool"}, copy(IDLE), UP, None),
+        # A hold by policy stops the run before the schedd's policy can release the job.
+        ({"status": HELD, "hold_code": 3}, copy(RUNNING), UP, Step.HOLD_REMOTE),
+        ({"status": HELD, "hold_code": 3}, copy(HELD, hold=OUR_HOLD), UP, Step.HAND_BACK),
+        ({"status": HELD, "hold_code": 1}, copy(RUNNING), UP, Step.HAND_BACK),
         # Following the copy.
         ({}, None, UP, None),
         ({}, copy(IDLE), UP, None),

@@ -25,7 +25,7 @@ def any_state(chance):
         "ap#1.0#7",
         "ann",
         pick([*Status, None]),
-        often("condor ce pool", "condor ce"),
+        often("condor ce pool", "condor ce", "condor other pool"),
         often("condor ce pool 5.0", None, None, "junk"),
         grid_status=pick([*Status, None]),
         managed=often("External", None, "Schedd", "ScheddDone"),
@@ -76,6 +76,10 @@ def harm(job, around, step):
         Step.ENFORCE: live and local.managed == "External",
         Step.HAND_BACK: local.status is Status.HELD,
         Step.DECIDE_STOP: local.hold_count and (local.last_hold_code if live else local.hold_code),
+        Step.FOLLOW_EDIT: live
+        and local.release_reason
+        and "other" in local.grid_resource
+        and (around.usable or local.grid_status is Status.HELD),
         Step.STOP: intent and intent.kind == "stop",
         Step.RERUN: intent and intent.kind == "rerun",
         Step.LOSE: local.status not in ENDED and job.presence is Presence.MISSING and around.proves_absence,

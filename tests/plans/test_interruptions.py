@@ -55,6 +55,12 @@ def edit(name):
     return lambda world: (world.schedd.ad.update({name: True}), world.schedd.sync())
 
 
+def hold_and_edit(world):
+    world.schedd.hold()
+    world.schedd.ad["GridResource"], world.edited = THERE, True
+    world.schedd.sync()
+
+
 STORIES = {
     "plain": Story(),
     "retry": Story(attributes={"OnExitRemove": "ExitCode == 0 || NumJobCompletions > 1", "JobMaxRetries": "1"}, runs=2),
@@ -62,6 +68,7 @@ STORIES = {
     "site hold": Story(lambda world: world.copy.enter(Status.HELD, (12, 2)), holds=1),
     "hold by the site's administrator": Story(lambda world: world.copy.enter(Status.HELD, (1, 0)), holds=1),
     "user hold": Story(lambda world: world.schedd.hold(), Status.RUNNING, holds=1),
+    "edited while held": Story(hold_and_edit, holds=1),
     "eviction": Story(lambda world: world.copy.enter(Status.IDLE), Status.RUNNING),
     "lost": Story(lose, holds=1),
     "lost while held": Story(lambda world: (world.schedd.hold(), lose(world)), holds=1),
@@ -126,7 +133,7 @@ def release(world):
 
 def play(story, fault=None, at=0):
     world = World(lambda world, number: number == at and fault(world), **story.attributes)
-    world.users_hold = world.users_removal = world.users_release = False
+    world.users_hold = world.users_removal = world.users_release = world.edited = False
     schedd, twist = world.schedd, story.twist
     for _ in range(100):
         served = world.serve()
@@ -176,8 +183,9 @@ def assert_well(story, fault, world):
     if ends is Status.COMPLETED:
         assert "JobMaxRetries" not in story.attributes or schedd.ad["NumJobCompletions"] == 2
         assert (schedd.ad["GridResource"] == THERE) is (
-            world.move in ("gentle", "forced") or "GridResource" in story.attributes
+            world.move in ("gentle", "forced") or "GridResource" in story.attributes or world.edited
         )
+        assert not world.edited or schedd.ad["GridJobId"].startswith(THERE)
         assert value(schedd.ad, "GridManagerIntent") is None
 
 

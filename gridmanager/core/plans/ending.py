@@ -3,7 +3,7 @@
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
 from gridmanager.core.failures import clipped
-from gridmanager.core.jobs import DONE, STARTED, Ending, Intent, Status
+from gridmanager.core.jobs import DONE, DONE_UNLESS_REMOVED, STARTED, Ending, Intent, Status
 from gridmanager.core.pacing import backoff
 from gridmanager.core.plans import holding, intents, stopping
 from gridmanager.core.plans.changes import Change, Dequeue, Enter, Kind, Plan, Set, announce
@@ -35,6 +35,8 @@ def _judged(case: Case, result: Result, now: float) -> Plan:
     if judged.hold or judged.again or judged.counts:
         # Stored before it is counted, so that an interruption can't count one attempt twice.
         changes.append(Set({attributes.ATTEMPT: judged.attempt}))
+    if judged.hold and local.nonessential:
+        return Plan(holding.commit(local, judged.hold, changes).changes, events)
     if judged.hold:
         return Plan(
             [*changes, *holding.reasons(local, judged.hold), intents.intend(Intent("rerun", hold=True))], events
@@ -71,14 +73,20 @@ def removed_at_site(case: Case, result: Result, now: float) -> Plan:
 
 def let_go(case: Case, result: Result, now: float) -> Plan:
     """Lets a job that is over, and whose last event is logged, leave the local queue."""
-    if case.local.status is Status.COMPLETED:
+    if case.local.status is Status.COMPLETED and not case.local.removed_late:
         # The schedd drops it in a pass that first applies periodic policy, and would make a removal of a success.
         # It skips all policy for a job whose TimerRemove is there but is no number.
-        return Plan([Set({"TimerRemove": None}, if_leaving=True), Set({"Managed": DONE})])
+        no_policy, done = (
+            Set({"TimerRemove": None}, if_leaving=True),
+            Set({"Managed": DONE_UNLESS_REMOVED}, if_leaving=True),
+        )
+        return Plan([no_policy, done, Set({"Managed": DONE}, if_kept=True)])
     # The schedd logs the removal as it drops the job. Only the latest can be told that we have, and others log a job
     # that stays at each of their restarts.
     no_logs = Set({"UserLog": None, "DAGManNodesLog": None})
     logged = Set({"JobAbortEventLogged": 1}, if_kept=True)
+    if case.local.removed_late:
+        return Plan([no_logs, logged, Set({"Managed": DONE}, if_kept=True), Dequeue()])
     gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []
     return Plan(
         [*stopping.end_of_run(case.local, now), no_logs, logged, *gone, Set({"Managed": DONE}), Dequeue()],

@@ -40,11 +40,12 @@ class Hold(msgspec.Struct, frozen=True):
 
 
 class Ruling(msgspec.Struct, frozen=True):
-    """What periodic policy demands of a job that has been in its status since `entered`."""
+    """What periodic policy demands of a job that has been in its `status` since `entered`."""
 
     action: Literal["hold", "remove"]
     why: Hold
     entered: int
+    status: int | None = None
 
 
 class Judgement(msgspec.Struct):

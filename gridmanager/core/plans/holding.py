@@ -18,7 +18,7 @@ def log_status(case: Case, result: Result, now: float) -> Plan:
     if case.logged:
         return Plan()
     is_the_schedds = local.status is Status.HELD and (local.managed != EXTERNAL or local.schedd_is_logging_hold(now))
-    owed = OWED.get(local.status) if local.status and not is_the_schedds else None
+    owed = OWED.get(local.status) if local.status and not (is_the_schedds or local.removed_late) else None
     return Plan(events=[owed] if owed else [], catches_up=True, unless_logged=local.schedd_logs_hold)
 
 
@@ -30,6 +30,8 @@ def hand_back(case: Case, result: Result, now: float) -> Plan:
 def reasons(local: LocalJob, hold: Hold) -> list[Change]:
     """They go first, and never over those of a user's own hold. A release from then on shows in `ReleaseReason`."""
     released = local.release_reason
+    if local.nonessential:
+        return []
     return [
         # A site's hold may have the code of a user's, but the schedd won't log it.
         *([SetIf("Managed", EXTERNAL, Guard.ACTIVE)] if hold.code == BY_A_USER else []),
@@ -44,7 +46,7 @@ def commit(local: LocalJob, hold: Hold, before: list[Change]) -> Plan:
     """Holds a job whose reasons are written, by `before` or earlier. One that is `Nonessential` is removed instead."""
     reason = shortened(hold.reason)
     if local.nonessential:
-        return Plan([*before, *_removal(reason, Guard.TO_HOLD)], last=True)
+        return Plan([*before, *_removal(reason)], last=True)
     return Plan(
         [*before, Enter(Status.HELD, Guard.TO_HOLD), Set({"NumSystemHolds": local.system_holds + 1})],
         [Kind.HELD],
@@ -65,11 +67,11 @@ def enforce(case: Case, result: Result, now: float) -> Plan:
     assert case.ruling is not None
     if case.ruling.action == "hold":
         return held(case.local, case.ruling.why)
-    return Plan(_removal(shortened(case.ruling.why.reason), Guard.ACTIVE))
+    return Plan(_removal(shortened(case.ruling.why.reason)))
 
 
-def _removal(reason: str, guard: Guard) -> list[Change]:
-    return [SetIf("RemoveReason", reason, Guard.ACTIVE), Enter(Status.REMOVED, guard)]
+def _removal(reason: str) -> list[Change]:
+    return [SetIf("RemoveReason", reason, Guard.ACTIVE), Enter(Status.REMOVED)]
 
 
 def released(case: Case, result: Result, now: float) -> Plan:

@@ -31,6 +31,8 @@ def lose(case: Case, result: Result, now: float) -> Plan:
     if local.status is Status.HELD:
         return _finish(local, Intent("lost"), Plan([intend(Intent("lost"))]))
     hold, intent = Hold(case.reason), Intent("lost", hold=True)
+    if local.nonessential:
+        return holding.held(local, hold)
     return _finish(local, intent, holding.commit(local, hold, [*holding.reasons(local, hold), intend(intent)]))
 
 
@@ -43,6 +45,19 @@ def request_move(case: Case, result: Result, now: float) -> Plan:
         intent = msgspec.structs.replace(intent, killing=earlier.killing, killed=earlier.killed)
     fields = {"to": intent.to, "force": intent.force, "by": case.by, "reason": case.reason or None}
     return Plan([intend(intent)], [], announce("move_requested", f"The job is to move to {intent.to}.", **fields))
+
+
+def follow_edit(case: Case, result: Result, now: float) -> Plan:
+    """The hold was meant to stop any run, and the release to start the job where it now says."""
+    to = case.local.grid_resource
+    fields = {
+        "to": to,
+        "force": True,
+        "by": case.local.owner,
+        "reason": "its GridResource was edited while it was held",
+    }
+    announcement = announce("move_requested", f"The job is to move to {to}.", **fields)
+    return Plan([intend(Intent("move", to=to, force=True))], [], announcement)
 
 
 def refuse(case: Case, result: Result, now: float) -> Plan:
@@ -85,13 +100,14 @@ def _finish(local: LocalJob, intent: Intent, plan: Plan) -> Plan:
         plan.changes.append(Set(no_exit if intent.hold else {**no_exit, "NumJobCompletions": local.attempt}))
     plan.changes += _forget(local)
     if intent.to:
+        message = f"The job moves to {intent.to}."
         if intent.to != local.grid_resource:
             whence: dict[str, Field] = {
                 attributes.ORIGIN: local.origin or local.grid_resource,
                 attributes.MOVES: local.moves + 1,
             }
             plan.changes += [Set(whence), Set({"GridResource": intent.to})]
-        message = f"The job moves from {local.grid_resource} to {intent.to}."
+            message = f"The job moves from {local.grid_resource} to {intent.to}."
         plan.announcements += announce("job_moved", message, to=intent.to)
     plan.changes.append(Set({attributes.INTENT: None}, durable=True))
     return plan

@@ -68,6 +68,7 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.GIVE_UP: (Stage(None, _look_again), Stage(Action.INSPECT, absence.give_up)),
     Step.REFUSE_INTENT: (Stage(None, intents.refuse),),
     Step.REQUEST_MOVE: (Stage(None, intents.request_move),),
+    Step.FOLLOW_EDIT: (Stage(None, intents.follow_edit),),
     Step.DETACH: (Stage(Action.WITHDRAW, intents.withdrawn),),
     Step.RERUN: (Stage(Action.PURGE, intents.leave_behind),),
     Step.LEAVE_BEHIND: (Stage(None, intents.leave_behind),),

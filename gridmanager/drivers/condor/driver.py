@@ -12,7 +12,7 @@ from gridmanager.core.plans.facts import Result
 from gridmanager.drivers.condor import clock, copy, delegation, diagnose_stages, output, peek, redirection
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
-from gridmanager.drivers.condor.usage import usage
+from gridmanager.drivers.condor.usage import is_starting, usage
 from gridmanager.drivers.interface import Effort, Results, Stream, Task
 
 # The site tests these as it acts, so a copy that has just changed is left alone.
@@ -69,6 +69,7 @@ class CondorDriver(RemoteSchedd):
 
     def inspect(self, tasks: Collection[Task]) -> Results:
         for task, slim, ad in self._whole_copies(tasks):
+            slim.starting = is_starting(ad)
             yield task.local.id, Result(slim, usage(ad))
 
     def hold(self, tasks: Collection[Task]) -> Results:

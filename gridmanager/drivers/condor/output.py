@@ -16,7 +16,7 @@ from gridmanager.drivers.condor import redirection
 from gridmanager.drivers.condor.destinations import Destinations
 from gridmanager.drivers.condor.names import cannot_receive
 from gridmanager.drivers.condor.site import node_of
-from gridmanager.drivers.condor.usage import SPOOLED, usage
+from gridmanager.drivers.condor.usage import SPOOLED, is_copied, usage
 from gridmanager.drivers.interface import Results, Task
 from gridmanager.drivers.output import delivery
 from gridmanager.drivers.output.delivery import Delivered
@@ -138,7 +138,7 @@ def _spooled(job: _Finished, delivered: Delivered) -> dict[str, Field]:
 
     Without it, the schedd goes by the job's own list, or by what is new. That is right where a part of it would not be.
     """
-    if text(job.copy, SPOOLED) is None:
+    if text(job.copy, SPOOLED) is None or not is_copied(SPOOLED):
         return {}
     names = ",".join(name for name in files.listed(job.copy, SPOOLED) if name in delivered.placed)
     return {SPOOLED: names if len(names) <= LONGEST_LIST and names.isprintable() else None}

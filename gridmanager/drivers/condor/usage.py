@@ -57,13 +57,22 @@ def _over_all_attempts(copy: Ad, own: Mapping[str, Scalar]) -> dict[str, Scalar]
     found: dict[str, Scalar] = {name: before[name] + _amount(own[name]) for name in _COUNTERS if name in before}
     if "JobStartDate" in before:
         found["JobStartDate"] = before["JobStartDate"]
-    if "JobCurrentStartDate" in before and "JobLastStartDate" not in own:
+    if "JobCurrentStartDate" in before and "JobLastStartDate" not in own and is_copied("JobLastStartDate"):
         found["JobLastStartDate"] = before["JobCurrentStartDate"]
     return found
 
 
 def _listed() -> Iterable[str]:
     return configured_list("CONDORC_ATTRS_TO_COPY") or attributes.COPIED_BACK
+
+
+def is_copied(name: str) -> bool:
+    return name.lower() in map(str.lower, _listed())
+
+
+def is_starting(copy: Ad) -> bool:
+    """A site counts a start only once the input has reached the worker node."""
+    return (number(copy, "JobCurrentStartExecutingDate") or 0) < (number(copy, "ShadowBday") or 0)
 
 
 def overwritten(names: Iterable[str]) -> frozenset[str]:

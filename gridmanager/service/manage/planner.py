@@ -137,7 +137,7 @@ class Planner:
             return None  # Its site is over the limit.
         local, tried, now = job.local, job.tried, self._clock.now()
         started_for = START_SETTLES if job.started_at is None else now - job.started_at
-        ruled_on = job.ruling is not None and job.ruling.entered == local.entered
+        ruled_on = job.ruling is not None and (job.ruling.entered, job.ruling.status) == (local.entered, local.status)
         failing, behind = tried.failed_step if tried else None, unlogged.is_behind(self._store, job)
         step = next_step(job, around, started_for, failing, ruled_on, _is_logged(job), behind)
         if local.alternatives and self.relocation.motive(job, step):
@@ -235,7 +235,9 @@ class Planner:
             if step in (Step.MIRROR, Step.ENFORCE) and not outcome.failure:
                 job.ruling = None  # It was about the job as it was before.
             if step in (Step.MIRROR, Step.COPY_USAGE) and not outcome.failure:
-                job.usage_at = now
+                job.usage_at, poll = now, job.resource.site.settings.poll
+                if job.ad and job.ad.starting:  # Policy needs the count and the time of its start, after the next poll.
+                    job.usage_at -= max(poll.usage_interval - poll.interval / 2, 0)
             if "job_submitted" in outcome.announced.get(job, ()):
                 job.started_at = now
 
