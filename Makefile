@@ -6,7 +6,7 @@ BIN := .venv/bin
 READY := .venv/ready
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
-.PHONY: test test-quick test-benchmarks demo lint bench chaos packages test-packages lock
+.PHONY: test test-quick test-benchmarks demo lint bench chaos differential packages test-packages lock
 
 test: $(READY)
 	$(BIN)/python -m gridmanager_sandbox.tools $(BIN)
@@ -34,6 +34,9 @@ bench: $(READY)
 
 chaos: $(READY)
 	$(BIN)/python -m benchmarks.chaos $(ARGS)
+
+differential: $(READY)
+	$(BIN)/python -m benchmarks.differential $(ARGS)
 
 packages: $(READY)
 	$(BIN)/python packaging/build.py

@@ -1,0 +1,129 @@
+"""The differences from stock that are meant, and the comparison that finds all others."""
+
+import copy
+import difflib
+import re
+from collections.abc import Callable, Iterable
+from dataclasses import fields
+
+from benchmarks.differential.results import AFTER_ONE_ATTEMPT, Result
+from benchmarks.differential.scenarios import Scenario
+
+Allowance = Callable[[Scenario, Result, Result], None]
+"""Takes one difference out of stock's result and ours, and nothing else."""
+LISTED: dict[str, Allowance] = {}
+"""By the words with which docs/compatibility.md begins its row."""
+OF_HOLDS = (
+    *("numholds", "numholdsbyreason", "numsystemholds", "lastholdreason", "lastholdreasoncode"),
+    *("lastholdreasonsubcode", "releasereason", "lastreleasereason"),
+)
+
+
+def listed(name: str) -> Callable[[Allowance], Allowance]:
+    return lambda allowance: LISTED.setdefault(name, allowance)
+
+
+def _forget(names: Iterable[str], *results: Result) -> None:
+    for name in list(names):
+        for result in results:
+            result.attributes.pop(name, None)
+
+
+def _rewrite(result: Result, pattern: str, replacement: str) -> None:
+    result.attributes = {name: re.sub(pattern, replacement, each) for name, each in result.attributes.items()}
+    result.logs = {name: [re.sub(pattern, replacement, each) for each in log] for name, log in result.logs.items()}
+
+
+def _has(scenario: Scenario, text: str) -> bool:
+    return any(text in line.splitlines() for line in scenario.lines)
+
+
+@listed("Further attributes")
+def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None:
+    _forget((name for name in ours.attributes if name.startswith("gridmanager")), ours)
+    _forget({"delegatedproxyexpiration", "jobaborteventlogged"} - stock.attributes.keys(), ours)
+    if stock.attributes.get("currentstatusunknown") == "false":
+        ours.attributes.setdefault("currentstatusunknown", "false")
+
+
+@listed("Retries")
+def _retries(scenario: Scenario, stock: Result, ours: Result) -> None:
+    _forget(["numjobcompletions"], stock, ours)
+    for log in stock.logs.values():
+        while found := [index for index, event in enumerate(log) if event[:3] == "012" and AFTER_ONE_ATTEMPT in event]:
+            released = [event[:3] for event in log[found[0] + 1 : found[0] + 2]] == ["013"]
+            del log[found[0] : found[0] + 1 + released]
+            _forget(OF_HOLDS, stock, ours)
+
+
+@listed("Longer hold reasons")
+def _longer_reasons(scenario: Scenario, stock: Result, ours: Result) -> None:
+    _rewrite(ours, r'(Job disappeared from remote schedd): [^"<\n]*', r"\1")
+
+
+@listed("Stale values")
+def _stale_values(scenario: Scenario, stock: Result, ours: Result) -> None:
+    _forget(["shadowbday"], stock, ours)
+    if ours.attributes["jobstatus"] == "3" and ours.attributes.get("gridjobstatus") in (None, '"REMOVED"'):
+        _forget(["gridjobstatus"], stock, ours)
+
+
+@listed("The logs of a removed job")
+def _logs_of_a_removed_job(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if ours.attributes["jobstatus"] == "3":
+        _forget({"userlog", "dagmannodeslog"} - ours.attributes.keys(), stock)
+
+
+@listed("A forced removal")
+def _forced_removal(scenario: Scenario, stock: Result, ours: Result) -> None:
+    """Whether a manager hears of the removal before the job is forced out is a matter of timing, for either."""
+    if "force_remove" not in (action for run in scenario.runs for action in run.during):
+        return
+    stock.notes = [note for note in stock.notes if not note.endswith("went on")]
+    for log in stock.logs.values():
+        if [event[:3] for event in log[-2:]] == ["009", "009"]:
+            log.pop()
+    for result in (stock, ours):
+        _rewrite(result, "condor_rm -forcex", "condor_rm")
+        _forget(["managed", "leavejobinqueue", "jobfinishedhookdone"], result)
+
+
+@listed("Streams")
+def _streams(scenario: Scenario, stock: Result, ours: Result) -> None:
+    for option, name in (("transfer_output", "job.out"), ("transfer_error", "job.err")):
+        if _has(scenario, f"{option} = false") and name not in ours.files:
+            stock.files.pop(name, None)
+    if _has(scenario, "error = job.out") and ours.files.get("job.out", "").endswith(stock.files.get("job.out") or "\0"):
+        stock.files["job.out"] = ours.files["job.out"]
+
+
+def compare(scenario: Scenario, stock: Result, ours: Result) -> tuple[list[str], list[str]]:
+    """The listed differences that the two results have, by name, and a line for each difference that is not listed."""
+    stock, ours, used = copy.deepcopy(stock), copy.deepcopy(ours), []
+    for name, allow in LISTED.items():
+        before = _lines(stock, ours)
+        allow(scenario, stock, ours)
+        if _lines(stock, ours) != before:
+            used.append(name)
+    return used, _lines(stock, ours) or [f"both: {note}" for note in ours.notes]
+
+
+def _lines(stock: Result, ours: Result) -> list[str]:
+    found = []
+    for part in fields(Result):
+        theirs, mine = getattr(stock, part.name), getattr(ours, part.name)
+        if isinstance(theirs, list):
+            theirs, mine = {"": theirs}, {"": mine}
+        for key in sorted(theirs.keys() | mine.keys()):
+            one, other = theirs.get(key), mine.get(key)
+            if one != other and isinstance(one, list) and isinstance(other, list):
+                changes = difflib.unified_diff(one, other, n=0, lineterm="")
+                signs = {"-": "only stock", "+": "only ours"}
+                found += (
+                    f"{part.name} {key}: {signs[each[0]]} {each[1:]!r}"
+                    for each in list(changes)[2:]
+                    if each[0] in signs
+                )
+            elif one != other:
+                found.append(f"{part.name} {key}: stock {one!r}, ours {other!r}")
+    return found

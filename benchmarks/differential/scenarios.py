@@ -1,0 +1,134 @@
+"""What a job asks for, what it does, and what its user and its site do meanwhile, all drawn from a seed."""
+
+import random
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from benchmarks.differential import commands
+from benchmarks.differential.commands import LATIN_1, LONG
+
+SITES = ("near", "far", "arc")  # Two schedds and an ARC CE.
+
+
+class Run(NamedTuple):
+    """`during` are done once the job is seen to run. If it runs on after them, it ends as `ending` says.
+
+    A `quick` run ends as soon as it has begun, between two polls.
+    """
+
+    ending: str = "0"
+    during: tuple[str, ...] = ()
+    quick: bool = False
+
+
+@dataclass(frozen=True)
+class Scenario:
+    """An action is a word from `lives.ACTIONS`, or `NAME = VALUE` for condor_qedit.
+
+    With `waiting`, the copy can't start until those actions are done. Each time that the job stays held, the user does
+    the next of `holds`, and removes it when they run out. Runs beyond `runs` succeed.
+    """
+
+    name: str
+    site: str = "near"
+    lines: tuple[str, ...] = ()
+    runs: tuple[Run, ...] = ()
+    holds: tuple[tuple[str, ...], ...] = ()
+    waiting: tuple[str, ...] = ()
+    owner: int = 0
+    spooled: bool = False
+
+    def __str__(self) -> str:
+        plan = {"waiting": self.waiting, "runs": self.runs, "holds": self.holds, "spooled": self.spooled}
+        lines = "\n".join(line[:200] for line in self.lines)
+        return f"{self.name} at {self.site}\n{lines}\n" + "\n".join(f"{k}: {v}" for k, v in plan.items() if v)
+
+
+@dataclass(frozen=True)
+class Policy:
+    """`endings` are the exit codes that bring it into play, and `edits` make it fire while the job runs."""
+
+    lines: str = ""
+    endings: tuple[str, ...] = ("0", "0", "1", "signal")
+    edits: tuple[str, ...] = ()
+    alone: bool = field(default=False, kw_only=True)  # With a release, it would be a matter of timing.
+
+
+FLAG = 'Flag = "mine"'
+RETRIES = ("0", "1", "1", "42")
+POLICIES = [
+    *[Policy()] * 4,
+    Policy(edits=('Flag = "system hold"', 'Flag = "system removal"')),
+    Policy(edits=('Flag = "system hold"', "AllowedJobDuration = 0")),
+    Policy('+Experiment = "atlas.prod"', alone=True),
+    Policy("on_exit_hold = ExitCode =!= 0", (*RETRIES, "signal")),
+    Policy('on_exit_hold = ExitBySignal || ExitCode > 0\non_exit_hold_reason = strcat("It gave c:\\", "x")', RETRIES),
+    Policy(f'on_exit_hold = ExitCode =!= 0\non_exit_hold_reason = "{LATIN_1} <&>"\non_exit_hold_subcode = 77', RETRIES),
+    Policy("on_exit_hold = ExitCode =!= 0\nperiodic_release = NumJobStarts < 2 && HoldReasonCode == 3", RETRIES),
+    Policy("on_exit_remove = ExitCode =?= 0", RETRIES),
+    Policy("on_exit_remove = ExitCode =?= 0 || NumJobStarts >= 2", RETRIES),
+    Policy("on_exit_remove = ExitCode =?= 0\nperiodic_remove = ExitCode =?= 42", RETRIES),
+    Policy("on_exit_remove = Absent\non_exit_hold = Absent\nperiodic_hold = error", RETRIES),
+    Policy("max_retries = 1", RETRIES),
+    Policy("max_retries = 2\nretry_until = 42", RETRIES),
+    Policy("max_retries = 2\nsuccess_exit_code = 1", RETRIES),
+    Policy('periodic_hold = Flag == "mine"', edits=(FLAG,)),
+    Policy(
+        f'periodic_hold = Flag == "mine"\nperiodic_hold_reason = "{LONG[:400]}"\nperiodic_hold_subcode = 5',
+        edits=(FLAG,),
+    ),
+    Policy('periodic_hold = regexp("^m\\w+$", Flag) // Why not?\nperiodic_remove = Flag == "mine"', edits=(FLAG,)),
+    Policy(
+        'periodic_hold = Flag == "mine" && NumJobStarts == 1 && JobStatus == 2\nperiodic_release = HoldReasonCode == 3',
+        edits=(FLAG,),
+    ),
+    Policy('periodic_remove = Flag == "mine" && RemoteWallClockTime >= 0', edits=(FLAG, 'Flag = "system hold"')),
+    Policy('+Nonessential = true\nperiodic_hold = Flag == "mine"\non_exit_hold = ExitCode =?= 1', edits=(FLAG,)),
+]
+EDITED = 'Arguments = "as edited"'
+BY_THE_USER = ("hold", "hold", "remove", "force_remove", "vacate", EDITED, 'Note = "edited"')
+BY_A_SCHEDD = ("site_hold", "site_vacate", "site_remove")
+
+
+def of_seed(seed: int, number: int) -> Scenario:
+    name = f"{seed}.{number}"
+    chance = random.Random(name)
+    site = chance.choices(SITES, (5, 1, 3))[0]
+    at_arc, policy = site == "arc", chance.choice(POLICIES)
+    groups = [*commands.ANYWHERE, *(commands.AT_ARC if at_arc else commands.AT_A_SCHEDD)]
+    options = [chance.choice(group) for group in groups if chance.random() < 0.2]
+    lines = (chance.choice(commands.CREDENTIALS), *options, policy.lines)
+    actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart", *policy.edits * 6]
+
+    def run() -> Run:
+        if chance.random() < 0.25:
+            return Run(chance.choice(policy.endings), quick=True)
+        return Run(chance.choice(policy.endings), tuple(chance.choices(actions, k=chance.choice((0, 1, 1, 2)))))
+
+    def while_held() -> tuple[str, ...]:
+        elsewhere = [f"move_{other}" for other in SITES if other != site and "arc" not in (site, other)]
+        edits = chance.choice([(), (), (EDITED,), *((each,) for each in elsewhere)])
+        return chance.choices([(*edits, "release"), ("remove",)], (5, 1))[0]
+
+    waits = not at_arc and chance.random() < 0.15
+    return Scenario(
+        name,
+        site,
+        lines,
+        tuple(run() for _ in range(chance.choice((1, 1, 2, 3)))),
+        () if policy.alone else tuple(while_held() for _ in range(2)),
+        (chance.choice(("hold", "remove", "site_hold", "site_remove")),) if waits else (),
+        owner=chance.randrange(2),
+        spooled=chance.random() < 0.05 and not any(map(_rules_out_spooling, options)),
+    )
+
+
+def _rules_out_spooling(option: str) -> bool:
+    return bool(commands.names_in([option]) & {"hold", "max_materialize", "max_idle", "leave_in_queue", "dagman_log"})
+
+
+def generated_commands() -> set[str]:
+    groups = (*commands.ANYWHERE, *commands.AT_A_SCHEDD, *commands.AT_ARC, commands.CREDENTIALS)
+    return commands.names_in(
+        [commands.COMMON, *(each for group in groups for each in group), *(p.lines for p in POLICIES)]
+    )
