@@ -65,7 +65,7 @@ ANYWHERE = [
     ["hold = true", "max_materialize = 1", "max_idle = 1", "skip_filechecks = true", "periodic_vacate = false"],
 ]
 AT_A_SCHEDD = [
-    [f'arguments = "{LATIN_1}"', 'arguments = "$$(OpSys) $$([1+2])"', '+remote_Args = "from the override"'],
+    [f'arguments = "{LATIN_1} $$(OpSys)"', 'arguments = "$$(OpSys) $$([1+2])"', '+remote_Args = "from the override"'],
     ["transfer_input_files = contents/, whole, plain.in", "transfer_input_files = deep/er/d.in"],
     [
         "transfer_output_files = results, first.dat",

@@ -49,15 +49,11 @@ def request_move(case: Case, result: Result, now: float) -> Plan:
 
 def follow_edit(case: Case, result: Result, now: float) -> Plan:
     """The hold was meant to stop any run, and the release to start the job where it now says."""
-    to = case.local.grid_resource
-    fields = {
-        "to": to,
-        "force": True,
-        "by": case.local.owner,
-        "reason": "its GridResource was edited while it was held",
-    }
-    announcement = announce("move_requested", f"The job is to move to {to}.", **fields)
-    return Plan([intend(Intent("move", to=to, force=True))], [], announcement)
+    to, reason = case.local.grid_resource, "its GridResource was edited while it was held"
+    said = announce(
+        "move_requested", f"The job is to move to {to}.", to=to, force=True, by="condor_qedit", reason=reason
+    )
+    return Plan([intend(Intent("move", to=to, force=True))], [], said)
 
 
 def refuse(case: Case, result: Result, now: float) -> Plan:

@@ -26,6 +26,7 @@ _NOT_SENT = frozenset(name.lower() for name in attributes.NOT_SENT)
 _ALTERNATIVE_SPELLINGS = ({"args", "arguments"}, {"env", "envdelim", "environment"})
 # Macro expansion rescans what it has put in, and then trips over these.
 _UNSPELLABLE = re.compile(r"\$\$\$|(?<!\$)\$(\(DOLLAR|\w*\([^()]*[($])", re.IGNORECASE)
+_ESCAPED_FOR_THE_SITE = re.compile(r"\\044\\044(\([^()\\]+\))")  # `$$(Name)`, as `in_plain_ascii` spells it.
 UNSTAGED = "(StageInFinish > 0) =!= true"
 _FIXED = {
     **dict.fromkeys(attributes.ZEROED_AT_SITE, "0"),
@@ -213,7 +214,7 @@ def _reads_own_id(expression: str) -> bool:
 def _carried(expression: str) -> str:
     """The expression as a submit description must spell it to leave it unchanged."""
     if not expression.isprintable() or _UNSPELLABLE.search(expression):
-        return in_plain_ascii(expression)
+        return _ESCAPED_FOR_THE_SITE.sub(r"$$\1", in_plain_ascii(expression))
     # A pair passes through as it is, and must: the site fills in `$$(Name)` only where it sees it written.
     return re.sub(r"(?<!\$)\$(?!\$)", "$(DOLLAR)", expression)
 
