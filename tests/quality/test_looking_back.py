@@ -38,6 +38,7 @@ def older_history(pool, port):
                 "ClusterId": 1000 + number,
                 "GlobalJobId": f'"ap#{1000 + number}.{re.search(r"^ProcId = (.*)", real, re.M)[1]}#{ended - 4200}"',
                 "GridResource": f'"condor {LONG_NAMES[number % 3]} 127.0.0.1:{port}"',
+                "GridJobId": "undefined",
                 "ExitCode": int(number % 10 == 0),
                 "QDate": ended - 4200,
                 "JobCurrentStartDate": ended - 3600,
@@ -61,6 +62,7 @@ def world(module_box):
     wait_ad(access, lingering, JobStatus=4)
     older_history(access, box.port())
     service = watch(box, access, group_by="Entry", resources=[{"match": "stuck@*", "quality": {"stalled_after": "2s"}}])
+    service.start()
     yield SimpleNamespace(box=box, desk=desk, good=good, stuck=stuck, service=service, lingering=lingering)
     assert service.events(("internal_error", "chore_failed")) == []
 
@@ -81,13 +83,12 @@ def restart(service):
 
 
 def test_the_first_start_counts_the_schedds_history_once_although_it_is_killed(world):
-    service = world.service.start()
+    service = world.service
     wait_for(lambda: stored(service, "SELECT count(*) FROM marks") > 100, "some jobs to be counted", PATIENCE)
     service.kill()
     assert is_backfilling(service)
-    # This one ended before the first start too, and has been counted in the queue.
+    # This one ended before the first start too, so both the queue and the history have shown it.
     world.desk.run("condor_qedit", world.lingering, "LeaveJobInQueue", "false")
-    world.desk.run("condor_rm", world.lingering, check=False)
     wait_gone(world.desk.pool, world.lingering)
     service.start()
     wait_for(lambda: not is_backfilling(service), "the history to be read", PATIENCE)
