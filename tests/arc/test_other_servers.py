@@ -16,19 +16,25 @@ pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="Slurm, and ARC 6's to
 FOUR_SLOTS = "<SlotRequirement><NumberOfSlots>4</NumberOfSlots></SlotRequirement>"
 
 
+def gated(point, site, lines, codes="0"):
+    """Its first run waits at its gate."""
+    [job] = point.submit(site, lines, codes=codes)
+    point.gate(job)
+    return job
+
+
 def lives(point, site, credential):
     """One job succeeds on four cores, one fails, one is held and released, and one is removed."""
     kept = f"{credential}leave_in_queue = true\n"
-    [plain] = point.submit(site, f"{kept}request_cpus = 8\narc_resources = {FOUR_SLOTS}")
-    [failing], [held], [removed] = point.submit(site, kept, codes="3"), *(point.submit(site, PROXY) for _ in range(2))
-    gates = [point.gate(job) for job in (plain, failing, held, removed)]
+    plain = gated(point, site, f"{kept}request_cpus = 8\narc_resources = {FOUR_SLOTS}")
+    failing, held, removed = gated(point, site, kept, codes="3"), gated(point, site, PROXY), gated(point, site, PROXY)
     point.wait_started(plain, failing, held, removed)
     for job in (plain, held):
         wait_ad(point.pool, job, JobStatus=RUNNING)
     point.run("condor_hold", held)
     point.run("condor_rm", removed)
-    for gate in gates[:2]:
-        gate.unlink()
+    for job in (plain, failing):
+        point.gate(job).unlink()
     wait_ad(point.pool, held, GridJobId=None)
     point.run("condor_release", held)
     point.assert_done([held], runs=2)
@@ -42,8 +48,7 @@ def lives(point, site, credential):
 
 
 def at_its_wall_time(point, site):
-    [job] = point.submit(site, "arc_resources = <WallTime>600</WallTime>")
-    point.gate(job)
+    job = gated(point, site, "arc_resources = <WallTime>600</WallTime>")
     wait_ad(point.pool, job, JobStatus=RUNNING)
     in_slurm = re.search(r"^localid=(\d+)", site.record(point.copy(job), "local"), re.MULTILINE)[1]
     assert "TimeLimit=00:10:00" in site.slurm.run("scontrol", "show", "job", in_slurm)
