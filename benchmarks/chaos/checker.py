@@ -16,7 +16,6 @@ from benchmarks.chaos.evidence import (
     STAGING,
     TERMINATED_EVENT,
     WARNING,
-    Copy,
     Evidence,
     Record,
 )
@@ -90,9 +89,11 @@ def _runs(record: Record) -> Iterator[Finding]:
     the copy that the job has at a site that can't hold one.
     """
     waiting = [copy for copy in record.copies if copy.name in record.ran and copy.removed_while in (IDLE, HELD)]
-    withdrawn = _moves(record, {copy.remote_id for copy in waiting} - set(record.destroyed) - record.stopped)
+    withdrawn = _moves(
+        record, {copy.remote_id for copy in waiting if copy.name not in record.stopped} - set(record.destroyed)
+    )
     replaced = min(len(record.destroyed), record.releases + _moves(record, record.destroyed))
-    stopped = sum(Copy(name).remote_id in record.stopped for name in record.ran)
+    stopped = len(record.stopped.intersection(record.ran))
     entitled = record.job.attempts + withdrawn + replaced + stopped
     if len(record.ran) > entitled:
         yield "ran twice", f"it was entitled to {entitled} and ran as {', '.join(record.ran)}"
@@ -118,7 +119,7 @@ def _places(record: Record) -> Iterator[Finding]:
 
 def _killings(record: Record) -> Iterator[Finding]:
     """A removal may stop one running copy. A move, which is never forced here, may stop none."""
-    killed = [copy for copy in record.copies if copy.removed_while == RUNNING and copy.remote_id not in record.stopped]
+    killed = [copy for copy in record.copies if copy.removed_while == RUNNING and copy.name not in record.stopped]
     if len(killed) > (record.removed or record.expired):
         yield "killed while running", f"{killed[0].name} was removed, and nobody had removed the job"
     # The policy may rightly meet a job that has only just started, for the first time or again.
@@ -171,7 +172,7 @@ def _events(record: Record) -> Iterator[Finding]:
 def _holds(record: Record) -> Iterator[Finding]:
     if record.undone_holds:
         yield "hold undone", "its user found it no longer held as they had left it"
-    if record.status == COMPLETED and record.stopped & {Copy(name).remote_id for name in record.outputs if name}:
+    if record.status == COMPLETED and record.stopped.intersection(record.outputs):
         yield "hold ignored", "its output is from a copy that its user's hold was to stop"
     for reason in record.awaited_holds:
         if WARNING not in reason:

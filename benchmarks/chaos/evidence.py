@@ -28,7 +28,8 @@ class Copy(NamedTuple):
 
     @property
     def remote_id(self) -> str:
-        return self.name.split("#")[1] if "#" in self.name else self.name.partition("@")[2]
+        """At a schedd."""
+        return self.name.split("#")[1]
 
 
 class Move(NamedTuple):
@@ -52,7 +53,7 @@ class Record:
     undone_holds: int = 0
     unasked_holds: list[str] = field(default_factory=list)
     awaited_holds: set[str] = field(default_factory=set)  # Left for the service to release, as its copy was hidden.
-    # The remote ids of the copies that it had when its user held it, at a site that can't hold one.
+    # The names of the copies that it had when its user held it, at a site that can't hold one.
     stopped: set[str] = field(default_factory=set)
     # The remote ids of its copies that the ARC CE denied while their files were away.
     hidden: set[str] = field(default_factory=set)

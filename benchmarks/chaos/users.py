@@ -112,7 +112,7 @@ class Users:
 
     def _arc_copy(self, record: Record) -> set[str]:
         words = ((self._stage.local.job(record.id) or {}).get("GridJobId") or "").split()
-        return {words[-1]} if words[:1] == ["arc"] else set()
+        return {f"{ARC}@{words[-1]}"} if words[:1] == ["arc"] else set()
 
     def _review(self) -> None:
         self._stage.check_slots()

@@ -93,8 +93,10 @@ class Users:
             self._release(job)
         elif verb == "hold" and self._schedd.hold(job, USER_HOLD):
             self._holding.add(record.id)
-            if (kind := grid_type_of(copy := job.get("GridJobId") or "")) and not kind.holds:
-                record.stopped.add(copy.rpartition(" ")[2])
+            if (kind := grid_type_of(grid_job_id := job.get("GridJobId") or "")) and not kind.holds:
+                site, remote_id = grid_job_id.split()[-2:]
+                copy = self._world.sites[site].copies.get(remote_id)  # After a wipe, ids are used again.
+                record.stopped |= {copy.name} if copy and copy.record is record else set()
             self._did(record, "holds the job")
 
     def _release(self, job: QueuedJob) -> None:
