@@ -10,7 +10,11 @@ import pkgutil
 import pwd
 import sys
 
-LATE_IMPORTS = ("encodings.idna", "encodings.unicode_escape", "encodings.utf_8_sig", "_strptime", "difflib")
+LATE_IMPORTS = (
+    *(f"encodings.{each}" for each in ("ascii", "idna", "unicode_escape", "utf_8_sig")),
+    "_strptime",
+    "difflib",
+)
 PACKAGES = ("gridmanager", "click", "rich")
 
 

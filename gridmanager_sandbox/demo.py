@@ -9,14 +9,12 @@ import textwrap
 import time
 from collections import Counter
 from collections.abc import Callable
-from pathlib import Path
 
 import click
 import psutil
 
 from gridmanager.core.text import plural
 from gridmanager_sandbox import Pool, Sandbox, SandboxError, wait_for
-from gridmanager_sandbox.host import write_public
 from gridmanager_sandbox.service import Event
 
 SETTINGS = {
@@ -27,8 +25,12 @@ SETTINGS = {
     "quality": {"min_jobs": 5, "throttle": True},
     "submit": {"retry_delay": "2s"},
 }
-# What the sites run every job through. While a site's file is there, its jobs fail with the words in it.
-WRAPPER = '#!/bin/sh\n[ -e {fault} ] || exec "$@"\necho "$(date +%T) pilot $$: $(cat {fault})" >&2\nexit 1\n'
+# What east runs every job through. While the file is there, every job fails.
+WRAPPER = """#!/bin/sh
+[ -e {broken} ] || exec "$@"
+echo "pilot $$: /cvmfs/pilots.example.org is not mounted" >&2
+exit 1
+"""
 WIDTH = 80
 GATHER_FOR = 3.0  # Seconds for which like events of the log gather into one line.
 PILOT = '#!/bin/sh\nwhile [ ! -e "$1" ]; do sleep 0.5; done\necho "Hello from the pilot."\n'
@@ -43,8 +45,11 @@ class Demo:
         (self._folder / "pilot.sh").chmod(0o755)
         self._tell("Starting an access point and two sites, all real HTCondor daemons on loopback.")
         self._access = box.pool("access")
-        self._east, self._east_fault = _site(box, "east")
-        self._west, self._west_fault = _site(box, "west")
+        self._broken, wrapper = box.folder / "broken", box.folder / "wrapper"
+        wrapper.write_text(WRAPPER.format(broken=self._broken))
+        wrapper.chmod(0o755)
+        self._east = box.pool("east", slots=5, extra={"USER_JOB_WRAPPER": wrapper})
+        self._west = box.pool("west", slots=3)
         self._service = box.service(self._access, SETTINGS)
 
     def show_observe_mode(self) -> None:
@@ -97,7 +102,7 @@ class Demo:
 
     def show_bad_site(self) -> None:
         self._tell("East breaks: it still answers, and every job there fails at once.")
-        write_public(self._east_fault, "No space left on device")
+        self._broken.touch()
         self._submit(self._east, "first", 8)
         self._follow("the verdict", lambda: self._service.events("resource_degraded"))
         self._follow("the last failure", lambda: not self._count("ClusterId == 4"))
@@ -105,28 +110,18 @@ class Demo:
         self._submit(self._east, "first", 20)
         self._follow("the trial", lambda: self._service.events("job_submitted", job="5.0"))
         self._run("status")
-        self._tell("East is mended. Trial jobs succeed, and the rest follow with nobody's help.")
-        self._east_fault.unlink()
-        self._follow("the recovery", lambda: self._service.events("resource_recovered"))
-        self._follow("the jobs to finish", lambda: not self._count("ClusterId == 5"))
-        self._run("report")
-
-    def show_ticket(self) -> None:
-        self._tell("Now west breaks. We ask why, and get a ticket to send to its administrators.")
-        write_public(self._west_fault, "/cvmfs/pilots.example.org is not mounted")
-        self._submit(self._west, "first", 20)
-        self._follow("the verdict", lambda: self._service.events("site_degraded", schedd=self._west.name))
-        self._run("diagnose", self._west.name, status=1)
-        self._west_fault.unlink()
+        self._tell("Why do they fail? Their stderr says, and this is the ticket to send to the site.")
+        self._run("diagnose", self._east.name, status=1)
 
     def keep_running(self) -> None:
-        self._submit(self._east, "second", 2)
+        self._submit(self._west, "second", 2)
         self._tell("The pools stay up until Ctrl-C. In another terminal:")
         tools = self._access.installation.program("condor_q").parent
         print(f"  export CONDOR_CONFIG={self._access.config} GRIDMANAGER_CONFIG={self._service.config}")
         print(f"  export PATH={shlex.quote(sys.prefix)}/bin:{tools}:$PATH")
         print("  gridmanager status --watch; condor_q -allusers")
         print(f"  touch {self._folder / 'second'}    # lets the two new jobs finish")
+        print(f"  rm {self._broken}    # mends east: trial jobs succeed, and the rest follow")
         signal.signal(signal.SIGTERM, signal.default_int_handler)
         with contextlib.suppress(KeyboardInterrupt):
             while True:
@@ -177,14 +172,6 @@ class Demo:
                 # Lines of HTCondor's configuration would be wrong if they were broken.
                 wrapped = textwrap.fill(line, WIDTH, subsequent_indent="    ")
                 print(line if command[0] == "condor-config" else wrapped, flush=True)
-
-
-def _site(box: Sandbox, name: str) -> tuple[Pool, Path]:
-    """With the file that breaks it."""
-    fault, wrapper = box.folder / f"{name}.fault", box.folder / f"{name}.wrapper"
-    wrapper.write_text(WRAPPER.format(fault=fault))
-    wrapper.chmod(0o755)
-    return box.pool(name, slots=5, extra={"USER_JOB_WRAPPER": wrapper}), fault
 
 
 def _summary(event: Event) -> tuple[str, str, str]:

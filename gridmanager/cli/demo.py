@@ -28,7 +28,6 @@ def demo(keep: bool, config: object) -> None:
             steps.show_observe_mode()
             steps.show_manage_mode()
             steps.show_bad_site()
-            steps.show_ticket()
             if keep:
                 steps.keep_running()
     except SandboxError as error:

@@ -45,11 +45,11 @@ def test_the_wheel_runs_the_demo_outside_the_checkout_and_leaves_nothing(box):
     demo = run(python.with_name("gridmanager"), "demo")
 
     assert demo.returncode == 0, demo.stdout + demo.stderr
-    assert demo.stdout.rindex("$ gridmanager") == demo.stdout.index("$ gridmanager diagnose west")
+    assert demo.stdout.rindex("$ gridmanager") == demo.stdout.index("$ gridmanager diagnose east")
     ticket = " ".join(demo.stdout.rpartition("$ gridmanager")[2].split())
-    assert ("west@localhost is failing" in ticket, "/cvmfs/pilots.example.org is not mounted" in ticket) == (True, True)
+    assert ("east@localhost is failing" in ticket, "/cvmfs/pilots.example.org is not mounted" in ticket) == (True, True)
     outage = ("resource_down west", "resource_up west", "job_missing", "started in manage mode", "Hello from")
-    for shown in (*outage, "resource_degraded east", "failing and throttled", "resource_recovered east"):
+    for shown in (*outage, "resource_degraded east", "and throttled: of"):
         assert shown in " ".join(demo.stdout.split())
     assert "node retired" in demo.stdout.rpartition("$ gridmanager why 1.1")[2]
     assert "internal_error" not in demo.stdout
