@@ -46,6 +46,7 @@ _NO_GAHP = "there is no GAHP server"
 _BATCHES = "calls are sized by the time that they take"
 _ONE_POLL = "one poll covers all of a site's jobs"
 _RENEWED = "a renewed proxy is sent as soon as it is noticed"
+_OWN_PACE = "the service limits the time that periodic policy takes by itself"
 _ONE_SERVICE = "one service has all the jobs"
 _LOG = "the section `log` takes its place"
 
@@ -56,13 +57,12 @@ TABLE = (
     Row("GRIDMANAGER_JOB_PROBE_INTERVAL_{}", "poll.interval"),
     Row("GRIDMANAGER_JOB_PROBE_INTERVAL", "poll.interval"),
     Row("CONDOR_JOB_POLL_INTERVAL", "poll.interval", grid_types=("condor",)),
-    Row("INFN_JOB_POLL_INTERVAL", "poll.interval", grid_types=("slurm",)),
     Row("GRIDMANAGER_EMPTY_RESOURCE_DELAY", "poll.forget_after"),
     Row("GRIDMANAGER_RESOURCE_PROBE_INTERVAL", "ping.max_interval"),
     Row("GRIDMANAGER_CONNECT_FAILURE_RETRY_INTERVAL", "ping.interval", default="5", grid_types=("condor",)),
     # The first has a default, so the second never reaches the jobs for a schedd.
     Row("GRIDMANAGER_GAHP_CALL_TIMEOUT_CONDOR", "submit.transfer_timeout", default="28800", grid_types=("condor",)),
-    Row("GRIDMANAGER_GAHP_CALL_TIMEOUT", "submit.transfer_timeout", grid_types=("arc", "slurm")),
+    Row("GRIDMANAGER_GAHP_CALL_TIMEOUT", "submit.transfer_timeout", grid_types=("arc",)),
     Row("GRIDMANAGER_CONTACT_SCHEDD_DELAY", "local.interval", default="5"),
     Row("GRIDMANAGER_MINIMUM_PROXY_TIME", "credentials.warn_before"),
     Row("GAHP_SSL_CAFILE GAHP_SSL_CADIR", calls=Calls.SITES, grid_types=("arc",)),
@@ -74,6 +74,8 @@ TABLE = (
     Row("C_GAHP_CONTACT_SCHEDD_DELAY CGAHP_SCHEDD_INTERACTION_TIME", default="5", instead=_BATCHES),
     Row("GRIDMANAGER_CONNECT_FAILURE_RETRY_COUNT", default="3", instead="an outage is waited out"),
     Row("GRIDMANAGER_COLLECTOR_UPDATE_INTERVAL", instead="grid ads go out at least once a minute"),
+    Row("MAX_PERIODIC_EXPR_INTERVAL", default="1200", instead=_OWN_PACE),
+    Row("PERIODIC_EXPR_TIMESLICE", default="0.01", instead=_OWN_PACE),
     Row("GRIDMANAGER_CHECKPROXY_INTERVAL GRIDMANAGER_PROXY_REFRESH_INTERVAL", instead=_RENEWED),
     Row("GRIDMANAGER_PROXY_REFRESH_TIME", default="21600", instead=_RENEWED),
     Row("GRIDMANAGER_SELECTION_EXPR", instead=_ONE_SERVICE),
@@ -94,6 +96,7 @@ OURS = frozenset(row.ours for row in TABLE if row.ours)
 # Every HTCondor program reads these, so they are the gridmanager's own only with its prefix or a GAHP server's.
 _CONNECTING = "SEC_* AUTH_SSL_* SSL_* SCITOKENS_* KERBEROS_* FS_*_DIR TRUST_DOMAIN* *LOWPORT *HIGHPORT"
 _OF_JOBS = "DELEGATE_* CHIRP_DELAYED_UPDATE_PREFIX EVENT_LOG* *USERLOG_* CREATE_LOCKS_ON_LOCAL_DISK LOCAL_DISK_LOCK_DIR"
+_OF_THIS_HOST = "SYSTEM_PERIODIC_* PERIODIC_EXPR_INTERVAL MAIL SENDMAIL MAIL_FROM EMAIL_* CONDOR_ADMIN"
 _BUILT_IN = "C_GAHP_WORKER_THREAD.AUTH_SSL_USE_CLIENT_PROXY_ENV_VAR"  # Here, the job's own proxy decides that.
 
 
@@ -111,6 +114,8 @@ def row_of(name: str, grid_types: Collection[str]) -> Row | None:
         return None
     if _is_among(bare, _CONNECTING) and prefix != "ARC_GAHP":
         return Row(bare, calls=Calls.LOCAL if prefix == "GRIDMANAGER" else Calls.SITES)
+    if _is_among(bare, _OF_THIS_HOST) and prefix == "GRIDMANAGER":
+        return Row(bare, calls=Calls.LOCAL)
     if _is_among(bare, _OF_JOBS):
         return Row(bare, calls=Calls.ALL if prefix == "GRIDMANAGER" else Calls.SITES)
     return Row(bare, instead="the service has no such setting")

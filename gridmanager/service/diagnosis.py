@@ -25,6 +25,7 @@ from gridmanager.drivers.requests import Diagnose, Locate
 from gridmanager.service.api.protocol import Exit, RefusalError
 from gridmanager.service.api.views import Json
 from gridmanager.service.calls import Calls
+from gridmanager.service.settings_in_force import SettingsInForce
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children
 
@@ -82,7 +83,8 @@ def diagnose(
 
     async def run() -> Diagnosis:
         with contextlib.closing(Children()) as children:
-            return await _Diagnosis(settings, Calls(children, lambda: settings), known).run(resource, owner, credential)
+            await (in_force := SettingsInForce(settings, children)).read()
+            return await _Diagnosis(settings, Calls(children, in_force), known).run(resource, owner, credential)
 
     return asyncio.run(run())
 

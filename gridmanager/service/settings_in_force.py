@@ -48,15 +48,14 @@ class SettingsInForce(Listener):
         return ",".join(name for name, applies, _ in effects if applies is that_apply) or None
 
     async def read_again(self) -> float:
-        """Returns the seconds until the next time. While the schedd can't be asked, what it last said stands."""
-        if not self._is_described:  # The first read of the queue asks.
-            return self.interval
+        """Returns the seconds until the next time."""
+        if self._is_described:  # The first read of the queue asks.
+            await self.read()
+        return min(max(READ_EVERY * self._merged.local.interval, SHORTEST_INTERVAL), LONGEST_INTERVAL)
+
+    async def read(self) -> None:
+        """While the schedd can't be asked, what it last said stands."""
         settings = self._merged
         request = Describe(settings.local.schedd, settings.grid_types)
         if not isinstance(found := await self._children.call(request, None, None, settings.poll.timeout), Failure):
             self.local_described(found)
-        return self.interval
-
-    @property
-    def interval(self) -> float:
-        return min(max(READ_EVERY * self._merged.local.interval, SHORTEST_INTERVAL), LONGEST_INTERVAL)

@@ -54,6 +54,7 @@ def test_security_settings_for_the_gahp_hold_and_check_lists_what_is_set(box):
     ]
 
     point.submit(site, count=2)
+    assert point.service.cli("diagnose", site.resource).returncode == 1
     service = point.start()
     service.wait_event(("resource_down", "resource_denied"))
     assert not site.jobs()

@@ -106,9 +106,11 @@ def test_each_setting_is_explained():
             "GRIDMANAGER_MAX_PENDING_REQUESTS": "500",
             "GRIDMANAGER_GAHP_RESPONSE_TIMEOUT": "20",
             "GRIDMANAGER_DEBUG": "Not defined",
+            "GRIDMANAGER.SYSTEM_PERIODIC_HOLD": "true",
         }
     )
     assert list(stock_settings.effects(found, {"poll.interval"}, TYPES)) == [
+        ("GRIDMANAGER.SYSTEM_PERIODIC_HOLD", True, "to calls on this host"),
         (CAP, True, "as submit.max_jobs for condor jobs"),
         (f"{CAP}_ARC", True, "as submit.max_jobs for arc jobs"),
         (PROBE, False, "poll.interval is given in the settings file"),
