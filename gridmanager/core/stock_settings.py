@@ -8,6 +8,7 @@ import re
 from collections.abc import Collection, Iterator, Mapping
 from enum import Flag, auto
 from fnmatch import fnmatchcase
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from gridmanager.core.ids import Site
@@ -28,7 +29,7 @@ class Calls(Flag):
 
 
 class Row(NamedTuple):
-    """`names` and `default` are globs. A row stands in for one of `ours`, or is passed on to `calls`, or has no effect.
+    """`default` is a glob. A row stands in for one of `ours`, or is passed on to `calls`, or has no effect.
 
     Only the `grid_types` read it, if any are listed, and `{}` in its name stands for the grid type.
     """
@@ -69,7 +70,7 @@ TABLE = (
     Row("CONDORC_ATTRS_TO_COPY", calls=Calls.ALL, grid_types=("condor",)),
     Row("GRIDMANAGER_JOB_PROBE_RATE GRIDMANAGER_JOB_PROBE_RATE_{}", instead=_ONE_POLL),
     Row("GRIDMANAGER_MAX_PENDING_REQUESTS", default="50", instead=_BATCHES),
-    Row("GRIDMANAGER_MAX_PENDING_SUBMITS*", instead=_BATCHES),
+    Row("GRIDMANAGER_MAX_PENDING_SUBMITS GRIDMANAGER_MAX_PENDING_SUBMITS_PER_RESOURCE", instead=_BATCHES),
     Row("C_GAHP_MAX_FILE_REQUESTS", default="10", instead=_BATCHES),
     Row("C_GAHP_CONTACT_SCHEDD_DELAY CGAHP_SCHEDD_INTERACTION_TIME", default="5", instead=_BATCHES),
     Row("GRIDMANAGER_CONNECT_FAILURE_RETRY_COUNT", default="3", instead="an outage is waited out"),
@@ -104,12 +105,16 @@ def _is_among(name: str, globs: str) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs.split())
 
 
+@cache
+def _rows_by_name(grid_types: tuple[str, ...]) -> dict[str, Row]:
+    return {name: row for row in TABLE for each in grid_types for name in row.names.format(each.upper()).split()}
+
+
 def row_of(name: str, grid_types: Collection[str]) -> Row | None:
     """Of a name in capitals. A prefix must be the gridmanager's, a GAHP server's, or that of the schedd we serve."""
     prefix, _, bare = name.rpartition(".")
-    for row in TABLE:
-        if any(_is_among(bare, row.names.replace("{}", each.upper())) for each in grid_types):
-            return row
+    if row := _rows_by_name(tuple(grid_types)).get(bare):
+        return row
     if prefix not in ("GRIDMANAGER", *GAHPS) or name == _BUILT_IN:
         return None
     if _is_among(bare, _CONNECTING) and prefix != "ARC_GAHP":

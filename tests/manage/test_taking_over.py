@@ -129,7 +129,7 @@ def test_a_schedd_without_channel_binding_is_diagnosed(box):
     assert checked.returncode == 2
     assert "SEC_FS_ENFORCE_CHANNEL_BINDING = false" in checked.stderr
 
-    [job] = Desk(box, pool).submit(pool)  # It is its own site, and takes only FS.
+    [job] = Desk(box, pool).submit(box.pool("site", suite=STABLE, extra={"SEC_READ_AUTHENTICATION": "REQUIRED"}))
     service = box.service(pool, {"poll": {"timeout": "30s"}, "ping": {"interval": "1h", "max_interval": "1h"}})
     assert "SEC_FS_ENFORCE_CHANNEL_BINDING = false" in service.cli("check").stdout
     service.start().wait_event("resource_denied")
