@@ -1,19 +1,30 @@
 """The command line."""
 
+import json
 import random
 import sys
 import time
 from collections import Counter
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from dataclasses import asdict
+from functools import partial
 from pathlib import Path
 
 import click
 
 from benchmarks.differential import commands, scenarios
-from benchmarks.differential.rounds import Outcome, describe, play
+from benchmarks.differential.rounds import Comparison, Outcome, describe, play
 from benchmarks.differential.settings import configuration
 from benchmarks.differential.stage import RESTARTS
 from gridmanager_sandbox import CURRENT, Sandbox, install
+
+
+def _show(keep: Path | None, comparison: Comparison) -> None:
+    if comparison.unlisted:
+        click.echo(describe(comparison).encode(errors="backslashreplace"))
+    if keep and (comparison.unlisted or len(comparison.stock) > 1):
+        keep.mkdir(parents=True, exist_ok=True)
+        (keep / f"{comparison.scenario.name}.json").write_text(json.dumps(asdict(comparison), indent=1))
 
 
 def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Path | None) -> Outcome:
@@ -21,7 +32,16 @@ def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Pat
     with Sandbox() as box:
         chosen = [each for each in drawn if not only or each.name in only]
         restart = RESTARTS[seed % len(RESTARTS)]
-        return play(box, configuration(random.Random(seed)), chosen, restart, None, tries, keep and keep / str(seed))
+        return play(
+            box,
+            configuration(random.Random(seed)),
+            chosen,
+            restart,
+            None,
+            tries,
+            keep and keep / str(seed),
+            partial(_show, keep),
+        )
 
 
 @click.command()
@@ -31,7 +51,9 @@ def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Pat
 @click.option("--only", multiple=True, help="Only this scenario, such as 3.17. May be repeated.")
 @click.option("--tries", default=3, show_default=True, help="How often stock may run a scenario that differs.")
 @click.option("--processes", default=2, show_default=True, help="Rounds at once.")
-@click.option("--keep", type=click.Path(file_okay=False, path_type=Path), help="Copy a failed round's logs here.")
+@click.option(
+    "--keep", type=click.Path(file_okay=False, path_type=Path), help="Put results that differ here, and their logs."
+)
 def main(
     seed: int, rounds: int, size: int, only: tuple[str, ...], tries: int, processes: int, keep: Path | None
 ) -> None:
@@ -49,8 +71,8 @@ def main(
         for future in as_completed(played):
             outcome = future.result()
             differing = [each for each in outcome.comparisons if each.unlisted]
-            for line in (*map(describe, differing), *outcome.troubles):
-                click.echo(line.encode(errors="backslashreplace"))
+            for line in outcome.troubles:
+                click.echo(line)
             click.echo(f"Round {played[future]}: {len(differing)} of {len(outcome.comparisons)} differ.")
             counts.update(each.scenario.site for each in outcome.comparisons)
             counts.update(all=len(outcome.comparisons), differing=len(differing), troubles=len(outcome.troubles))

@@ -99,7 +99,8 @@ class Life:
         return self._side.pool.run(tool, *arguments, user=self._owner, cwd=self._folder, check=check)
 
     def _at_site(self, tool: str, *arguments: str) -> None:
-        assert self._view
+        if not self._view or not self._view.grid_job_id.startswith("condor "):
+            raise StuckError(f"with no copy for {tool}")
         _, name, _, copy = self._view.grid_job_id.split()
         self._stage.schedds[name.partition("@")[0]].run(tool, copy, *arguments, check=False)
 
@@ -136,7 +137,7 @@ class Life:
                 self._runs_seen + 1
             )
             return (is_over or (view.status == RUNNING and view.starts > self._runs_seen)) and self._while_running
-        is_blocked = self._scenario.waiting and view.grid_job_id not in self._unblocked
+        is_blocked = self._scenario.waiting and view.grid_job_id not in (*self._unblocked, "undefined")
         return bool(is_blocked and (view.status, view.grid_status) == (IDLE, "IDLE")) and self._while_waiting
 
     def _take_next_turn(self) -> bool:
@@ -200,8 +201,8 @@ class Life:
 
     def _act(self, action: str) -> bool:
         """Returns once the action has shown its effect, and says whether that is to stop the run."""
-        before = self._view
-        assert before
+        if not (before := self._view):
+            raise StuckError(f"as it has gone before {action}")
         match action:
             case "hold" | "remove" | "vacate":
                 self._as_user(

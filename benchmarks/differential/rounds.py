@@ -1,6 +1,5 @@
 """One round: many scenarios at once, on pools of its own with one configuration."""
 
-import pickle
 import shutil
 import threading
 from collections.abc import Callable, Sequence
@@ -85,6 +84,7 @@ def play(
     arc_options: dict[str, str] | None = None,
     stock_tries: int = STOCK_TRIES,
     keep: Path | None = None,
+    on_result: Callable[[Comparison], None] = lambda _: None,
 ) -> Outcome:
     stage = Stage(box, configuration, arc_options or {})
     turns, over, arc_copies = _Turns(lambda: stage.restart(restart)), threading.Event(), set[str]()
@@ -106,6 +106,7 @@ def play(
             turns.expect(1)
             found.stock.append(live(stock, scenario, len(found.stock) + 1))
             found.listed, found.unlisted = compare(scenario, found.stock[-1], found.ours)
+        on_result(found)
         return found
 
     turns.expect(2 * len(scenarios))
@@ -124,6 +125,5 @@ def play(
         for side in stage.sides:
             shutil.copytree(side.pool.folder / "log", keep / side.name, dirs_exist_ok=True)
             shutil.copy(side.pool.folder / "spool" / "job_queue.log", keep / side.name)
-        (keep / "comparisons.pickle").write_bytes(pickle.dumps(comparisons))
         shutil.copy(ours.service.log, keep / "service.log")
     return Outcome(comparisons, troubles)
