@@ -1,5 +1,6 @@
 """Starts processes so that none of them, and none of their descendants, can outlive the sandbox."""
 
+import contextlib
 import itertools
 import json
 import os
@@ -7,10 +8,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from gridmanager_sandbox import reaper
 from gridmanager_sandbox.host import wait_for
@@ -26,13 +27,20 @@ class Keeper:
     def __init__(self, sandbox: Path | None) -> None:
         self._lock = threading.Lock()
         self._ids = itertools.count()
-        self._reaper = subprocess.Popen(
+        self._requests, self._replies, self._collect = self.start_reaper(sandbox)
+
+    @staticmethod
+    def start_reaper(sandbox: Path | None) -> tuple[IO[bytes], IO[bytes], Callable[[], object]]:
+        """Returns its stdin, its stdout, and what collects it once it has closed that."""
+        process = subprocess.Popen(
             [sys.executable, "-P", reaper.__file__, str(os.getpid()), sandbox or ""],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=None if sandbox else subprocess.DEVNULL,
             start_new_session=True,
         )
+        assert process.stdin and process.stdout
+        return process.stdin, process.stdout, process.wait
 
     def spawn(
         self, command: Sequence[str | Path], env: Mapping[str, str], cwd: Path, stdout: Path, stderr: Path
@@ -41,14 +49,13 @@ class Keeper:
         return Process(self, pid, stdout, stderr)
 
     def ask(self, method: str, **arguments: object) -> Any:
-        assert self._reaper.stdin and self._reaper.stdout
-        with self._lock:
-            if self._reaper.poll() is not None:
+        with self._lock, contextlib.suppress(BrokenPipeError):
+            if self._replies.closed:
                 raise SandboxError("this part of the sandbox has been stopped")
             request = {"id": next(self._ids), "method": method, "arguments": arguments}
-            self._reaper.stdin.write(json.dumps(request, default=str).encode() + b"\n")
-            self._reaper.stdin.flush()
-            for line in self._reaper.stdout:
+            self._requests.write(json.dumps(request, default=str).encode() + b"\n")
+            self._requests.flush()
+            for line in self._replies:
                 reply = json.loads(line)
                 if reply["id"] != request["id"]:  # Ctrl-C interrupted the request that this answers.
                     continue
@@ -59,8 +66,12 @@ class Keeper:
 
     def close(self) -> None:
         with self._lock:
-            if self._reaper.returncode is None:
-                self._reaper.communicate(b"\n")
+            if not self._replies.closed:
+                with contextlib.suppress(BrokenPipeError, ValueError), self._requests:  # Ctrl-C may have cut one short.
+                    self._requests.write(b"\n")
+                self._replies.read()
+                self._replies.close()
+                self._collect()
 
 
 @dataclass(frozen=True)

@@ -98,12 +98,11 @@ class Reaper:
         return False
 
 
-def main(owner: int, folder: str) -> None:
+def main(owner: int, folder: str, reaper: Reaper) -> None:
     if ctypes.CDLL(None).prctl(PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0):
         sys.exit("this kernel has no child subreapers")
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda *_: None)  # Unlike SIG_IGN, children don't inherit a handler.
-    reaper = Reaper()
     if not folder:
         if reaper.serve(owner):
             reaper.kill_all()
@@ -122,4 +121,4 @@ def main(owner: int, folder: str) -> None:
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]), sys.argv[2])
+    main(int(sys.argv[1]), sys.argv[2], Reaper())

@@ -26,6 +26,7 @@ QUICK = {
     "poll": {"interval": "1s", "probe_interval": None, "timeout": "3s"},
     "ping": {"interval": "300ms", "max_interval": "1s"},
 }
+_printed: dict[str, str] = {}  # By `condor-config`, for the settings that it goes by.
 TEXT_EVENT = re.compile(r"\b(debug|info|warning|error)\s+(\w+):?\s*(.*)", re.IGNORECASE)
 
 
@@ -186,11 +187,17 @@ class Service:
 
     def take_over(self) -> None:
         """Puts the lines that `condor-config` prints into force at the pool."""
-        done = self.cli("condor-config")
-        if done.returncode:
-            raise SandboxError(f"condor-config failed: {done.stderr}")
-        self.pool.configure(done.stdout)
-        self._condor_lines.append(done.stdout)
+        local = self.settings.get("local", {})
+        key = repr(
+            [local.get("schedd"), local.get("constraint"), self.settings.get("grid_types"), self.env["PYTHONPATH"]]
+        )
+        if key not in _printed or local.get("schedd"):  # With a name, they depend on how that schedd was started.
+            done = self.cli("condor-config")
+            if done.returncode:
+                raise SandboxError(f"condor-config failed: {done.stderr}")
+            _printed[key] = done.stdout
+        self.pool.configure(_printed[key])
+        self._condor_lines.append(_printed[key])
 
     def hand_back(self) -> None:
         """Takes those lines out again."""

@@ -7,10 +7,11 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from gridmanager_sandbox import Sandbox
+from gridmanager_sandbox.keeper import Keeper
 
 # These start daemons of their own, or take longest. They go first, so that the workers finish together.
 OWN_DAEMONS = ("chaos/test_runs", "product/")
-LONGEST_FIRST = (*OWN_DAEMONS, "manage/", "arc/", "recovery/")
+LONGEST_FIRST = (*OWN_DAEMONS, "arc/", "manage/", "security/", "quality/", "isolation/", "recovery/")
 
 pytest.register_assert_rewrite("tests.harness")
 settings.register_profile(
@@ -25,6 +26,13 @@ settings.register_profile("thorough", settings.get_profile("quick"), max_example
 settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 # A shell's background jobs ignore Ctrl-C, and so would every command that a test interrupts.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _preloaded():
+    from tests.harness.preloaded import start_reaper
+
+    Keeper.start_reaper = staticmethod(start_reaper)
 
 
 @pytest.fixture

@@ -43,8 +43,9 @@ def test_a_site_is_watched_after_its_last_job_has_gone_and_then_forgotten(box, a
 
     drop(site, pair.remote_id)
     wait_for(lambda: not service.status()["resources"], "the site to be forgotten")
-    asked, looks = site.commands("query"), access.commands("query")
-    wait_for(lambda: access.commands("query") >= looks + 6, "a few intervals to pass")
+    asked = site.commands("query")
+    local_jobs(box, access, access.resource)
+    polls(service, access, 6)  # Another site's polls show that several intervals have passed.
     assert site.commands("query") == asked
 
     local_jobs(box, access, site.resource)
