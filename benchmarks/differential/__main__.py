@@ -12,9 +12,8 @@ from pathlib import Path
 
 import click
 
-from benchmarks.differential import commands, scenarios
+from benchmarks.differential import commands, scenarios, settings
 from benchmarks.differential.rounds import Comparison, Outcome, describe, play
-from benchmarks.differential.settings import configuration
 from benchmarks.differential.stage import RESTARTS
 from gridmanager_sandbox import CURRENT, Sandbox, install
 
@@ -34,7 +33,7 @@ def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Pat
         restart = RESTARTS[seed % len(RESTARTS)]
         return play(
             box,
-            configuration(random.Random(seed)),
+            settings.configuration(random.Random(seed)),
             chosen,
             restart,
             None,
@@ -62,8 +61,9 @@ def main(
     Exits with 1 if there is a difference that docs/compatibility.md doesn't list.
     """
     began, counts, listed = time.monotonic(), Counter[str](), Counter[str]()
-    for name in commands.unaccounted(install.find(CURRENT), scenarios.generated_commands()):
-        click.echo(f"The submit command {name} is in HTCondor's manual, and neither generated nor excused.")
+    htcondor = install.find(CURRENT)
+    for name in commands.unaccounted(htcondor, scenarios.generated_commands()) + settings.unaccounted(htcondor):
+        click.echo(f"HTCondor has the submit command or setting {name}, which is neither generated nor excused.")
         counts["troubles"] += 1
     seeds = sorted({int(name.partition(".")[0]) for name in only}) or range(seed, seed + rounds)
     with ProcessPoolExecutor(processes) as pool:

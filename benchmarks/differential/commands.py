@@ -133,6 +133,9 @@ def unaccounted(installation: Installation, generated: set[str]) -> list[str]:
     documented = {name.lower() for name in re.findall(r"^\.TP\n\.B (\w+)\1", manual, re.MULTILINE)}
     if len(documented) < 100:
         raise ValueError("the manual of the submit commands has another form than expected")
-    excused = " ".join(NOT_GENERATED).lower().split()
-    left = documented - generated - set(OF_THE_SCENARIO)
-    return sorted(name for name in left if not any(fnmatchcase(name, glob) for glob in excused))
+    return not_excused(documented - generated - set(OF_THE_SCENARIO), NOT_GENERATED)
+
+
+def not_excused(names: Iterable[str], reasons: dict[str, str]) -> list[str]:
+    excused = " ".join(reasons).lower().split()
+    return sorted(name for name in names if not any(fnmatchcase(name, glob) for glob in excused))

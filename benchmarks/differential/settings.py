@@ -1,9 +1,11 @@
 """The access point's configuration in a round, and the settings of the gridmanager that no round varies."""
 
 import random
+import re
 from dataclasses import dataclass, field
 
-from benchmarks.differential.commands import LATIN_1, LONG
+from benchmarks.differential.commands import LATIN_1, LONG, names_in, not_excused
+from gridmanager_sandbox.install import Installation
 
 # Each fires only for a job that has the `Flag` of that name, so one round can have them all.
 SYSTEM_HOLDS = [
@@ -32,7 +34,10 @@ OTHERS = [
     ["SUBMIT_INSERT_DEFAULT_POLICY_EXPRS = true", "JOB_DEFAULT_REQUESTMEMORY = 77"],
     ['SUBMIT_ATTRS = $(SUBMIT_ATTRS) Campus\nCampus = "north\\west"'],
     ["GRIDMANAGER_MAX_SUBMITTED_JOBS_PER_RESOURCE = 50", "GRIDMANAGER_JOB_PROBE_RATE = 50"],
-    ["GRIDMANAGER_GAHP_CALL_TIMEOUT = 600", "GRIDMANAGER_CONNECT_FAILURE_RETRY_COUNT = 5"],
+    [
+        "GRIDMANAGER_GAHP_CALL_TIMEOUT = 600\nGRIDMANAGER_GAHP_CALL_TIMEOUT_CONDOR = 900",
+        "GRIDMANAGER_CONNECT_FAILURE_RETRY_COUNT = 5",
+    ],
     ["GRIDMANAGER_MINIMUM_PROXY_TIME = 600", "GRIDMANAGER_CHECKPROXY_INTERVAL = 30"],
     ["GRIDMANAGER_EMPTY_RESOURCE_DELAY = 600", "GRIDMANAGER_PROXY_REFRESH_INTERVAL = 60"],
     ["SYSTEM_PERIODIC_VACATE = false", "SYSTEM_ON_EXIT_HOLD = true", "SYSTEM_PERIODIC_HOLD_broken = 1 +"],
@@ -45,12 +50,16 @@ TIMERS = {
     "GRIDMANAGER_CONNECT_FAILURE_RETRY_INTERVAL": 1,
 }
 NOT_GENERATED = {
-    "CONDOR_GAHP ARC_GAHP ARC_GAHP_COMMAND_LIMIT C_GAHP_* GRIDMANAGER_GAHP_RESPONSE_TIMEOUT": "There is no GAHP.",
+    "*_GAHP GRIDMANAGER_GAHP_RESPONSE_TIMEOUT GRIDMANAGER_MAX_PENDING_REQUESTS": "They are about GAHP servers.",
     "GRIDMANAGER_SELECTION_EXPR": "It divides jobs among processes, and changes no job's result.",
-    "GRIDMANAGER_LOG GRIDMANAGER_DEBUG GRIDMANAGER_COLLECTOR_UPDATE_INTERVAL": "They change nothing that a job sees.",
-    "GRIDMANAGER_JOB_PROBE_INTERVAL GRIDMANAGER_CONTACT_SCHEDD_DELAY PERIODIC_EXPR_TIMESLICE": "The sandbox sets them.",
-    "SEC_* AUTH_SSL_* GAHP_SSL_*": "With other values no job reaches the sandbox's sites. They have their own tests.",
+    "*_DEBUG* GRIDMANAGER_COLLECTOR_UPDATE_INTERVAL": "They change nothing that a job sees.",
+    "GRIDMANAGER_JOB_PROBE_INTERVAL *_JOB_POLL_INTERVAL GRIDMANAGER_CONTACT_SCHEDD_DELAY PERIODIC_EXPR_TIMESLICE": (
+        "Other values than the sandbox's only make a round slow."
+    ),
+    "GAHP_SSL_*": "With other values no job reaches the sandbox's sites. They have their own tests.",
+    "GAHP_TEMP": "It is a variable of the environment.",
 }
+_SETTING = rb"(?<=\0)((?:GRIDMANAGER|GAHP|CONDORC|CHIRP|PERIODIC)_[A-Z_]+|[A-Z_]+_(?:GAHP|INTERVAL))(?=\0)"
 
 
 @dataclass(frozen=True)
@@ -80,3 +89,13 @@ def configuration(chance: random.Random, removal: str | None = None) -> Configur
         *(chance.choice(group) for group in OTHERS if chance.random() < 0.3),
     ]
     return Configuration(lines, [RESTARTED, hold, removal], release)
+
+
+def unaccounted(installation: Installation) -> list[str]:
+    """The settings that this condor_gridmanager has the names of, and that are neither generated nor excused."""
+    program = installation.program("condor_gridmanager").read_bytes()
+    read = {name.decode().lower() for name in re.findall(_SETTING, program)}
+    if len(read) < 20:
+        raise ValueError("condor_gridmanager names fewer settings than expected")
+    generated = names_in([*(each for group in OTHERS for each in group), *(f"{name} =" for name in TIMERS)])
+    return not_excused(read - generated, NOT_GENERATED)
