@@ -117,10 +117,11 @@ def _by_status(
     if local.status is Status.REMOVED:
         return _removal(job, around)
     if local.status is Status.COMPLETED:
-        if job.remote_id is None:
+        # Its `Managed` is no longer our claim once its copy has gone, and its owner may have deleted its token since.
+        if job.remote_id is None or (local.removed_late and not local.claimed and around.unusable):
             return Step.DROP
         return Step.CONCLUDE if around.usable else None if logged or local.removed_late else Step.LOG
-    if local.hold_ends_its_copy and job.remote_id and not local.intent and failing is not Step.DECIDE_STOP:
+    if job.hold_ends_its_copy and not local.intent and failing is not Step.DECIDE_STOP:
         return Step.DECIDE_STOP  # Before the schedd gets the job back, and its policy can release it.
     owes_event = local.status is Status.HELD and local.managed == EXTERNAL
     step = _under_way(job, around, started_for)
@@ -132,7 +133,7 @@ def _by_status(
     has_ended = around.usable and job.presence is Presence.FOUND and job.remote_status is Status.COMPLETED
     news = (
         Step.FINISH
-        if has_ended and not (local.intent or local.hold_ends_its_copy)
+        if has_ended and not (local.intent or job.hold_ends_its_copy)
         else step
         if step in (Step.MIRROR, Step.RESUME)
         else None
@@ -162,7 +163,7 @@ def _under_way(job: Job, around: Circumstances, started_for: float) -> Step | No
         return _while_denied(local, around)
     if local.intent:
         return _carrying_out_intent(job, around)
-    if job.remote_id and local.hold_ends_its_copy:
+    if job.hold_ends_its_copy:
         return Step.DECIDE_STOP
     if job.remote_id is None:
         if local.status is Status.HELD or local.not_before > around.now:

@@ -11,7 +11,7 @@ from enum import Enum, StrEnum, auto
 from msgspec.structs import replace
 
 from gridmanager.core.ids import JobLocation, Site
-from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status, name_of
+from gridmanager.core.jobs import ENDED, SCHEDD, LocalJob, RemoteAd, Status, name_of
 
 STAGING_GRACE = 600  # Seconds for which an unowned job that waits for its input counts as on its way in.
 
@@ -151,6 +151,12 @@ class Job:
         """The site's own name for the `remote_status`."""
         status = name_of(self.remote_status)
         return status and ((self.ad.site_status if self.ad else self.local.grid_site_status) or status)
+
+    @property
+    def hold_ends_its_copy(self) -> bool:
+        """A job that the schedd has back can be held once more. That must not cost output that waits at its site."""
+        is_under_way = self.presence is Presence.FOUND and self.remote_status is not Status.COMPLETED
+        return bool(self.remote_id) and self.local.hold_ends_its_copy and (self.local.managed != SCHEDD or is_under_way)
 
     @property
     def names_another_site(self) -> bool:

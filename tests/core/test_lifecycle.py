@@ -41,6 +41,8 @@ def copy(status, **fields):
         ({"other_manager": True}, copy(RUNNING), UP, None),
         ({"status": HELD, "flagged_down": True}, copy(RUNNING), DOWN, Step.HAND_BACK),
         ({"managed": "ScheddDone", "status": COMPLETED}, copy(COMPLETED), UP, None),
+        ({"status": COMPLETED, "removed_late": True, "plainly_external": True}, None, DENIED, Step.DROP),
+        ({"status": COMPLETED, "removed_late": True}, copy(COMPLETED), DENIED, None),
         ({"status": None}, copy(RUNNING), UP, None),
         ({}, copy(RUNNING), DENIED, None),
         ({}, copy(RUNNING), {**DENIED, "readable": True}, Step.MIRROR),

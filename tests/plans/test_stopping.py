@@ -97,6 +97,29 @@ def test_the_time_of_the_stopped_run_is_added(action):
     assert (ad["RemoteWallClockTime"], value(ad, "ShadowBday")) == (65, None)
 
 
+@pytest.mark.parametrize(
+    ("status", "is_seen", "runs"),
+    [
+        pytest.param(Status.COMPLETED, True, 1, id="its output waits at the site"),
+        pytest.param(Status.COMPLETED, False, 1, id="and it is released before we look"),
+        pytest.param(Status.RUNNING, True, 2, id="it runs"),
+    ],
+)
+def test_a_hold_of_a_job_that_is_held_already_stops_only_a_copy_that_has_not_ended(status, is_seen, runs):
+    def held_twice(world):
+        world.copy.enter(status)
+        by_a_daemon(world)
+        while world.serve():
+            pass
+        world.schedd.hold(once_more=True)
+        while is_seen and world.serve():
+            pass
+        world.schedd.release()
+
+    world = play(Story(held_twice, Status.RUNNING))
+    assert world.runs == world.fetched == runs
+
+
 def test_a_count_of_holds_that_was_noted_for_another_copy_stops_nothing():
     def resubmitted_by_stock(world):
         unseen(world)

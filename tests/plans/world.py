@@ -117,8 +117,8 @@ class Schedd:
         self.ad.update({name: classad2.ExprTree(literal(each)) for name, each in values.items()})
         self.sync()
 
-    def hold(self, code=1):
-        if held := self.left is None and self.status in ACTIVE:
+    def hold(self, code=1, once_more=False):
+        if held := self.left is None and (self.status in ACTIVE or once_more):
             self._count_hold()
             self._user(Status.HELD, HoldReason=USERS_REASON, HoldReasonCode=code, ReleaseReason=None)
             self.holds += 1

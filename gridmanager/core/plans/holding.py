@@ -1,5 +1,7 @@
 """Holds, periodic policy, and who has the job meanwhile."""
 
+from gridmanager.core import attributes
+from gridmanager.core.events import Field
 from gridmanager.core.failures import shortened
 from gridmanager.core.jobs import BY_A_USER, CLAIM, EXTERNAL, SCHEDD, LocalJob, Status
 from gridmanager.core.plans.changes import OWED, Change, Enter, Guard, Kind, Plan, Set, SetIf, announce
@@ -7,10 +9,22 @@ from gridmanager.core.plans.facts import Case, Hold, Result
 
 
 def adopt(case: Case, result: Result, now: float) -> Plan:
-    """The schedd leaves an `External` job as it is when it restarts, and keeps it until its manager is done."""
-    return Plan(
-        [SetIf("Managed", CLAIM, Guard.ACTIVE if case.local.managed == EXTERNAL else Guard.UNCLAIMED)], checked=False
-    )
+    """The schedd leaves an `External` job as it is when it restarts, and keeps it until its manager is done.
+
+    A hold that came while the schedd had the job, and that has not stopped its copy by now, never will.
+    """
+    local = case.local
+    if local.managed == EXTERNAL:
+        return Plan([SetIf("Managed", CLAIM, Guard.ACTIVE)], checked=False)
+    passed: list[Change] = [Set(holds_so_far(local, local.grid_job_id))] if local.hold_ends_its_copy else []
+    return Plan([*passed, SetIf("Managed", CLAIM, Guard.UNCLAIMED)], checked=False)
+
+
+def holds_so_far(local: LocalJob, grid_job_id: str | None) -> dict[str, Field]:
+    """By this, a hold still shows once it has been released. It names the copy, as stock may replace that."""
+    if local.hold_count is None or grid_job_id is None:
+        return {}
+    return {attributes.HOLDS_BEFORE: f"{local.hold_count} {grid_job_id.rpartition(' ')[2]}"}
 
 
 def log_status(case: Case, result: Result, now: float) -> Plan:

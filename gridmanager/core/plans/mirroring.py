@@ -3,7 +3,7 @@
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import OUR_HOLD, STARTED, RemoteAd, Status, mirrored_status, name_of
-from gridmanager.core.plans import holding, stopping
+from gridmanager.core.plans import holding
 from gridmanager.core.plans.changes import Enter, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
 
@@ -32,7 +32,7 @@ def arrived(case: Case, result: Result, now: float) -> Plan:
     local, copy = case.local, case.copy
     values: dict[str, Field] = _as_seen(copy) if copy and copy.site_status else {"GridJobStatus": Status.IDLE.name}
     if local.holds_before is None:  # The stock gridmanager made the copy.
-        values |= stopping.holds_so_far(local, local.grid_job_id)
+        values |= holding.holds_so_far(local, local.grid_job_id)
     return Plan([Set(values)], checked=False)
 
 

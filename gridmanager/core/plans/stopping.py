@@ -1,18 +1,9 @@
 """A hold at a site that can't hold a copy. The copy is stopped, and a release submits the job as it is by then."""
 
-from gridmanager.core import attributes
-from gridmanager.core.events import Field
 from gridmanager.core.jobs import Intent, LocalJob, Status
 from gridmanager.core.plans import intents
 from gridmanager.core.plans.changes import Change, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Result
-
-
-def holds_so_far(local: LocalJob, grid_job_id: str | None) -> dict[str, Field]:
-    """By this, a hold still shows once it has been released. It names the copy, as stock may replace that."""
-    if local.hold_count is None or grid_job_id is None:
-        return {}
-    return {attributes.HOLDS_BEFORE: f"{local.hold_count} {grid_job_id.rpartition(' ')[2]}"}
 
 
 def end_of_run(local: LocalJob, now: float) -> list[Change]:

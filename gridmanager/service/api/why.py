@@ -92,10 +92,10 @@ class Explainer:
                 sentences.append(f"The site's hold reason: {held}")
         if state is State.FOUND and job.resource.user and (other := another_user(job.site_user, job.resource.user)):
             sentences.append(f"Another credential finds it, but nothing can be done with it: {other}")
-        if job.remote_id and job.local.hold_ends_its_copy:
+        if job.hold_ends_its_copy:
             sentences.append("Its site can't hold a job, so a hold stops its copy. Only then can it start afresh.")
         elif job.remote_id and job.local.status is Status.HELD and not job.resource.site.kind.holds:
-            sentences.append("No person or policy asked for this hold, so its copy is kept. A release follows that.")
+            sentences.append("It was first held for a trouble, so its copy is kept. A release follows that.")
         if job.local.intent and job.local.intent.to:
             sentences.append(f"It is moving to {job.local.intent.to}, once its copy at {schedd} is known to be gone.")
         if trouble := job.attempts.trouble:
