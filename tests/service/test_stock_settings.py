@@ -1,5 +1,6 @@
 """What the administrator has set for the stock gridmanager applies, unless our own file gives the setting."""
 
+import os
 from operator import attrgetter
 
 import pytest
@@ -53,6 +54,24 @@ MAX_JOBS = {
 def test_the_limit_on_jobs(in_force, configuration, ours, at_schedd, at_arc):
     settings = in_force(configuration, ours)
     assert [settings.for_site(each).submit.max_jobs for each in (SCHEDD, ARC)] == [at_schedd, at_arc]
+
+
+@pytest.mark.parametrize(
+    ("place", "line", "limit"),
+    [
+        pytest.param("root", f"{CAP} = 1000", 1000, id="in the first file"),
+        pytest.param("local", f"  {CAP.lower()}=1000", 1000, id="in a local file"),
+        pytest.param("folder/50-grid", f"# caf\udce9\n{CAP} = 1000", 1000, id="in the local folder"),
+        pytest.param("root", f"# {CAP} = 1000", 10_000, id="in a comment"),
+        pytest.param("root", f"{CAP}_EC2 = 1000", 10_000, id="for another grid type"),
+    ],
+)
+def test_a_default_that_is_written_out_is_a_rule(in_force, tmp_path, monkeypatch, place, line, limit):
+    (tmp_path / "folder").mkdir()
+    (tmp_path / place).write_bytes(os.fsencode(f"{line}\n"))
+    monkeypatch.setenv("CONDOR_CONFIG", str(tmp_path / "root"))
+    places = {"LOCAL_CONFIG_FILE": f"{tmp_path}/absent, {tmp_path}/local", "LOCAL_CONFIG_DIR": f"{tmp_path}/folder"}
+    assert in_force({CAP: "1000", **places}).for_site(SCHEDD).submit.max_jobs == limit
 
 
 TIMES = {
