@@ -4,6 +4,7 @@ Two things mislead a plain comparison. Failures are known at once and successes 
 still run count too. And an owner's jobs change, so those elsewhere must have started at about the same time.
 """
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from statistics import median_low
@@ -18,6 +19,7 @@ MOST_SITES = 12  # That one is compared with, so that the cost stays linear.
 MOMENTS = 300  # Seconds. Jobs that take longer are in no black hole, however long they take elsewhere.
 FAR_LONGER = 8  # Times.
 SHORTEST_LONG_RUN = 12  # Seconds. Below this, the sites' own overheads differ too much.
+SEVERAL_SECONDS = 30  # A busy node or a slow transfer can add this much to a run that does nothing.
 SLOWER = 2  # Times as long may a job take to fail at another site.
 PATIENCE = 1200  # Seconds for jobs that wait elsewhere to start, and show whether they fare better.
 
@@ -183,10 +185,13 @@ class Comparison:
 
     @cached_property
     def too_short(self) -> float:
-        """A third of what would be far longer than the usual run here."""
+        """A third of what would be far longer than the runs here. Where those vary, it takes in most of them."""
         if self.standing.too_short is not None:
             return self.standing.too_short
-        return max(FAR_LONGER * min(self.usual_run or 0, MOMENTS), SHORTEST_LONG_RUN) / 3
+        usual = max(FAR_LONGER * min(self.usual_run or 0, MOMENTS), SHORTEST_LONG_RUN) / 3
+        lengths = sorted(run.seconds for run in self._exits)
+        most = lengths[math.ceil(self._rules.bad_share * len(lengths)) - 1] if lengths else 0
+        return max(usual, most) if most <= SEVERAL_SECONDS else usual
 
     @cached_property
     def short(self) -> Share:

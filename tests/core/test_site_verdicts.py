@@ -52,6 +52,8 @@ CASES = {
     "a black hole, while pilots elsewhere still run": (fine(seconds=48 * HOUR) + jobs("it", 24, 2), "black_hole"),
     "a black hole that takes minutes": (fine(seconds=48 * HOUR) + jobs("it", 24, 200), "black_hole"),
     "a black hole, beside another": (fine() + jobs("it", 24, 2) + jobs("worse", 900, 2), "black_hole"),
+    "a black hole whose runs vary": (fine() + jobs("it", 14, 1) + jobs("it", 10, 9), "black_hole"),
+    "half of the runs are short": (fine() + jobs("it", 60, 2) + jobs("it", 60, 280), None),
     "a black hole, of several owners": (fine(owners=SIX) + jobs("it", 24, 2, owners=SIX), "black_hole"),
     "no work anywhere": (fine(seconds=3) + jobs("it", 500, 2), None),
     "the work dries up": (

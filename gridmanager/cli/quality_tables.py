@@ -1,1 +1,0 @@
-"""`diagnose` as people read it."""
