@@ -1,6 +1,7 @@
 """In a child: reads a feed whole, from a file or page by page from a URL. The service keeps the deadline."""
 
 import os
+from collections import defaultdict
 from contextlib import closing
 from datetime import UTC, datetime
 
@@ -8,13 +9,14 @@ import httpx
 
 from gridmanager import __version__
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
-from gridmanager.drivers.arc.connection import trusting
+from gridmanager.drivers.trust import trusting
 from gridmanager.feeds.formats import BrokenFeedError, parse
-from gridmanager.feeds.requests import ReadFeed, Reading
+from gridmanager.feeds.requests import Entry, ReadFeed, Reading
 
 LARGEST_FEED = 2**25  # Bytes in all of its pages. Topology's, with every past downtime, has a tenth of that.
 MOST_PAGES = 200
 MOST_ENTRIES = 10_000
+MOST_FOR_A_HOST = 50  # Each job at a site is checked against all of its drains.
 MOST_REDIRECTS = 5
 _TOO_LARGE = f"it is larger than {LARGEST_FEED >> 20} MiB"
 _GOCDB_PERIODS = ("ongoing_only", "startdate", "enddate", "windowstart", "windowend", "all_lastmonth")
@@ -23,6 +25,7 @@ _GOCDB_PERIODS = ("ongoing_only", "startdate", "enddate", "windowstart", "window
 def read(request: ReadFeed) -> Reading:
     try:
         reading = _read_file(request) if os.path.isabs(request.source) else _read_url(request)
+        reading.entries = _most_pressing(reading.entries, request.now)
         if len(reading.entries) + len(reading.unreadable) > MOST_ENTRIES:
             raise BrokenFeedError(f"it has more than {MOST_ENTRIES:,} current and coming downtimes of CEs")
     except MemoryError:
@@ -34,6 +37,15 @@ def read(request: ReadFeed) -> Reading:
     else:
         return reading
     raise CallError(Failure(Cause.REJECTED, clipped(reason)))
+
+
+def _most_pressing(entries: list[Entry], now: float) -> list[Entry]:
+    """Each host keeps its outages first, and of those the soonest. The others come in at a later reading."""
+    entries, by_host = list(dict.fromkeys(entries)), defaultdict(list)
+    for entry in sorted(entries, key=lambda each: (each.severity != "outage", max(each.start, now), -each.until)):
+        by_host[entry.host].append(entry)
+    kept = {entry for its_own in by_host.values() for entry in its_own[:MOST_FOR_A_HOST]}
+    return [entry for entry in entries if entry in kept]
 
 
 def _read_file(request: ReadFeed) -> Reading:

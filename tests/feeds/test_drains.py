@@ -56,8 +56,8 @@ def start(tmp_path, children):
             fleet.sites[site.key] = SiteState(site, settings.for_site(site), clock, "ann")
         announcer, calls = Announcer(running.events.append, clock), Calls(children, lambda: settings)
         runtime = Runtime(clock, Tasks(print), None, lambda: settings, history, announcer, calls)
-        feeds = Feeds(runtime, fleet, file, lambda: downtimes.refresh())
-        drains = Drains(runtime, downtimes := Downtimes(runtime, fleet, file, lambda: None), fleet)
+        feeds, wakings = Feeds(runtime, fleet, file, lambda: downtimes.refresh()), []
+        drains = Drains(runtime, downtimes := Downtimes(runtime, fleet, file, lambda: wakings.append(1)), fleet)
 
         async def read(reply):
             server.reply = reply
@@ -66,6 +66,7 @@ def start(tmp_path, children):
         yield SimpleNamespace(
             fleet=fleet,
             read=read,
+            wakings=wakings,
             listed=drains.listed,
             drained=lambda: [each for each in sites if any(applies(d, parse_resource(each)) for d in fleet.drains)],
             drain=lambda text, **options: drains.drain(protocol.Drain(text, True, **options), "root"),
@@ -120,6 +121,14 @@ async def test_an_outage_drains_and_the_rest_is_shown(start):
         ("resource_drained", EAST),
         ("resource_resumed", EAST),
     ]
+
+
+@in_a_loop
+async def test_the_jobs_are_planned_again_only_for_an_outage_at_one_of_our_sites(start):
+    async with start() as service:
+        for records, wakings in (([ELSEWHERE], 0), ([], 0), ([OUTAGE], 1), ([OUTAGE, ELSEWHERE], 1), ([ELSEWHERE], 2)):
+            await service.read(topology(*records))
+            assert len(service.wakings) == wakings
 
 
 @in_a_loop

@@ -93,7 +93,10 @@ NO_FEEDS = {
     "other things": (b"<Downtimes><Site/></Downtimes>", "lists <Site>"),
     "entities": (b'<!DOCTYPE d [<!ENTITY a "b">]><Downtimes>&a;</Downtimes>', "document type declaration"),
     "an unknown encoding": (b'<?xml version="1.0" encoding="odd"?><Downtimes/>', "is not XML"),
-    "too many": (topology(*[topology_record(1, "ce", *SPAN)] * 11), "more than 10 current and coming"),
+    "too many": (
+        topology(*(topology_record(1, f"ce{n}", *SPAN) for n in range(11))),
+        "more than 10 current and coming",
+    ),
     "huge": (GOOD + b" " * 2**20, "is larger than"),
 }
 
@@ -121,6 +124,17 @@ BAD_REPLIES = {
 def test_a_bad_reply(reply, reason):
     with feed_server(reply) as server:
         assert reason in complaint(server.url)
+
+
+def test_one_hosts_flood_of_downtimes_costs_no_outage_that_matters_now(tmp_path, monkeypatch):
+    monkeypatch.setattr(fetch, "MOST_ENTRIES", 100)
+    lesser = [topology_record(n, "loud", *SPAN, "Severe") for n in range(200)]
+    coming = [topology_record(n, "loud", NOW + n * HOUR, NOW + 999 * HOUR) for n in range(400, 200, -1)]
+    present = [topology_record("now", host, *SPAN) for host in ("loud", "quiet")]
+    (tmp_path / "feed").write_bytes(topology(*lesser, *coming, *present))
+    found = [(each.host, each.id) for each in read(tmp_path / "feed").entries]
+    assert len(found) == fetch.MOST_FOR_A_HOST + 1
+    assert {("loud", "now"), ("quiet", "now"), ("loud", "201")} < set(found)
 
 
 def test_a_file_that_is_absent_or_a_pipe(tmp_path):

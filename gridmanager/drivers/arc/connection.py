@@ -16,15 +16,14 @@ from typing import Any, TypeVar
 import httpcore  # noqa: F401
 import httpx
 
-from gridmanager.bindings.configuration import configured
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.arc.tls_socket import WholeRecordSocket
+from gridmanager.drivers.trust import authorities, trusting
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")
 
-GRID_AUTHORITIES = "/etc/grid-security/certificates"
 CONNECTIONS = 6  # Of one child to one site.
 KEEP_ALIVE = 50.0  # Seconds. A-REX hangs up after 60.
 CONNECT_TIMEOUT = 20.0
@@ -46,35 +45,6 @@ class HttpError(CallError):
     def phrase(self) -> str:
         """As the stock gridmanager quotes it, which is without the status."""
         return self.failure.reason.removeprefix(f"HTTP {self.status} ")
-
-
-def authorities() -> str:
-    return os.environ.get("X509_CERT_DIR") or GRID_AUTHORITIES
-
-
-def _trust_the_system(context: ssl.SSLContext) -> None:
-    """OpenSSL reads from a folder only what it needs. A bundle is read whole, which is slow, so that comes second."""
-    system = ssl.get_default_verify_paths()
-    with contextlib.suppress(OSError):
-        if system.capath and any(name.endswith(".0") for name in os.listdir(system.capath)):
-            context.load_verify_locations(capath=system.capath)
-            if system.openssl_cafile_env not in os.environ:
-                return
-    with contextlib.suppress(OSError):
-        if system.cafile:
-            context.load_verify_locations(cafile=system.cafile)
-
-
-def trusting() -> ssl.SSLContext:
-    context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
-    context.load_verify_locations(capath=authorities())
-    _trust_the_system(context)
-    if folder := configured("GAHP_SSL_CADIR"):
-        context.load_verify_locations(capath=folder)
-    if file := configured("GAHP_SSL_CAFILE"):
-        with contextlib.suppress(OSError):  # A site that needs it is then reported as one that we can't verify.
-            context.load_verify_locations(cafile=file)
-    return context
 
 
 @lru_cache(maxsize=32)

@@ -12,6 +12,7 @@ from gridmanager.core.failures import CallError, Cause, clipped
 from gridmanager.drivers import network_checks
 from gridmanager.drivers.arc import connection
 from gridmanager.drivers.arc.site import ArcSite
+from gridmanager.drivers.trust import trusting
 
 
 def diagnose(site: ArcSite, stage: str) -> Stage:
@@ -36,7 +37,7 @@ def _certificate(host: str, port: int) -> str:
     try:
         with (
             socket.create_connection((host, port), network_checks.CONNECT_TIMEOUT) as link,
-            connection.trusting().wrap_socket(link, server_hostname=host) as secured,
+            trusting().wrap_socket(link, server_hostname=host) as secured,
         ):
             return network_checks.certificate(
                 x509.load_der_x509_certificate(secured.getpeercert(binary_form=True) or b"")

@@ -13,7 +13,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.ids import Site
 from gridmanager.core.text import iso
 from gridmanager.service.runtime import Runtime
-from gridmanager.service.state.drains import applies, id_of, key_of, site_named, sites_under
+from gridmanager.service.state.drains import applies, hosts_of, id_of, key_of, site_named, sites_under
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.tasks import Rounds
@@ -101,7 +101,9 @@ class Downtimes:
 
     async def _round(self) -> float:
         adopted = self._adopt()  # A history that could not be read at first may have been opened since.
-        change = downtimes.next_change(self._apply(), self._clock.wall() - 0.001)
+        hosts = {host for site in self._fleet.real_sites() for host in hosts_of(site.name)}
+        ours = (each for each in self._apply() if not each.feed or each.match in hosts)
+        change = downtimes.next_change(ours, self._clock.wall() - 0.001)
         if await self._orders.flush():
             for kind, key in adopted:
                 self._store.drop_fact(kind, key)
@@ -113,11 +115,12 @@ class Downtimes:
         in_force = {key_of(each): each for each in listed if each.in_force(now)}
         sites = [site.name for site in self._fleet.real_sites()]
         if list(in_force.values()) != self._fleet.drains:
-            before, self._fleet.drains = set(map(key_of, self._fleet.drains)), list(in_force.values())
+            self._fleet.drains, changed = list(in_force.values()), False
             drains = _by_site(sites_under(self._fleet.drains, sites))
             for site in self._fleet.real_sites():
+                changed = changed or set(map(key_of, site.drains)) != set(map(key_of, drains[site.name]))
                 site.drains = drains[site.name]
-            if before != in_force.keys():
+            if changed:
                 self._on_change()
         announced = sites_under((each for each in listed if each.feed and each.is_under_way(now)), sites)
         notices = _by_site({each: found for each, found in announced.items() if not each.stops_jobs})
