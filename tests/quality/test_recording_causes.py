@@ -31,7 +31,7 @@ class World:
         runtime = SimpleNamespace(clock=clock, tasks=self.tasks, settings=lambda: settings, calls=calls)
         self.causes = module.Causes(runtime, self.history)
         self.site = SiteState(SITE, settings.for_site(SITE), clock, "ann")
-        self._resource, self._jobs = Resource(self.site, Identity("ann")), 0
+        self.resource, self._jobs = Resource(self.site, Identity("ann")), 0
 
     async def _call(self, request, owner, *_, **__):
         if owner == "stuck":
@@ -47,7 +47,7 @@ class World:
     def note(self, outcome, owner="ann", stderr=None, ad=None):
         self._jobs += 1
         local = LocalJob(f"{self._jobs}.0", "", owner, Status.COMPLETED, str(SITE), stderr=stderr)
-        self.causes.note(outcome, Sighting(local, ad), Scope(str(SITE), owner), self._resource, None, None)
+        self.causes.note(outcome, Sighting(local, ad), Scope(str(SITE), owner), self.resource, None, None)
 
     def fail(self, owner, stderr, count=1):
         for _ in range(count):
@@ -98,6 +98,24 @@ def test_a_short_success_counts_only_once_its_site_is_a_black_hole(tmp_path):
         world.site.standing.too_short = 10
         await world.causes.catch_up(None)
         assert await world.counts() == {"no work": 2}
+
+    run(tmp_path, scenario)
+
+
+def test_short_runs_elsewhere_leave_a_black_hole_its_cause(tmp_path, monkeypatch):
+    monkeypatch.setattr(module, "MOST_SHORT_IN_ALL", 100)
+
+    async def scenario(world):
+        outcome, hole = Outcome(time.time(), "succeeded", Evidence.SUCCEEDED, seconds=1, exited=True), world.resource
+        world.resource = Resource(SiteState(SITE, world.site.settings, Clock(), "bob"), Identity("bob"))
+        for _ in range(200):
+            world.note(outcome, "bob", "/home/no work")
+        world.resource = hole
+        for _ in range(200):
+            world.note(outcome, stderr="/home/no space")
+        world.site.standing.too_short = 10
+        await world.causes.catch_up(None)
+        assert await world.counts() == {"no space": module.FEWEST_SHORT}
 
     run(tmp_path, scenario)
 

@@ -4,6 +4,7 @@ import asyncio
 import json
 from types import SimpleNamespace
 
+from gridmanager.service.api.commands import Caller
 from gridmanager.service.api.control import BYTES_PER_WRITE, REPLIES_PER_USER, ControlSocket
 from gridmanager.service.api.protocol import socket_path
 from gridmanager.service.tasks import Tasks
@@ -50,3 +51,10 @@ def test_an_operators_lists_of_jobs_take_turns_and_hold_up_no_other_request(tmp_
         control.close()
 
     asyncio.run(asyncio.wait_for(main(), 30))
+
+
+def test_a_callers_name_is_looked_up_once_however_many_jobs_it_is_compared_with(monkeypatch):
+    asked = []
+    monkeypatch.setattr("pwd.getpwuid", lambda uid: asked.append(uid) or SimpleNamespace(pw_name="ann"))
+    caller = Caller(1234)
+    assert ([caller.name for _ in range(3)], asked) == (["ann"] * 3, [1234])

@@ -3,6 +3,7 @@
 import os
 import pwd
 from dataclasses import dataclass
+from functools import cached_property
 
 from gridmanager.bindings.requests import Inspect
 from gridmanager.core.credentials import Identity
@@ -38,7 +39,7 @@ class Caller:
 
     uid: int
 
-    @property
+    @cached_property
     def name(self) -> str:
         try:
             return pwd.getpwuid(self.uid).pw_name

@@ -34,7 +34,6 @@ class Failures:
     def __init__(self, runtime: Runtime, fleet: Fleet, ledger: Ledger, causes: Causes, history: History) -> None:
         self._clock, self._tasks = runtime.clock, runtime.tasks
         self._fleet, self._ledger, self._causes, self._history = fleet, ledger, causes, history
-        self._catching_up: asyncio.Task[None] | None = None
 
     async def listed(self, request: protocol.Failures, caller: Caller) -> list[Json]:
         if request.owner not in (None, caller.name) and not self._is_own(request.owner, caller):
@@ -49,9 +48,7 @@ class Failures:
         return any((job.local.owner, job.local.account) == (owner, caller.name) for job in self._fleet.jobs.values())
 
     async def _catch_up(self, caller: Caller) -> None:
-        if self._catching_up is None or self._catching_up.done():
-            self._catching_up = self._tasks.spawn(self._ledger.catch_up())
-        await asyncio.wait([self._catching_up], timeout=FRESH_WITHIN)
+        await self._ledger.catch_up_within(FRESH_WITHIN)
         reading = self._tasks.spawn(self._causes.catch_up(_account(caller)))
         await asyncio.wait([reading], timeout=FRESH_WITHIN)
         reading.cancel()

@@ -1,6 +1,5 @@
 """`report`, `incidents`, and the filters of `events`."""
 
-import asyncio
 from collections.abc import Callable
 
 from gridmanager.core.events import Event
@@ -25,16 +24,13 @@ FRESH_WITHIN = 1.0  # Seconds that a report waits for the latest endings.
 
 class Reports:
     def __init__(self, runtime: Runtime, fleet: Fleet, quality: Quality, history: History) -> None:
-        self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
+        self._clock, self._settings = runtime.clock, runtime.settings
         self._fleet, self._history = fleet, history
         self._ledger, self._judge, self._incidents = quality.ledger, quality.judge, quality.incidents
-        self._catching_up: asyncio.Task[None] | None = None
 
     async def report(self, request: protocol.Report) -> list[Json]:
         """One object, whose `periods` are the one asked for and, to compare, the one before."""
-        if self._catching_up is None or self._catching_up.done():
-            self._catching_up = self._tasks.spawn(self._ledger.catch_up())
-        await asyncio.wait([self._catching_up], timeout=FRESH_WITHIN)
+        await self._ledger.catch_up_within(FRESH_WITHIN)
         self._judge.time_sites(add=True)
         await self.require_known(request.resource)
         now = self._clock.wall()

@@ -33,6 +33,7 @@ Key = TypeVar("Key", bound=Hashable)
 FILES_AT_ONCE, NODES_AT_ONCE = 100, 200
 MOST_FILES = 20_000  # Of one owner that wait to be read. Beyond that, the oldest keep their bare outcome.
 MOST_SHORT, MOST_SHORT_IN_ALL = 1000, 50_000  # Short runs that wait for a verdict: of one resource, and of all.
+FEWEST_SHORT = 20  # That a resource keeps, however many the others have.
 READ_TIMEOUT = 30.0  # Seconds, for one call. A file that hangs is given up sooner.
 AFTER_A_HANG = 5.0  # Seconds for which its owner's other files wait. It doubles with each hang in a row.
 NODES_EVERY = 30.0  # Seconds between a resource's questions to its site, at most. Each may search a history.
@@ -112,9 +113,13 @@ class Causes:
         inquiry = _Inquiry(attempt, local.stderr, outcome.time + margin, wants_stderr)
         if not is_short:
             self._open(inquiry, resource)
-        elif resource and self._shorts < MOST_SHORT_IN_ALL:
-            self._short.setdefault(resource, deque(maxlen=MOST_SHORT)).append(inquiry)
-            self._shorts += 1
+        elif resource:
+            waiting = self._short.setdefault(resource, deque())
+            if len(waiting) >= (MOST_SHORT if self._shorts < MOST_SHORT_IN_ALL else FEWEST_SHORT):
+                waiting.popleft()
+            else:
+                self._shorts += 1
+            waiting.append(inquiry)
 
     def _open(self, inquiry: _Inquiry, resource: Resource | None) -> None:
         attempt = inquiry.attempt

@@ -69,6 +69,7 @@ class Ledger(Listener):
         self._causes = causes
         self._changed: dict[TrackedJob, bool] = {}  # With whether the change is from before the service started.
         self._taking: asyncio.Task[None] | None = None
+        self._catching_up: asyncio.Task[None] | None = None
         self._started = False
         self._exit_codes: dict[TrackedJob, tuple[Field, int]] = {}  # With the remote id of the attempt.
         self._unexplained: dict[TrackedJob, float] = {}
@@ -209,6 +210,12 @@ class Ledger(Listener):
         if self._taking:
             await asyncio.wait([self._taking])
         await self._read(list(self._ended))
+
+    async def catch_up_within(self, seconds: float) -> None:
+        """The same for a command, which goes on without it after that long. Commands that overlap share one."""
+        if self._catching_up is None or self._catching_up.done():
+            self._catching_up = self._tasks.spawn(self.catch_up())
+        await asyncio.wait([self._catching_up], timeout=seconds)
 
     async def _read(self, ended: list[TrackedJob]) -> None:
         async with self._reading:
