@@ -18,7 +18,7 @@ from gridmanager.cli.common import (
 )
 from gridmanager.cli.filters import resource_option
 from gridmanager.cli.wait_command import follow, progress_bar
-from gridmanager.core.text import plural
+from gridmanager.core.text import plural, some_of
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit
 from gridmanager.settings.schema import Settings
@@ -27,19 +27,14 @@ MOST_NAMED = 5
 
 
 @click.command()
-@click.argument("resource", required=False)
+@click.argument("resource", metavar="[SITE]", required=False)
 @json_option
 @with_settings
 def poll(settings: Settings, resource: str | None, as_json: bool) -> Exit:
-    """Poll RESOURCE, or every site, and return when that is done."""
+    """Poll SITE, or every site, and return when that is done."""
     rows = client.ask(settings, protocol.Poll(resource), timeout=None)
     print_json(rows) if as_json else tables.show(status_table.resource_table(rows) if rows else ["No resources."])
     return Exit.FINE if all(row["state"] == "up" and not row["reason"] for row in rows) else Exit.BAD_NEWS
-
-
-def _some(ids: list[str]) -> str:
-    more = f" and {len(ids) - MOST_NAMED:,} more" if len(ids) > MOST_NAMED else ""
-    return ", ".join(ids[:MOST_NAMED]) + more
 
 
 def _report(rows: list[dict[str, Any]], verb: str, suffix: str, dry_run: bool, as_json: bool) -> Exit:
@@ -51,9 +46,9 @@ def _report(rows: list[dict[str, Any]], verb: str, suffix: str, dry_run: bool, a
         print_json(rows)
     elif done or not rows:
         did = f"Would have {verb}" if dry_run else verb.title()
-        say(f"{did} {plural(len(done), 'job')}{suffix}{': ' + _some(done) if done else ''}.")
+        say(f"{did} {plural(len(done), 'job')}{suffix}{': ' + some_of(done, MOST_NAMED) if done else ''}.")
     for reason, ids in groups.items():
-        warn(f"{_some(ids)} not {verb}: {reason}")
+        warn(f"{some_of(ids, MOST_NAMED)} not {verb}: {reason}")
     return Exit.BAD_NEWS if groups else Exit.FINE
 
 
@@ -62,7 +57,7 @@ def _report(rows: list[dict[str, Any]], verb: str, suffix: str, dry_run: bool, a
 @click.option(
     "--to", required=True, metavar="GRIDRESOURCE", help="The new site: 'condor <schedd> <pool>' or 'arc <host>'."
 )
-@click.option("--from", "source", metavar="RESOURCE", help="Move all of this site's waiting jobs.")
+@click.option("--from", "source", metavar="SITE", help="Move all of this site's waiting jobs.")
 @click.option("--force", is_flag=True, help="Also if running, or at an unreachable site. It may then run twice.")
 @click.option("--timeout", type=Duration(), default="10m", show_default=True, help="Stop watching after this long.")
 @reason_option
@@ -82,7 +77,7 @@ def move(
 ) -> Exit:
     """Cancel jobs at their site and send them to another. They keep their local ids."""
     if bool(jobs) == bool(source):
-        raise click.UsageError("Name either jobs or --from RESOURCE.")
+        raise click.UsageError("Name either jobs or --from SITE.")
     rows = client.ask(settings, protocol.Move(to, list(jobs), source, force, reason, dry_run), timeout=None)
     asked = {row["id"]: row for row in rows if row["done"]}
     unfinished = _watch_moves(settings, asked, timeout) if asked and not dry_run else False

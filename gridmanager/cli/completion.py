@@ -29,13 +29,13 @@ def scripts(group: click.Group) -> dict[str, str]:
 
 
 def offer_sites(command: click.Command) -> None:
-    """Makes every RESOURCE of the command complete to a site's name."""
+    """Makes every SITE of the command complete to a site's name."""
     for parameter in command.params:
-        if "RESOURCE" in (parameter.metavar, parameter.human_readable_name):
-            parameter.type = _Resource()
+        if parameter.metavar in ("SITE", "[SITE]"):
+            parameter.type = _Site()
 
 
-class _Resource(click.types.StringParamType):
+class _Site(click.types.StringParamType):
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         config = loader.locate(ctx.params.get("config") or ctx.find_root().params.get("config"))
         names = _sites(config, bool(ctx.params.get("everywhere")))

@@ -2,7 +2,6 @@
 
 import contextlib
 import time
-from datetime import datetime
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +11,7 @@ import msgspec
 from gridmanager.cli import client, tables
 from gridmanager.cli.common import json_option, print_json, warn, with_settings
 from gridmanager.cli.tables import Json
+from gridmanager.core.text import epoch
 from gridmanager.core.verdicts import BAD
 from gridmanager.service.api import protocol
 from gridmanager.service.api.protocol import Exit, RefusalError
@@ -25,7 +25,7 @@ MOST_CAUSES = 10
 
 
 @click.command()
-@click.argument("resource")
+@click.argument("resource", metavar="SITE")
 @click.option("--owner", metavar="NAME", help="Try it as this owner, with the credential that their jobs name.")
 @click.option(
     "--credential", type=click.Path(path_type=Path, readable=False), metavar="FILE", help="A token or a proxy to try."
@@ -33,9 +33,9 @@ MOST_CAUSES = 10
 @json_option
 @with_settings
 def diagnose(settings: Settings, resource: str, owner: str | None, credential: Path | None, as_json: bool) -> Exit:
-    """Try each stage of reaching RESOURCE, and print a ticket that says what is wrong there, since when, and why.
+    """Try each stage of reaching SITE, and print a ticket that says what is wrong there, since when, and why.
 
-    RESOURCE is a site's name, or a whole GridResource. Only the verdict and the causes need the daemon. Exits with 1
+    SITE is a site's name, or a whole GridResource. Only the verdict and the causes need the daemon. Exits with 1
     if a stage fails or the verdict is bad.
     """
     from gridmanager.cli.ticket import ticket
@@ -64,7 +64,7 @@ def diagnose(settings: Settings, resource: str, owner: str | None, credential: P
 def _failures(settings: Settings, found: "Diagnosis", owner: str | None) -> list[Json]:
     """Those that the verdict rests on, and all since."""
     judged = found.judged if found.judged and found.judged.verdict in BAD else None
-    began = datetime.fromisoformat(judged.since).timestamp() if judged else time.time()
+    began = epoch(judged.since) if judged else time.time()
     request = protocol.Failures(
         since=max(began - settings.for_site(found.site).quality.window, 0),
         resource=str(found.site),

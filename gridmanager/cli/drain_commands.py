@@ -24,7 +24,7 @@ group_option = click.option("--group", type=_name, metavar="NAME", help="Only th
 
 
 @click.command()
-@click.argument("resource", required=False)
+@click.argument("resource", metavar="[SITE]", required=False)
 @click.option("--start", type=any_time, metavar="TIME", help="A time, also a past one, or a duration from now.")
 @click.option("--until", type=coming_time, metavar="TIME", help="In the same forms. Default: until resumed.")
 @owner_option
@@ -34,16 +34,16 @@ group_option = click.option("--group", type=_name, metavar="NAME", help="Only th
 @json_option
 @with_settings_or_host
 def drain(asked: Settings | Host, resource: str | None, as_json: bool, **options: Any) -> Exit:
-    """Send no new jobs to RESOURCE. Those already there carry on.
+    """Send no new jobs to SITE. Those already there carry on.
 
-    RESOURCE may be a glob, or a site with no jobs yet. With --owner or --group it may be left out, for all sites. A
+    SITE may be a glob, or a site with no jobs yet. With --owner or --group it may be left out, for all sites. A
     time with no zone is this host's. In observe mode a drain only quiets alerts.
     """
     return _set_drained(asked, _request(resource, True, options), as_json)
 
 
 @click.command()
-@click.argument("resource", required=False)
+@click.argument("resource", metavar="[SITE]", required=False)
 @click.option("--id", type=_name, metavar="ID", help="End just this drain, from `gridmanager downtimes`.")
 @owner_option
 @group_option
@@ -52,7 +52,7 @@ def drain(asked: Settings | Host, resource: str | None, as_json: bool, **options
 @json_option
 @with_settings_or_host
 def resume(asked: Settings | Host, resource: str | None, as_json: bool, **options: Any) -> Exit:
-    """Send jobs to a drained RESOURCE again.
+    """Send jobs to a drained SITE again.
 
     If no drain of it is in force, this cancels those to come. An outage that a feed announces is overridden by its
     id, or while it lasts by the site's name, and never by a glob.
@@ -63,9 +63,9 @@ def resume(asked: Settings | Host, resource: str | None, as_json: bool, **option
 def _request(resource: str | None, drained: bool, options: dict[str, Any]) -> protocol.Drain:
     described = resource is not None or options["owner"] or options["group"]
     if described and options.get("id"):
-        raise click.UsageError("--id names one drain, so leave out RESOURCE, --owner and --group.")
+        raise click.UsageError("--id names one drain, so leave out SITE, --owner and --group.")
     if not described and not options.get("id"):
-        raise click.UsageError(f"Name a RESOURCE, {'' if drained else 'an --id, '}an --owner or a --group.")
+        raise click.UsageError(f"Name a SITE, {'' if drained else 'an --id, '}an --owner or a --group.")
     return protocol.Drain("*" if resource is None else resource, drained, **options)
 
 

@@ -5,11 +5,11 @@ from datetime import datetime
 
 from gridmanager.cli.tables import Column, Json, age, schedd_of, table_of, wrapped
 from gridmanager.core.downtimes import Drain, describe
-from gridmanager.core.text import span
+from gridmanager.core.text import epoch, span
 
 
 def _epoch(moment: str | None) -> float | None:
-    return datetime.fromisoformat(moment).timestamp() if moment else None
+    return epoch(moment) if moment else None
 
 
 def drain_text(row: Json, now: float) -> str:

@@ -4,7 +4,6 @@ import json
 import sys
 import time
 from collections.abc import Iterator
-from datetime import datetime
 from typing import Any
 
 import click
@@ -15,6 +14,7 @@ from gridmanager.cli.all_instances import Host, with_settings_or_host
 from gridmanager.cli.common import print_json, print_json_text
 from gridmanager.cli.filters import period_options, resource_option
 from gridmanager.cli.tables import Json
+from gridmanager.core.text import epoch
 from gridmanager.core.times import short_time
 from gridmanager.service.api import protocol
 from gridmanager.settings.schema import Settings
@@ -80,7 +80,7 @@ def _lines(settings: Settings, request: protocol.Events) -> Iterator[bytes]:
 
 def sentences(event: Json, days: set[str]) -> list[str]:
     """A day that is not among `days` yet gets a heading, and is added."""
-    moment = datetime.fromisoformat(event["time"]).timestamp()
+    moment = epoch(event["time"])
     day = short_time(moment, "%A %Y-%m-%d, times in %Z")
     heading = [] if day in days else [day]
     days.add(day)

@@ -13,7 +13,7 @@ from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import json_option, print_json, warn, with_settings
 from gridmanager.cli.filters import period_options, resource_option
 from gridmanager.cli.tables import Column, Json, wrapped
-from gridmanager.core.text import plural, printable, span
+from gridmanager.core.text import plural, printable, some_of, span
 from gridmanager.core.times import local_time
 from gridmanager.service.api import protocol
 from gridmanager.settings.schema import Settings
@@ -68,17 +68,14 @@ def _described(rows: list[Json], request: protocol.Failures) -> list[str]:
         lines += ["", *wrapped(row["cause"], f"{row['count']:,} x ", "    ")]
         outcome = "" if row["source"] == "exit" else f"{row['outcome'].capitalize()}. "
         origin = "".join(f". The jobs below are in the queue of {each}" for each in tables.origin(row))
-        lines += wrapped(f"{outcome}At {_some(row['sites'])}, for {_some(row['owners'])}{origin}.", "    ")
+        sites, owners = some_of(row["sites"], MOST_NAMES), some_of(row["owners"], MOST_NAMES)
+        lines += wrapped(f"{outcome}At {sites}, for {owners}{origin}.", "    ")
         if row["nodes"]:
             lines += wrapped(nodes_text(row, with_sites=len(row["sites"]) > 1), "    ")
         lines += sample_table(row["jobs"][:MOST_JOBS], ours=True)
     if rest := rows[MOST_CAUSES:]:
         lines += ["", f"{plural(len(rest), 'rarer cause')} not shown; narrow it down, or use --json."]
     return lines
-
-
-def _some(names: list[str]) -> str:
-    return ", ".join(names[:MOST_NAMES]) + (f" and {len(names) - MOST_NAMES:,} more" if names[MOST_NAMES:] else "")
 
 
 def nodes_text(row: Json, with_sites: bool = False) -> str:

@@ -14,7 +14,7 @@ from gridmanager.core.times import local_time, parse_end, parse_past, parse_time
 Command = Callable[..., Any]
 
 resource_option = click.option(
-    "--resource", metavar="RESOURCE", help="Only these sites: a name, a whole GridResource or a glob."
+    "--resource", metavar="SITE", help="Only these sites: a name, a whole GridResource or a glob."
 )
 
 

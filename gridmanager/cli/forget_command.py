@@ -14,15 +14,15 @@ from gridmanager.settings.schema import Settings
 
 
 @click.command()
-@click.argument("resource")
+@click.argument("resource", metavar="SITE")
 @reason_option
 @dry_run_option
 @json_option
 @with_settings_or_host
 def forget(asked: Settings | Host, as_json: bool, **options: Any) -> None:
-    """Retire RESOURCE, which has no jobs: stop asking it, and drop it from status and the metrics.
+    """Retire SITE, which has no jobs: stop asking it, and drop it from status and the metrics.
 
-    Its totals and incidents stay. RESOURCE may be a glob; if any of its sites has jobs, none is forgotten.
+    Its totals and incidents stay. SITE may be a glob; if any of its sites has jobs, none is forgotten.
     """
     request = protocol.Forget(**options)
     show_rows(asked, request, as_json, lambda rows: [line for row in rows for line in _result(row, request.dry_run)])

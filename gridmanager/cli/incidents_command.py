@@ -1,7 +1,6 @@
 """`incidents`: spells of trouble at the sites."""
 
 import time
-from datetime import datetime
 from typing import Any
 
 import click
@@ -11,7 +10,7 @@ from gridmanager.cli.all_instances import Host, show_rows, with_settings_or_host
 from gridmanager.cli.common import json_option
 from gridmanager.cli.filters import period_options, resource_option
 from gridmanager.cli.tables import Json
-from gridmanager.core.text import plural, span
+from gridmanager.core.text import epoch, plural, span
 from gridmanager.core.times import short_period, short_time
 from gridmanager.service.api import protocol
 from gridmanager.settings.schema import Settings
@@ -40,7 +39,7 @@ def table(rows: list[Json], request: protocol.Incidents, now: float) -> list[str
     heading += f" {lasting:,} {'is' if lasting == 1 else 'are'} not over." if lasting else ""
 
     def cells(row: Json) -> dict[str, str]:
-        start, end = _epoch(row["start"]), row["end"] and _epoch(row["end"])
+        start, end = epoch(row["start"]), row["end"] and epoch(row["end"])
         same_day = end and short_time(start, "%F") == short_time(end, "%F")
         return {
             "WHAT": row["kind"],
@@ -68,7 +67,3 @@ def merged(rows: list[Json]) -> list[Json]:
             latest[key] = dict(row)
             found.append(latest[key])
     return found
-
-
-def _epoch(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()

@@ -10,12 +10,11 @@ import textwrap
 import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from datetime import datetime
 from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
-from gridmanager.core.text import printable, span
+from gridmanager.core.text import epoch, printable, span
 
 Json = dict[str, Any]
 
@@ -155,7 +154,7 @@ def _widths(columns: Sequence[Column], rows: list[list[str]]) -> tuple[list[int]
 
 
 def age(moment: str | None) -> str | None:
-    return moment and span(time.time() - datetime.fromisoformat(moment).timestamp())
+    return moment and span(time.time() - epoch(moment))
 
 
 def schedd_of(resource: str) -> str:
@@ -170,7 +169,7 @@ def urgency(state: str) -> int:
 def jobs(rows: list[Json]) -> list[str]:
     if not rows:
         return ["No jobs."]
-    columns = [Column("JOB"), Column("OWNER", elastic=True), Column("SCHEDD", elastic=True), Column("AS")]
+    columns = [Column("JOB"), Column("OWNER", elastic=True), Column("SITE", elastic=True), Column("AS")]
     columns += [Column("LOCAL"), Column("REMOTE"), Column("STATE")]
 
     def cells(row: Json) -> list[object]:
@@ -203,7 +202,7 @@ def history(life: Json) -> list[str]:
         when = event["time"][:19].replace("T", " ")
         lines += wrapped(f"{when}  {event['message']}{details}", "", " " * 21)
     phases = list(life["seconds"])
-    columns = [Column("COPY"), Column("SCHEDD", elastic=True), Column("AS")]
+    columns = [Column("COPY"), Column("SITE", elastic=True), Column("AS")]
     columns += [Column(phase.upper(), number=True) for phase in phases]
     rows = [
         (
@@ -225,7 +224,7 @@ def history(life: Json) -> list[str]:
 def orphans(rows: list[Json]) -> list[str]:
     if not rows:
         return ["No orphans."]
-    columns = [Column("SCHEDD", elastic=True), Column("AS"), Column("STATUS"), Column("WAS", elastic=True)]
+    columns = [Column("SITE", elastic=True), Column("AS"), Column("STATUS"), Column("WAS", elastic=True)]
     return table(
         columns,
         (

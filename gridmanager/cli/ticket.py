@@ -2,12 +2,11 @@
 
 import re
 import time
-from datetime import datetime
 
 from gridmanager.cli.failure_commands import nodes_text, sample_table
 from gridmanager.cli.tables import Json, wrapped
 from gridmanager.core.diagnose_stage import Stage
-from gridmanager.core.text import plural, span
+from gridmanager.core.text import epoch, plural, span
 from gridmanager.core.times import local_time
 from gridmanager.core.verdicts import BAD, Verdict, in_words
 from gridmanager.service.diagnosis import Diagnosis
@@ -36,7 +35,7 @@ def ticket(found: Diagnosis, failures: list[Json]) -> list[str]:
     total = sum(each["count"] for each in failures)
     if failures:
         commonest, first = failures[0], min(each["first"] for each in failures)
-        add("How many", f"{plural(total, 'attempt')} went wrong, the first at {local_time(_epoch(first))}")
+        add("How many", f"{plural(total, 'attempt')} went wrong, the first at {local_time(epoch(first))}")
         lines += ["", *sample_table(commonest["jobs"], ours=False), ""]
         add("Cause", _cause(commonest, total))
         if commonest["nodes"]:
@@ -90,9 +89,5 @@ def _detail(stage: Stage, found: Diagnosis) -> str:
     return detail if is_of_a_url else _PATH.sub("a local path", detail)
 
 
-def _epoch(moment: str) -> float:
-    return datetime.fromisoformat(moment).timestamp()
-
-
 def _when(moment: str) -> str:
-    return f"{local_time(_epoch(moment))} ({span(time.time() - _epoch(moment))} ago)"
+    return f"{local_time(epoch(moment))} ({span(time.time() - epoch(moment))} ago)"

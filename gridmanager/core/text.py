@@ -1,5 +1,6 @@
 """Times, durations and untrusted text, as people read them."""
 
+from collections.abc import Iterable
 from datetime import UTC, datetime
 
 from gridmanager.core import stray_bytes
@@ -8,6 +9,11 @@ from gridmanager.core import stray_bytes
 def iso(moment: float) -> str:
     """Seconds since the epoch as ISO 8601 in UTC."""
     return datetime.fromtimestamp(moment, UTC).isoformat(timespec="milliseconds").replace("+00:00", "Z")
+
+
+def epoch(moment: str) -> float:
+    """The reverse of `iso`."""
+    return datetime.fromisoformat(moment).timestamp()
 
 
 def span(seconds: float) -> str:
@@ -39,3 +45,9 @@ def left_out(grid_type: str, jobs: int) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def some_of(names: Iterable[str], most: int) -> str:
+    """Such as `a, b and 7 more`."""
+    found = list(dict.fromkeys(names))
+    return ", ".join(found[:most]) + (f" and {len(found) - most:,} more" if found[most:] else "")
