@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import re
+import shlex
+from pathlib import Path
 
 import psutil
 import pytest
@@ -10,6 +13,7 @@ from gridmanager_sandbox import STABLE, wait_for
 from tests.harness.desk import Desk
 from tests.harness.processes import STOCK, children
 from tests.harness.queues import (
+    ABORT,
     EXECUTE,
     GRID_SUBMIT,
     HELD,
@@ -25,6 +29,8 @@ from tests.harness.queues import (
     wait_empty,
 )
 from tests.harness.services import manager
+
+MANUAL = Path(__file__).parents[2] / "docs" / "manage.md"
 
 
 def stock_gridmanagers(pool):
@@ -67,12 +73,20 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     assert service.wait_event("job_completed")["job"] == ends_with_us
     [ours] = fresh.submit(site)
     fresh.wait_logged([ours], EXECUTE)
-    assert [event["job"] for event in service.events("job_submitted")] == [ours]
+    [held_later] = parked.submit(site, "requirements = false")
+    parked.wait_logged([held_later], GRID_SUBMIT)
+    assert [event["job"] for event in service.events("job_submitted")] == [ours, held_later]
 
     assert service.stop() == 0
+    pool.run(*shlex.split(re.search(r"condor_qedit .* Managed .*", MANUAL.read_text())[0]))
     service.hand_back()
     stop_stock(pool)
     wait_ad(pool, ours, Managed="External", JobStatus=RUNNING)
+    wait_for(lambda: stock_gridmanagers(pool), "the stock gridmanager")
+    parked.run("condor_hold", held_later)
+    wait_ad(site, copy_id(pool, held_later), JobStatus=HELD)
+    wait_ad(pool, held_later, Managed="Schedd")
+    parked.run("condor_rm", held_later)
     site.run("condor_qedit", copy_id(pool, held), "Requirements", "true")
     parked.run("condor_release", held)
     parked.wait_logged([held], EXECUTE)  # The stock gridmanager logs no start that falls between two of its polls.
@@ -80,12 +94,13 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
         desk.open_gate()
     wait_empty(pool, site)
 
-    assert len(site.history()) == 4
+    assert len(site.history()) == 5
     for desk, job in ((early, ends_with_us), (late, goes_back), (fresh, ours)):
         assert desk.events(job) == WHOLE_LIFE
         assert desk.starts().count(job) == 1
         assert desk.output(job) == f"done {job}\n"
     assert parked.events(held) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
+    assert parked.events(held_later)[:4] == [SUBMIT, GRID_SUBMIT, HOLD, ABORT]
 
 
 def test_a_trial_on_one_site_leaves_the_rest_to_the_stock_gridmanager(box):

@@ -27,7 +27,7 @@ from tests.harness.queues import (
 )
 from tests.harness.services import alarms, recorded
 
-RELEASED = "4c7937a"
+RELEASED = "1ac06bc"
 
 
 @pytest.fixture
@@ -40,6 +40,10 @@ def release(box):
     archive = subprocess.run([*git, "archive", RELEASED, "gridmanager"], capture_output=True, check=True).stdout
     subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
     return folder
+
+
+def written_managed(pool, job):
+    return pool.run("condor_q", job, "-af:r", "Managed").strip()
 
 
 def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, release, monkeypatch):
@@ -60,7 +64,7 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
         desk.wait_logged([idle, held], GRID_SUBMIT)
         desk.run("condor_hold", held)
         wait_ad(pool, held, GridJobStatus="HELD")
-        assert not pool.jobs('Managed =?= "External"')  # As only the release leaves them.
+        assert written_managed(pool, running) == '"External"'  # As only the release leaves it.
         assert service.stop() == 0
     gates["ended"].unlink()
     wait_count(site, f"JobStatus == {COMPLETED}", 1)
@@ -69,11 +73,13 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
 
     service.start()
     wait_ad(pool, running, JobStatus=RUNNING, Managed="External")
-    wait_ad(pool, idle, Managed="External")
+    wait_for(lambda: written_managed(pool, idle).startswith("ifThenElse"), "the claim of this release")
+    desk.run("condor_hold", idle)
+    wait_ad(pool, idle, GridJobStatus="HELD")
     assert pool.job(held)["JobStatus"] == HELD and desk.runs(retried) == 1
     assert len(recorded(service, running, "job_submitted")) == 1
     site.run("condor_qedit", copy_id(pool, idle), copy_id(pool, held), "Requirements", "true")
-    desk.run("condor_release", held)
+    desk.run("condor_release", held, idle)
     pool.run("condor_qedit", retried, "GridManagerNotBefore", "0")
     gates["running"].unlink()
     wait_empty(pool, site)
@@ -83,7 +89,7 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
     desk.assert_done([idle, held, fresh])
     desk.assert_done([retried], runs=2)
     assert [(desk.runs(name), desk.fetched_run(name)) for name in gates] == [(1, 1), (1, 1), (1, None)]
-    assert [desk.events(job) for job in (running, ended, idle, fresh)] == [WHOLE_LIFE] * 4
+    assert [desk.events(job) for job in (running, ended, fresh)] == [WHOLE_LIFE] * 3
     assert desk.events(removed) == [SUBMIT, GRID_SUBMIT, EXECUTE, ABORT]
-    assert desk.events(held) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
+    assert desk.events(held) == desk.events(idle) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
     assert alarms(service) == []
