@@ -1,5 +1,6 @@
 """Jobs travel in batches, within limits, and none of them suffers for another."""
 
+import re
 from collections import Counter
 
 from gridmanager_sandbox import wait_for
@@ -32,7 +33,7 @@ def test_one_job_clusters_go_together_and_a_bad_job_is_held_alone(box):
     point.start()
 
     assert idle_at_site(point, 16) == sorted(good)
-    assert "mind your manners" in point.wait_held(rude)
+    assert re.match(r"ERROR: Failed to submit job\.  .*mind your manners", point.wait_held(rude))
     assert f"{point.folder}/fleeting: No such file" in point.wait_held(bereft)
     assert max(clusters(site).values()) >= 4
 

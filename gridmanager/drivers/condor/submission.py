@@ -23,6 +23,7 @@ FREE_ROUND_TRIPS = 5
 
 # How the bindings report that the schedd took only so many: -4 is a limit on one submission, others on the queue.
 _NO_MORE = re.compile(r"expected next ProcId to be (\d+), but Schedd says (-[2-4])\b")
+_NOT_SUBMITTED = "ERROR: Failed to submit job.  "  # The stock gridmanager's words.
 _REFUSAL = re.compile(r"Unable to commit transaction.*SCHEDD:|Submit:-?\d+:")
 
 
@@ -122,7 +123,7 @@ class Submission:
         elif len(drafts) > 1:
             self._clusters.extendleft([drafts[len(drafts) // 2 :], drafts[: len(drafts) // 2]])
         else:
-            reason = f"The site refused the job: {error.failure.reason}. Correct the job, then release it."
+            reason = f"{_NOT_SUBMITTED}{error.failure.reason}. The site refused the job: correct it, then release it."
             yield drafts[0].job, Result(unfit=reason)
 
     def start(self, tasks: Collection[Task]) -> Results:
