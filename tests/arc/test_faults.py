@@ -139,6 +139,7 @@ def test_a_hold_for_output_that_cannot_be_written_keeps_that_output(point, site)
         lambda: "its copy is kept" in " ".join(prose(point.service, "why", job).split()), "`why` to know of the hold"
     )
     in_the_way.unlink()
+    point.run("condor_hold", job)  # As when its whole cluster is held.
     point.run("condor_release", job)
     wait_gone(point.pool, job)
     assert (point.folder / "later" / "result").read_text() == "run 1 of the input\n"

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 from classad2 import ClassAd
 
+from gridmanager.access_point import accounts
 from gridmanager.bindings.credentials import Credential
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import Intent, LocalJob, Status
@@ -198,6 +199,20 @@ def test_wall_time_is_not_multiplied_by_the_cores(serve, tmp_path):
     rest = serve(ended(UsedTotalWallTime="160", RequestedSlots="8", ExitCode="271", Error=error), (200, {}, ""))
     values = fetch(rest, tmp_path / "job").values
     assert [values[name] for name in ("RemoteWallClockTime", "CpusProvisioned", "ExitReason")] == [20, 8, error]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        pytest.param({"RemoteWallClockTime": 20.0, "GridManagerSiteUser": "ann"}, id="as we write it"),
+        pytest.param({"RemoteWallClockTime": 160.0 + 25}, id="stock has the cores in it, and the run as it saw it"),
+    ],
+)
+def test_eight_cores_for_twenty_seconds_count_as_160(usage):
+    job = {"ClusterId": 1, "ProcId": 0, "JobStatus": 4, "GridResource": "arc ce", "RequestCpus": 8}
+    dates = {"JobCurrentStartDate": 1000, "EnteredCurrentStatus": 1025}
+    counted = accounts._account(ClassAd({**job, **dates, **usage}), None, "").usage
+    assert (counted.cores, counted.wall) == (8, 20)
 
 
 @pytest.mark.parametrize("name", ["..", "../beside", "/absolute", "", "x" * 256])
