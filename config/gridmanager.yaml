@@ -5,7 +5,7 @@
 # A setting that is commented out takes its value from HTCondor's for the stock gridmanager, if you have set that.
 
 mode: observe             # observe: change nothing anywhere. manage: be the gridmanager for these jobs. (restart)
-grid_types: [condor]      # add arc to serve jobs for ARC CEs too (restart; in manage mode, also condor-config)
+grid_types: [condor]      # add arc for ARC CEs, slurm for batch slurm (restart; in manage mode, also condor-config)
 state_dir: null           # null is /var/lib/gridmanager, or the XDG state folder for an ordinary user (restart)
 group_by: null            # a job attribute, such as GlideinEntryName; its value is the job's group
 

@@ -12,10 +12,12 @@ from typing import Any, Literal, Self, TypeVar
 
 from gridmanager_sandbox import install
 from gridmanager_sandbox.arc import ArcLink, ArcSite
+from gridmanager_sandbox.blahp import Blahp
 from gridmanager_sandbox.compute_element import BATCH_SYSTEM, ComputeElement, front_settings
 from gridmanager_sandbox.host import make_folder, owners, reserve_port, write_secret
 from gridmanager_sandbox.issuer_server import IssuerServer
 from gridmanager_sandbox.keeper import Keeper
+from gridmanager_sandbox.login_node import LoginNode
 from gridmanager_sandbox.pool import Pool
 from gridmanager_sandbox.reaper import remove_tree
 from gridmanager_sandbox.relay import Relay
@@ -78,17 +80,25 @@ class Sandbox:
         return self._start(Pool, name, suite, slots, {**settings, **extra}, login=login, quick=quick)
 
     def ce(
-        self, name: str, slots: int = 0, extra: Mapping[str, object] = {}, suite: str | None = None, quick: bool = True
+        self,
+        name: str,
+        slots: int = 0,
+        extra: Mapping[str, object] = {},
+        suite: str | None = None,
+        quick: bool = True,
+        blahp: Blahp | None = None,
     ) -> ComputeElement:
         """A site built like an HTCondor-CE. Anyone may read, and writing takes a token or a proxy.
 
         Its collector and schedd share a port, and its job router feeds a second pool, `batch`, which has the `slots`.
+        With a `blahp`, it makes grid jobs for that one's Slurm instead.
         """
-        batch = self.pool(f"{name}-batch", slots, BATCH_SYSTEM, suite=suite, quick=quick)
+        batch = blahp or self.pool(f"{name}-batch", slots, BATCH_SYSTEM, suite=suite, quick=quick)
         settings = {**self.security.server_settings(), **front_settings(name, batch, quick), **extra}
         login = self.security.login(tokens=True)
         ce = self._start(ComputeElement, name, suite, 0, settings, login=login, quick=quick, packaged=True)
-        ce.batch = batch
+        if isinstance(batch, Pool):
+            ce.batch = batch
         ce.revive("job_router")
         return ce
 
@@ -122,11 +132,25 @@ class Sandbox:
         site.revive()
         return site
 
-    def slurm(self, name: str, cpus: int = 16) -> Slurm:
+    def slurm(self, name: str, cpus: int = 16, accounting: bool = False, settings: Mapping[str, object] = {}) -> Slurm:
         """A started Slurm cluster with one node, which has that many `cpus` whatever the host has. It needs root."""
-        cluster = Slurm(self._new_folder(name), (self.port(), self.port()), self._new_keeper(), cpus)
+        ports, for_accounting = (self.port(), self.port()), self.port() if accounting else None
+        cluster = Slurm(self._new_folder(name), ports, self._new_keeper(), cpus, for_accounting, settings)
         cluster.revive()
         return cluster
+
+    def blahp(self, cluster: Slurm, cache_for: int | None = 1) -> Blahp:
+        """What a pool needs to send jobs to that cluster as to its own host's."""
+        return Blahp(self.installation, cluster.folder / "blahp", cluster.bin, cache_for)
+
+    def login_node(self, cluster: Slurm, round_trip: float = 0) -> LoginNode:
+        """A started sshd, through which each of the `owners` reaches that cluster as the last of them."""
+        folder, keeper = cluster.folder / "login", self._new_keeper()
+        node = LoginNode(folder, self.port(), keeper, self.owners, cluster.bin, self.installation)
+        self._cleanup.callback(node.link.close)
+        node.link.round_trip = round_trip
+        node.revive()
+        return node
 
     def _new_keeper(self) -> Keeper:
         return self._cleanup.enter_context(closing(Keeper(self.folder)))

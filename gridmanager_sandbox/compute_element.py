@@ -1,5 +1,6 @@
 """The configuration of a site that is built like an HTCondor-CE."""
 
+from gridmanager_sandbox.blahp import Blahp
 from gridmanager_sandbox.condor_config import SUPER_USERS
 from gridmanager_sandbox.host import current_user
 from gridmanager_sandbox.pool import Pool
@@ -19,10 +20,20 @@ REMOVALS = {
     "Overrun": (f"JobStatus == 2 && time() - JobCurrentStartDate > {WALL_TIME}", "it ran past its wall time"),
 }
 
+# What a CE's transforms make of a pilot's wishes, for a batch system other than HTCondor.
+TO_SLURM = f"""GridResource = "batch slurm"
+EVALSET remote_SMPGranularity xcount ?: 1
+EVALSET remote_NodeNumber xcount ?: 1
+EVALSET RequestMemory maxMemory ?: 2000
+EVALSET BatchQueue queue ?: ""
+EVALSET BatchRuntime {WALL_TIME}
+SET CondorCE 1
+SET CERequirements "CondorCE"
+"""
 BATCH_SYSTEM = {"QUEUE_SUPER_USER_MAY_IMPERSONATE": ".*"}
 
 
-def front_settings(name: str, batch: Pool, quick: bool) -> dict[str, object]:
+def front_settings(name: str, batch: Pool | Blahp, quick: bool) -> dict[str, object]:
     """For the collector, the schedd and the job router that feeds `batch`."""
     return {**_security(name), **_router(batch, quick), **_policy()}
 
@@ -41,16 +52,24 @@ def _security(name: str) -> dict[str, object]:
     }
 
 
-def _router(batch: Pool, quick: bool) -> dict[str, object]:
+def _route(batch: Pool | Blahp) -> dict[str, object]:
+    if isinstance(batch, Blahp):
+        return {**batch.settings, "JOB_ROUTER_ROUTE_Batch @": f"end\n{TO_SLURM}@end"}
     return {
         "JOB_ROUTER_SCHEDD2_NAME": batch.name,
         "JOB_ROUTER_SCHEDD2_POOL": batch.address,
         "JOB_ROUTER_SCHEDD2_SPOOL": batch.folder / "spool",
+        "JOB_ROUTER_ROUTE_Batch": "UNIVERSE VANILLA",
+    }
+
+
+def _router(batch: Pool | Blahp, quick: bool) -> dict[str, object]:
+    return {
+        **_route(batch),
         "JOB_ROUTER_SOURCE_JOB_CONSTRAINT": "target.JobUniverse =?= 5",
         "JOB_ROUTER_DEFAULT_MAX_JOBS_PER_ROUTE": 10_000,
         "JOB_ROUTER_DEFAULT_MAX_IDLE_JOBS_PER_ROUTE": 2000,
         "JOB_ROUTER_ROUTE_NAMES": "Batch",
-        "JOB_ROUTER_ROUTE_Batch": "UNIVERSE VANILLA",
         "JOB_ROUTER_PRE_ROUTE_TRANSFORM_NAMES": "Policy",
         "JOB_ROUTER_TRANSFORM_Policy": "DELETE PeriodicRemove",
         **({"JOB_ROUTER_POLLING_PERIOD": 1} if quick else {}),

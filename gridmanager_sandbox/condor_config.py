@@ -142,4 +142,5 @@ def access(installation: Installation, packaged: bool) -> str:
 
 
 def render(settings: Mapping[str, object]) -> str:
-    return "".join(f"{key} = {value}\n" for key, value in settings.items())
+    """A key that ends in `@` begins a value of several lines."""
+    return "".join(f"{key}={value}\n" if key.endswith("@") else f"{key} = {value}\n" for key, value in settings.items())

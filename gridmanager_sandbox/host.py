@@ -67,6 +67,11 @@ def write_public(path: Path, text: str) -> None:
     draft.replace(path)
 
 
+def write_program(path: Path, commands: str) -> None:
+    write_public(path, f"#!/bin/sh\n{commands}\n")
+    path.chmod(0o755)
+
+
 def write_secret(path: Path, content: bytes, owner: str) -> Path:
     """Writes in place, as the tools that rotate credentials do."""
     account = pwd.getpwnam(owner)

@@ -2,21 +2,25 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
-from functools import cache
+from collections.abc import Mapping
+from functools import cache, partial
 from pathlib import Path
 
-from gridmanager_sandbox.host import LOOPBACK, make_folder, tail, wait_for, write_public, write_secret
+from gridmanager_sandbox.host import LOOPBACK, make_folder, tail, wait_for, write_program, write_public, write_secret
 from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
 from gridmanager_sandbox.keeper import Keeper, Process
+from gridmanager_sandbox.slurm_accounting import Accounting
 
 PACKAGES = ("slurmctld", "slurmd", "slurm-client", "slurm-wlm-basic-plugins", "munge")
 PROGRAMS = ["bin/s*", "sbin/slurm*", "sbin/munged"]
-TOOLS = ("sacct", "sbatch", "scancel", "scontrol", "sinfo", "squeue")
+TOOLS = ("sacct", "sbatch", "scancel", "scontrol", "sdiag", "sinfo", "squeue")
 PARTITIONS = ("main", "long")  # The first is the default.
 NODE = "n1"
+TIMED_OUT = "sbatch: error: Batch job submission failed: Socket timed out on send/recv operation"
 
 
 @cache
@@ -37,9 +41,22 @@ def _link(usr: Path) -> None:
 
 
 class Slurm:
-    """It keeps no accounting, so `sacct` fails. The tools in `bin` need no environment, and note their `calls`."""
+    """Without a port for `accounting`, `sacct` fails. The tools in `bin` need no environment, and note their `calls`.
 
-    def __init__(self, folder: Path, ports: tuple[int, int], keeper: Keeper, cpus: int) -> None:
+    `extra` goes into slurm.conf.
+    """
+
+    resource = "batch slurm"
+
+    def __init__(
+        self,
+        folder: Path,
+        ports: tuple[int, int],
+        keeper: Keeper,
+        cpus: int,
+        accounting: int | None = None,
+        extra: Mapping[str, object] = {},
+    ) -> None:
         if os.geteuid() != 0:
             raise SandboxError("a Slurm cluster needs root")
         self._usr, self._keeper = find(), keeper
@@ -49,14 +66,18 @@ class Slurm:
         for part in ("state", "spool", "log", "munge"):
             make_folder(folder / part)
         write_secret(folder / "munge" / "key", os.urandom(128), "root")
-        write_public(folder / "slurm.conf", "".join(f"{name}={to}\n" for name, to in self._settings(ports, cpus)))
+        self._accounting = Accounting(folder, accounting) if accounting else None
+        usual = [*self._settings(ports, cpus), *(self._accounting.settings if self._accounting else ())]
+        settings = [*(each for each in usual if each[0] not in extra), *extra.items()]
+        write_public(folder / "slurm.conf", "".join(f"{name}={to}\n" for name, to in settings))
         write_public(folder / "cgroup.conf", "CgroupPlugin=disabled\n")
         write_public(folder / "calls", "")
         (folder / "calls").chmod(0o666)
         for tool in TOOLS:
-            start = f"SLURM_CONF={folder}/slurm.conf exec {self._usr}/bin/{tool}"
-            write_public(self.bin / tool, f'#!/bin/sh\necho "{tool} $*" >> {folder}/calls\n{start} "$@"\n')
-            (self.bin / tool).chmod(0o755)
+            call = f'{self._usr}/bin/{tool} "$@"'
+            lose = f'[ -e "{folder}/lose replies" ] && {call} >/dev/null && echo "{TIMED_OUT}" >&2 && exit 1\n'
+            first = f'echo "{tool} $*" >> {folder}/calls\nexport SLURM_CONF={folder}/slurm.conf\n'
+            write_program(self.bin / tool, f"{first}{lose * (tool == 'sbatch')}exec {call}")
 
     def _settings(self, ports: tuple[int, int], cpus: int) -> list[tuple[str, object]]:
         folder = self.folder
@@ -111,6 +132,34 @@ class Slurm:
         """kill -9 of the controller, until `revive`. Running jobs live on."""
         self._daemons["slurmctld"].kill()
 
+    def stop(self) -> None:
+        """The controller saves its state and ends. A kill would lose up to five seconds of that."""
+        self._daemons["slurmctld"].send_signal(signal.SIGTERM)
+        self._daemons.pop("slurmctld").wait()
+
+    def freeze(self) -> None:
+        """The controller, until `thaw`."""
+        self._daemons["slurmctld"].send_signal(signal.SIGSTOP)
+
+    def thaw(self) -> None:
+        self._daemons["slurmctld"].send_signal(signal.SIGCONT)
+
+    def lose_replies(self, lose: bool = True) -> None:
+        """While this lasts, sbatch times out after Slurm has taken the job."""
+        flag = self.folder / "lose replies"
+        flag.touch() if lose else flag.unlink()
+
+    def forget(self) -> None:
+        """The controller starts afresh, with no memory of any job but its id. So it kills those that run."""
+        self.kill()
+        self._start("slurmctld", "-D", "-c")
+        self.revive()
+
+    def requests(self, user: str) -> int:
+        """How many the controller has had from that account."""
+        found = re.search(rf"^\s*{user}\s*\(\s*\d+\) count:(\d+)", self.run("sdiag"), re.MULTILINE)
+        return int(found[1]) if found else 0
+
     def revive(self) -> None:
         """Starts the dead daemons, and waits until the node takes jobs."""
         munge = self.folder / "munge"
@@ -121,14 +170,20 @@ class Slurm:
             f"--socket={munge}/socket",
         )
         wait_for(lambda: self._are_alive() and (munge / "socket").exists(), "munged to listen")
+        for name, (program, *arguments) in self._accounting.daemons.items() if self._accounting else ():
+            self._start(name, *arguments, program=program)
+            wait_for(partial(self._listens, name), f"{name} to listen")
         self._start("slurmctld", "-D")
         self._start("slurmd", "-D", "-N", NODE, "-d", f"{self._usr}/sbin/slurmstepd")
         wait_for(lambda: self._are_alive() and self._takes_jobs(), "Slurm's node to take jobs")
 
-    def _start(self, name: str, *arguments: str) -> None:
+    def _listens(self, name: str) -> bool:
+        return self._are_alive() and bool(self._accounting and self._accounting.listens(name))
+
+    def _start(self, name: str, *arguments: str, program: str = "") -> None:
         if name in self._daemons and self._daemons[name].poll() is None:
             return
-        command, output = [f"{self._usr}/sbin/{name}", *arguments], self.folder / "log" / f"{name}.out"
+        command, output = [program or f"{self._usr}/sbin/{name}", *arguments], self.folder / "log" / f"{name}.out"
         if _host_name() != socket.gethostname():
             command = ["unshare", "--uts", "sh", "-c", 'hostname "$0" && exec "$@"', _host_name(), *command]
         self._daemons[name] = self._keeper.spawn(command, self._environment, self.folder, output, output)

@@ -1,6 +1,8 @@
 """Turns the ad of a local job into the values that the service keeps."""
 
+import contextlib
 import json
+import os
 import re
 import sys
 from collections.abc import Callable
@@ -32,6 +34,14 @@ def _read_holds_and_runs(local: LocalJob, get: Callable[[str], object]) -> None:
     local.hold_count = max(as_number(get("NumHolds")) or 0, 0)
     local.last_hold_code = as_number(get("LastHoldReasonCode"))
     local.running_since, local.seconds_run = as_number(get("ShadowBday")), as_number(get("RemoteWallClockTime")) or 0
+
+
+def _read_copy(local: LocalJob, stored: str) -> None:
+    """It names the copy that it is about, since the stock gridmanager may have replaced that."""
+    with contextlib.suppress(ValueError, msgspec.ValidationError, RecursionError):
+        copy, site, exit_file = msgspec.convert(json.loads(stored), tuple[str, str, str])
+        if (local.grid_job_id or "").endswith(f" {copy}"):
+            local.sent_to, local.exit_file = os.fsdecode(os.fsencode(site)), os.fsdecode(os.fsencode(exit_file))
 
 
 def attempt_of(stored: object, completions: object) -> int:
@@ -99,6 +109,8 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
         grid_site_status=site_status if own_statuses and as_text(site_status) in own_statuses else None,
         site_user=as_text(get(ours.SITE_USER)) if kind and kind.view_of else None,
     )
+    if stored := as_text(get(ours.COPY)):
+        _read_copy(local, stored)
     if kind and not kind.holds:
         _read_holds_and_runs(local, get)
     return local

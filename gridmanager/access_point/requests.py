@@ -296,11 +296,12 @@ class ReadAccounts(Request[Accounts]):
 
 
 class JobStreams(msgspec.Struct):
-    """The paths of a job's stdout and stderr on this host, if it keeps them."""
+    """The paths of a job's stdout and stderr on this host, if it keeps them. Its `ad` has only what says where."""
 
     local: LocalJob
     stdout: str | None
     stderr: str | None
+    ad: str
 
 
 class FindStreams(Request[list[JobStreams]]):

@@ -7,12 +7,13 @@ from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.requests import FindStreams, JobStreams
 from gridmanager.access_point.screening import Screen, are_short
 from gridmanager.bindings import attributes
-from gridmanager.bindings.ads import Ad
+from gridmanager.bindings.ads import Ad, print_ad
 from gridmanager.bindings.expressions import among
 from gridmanager.bindings.queue import Queue
 from gridmanager.drivers.streams import path_of
 
-_NAMES = (*attributes.LOCAL, "Out", "TransferOutputRemaps", "remote_Out", "remote_Err", "remote_Iwd")
+_OF_STREAMS = "Out TransferOut TransferErr TransferOutputRemaps remote_Out remote_Err remote_Iwd RemoteIwd"
+_NAMES = (*attributes.LOCAL, *_OF_STREAMS.split())
 
 
 def find(queue: Queue, request: FindStreams) -> list[JobStreams]:
@@ -26,4 +27,4 @@ def find(queue: Queue, request: FindStreams) -> list[JobStreams]:
 
 
 def _streams(ad: Ad, printed: str) -> JobStreams:
-    return JobStreams(local_job(ad, printed), path_of(ad, "Out"), path_of(ad, "Err"))
+    return JobStreams(local_job(ad, printed), path_of(ad, "Out"), path_of(ad, "Err"), print_ad(ad))

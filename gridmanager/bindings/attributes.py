@@ -8,7 +8,7 @@ from gridmanager.core import attributes as ours
 
 OURS = (
     *(ours.INTENT, ours.ATTEMPT, ours.NOT_BEFORE, ours.ORIGIN, ours.MOVES),
-    *(ours.PROXY_SOURCE, ours.PROXY_DUE, ours.SITE_USER, ours.DENIED, ours.HOLDS_BEFORE),
+    *(ours.PROXY_SOURCE, ours.PROXY_DUE, ours.SITE_USER, ours.DENIED, ours.HOLDS_BEFORE, ours.COPY),
 )
 
 
@@ -24,7 +24,7 @@ LOCAL = OURS + _names("""
     ManagedManager ReleaseReason NumSystemHolds Nonessential Err NumJobCompletions
 """)
 # With these a job can be told from others, have its lease renewed, and be removed.
-ESSENTIAL = (ours.INTENT, ours.SITE_USER, *_names("""
+ESSENTIAL = (ours.INTENT, ours.SITE_USER, ours.COPY, *_names("""
     ClusterId ProcId GlobalJobId Owner User JobStatus GridResource GridJobId GridJobStatus Managed ManagedManager
     EnteredCurrentStatus Iwd ScitokensFile x509userproxy JobLeaseDuration JobLeaseExpiration HoldReasonCode
 """))  # fmt: skip

@@ -100,6 +100,11 @@ def _proxy_expiry(pem: bytes) -> float:
     raise ValueError("does not hold a proxy")
 
 
+def expiry_of_proxy(path: str) -> float:
+    """Raises ValueError with the end of a sentence about the file."""
+    return _proxy_expiry(read_file(path))
+
+
 def own_certificate(pem: bytes) -> x509.Certificate:
     """The one that the proxies were made from, which is the one that a site maps."""
     chain = x509.load_pem_x509_certificates(pem)

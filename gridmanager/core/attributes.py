@@ -10,5 +10,6 @@ PROXY_DUE = "GridManagerProxyRefreshTime"
 SITE_USER = "GridManagerSiteUser"
 DENIED = "GridManagerDeniedBySite"
 HOLDS_BEFORE = "GridManagerHoldsBefore"
+COPY = "GridManagerCopy"
 SUBMITTED = "GridManagerSubmittedValues"
 STAGED = "GridManagerStaged"  # A prefix, before the name of the attribute that is to get the value.

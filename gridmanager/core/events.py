@@ -24,6 +24,7 @@ LEVELS: dict[str, Level] = {
     "job_invalid": "warning",
     "job_set_aside": "warning",
     "job_missing": "warning",
+    "job_misreported": "warning",
     "job_fate": "info",
     "job_found": "info",
     "job_submitted": "info",

@@ -120,6 +120,8 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     stderr: str | None = None  # Only once it has completed.
     grid_site_status: str | None = None  # Its GridJobStatus, if its site has statuses of its own.
     site_user: str | None = None  # Who submitted its copy, at a site that shows it to nobody else.
+    sent_to: str | None = None  # The site of its copy, if its GridJobId doesn't name that.
+    exit_file: str | None = None  # Where its copy notes its end, at a site that may forget it.
     denied: bool = False  # We held it because its site denied having it, which was no proof.
     failed_at_site: bool = False  # It is held because its copy ended with no exit code.
     forged: bool = False  # Its GlobalJobId was not its own, and `global_id` stands in for that.
@@ -143,6 +145,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         if self.grid_site_status or self.site_user:
             self.grid_site_status = self.grid_site_status and intern(self.grid_site_status)
             self.site_user = self.site_user and intern(self.site_user)
+            self.sent_to = self.sent_to and intern(self.sent_to)
 
     @property
     def account(self) -> str:
@@ -153,7 +156,14 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     def length(self) -> int:
         """Of its texts that are kept whole."""
         named = (self.grid_resource, self.grid_job_id, self.alternatives, self.origin, self.managed, self.site_user)
-        others = (self.token, self.proxy, self.stderr, self.intent.to if self.intent else None)
+        others = (
+            self.token,
+            self.proxy,
+            self.stderr,
+            self.sent_to,
+            self.exit_file,
+            self.intent.to if self.intent else None,
+        )
         return sum(len(each or "") for each in (*named, *others))
 
     @property
@@ -234,6 +244,7 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     site_status: str | None = None  # These two as in `LocalJob`.
     user: str | None = None
     starting: bool = False  # It counts as running, but the job's program has not begun. Only its whole ad shows that.
+    end: str | None = None  # What a site that soon forgets has said of its end. Only its driver reads this.
 
     def is_copy_of(self, global_id: str) -> bool:
         """A schedd that loses its spool hands ids out again, so the id alone proves nothing."""

@@ -58,6 +58,7 @@ TABLE = (
     Row("GRIDMANAGER_JOB_PROBE_INTERVAL_{}", "poll.interval"),
     Row("GRIDMANAGER_JOB_PROBE_INTERVAL", "poll.interval"),
     Row("CONDOR_JOB_POLL_INTERVAL", "poll.interval", grid_types=("condor",)),
+    Row("INFN_JOB_POLL_INTERVAL", "poll.interval", grid_types=("slurm",)),
     Row("GRIDMANAGER_EMPTY_RESOURCE_DELAY", "poll.forget_after"),
     Row("GRIDMANAGER_RESOURCE_PROBE_INTERVAL", "ping.max_interval"),
     Row("GRIDMANAGER_CONNECT_FAILURE_RETRY_INTERVAL", "ping.interval", default="5", grid_types=("condor",)),
@@ -90,6 +91,9 @@ TABLE = (
     Row("ARC_GAHP", default="*/arc_gahp", instead=_NO_GAHP),
     Row("ARC_GAHP_COMMAND_LIMIT", default="1000", instead=_NO_GAHP),
     Row("ARC_GAHP_USE_THREADS", default="false", instead=_NO_GAHP),
+    Row("BATCH_GAHP SLURM_GAHP", default="*/blahpd", grid_types=("slurm",), instead=_NO_GAHP),
+    Row("REMOTE_GAHP", default="*/remote_gahp", grid_types=("slurm",), instead=_NO_GAHP),
+    Row("BATCH_GAHP_CHECK_STATUS_ATTEMPTS", default="5", grid_types=("slurm",), instead="an outage is waited out"),
     Row("ARC_GAHP_LIFETIME GSI_DAEMON_NAME", instead=_NO_GAHP),
 )
 OURS = frozenset(row.ours for row in TABLE if row.ours)
@@ -105,9 +109,15 @@ def _is_among(name: str, globs: str) -> bool:
     return any(fnmatchcase(name, glob) for glob in globs.split())
 
 
+def _as_stock_calls(grid_type: str) -> str:
+    return "BATCH" if grid_type == "slurm" else grid_type.upper()
+
+
 @cache
 def _rows_by_name(grid_types: tuple[str, ...]) -> dict[str, Row]:
-    return {name: row for row in TABLE for each in grid_types for name in row.names.format(each.upper()).split()}
+    return {
+        name: row for row in TABLE for each in grid_types for name in row.names.format(_as_stock_calls(each)).split()
+    }
 
 
 def row_of(name: str, grid_types: Collection[str]) -> Row | None:
@@ -135,7 +145,7 @@ def source(given: Given, ours: str, grid_type: str) -> str | None:
     """The name of the setting that stands in for one of ours."""
     for row in TABLE:
         if row.ours == ours and grid_type in (row.grid_types or [grid_type]):
-            wanted = row.names.replace("{}", grid_type.upper())
+            wanted = row.names.replace("{}", _as_stock_calls(grid_type))
             name = next((each for each in given if each.rpartition(".")[2] == wanted), None)
             if name and (ours == MAX_JOBS or 0 < _leading_number(given[name]) <= LONGEST):
                 return name

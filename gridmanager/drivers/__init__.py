@@ -4,13 +4,15 @@ from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pkgutil import resolve_name
 
+from gridmanager.core.credentials import Identity
 from gridmanager.core.ids import JobLocation, MalformedError, Site
 from gridmanager.core.jobs import LocalJob
 from gridmanager.drivers.arc import names as arc
 from gridmanager.drivers.condor import names as condor
 from gridmanager.drivers.interface import Driver, GridType
+from gridmanager.drivers.slurm import names as slurm
 
-GRID_TYPES: dict[str, GridType] = {each.name: each for each in (condor.GRID_TYPE, arc.GRID_TYPE)}
+GRID_TYPES: dict[str, GridType] = {each.name: each for each in (condor.GRID_TYPE, arc.GRID_TYPE, slurm.GRID_TYPE)}
 
 
 def load_drivers(names: Iterable[str]) -> dict[str, type[Driver]]:
@@ -51,8 +53,8 @@ def parse_resource(text: str) -> Site:
     return _grid_type(text, lambda each: each.resource_form).parse_resource(text)
 
 
-def parse_job_id(text: str) -> tuple[Site, str]:
-    """The site and the remote id in a `GridJobId`."""
+def parse_job_id(text: str) -> tuple[Site | None, str | None]:
+    """The site and the remote id in a `GridJobId`, as far as it has them."""
     return _grid_type(text, lambda each: each.job_id_form).parse_job_id(text)
 
 
@@ -71,6 +73,13 @@ def listed_sites(local: LocalJob) -> tuple[Site, ...]:
     return tuple(dict.fromkeys((first, *parse_alternatives(local.alternatives or ""))))
 
 
+def identity_at(site: Site, local: LocalJob) -> Identity:
+    """Who the job is to that site."""
+    if GRID_TYPES[site.grid_type].takes_credentials:
+        return Identity(local.account, local.token, local.proxy)
+    return Identity(local.account)
+
+
 def location_of(local: LocalJob) -> JobLocation:
     if local.forged:
         return JobLocation(problem="GlobalJobId is not the one that the schedd gave the job")
@@ -83,6 +92,18 @@ def location_of(local: LocalJob) -> JobLocation:
             problem=f"ScitokensFile and x509userproxy are both unset, and its {kind.noun} needs one of them"
         )
     try:
-        return JobLocation(*parse_job_id(local.grid_job_id)) if local.grid_job_id else JobLocation(site)
+        return _location_of_copy(local, local.grid_job_id) if local.grid_job_id else JobLocation(site)
     except MalformedError as error:
         return JobLocation(problem=f"GridJobId {error}")
+
+
+def _location_of_copy(local: LocalJob, grid_job_id: str) -> JobLocation:
+    """If the id names no site, it is the one that we noted, since GridResource may have been edited.
+
+    An owner can edit that note too, so it never says where a job is to go.
+    """
+    named, remote_id = parse_job_id(grid_job_id)
+    site = named or parse_resource((remote_id and local.sent_to) or local.grid_resource)
+    if remote_id and grid_type_of(grid_job_id) is not GRID_TYPES[site.grid_type]:
+        raise MalformedError(f"{grid_job_id!r} is for another kind of site than {site}")
+    return JobLocation(site, remote_id)

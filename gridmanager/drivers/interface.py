@@ -30,7 +30,8 @@ class GridType:
     prefix: str  # The first words of its `GridResource` and `GridJobId`.
     driver: str  # The `Driver`, as `module:class`. Only children load it.
     parse_resource: Callable[[str], Site]  # Both parsers raise MalformedError.
-    parse_job_id: Callable[[str], tuple[Site, str]]  # From a GridJobId: the site and the remote id.
+    # From a GridJobId: the site, if it names one, and the remote id, unless condor_gridmanager has yet to add that.
+    parse_job_id: Callable[[str], tuple[Site | None, str | None]]
 
     # For messages.
     title: str  # Of its jobs.
@@ -39,6 +40,9 @@ class GridType:
     job_id_form: str
     stages: tuple[str, ...] = ()  # Of `diagnose`. `Driver.diagnose` tries all but `credential` and the directory.
     authorities: str = ""  # The setting that names the certificate authorities that we trust.
+    # What to do if the site can't be verified, or refuses us, where that is no matter of certificates and tokens.
+    if_untrusted: str = ""
+    if_denied: str = ""
     without_credential: str = ""  # Ends the sentence "The job names no token or proxy".
     failure_prefix: str | None = None  # Of the hold reason of a job that ended there with no exit code.
     # How condor_gridmanager begins the hold reason for a failed transfer. Frameworks match on these words.
@@ -52,6 +56,7 @@ class GridType:
     # A coroutine function, as `module:name`, that asks a `Target` for any sign of life, with no child and no
     # credential. It waits for as long as that takes, and returns False if the site refuses or can't be asked that way.
     heartbeat: str | None = None
+    takes_credentials: bool = True  # Otherwise it knows only accounts, and a proxy is a file that goes with its job.
     needs_credential: bool = False  # It takes one, so a proxy can't stand in for a token that is no good.
     # Resources with the same view see the same jobs there, and share a poll. Without this, all share one.
     view_of: Callable[[Identity, Inspection], str | None] | None = None
@@ -66,6 +71,8 @@ class GridType:
     busy_while_creating: bool = False  # It answers nobody else during a `create`.
     needs_confinement: bool = False  # A library writes its output wherever the site says.
     wall_has_cores: bool = False  # In RemoteWallClockTime, condor_gridmanager counts each core and then adds the run.
+    runs_owners_programs: bool = False  # So one owner's call may hang while the site is well.
+    stock_misreports: bool = False  # condor_gridmanager may log a job as completed that is not.
     removal_takes: float = 0  # Seconds for which a copy that was removed may still look alive.
     denial_polls: int = 0  # It may deny having a job that it has, which is reported after so many poll intervals.
 
@@ -97,6 +104,8 @@ class Known(msgspec.Struct):
     driver_state: bytes = b""
     afresh: bool = False
     listing_may_take: float | None = None
+    over: set[str] = set()  # Their jobs have ended here, so nobody needs to know what became of them.
+    exit_files: dict[str, str] = {}  # As the jobs have them, by remote id.
     unstarted: list[str] = []  # For `look`: copies that may have been removed before they got their input.
 
 
@@ -116,11 +125,12 @@ class Answer(msgspec.Struct):
 
 
 class Task(msgspec.Struct):
-    """One job of a call. `ad` is its whole local ad, for the calls that need its files."""
+    """One job of a call. `ad` is its whole local ad, for the calls that need its files. `copy` is as last seen."""
 
     local: LocalJob
     remote_id: str = ""
     ad: str = ""
+    copy: RemoteAd | None = None
 
 
 class Effort(msgspec.Struct):

@@ -19,7 +19,7 @@ from gridmanager.core.failures import Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, Site
 from gridmanager.core.verdicts import BAD, Verdict
-from gridmanager.drivers import GRID_TYPES, location_of, parse_resource
+from gridmanager.drivers import GRID_TYPES, identity_at, location_of, parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.drivers.requests import Diagnose, Locate
 from gridmanager.service.api.protocol import Exit, RefusalError
@@ -141,7 +141,7 @@ class _Diagnosis:
             for job in () if isinstance(read, Failure) else read.jobs:
                 site = location_of(job).site
                 if site and (site in sites if whole else site.is_called(name)):
-                    users.setdefault(site, Counter())[Identity(job.account, job.token, job.proxy)] += 1
+                    users.setdefault(site, Counter())[identity_at(site, job)] += 1
         if len(users) != 1:
             which = f"it could be {' or '.join(sorted(map(str, users)))}" if users else "no job is known to use it"
             raise RefusalError(Exit.USAGE, f"site {text!r}: {which}; give the whole GridResource")

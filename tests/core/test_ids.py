@@ -19,7 +19,7 @@ def test_spellings_of_one_schedd(other, same):
     assert (parse_resource(other) == parse_resource("condor ce.example.org ce.example.org")) is same
 
 
-@pytest.mark.parametrize("text", ["", "condor", "condor a", "batch slurm x", "condor a b\x1b[2J"])
+@pytest.mark.parametrize("text", ["", "condor", "condor a", "batch pbs x", "condor a b\x1b[2J"])
 def test_a_malformed_resource_says_what_is_expected(text):
     with pytest.raises(MalformedError, match="condor <schedd> <pool>"):
         parse_resource(text)

@@ -50,7 +50,7 @@ def test_only_sites_that_the_job_names_are_listed(fields, sites):
     assert listed_sites(job(**fields)) == sites
 
 
-@pytest.mark.parametrize("text", ["b", "batch slurm b", f"{B} {C}", f"{B}, condor c"])
+@pytest.mark.parametrize("text", ["b", "batch pbs b", f"{B} {C}", f"{B}, condor c"])
 def test_one_bad_entry_spoils_the_list(text):
     with pytest.raises(MalformedError, match="is not of the form"):
         listed_sites(job(alternatives=text))

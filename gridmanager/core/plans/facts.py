@@ -67,6 +67,9 @@ class Delegation(msgspec.Struct):
     spare: float
 
 
+WHOLE_LIFE = Delegation(lifetime=0, spare=0.25)
+
+
 class Result(msgspec.Struct, omit_defaults=True):
     """What a call did for one job. `copy` is None if the site was not asked for it, or doesn't have it.
 
@@ -94,6 +97,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     seconds: float = 0.0
     left_behind: bool = False
     to_purge: bool = False
+    unasked: bool = False  # Its `copy` is the task's own, and no news.
     remains: Remains | None = None  # From a fetch: what may explain a failure.
 
 

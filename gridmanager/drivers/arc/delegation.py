@@ -10,12 +10,10 @@ from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, rsa
 
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.plans.facts import Delegation
 from gridmanager.drivers.arc.connection import body
 from gridmanager.drivers.arc.names import REMOTE_ID
 from gridmanager.drivers.arc.rest import Rest
 
-WHOLE_LIFE = Delegation(lifetime=0, spare=0.25)
 CLOCK_SKEW = timedelta(minutes=5)
 _PROXY_INFO = x509.ObjectIdentifier("1.3.6.1.5.5.7.1.14")  # RFC 3820.
 _INHERIT_ALL = bytes.fromhex("300a06082b06010505071501")  # A policy.

@@ -10,11 +10,11 @@ from gridmanager.core.credentials import another_user
 from gridmanager.core.diagnose_stage import Stage
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import RemoteAd, Status
-from gridmanager.core.plans.facts import Result
+from gridmanager.core.plans.facts import WHOLE_LIFE, Result
 from gridmanager.drivers import runs
 from gridmanager.drivers.arc import diagnose_stages, output, staging, states
 from gridmanager.drivers.arc.connection import in_parallel
-from gridmanager.drivers.arc.delegation import WHOLE_LIFE, Delegator
+from gridmanager.drivers.arc.delegation import Delegator
 from gridmanager.drivers.arc.rest import Info
 from gridmanager.drivers.arc.site import ArcSite
 from gridmanager.drivers.arc.submission import Submission

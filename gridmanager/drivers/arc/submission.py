@@ -14,11 +14,10 @@ from gridmanager.core.batches import units_of
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import LocalJob
-from gridmanager.core.plans.facts import NEVER_DUE, Result
+from gridmanager.core.plans.facts import NEVER_DUE, WHOLE_LIFE, Result
 from gridmanager.drivers import files, parse_resource, runs
 from gridmanager.drivers.arc import adl, staging
 from gridmanager.drivers.arc.connection import HttpError, in_parallel
-from gridmanager.drivers.arc.delegation import WHOLE_LIFE
 from gridmanager.drivers.arc.rest import Rest, session_path
 from gridmanager.drivers.interface import Effort, Results, Task
 from gridmanager.drivers.transfers import File, UnfitError

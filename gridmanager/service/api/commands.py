@@ -12,7 +12,7 @@ from gridmanager.core.ids import MalformedError, Site, natural_order, split_id
 from gridmanager.core.jobs import DONE, Intent, Status, name_of
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Case
-from gridmanager.drivers import GRID_TYPES, parse_resource
+from gridmanager.drivers import GRID_TYPES, identity_at, parse_resource
 from gridmanager.drivers.interface import Target
 from gridmanager.drivers.requests import Locate, Ping
 from gridmanager.service.api import protocol
@@ -153,7 +153,7 @@ class Commands:
 
     async def _check_target(self, target: Site, jobs: list[TrackedJob]) -> None:
         """No job gives up its place at one site for another that would not take it."""
-        problem, identities = None, {job.resource.identity for job in jobs}
+        problem, identities = None, {identity_at(target, job.local) for job in jobs}
         scopes = {("", None), *((job.resource.identity.owner, job.group) for job in jobs)}
         if target.grid_type not in self._settings().grid_types:
             problem = f"is of a kind that is not served: add {target.grid_type} to grid_types"

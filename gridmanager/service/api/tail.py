@@ -39,7 +39,7 @@ class Tails:
             raise RefusalError(Exit.BAD_NEWS, f"job {name} keeps no {what}: its submit file names no file as `{line}`")
         about = {"job": name, "stream": what}
         if tracked and tracked.remote_id and tracked.resource.site.name is not NOWHERE and local.status not in ENDED:
-            return {**about, "source": "site", "text": await self._from_site(tracked, stream, what)}
+            return {**about, "source": "site", "text": await self._from_site(tracked, streams.ad, stream, what)}
         read = ReadEnd(local.account, path, MOST_BYTES)
         text = await self._calls.children.call(read, local.account, self._limiter, TIMEOUT)
         if local.status not in ENDED and (isinstance(text, Failure) or not text):
@@ -57,12 +57,12 @@ class Tails:
             raise await self._queries.absence(name)
         return found[0]
 
-    async def _from_site(self, job: TrackedJob, stream: Stream, what: str) -> str:
+    async def _from_site(self, job: TrackedJob, ad: str, stream: Stream, what: str) -> str:
         resource = job.resource
         lead = f"the {what} of job {job.local.id} can't be read at {resource.site.name.schedd}"
         if not resource.site.answering:
             raise RefusalError(Exit.UNKNOWN, f"{lead}: {resource.reason or 'the site has not answered yet'}")
-        request = Tail(resource.target, Task(job.local, job.remote_id or ""), stream, MOST_BYTES)
+        request = Tail(resource.target, Task(job.local, job.remote_id or "", ad), stream, MOST_BYTES)
         text = await self._calls.children.call(request, resource.identity.owner, self._limiter, TIMEOUT)
         if isinstance(text, Failure):
             raise _refusal(lead, text)

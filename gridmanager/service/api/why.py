@@ -160,6 +160,8 @@ class Explainer:
             return "Mend what keeps this host from reading the credential, such as a mount. The site is not at fault."
         if resource.health is Health.DENIED and WITHOUT_BINDING in (resource.reason or ""):
             return f"Upgrade HTCondor, or add `{WITHOUT_BINDING}` to its configuration and reload this service."
+        if resource.health is Health.DENIED and resource.site.kind.if_denied:
+            return resource.site.kind.if_denied
         if resource.health is Health.DENIED and not resource.identity.credential:
             return "Submit it with a token or a proxy, or ask the site to accept the methods that this host offers."
         if resource.health is Health.DENIED:
@@ -189,7 +191,8 @@ class Explainer:
     def _advice_while_down(self, job: TrackedJob, now: float) -> str:
         local, outage = job.local, outage_of(job.resource.credential, job.resource.site.health)
         if outage and outage.cause is Cause.UNTRUSTED:
-            return _UNTRUSTED.format(job.resource.site.kind.authorities)
+            kind = job.resource.site.kind
+            return kind.if_untrusted or _UNTRUSTED.format(kind.authorities)
         if not self._mode.managing:
             return "Wait, or tell the site. It is pinged, and polled as soon as it is back."
         if local.status in ENDED:
@@ -278,6 +281,9 @@ def _site(job: TrackedJob, now: float) -> str:
 def _credential(job: TrackedJob, now: float) -> str:
     resource = job.resource
     path, expiry = resource.identity.credential, resource.expiry
+    if not resource.site.kind.takes_credentials:
+        denial = f", who has been denied for {span(now - resource.since)}: {resource.reason}"
+        return f"It goes there as {resource.identity.owner}{denial if resource.health is Health.DENIED else ''}."
     if resource.health is Health.DENIED and path is None:
         return f"It names no token or proxy, and has been denied for {span(now - resource.since)}: {resource.reason}."
     if resource.health is Health.DENIED:

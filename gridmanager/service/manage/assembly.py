@@ -10,6 +10,7 @@ from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.outbox import Outbox
 from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.manage.policy_pass import PolicyPass
+from gridmanager.service.manage.proxies import ProxyWatch
 from gridmanager.service.manage.publishing import Publisher
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.manage.site_calls import SiteCalls
@@ -58,7 +59,7 @@ class ManageMode:
         self.manager: Manager = Manager(runtime, fleet, observe.local, may_act, performer, relocation)
         self.takeover = Takeover(runtime, mode, local, resume)
         publisher = Publisher(runtime, fleet, local, mode, writer)
-        observe.listeners.add(self.manager, leases, self.takeover, publisher)
+        observe.listeners.add(self.manager, leases, self.takeover, publisher, ProxyWatch(runtime, self.manager))
         self._rounds = self.takeover.rounds, publisher.rounds, policy.rounds
 
     def start(self) -> None:

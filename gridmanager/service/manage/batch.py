@@ -111,7 +111,7 @@ class _Batch:
     async def _call(self, action: Action, jobs: list[TrackedJob]) -> dict[TrackedJob, Result]:
         parts, resource = self._parts, self._resource
         cases = [self._cases[job] for job in jobs]
-        tasks = [Task(case.local, case.remote_id or "", self._ads.pop(case.local.id, "")) for case in cases]
+        tasks = [Task(case.local, case.remote_id or "", self._ads.pop(case.local.id, ""), case.copy) for case in cases]
         schedd = parts.local_state.schedd
         request = Act(resource.target, action, tasks, parts.policy(), schedd.spool if schedd else None)
         act = partial(parts.sites.act, self._session, resource, request, lambda: any(map(_needs_transfer, jobs)))
@@ -135,7 +135,8 @@ class _Batch:
             parts.leases.granted((job for job, each in results.items() if each.remote_id), report.asked_at)
         left_behind = [(job, self._cases[job].remote_id) for job, each in results.items() if each.left_behind]
         await parts.loops.stale_copies.remember_copies(left_behind)
-        if seen := {job: each.copy for job, each in results.items() if each.copy and each.copy.id == job.remote_id}:
+        shown = {job: each.copy for job, each in results.items() if each.copy and not each.unasked}
+        if seen := {job: copy for job, copy in shown.items() if copy.id == job.remote_id}:
             parts.loops.take(resource.site, seen, Answer(report.asked_at, list(seen.values())))
         if report.failure:
             self.outcome.failure, self.outcome.cut_off = report.failure, [job for job in jobs if job not in results]

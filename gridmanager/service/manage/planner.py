@@ -6,6 +6,7 @@ import os
 import pwd
 import zlib
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from itertools import islice
 
 from gridmanager.core.failures import BUG
@@ -139,6 +140,7 @@ class Planner:
         started_for = START_SETTLES if job.started_at is None else now - job.started_at
         ruled_on = job.ruling is not None and (job.ruling.entered, job.ruling.status) == (local.entered, local.status)
         failing, behind = tried.failed_step if tried else None, unlogged.is_behind(self._store, job)
+        around = replace(around, proxy_expiry=job.proxy_expiry) if job.resource.proxies else around
         step = next_step(job, around, started_for, failing, ruled_on, _is_logged(job), behind)
         if local.alternatives and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
@@ -255,7 +257,7 @@ def case_of(job: TrackedJob) -> Case:
         logged=_is_logged(job),
         ruling=job.ruling,
         retry_delay=resource.site.settings.submit.retry_delay,
-        proxy_expiry=resource.proxy_expiry,
+        proxy_expiry=job.proxy_expiry,
     )
 
 
@@ -275,7 +277,7 @@ def _hold_reason(job: TrackedJob, around: Circumstances) -> str:
         heading = (has_none and site.kind.proxy_failure) or f"Error connecting to {site.kind.noun} {site.name.schedd}"
         return (
             f"{heading}: for {span(around.now - job.resource.since)}, {job.resource.reason}."
-            " Renew the credential, then release the job."
+            f" {site.kind.if_denied.removesuffix('.') or 'Renew the credential'}, then release the job."
         )
     tried = job.attempts
     failed = site.kind.output_failure if tried.failed_step is Step.FINISH else site.kind.input_failure

@@ -9,7 +9,7 @@ from gridmanager.core.lifecycle import Step
 from gridmanager.core.text import span
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import DEGRADED
-from gridmanager.drivers import listed_sites, parse_resource
+from gridmanager.drivers import identity_at, listed_sites, parse_resource
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.facts import is_news
@@ -66,7 +66,7 @@ class Relocation:
         return [self._candidate(job, site, contact) for site in sites if site != job.resource.site.name]
 
     def _candidate(self, job: TrackedJob, site: Site, contact: bool) -> tuple[Candidate, Resource | None]:
-        identity, now = job.resource.identity, self._clock.now()
+        identity, now = identity_at(site, job.local), self._clock.now()
         if contact:
             resource = self._registry.resource(site, identity, submitter_of(job.local.global_id))
         else:

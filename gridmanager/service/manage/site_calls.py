@@ -12,6 +12,7 @@ from gridmanager.core.health import Health
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
+from gridmanager.drivers.interface import GridType
 from gridmanager.drivers.requests import Act, Report
 from gridmanager.service.manage.write_rounds import PAUSED
 from gridmanager.service.runtime import Runtime
@@ -22,6 +23,7 @@ from gridmanager.workers.limiter import FairSemaphore, Limiter
 CREATE_DEADLINE = 6.0  # Seconds. A site answers nobody during a submission, so one that overruns is abandoned.
 SHARED_PATIENCE = 0.25  # Of `submit.stall_timeout`, for a transfer in which other jobs wait behind the stuck one.
 STILL_FOR = 3.0  # Seconds without progress after which a call to a site that is down is cut off.
+OWNERS_AT_ONCE = 8  # In one turn, at a site where an owner can make a call hang.
 UNWANTED = Failure(Cause.CUT_SHORT, "its jobs no longer need it", local=True)
 
 
@@ -53,10 +55,11 @@ class Stall(Failure, frozen=True):
 
 
 class _Site:
-    def __init__(self, blocks: bool) -> None:
-        self.turns: dict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1, 1))
+    def __init__(self, kind: GridType) -> None:
+        at_once = OWNERS_AT_ONCE if kind.runs_owners_programs else 1
+        self.turns: dict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1, at_once))
         self.sizes = {action: BatchSize(kind.limits) for action, kind in _KINDS.items()}
-        if not blocks:
+        if not kind.busy_while_creating:
             self.sizes[Action.CREATE] = BatchSize(_SHARED_CREATE)
         self.free_at = 0.0
 
@@ -77,7 +80,7 @@ class SiteCalls:
 
     def _of(self, site: SiteState) -> _Site:
         if site not in self._sites:
-            self._sites[site] = _Site(site.kind.busy_while_creating)
+            self._sites[site] = _Site(site.kind)
         return self._sites[site]
 
     def size(self, site: SiteState, action: Action) -> int | None:

@@ -305,9 +305,9 @@ def _may_own(resource: Resource, ad: RemoteAd) -> bool:
 
 
 def _claims(job: LocalJob) -> list[tuple[str, str | None]]:
-    """The site isn't compared: one schedd may go by two names."""
+    """The site isn't compared: one schedd may go by two names. A copy may show without the `@cluster` of its id."""
     try:
-        remote_id = parse_job_id(job.grid_job_id or "")[1]
+        remote_id = parse_job_id(job.grid_job_id or "")[1] or ""
     except MalformedError:
         return []
-    return [(remote_id, job.global_id), (remote_id, None)]
+    return [(remote_id, job.global_id), (remote_id.partition("@")[0], job.global_id), (remote_id, None)]

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from functools import cache
 
 from gridmanager.core.credentials import Inspection
+from gridmanager.core.jobs import ENDED
 from gridmanager.core.site.calls import Part
 from gridmanager.drivers.interface import Answer, Known
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
@@ -47,6 +48,8 @@ def known(
         if may_ask(credential.owner):
             found.copies |= dict.fromkeys(site.resources[credential.identity].stale_copies)
     found.copies |= {copy: _last_status(job) for job, copy in copies.items() if copy not in found.uploading}
+    found.over = {copy for job, copy in copies.items() if job.local.status in ENDED}
+    found.exit_files = {copy: job.local.exit_file for job, copy in copies.items() if job.local.exit_file}
     return copies, found
 
 

@@ -12,7 +12,6 @@ from typing import NamedTuple
 from gridmanager.access_point.requests import ReadAccounts
 from gridmanager.core import outcomes
 from gridmanager.core.causes import Remains
-from gridmanager.core.credentials import Identity
 from gridmanager.core.events import Event, Field
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
@@ -22,7 +21,7 @@ from gridmanager.core.outcomes import Account, Outcome, Sighting, Usage
 from gridmanager.core.totals import Scope
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import Sample
-from gridmanager.drivers import location_of
+from gridmanager.drivers import identity_at, location_of
 from gridmanager.report.history import History
 from gridmanager.service.listeners import Listener
 from gridmanager.service.quality.causes import Causes
@@ -190,8 +189,7 @@ class Ledger(Listener):
             self._listener.outcome_counted(known, outcome)
 
     def _resource(self, site: Site, local: LocalJob) -> Resource | None:
-        identity = Identity(local.account, local.token, local.proxy)
-        return self._registry.resource(site, identity, submitter_of(local.global_id))
+        return self._registry.resource(site, identity_at(site, local), submitter_of(local.global_id))
 
     async def _round(self) -> float:
         settings, now = self._settings(), self._clock.now()

@@ -83,6 +83,10 @@ class TrackedJob(Job):
         return self.tried or Attempts()
 
     @property
+    def proxy_expiry(self) -> float | None:
+        return self.resource.proxy_expiry or self.resource.proxies.get(self.local.proxy)
+
+    @property
     def current_state(self) -> State:
         return self.state(self.resource.site.answering)
 
@@ -140,6 +144,7 @@ class Resource:
     credential: Credential = field(init=False)  # SiteLoop, with the next
     condition: Condition = field(init=False)
     stale_copies: dict[str, str] = field(default_factory=dict)  # StaleCopies: global ids by remote id
+    proxies: dict[str | None, float] = field(default_factory=dict)  # ProxyWatch: expiries by path
     work: Work = field(default_factory=Work)  # Manage mode
     standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's
     allowance: Allowance | None = None  # quality.limits, with the next

@@ -12,7 +12,7 @@ from gridmanager.core.jobs import ACTIVE, DISAPPEARED, ENDED, EXTERNAL, LocalJob
 from gridmanager.core.pacing import NEVER
 from gridmanager.core.text import plural
 from gridmanager.core.tracking import Presence, State
-from gridmanager.drivers import location_of, parse_alternatives, parse_resource
+from gridmanager.drivers import identity_at, location_of, parse_alternatives, parse_resource
 from gridmanager.service.listeners import Listener
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state import unlogged
@@ -227,7 +227,7 @@ class Registry:
     def _resource_of(self, job: TrackedJob) -> Resource:
         local = job.local
         submitter = submitter_of(local.global_id)
-        resource = job.site and self.resource(job.site, Identity(local.account, local.token, local.proxy), submitter)
+        resource = job.site and self.resource(job.site, identity_at(job.site, local), submitter)
         found = resource or self.resource(NOWHERE, Identity(local.account), submitter)
         assert found is not None
         return found

@@ -1,0 +1,105 @@
+"""Asks one cluster about one account's jobs, and acts on them, through a shell that is open."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping
+from shlex import quote
+
+from gridmanager.core.failures import CallError, Failure
+from gridmanager.drivers.slurm import commands, ends
+from gridmanager.drivers.slurm.commands import Row, by_cluster, split
+from gridmanager.drivers.slurm.shell import Shell
+
+LARGEST_EXIT_FILE = 16384  # Characters that are read.
+
+
+class Cluster:
+    """`failures` say why a question about a cluster, by its name, got no answer."""
+
+    def __init__(self, shell: Shell) -> None:
+        self.shell, self._separator = shell, f"@{os.urandom(4).hex()}@"
+        self.failures: dict[str, Failure] = {}
+        self.keeps_accounts = True
+
+    def ping(self) -> None:
+        commands.check_ping(self.shell.run(commands.PING))
+
+    def queue(self, remote_ids: Iterable[str], whole: bool = True) -> dict[str, Row]:
+        """All that the controllers of these jobs have of the account. If not `whole`, other clusters may fail."""
+        names, rows = list(by_cluster(remote_ids)), dict[str, Row]()
+        if names:
+            self.shell.send("\n".join(f"gm_run {commands.squeue(name, self._separator)}" for name in names))
+        for name, ran in [(name, self.shell.ran()) for name in names]:
+            try:
+                rows |= commands.parse_squeue(ran, name, self._separator)
+            except CallError as error:
+                if whole or not name:
+                    raise
+                self.failures[name] = error.failure
+        for each, row in list(rows.items()):  # A job may name the default cluster, which then lists it twice.
+            if (bare := split(each)[0]) != each and bare in rows and rows[bare].command == row.command:
+                del rows[bare]
+        return rows
+
+    def accounts(self, remote_ids: Iterable[str]) -> dict[str, Row]:
+        """What accounting has of these jobs."""
+        rows: dict[str, Row] = {}
+        for name, numbers in by_cluster(remote_ids).items():
+            try:
+                for start in range(0, len(numbers), commands.MOST_IDS):
+                    ran = self.shell.run(
+                        commands.sacct(name, numbers[start : start + commands.MOST_IDS], self._separator)
+                    )
+                    found = commands.parse_sacct(ran, name, self._separator)
+                    rows, self.keeps_accounts = rows | (found or {}), found is not None
+            except CallError as error:
+                self.failures[name] = error.failure
+        return rows
+
+    def exit_files(self, paths: Mapping[str, str]) -> dict[str, str]:
+        """Takes their paths, and gives their text, by remote id."""
+        read = f'x=; [ -f "$1" ] && read -r -N {LARGEST_EXIT_FILE} x <"$1"; printf %s "$x$gm_mark"'
+        if paths:
+            self.shell.send(
+                "\n".join([f"gm_read() {{ {read}; }}", *(f"gm_read {quote(each)}" for each in paths.values())])
+            )
+        return {remote_id: self.shell.part() for remote_id in paths}
+
+    def release(self, remote_ids: Collection[str]) -> tuple[list[str], Failure | None]:
+        """Returns those that are released. One status stands for all, so after a failure only a look can tell."""
+        failure = self._act([("scontrol", commands.release(*each)) for each in by_cluster(remote_ids).items()])
+        if failure is None:
+            return list(remote_ids), None
+        rows = self.queue(remote_ids)
+        return [each for each in remote_ids if each in rows and not is_held(rows[each])], failure
+
+    def cancel(self, remote_ids: Collection[str], only_pending: bool = False) -> dict[str, Row]:
+        """Returns the queue as it is afterwards, as scancel's status is no proof either way."""
+        groups = by_cluster(remote_ids).items()
+        failure = self._act([("scancel", commands.scancel(*each, only_pending)) for each in groups])
+        rows = self.queue(remote_ids)
+        if failure and not only_pending and any(each in rows and not is_going(rows[each]) for each in remote_ids):
+            raise CallError(failure)
+        return rows
+
+    def cancel_if_waiting(self, remote_ids: Collection[str]) -> dict[str, Row]:
+        """An older scancel tests for PENDING before it asks the controller. A hold keeps a job from starting then."""
+        self._act([("scontrol", commands.hold(*each)) for each in by_cluster(remote_ids).items()])
+        rows = self.cancel(remote_ids, only_pending=True)
+        self.release([each for each in remote_ids if each in rows and rows[each].state == "RUNNING"])
+        return rows
+
+    def _act(self, calls: list[tuple[str, str]]) -> Failure | None:
+        results = [(tool, self.shell.run(command)) for tool, command in calls]
+        return next((commands.failure_of(tool, ran) for tool, ran in results if ran.status), None)
+
+    def is_unanswered(self, remote_id: str) -> bool:
+        return split(remote_id)[1] in self.failures
+
+
+def is_held(row: Row) -> bool:
+    """As `sbatch --hold` leaves it."""
+    return row.state == "PENDING" and row.reason == "JobHeldUser" and not row.restarts
+
+
+def is_going(row: Row) -> bool:
+    return row.state == "COMPLETING" or ends.has_ended(row)

@@ -1,0 +1,189 @@
+"""What the driver asks a cluster. `driver.py` has what it does to copies there."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import TypeVar
+
+import msgspec
+
+from gridmanager.bindings import credentials
+from gridmanager.bindings.configuration import configured
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
+from gridmanager.core.ids import submitter_of
+from gridmanager.core.jobs import Ending, RemoteAd, Status
+from gridmanager.drivers.interface import Answer, Driver, Known
+from gridmanager.drivers.slurm import blah, ends, marks
+from gridmanager.drivers.slurm.cluster import Cluster, is_going, is_held
+from gridmanager.drivers.slurm.commands import Row, split
+from gridmanager.drivers.slurm.names import REMOTE_ID, Login, login_of
+from gridmanager.drivers.slurm.shell import Shell
+
+T = TypeVar("T")
+# A controller that crashes forgets its last few seconds, and so perhaps our release. That looks like a new hold.
+HELD_AT_SITE = "Slurm has the job on hold (JobHeldUser). Releasing it here releases it there."
+
+
+class _Memory(msgspec.Struct):
+    """From one poll to the next, by remote id.
+
+    `restarts` has each live copy, so that one of the stock gridmanager's, which has no mark, is still known for ours
+    once its job has gone. `ends` outlast the controller's memory, and spare accounting the same question.
+    """
+
+    restarts: dict[str, int] = {}
+    ends: dict[str, str] = {}
+
+
+class SlurmSite(Driver):
+    @cached_property
+    def login(self) -> Login | None:
+        return login_of(str(self.target.site))
+
+    def view(self) -> str:
+        return self.target.identity.owner
+
+    @contextlib.contextmanager
+    def cluster(self) -> Iterator[Cluster]:
+        if not credentials.is_served(self.target.identity):
+            reason = f"this service doesn't run as root, so it can't act for {self.view()}"
+            raise CallError(Failure(Cause.DENIED, clipped(reason), local=True))
+        location = configured("BLAHPD_LOCATION") or configured("GLITE_LOCATION") or "/usr"
+        with Shell(self.login, blah.setup(self.login, str(location))) as shell:
+            yield Cluster(shell)
+
+    def _ask(self, question: Callable[[Cluster], T]) -> T:
+        """A kept connection may have been dropped, which shows only when it is used."""
+        try:
+            with self.cluster() as cluster:
+                return question(cluster)
+        except CallError as error:
+            if not self.login or error.failure.cause is not Cause.CUT_SHORT:
+                raise
+        with self.cluster() as cluster:
+            return question(cluster)
+
+    def ping(self, write: bool) -> None:
+        self._ask(Cluster.ping)
+
+    def poll(self, submitters: Collection[str], limit: int, known: Known) -> Answer:
+        before = msgspec.msgpack.decode(known.driver_state, type=_Memory) if known.driver_state else _Memory()
+
+        def ask(cluster: Cluster) -> Answer:
+            asked_at, rows = time.monotonic(), cluster.queue(["", *known.copies, *before.restarts], whole=False)
+            if len(rows) > limit:
+                raise CallError(Failure(Cause.TOO_LARGE, f"squeue lists more than {limit:,} jobs (limits.reply)"))
+            ads = {each: self._ended(each, end) for each, end in before.ends.items() if each not in rows}
+            ads = {each: ad for each, ad in ads.items() if known.copies.get(each) == ad.site_status}
+            ads |= self.copies(cluster, rows, [each for each in known.copies if each not in ads], known)
+            live = {each: row for each, row in rows.items() if not is_going(row)}
+            for each in live.keys() - known.copies.keys():
+                ad = self.ad(live[each], None)
+                if submitter_of(ad.global_id) in submitters if ad.global_id else each in before.restarts:
+                    ads[each] = ad
+            restarts = {each: row.restarts for each, row in live.items() if each in ads}
+            for each, count in restarts.items():
+                if count > before.restarts.get(each, count) and known.copies.get(each) == Status.RUNNING.name:
+                    ads[each].status, ads[each].site_status = Status.IDLE, Status.IDLE.name  # Requeued since then.
+            restarts |= {each: count for each, count in before.restarts.items() if cluster.is_unanswered(each)}
+            state = _Memory(restarts, {each: ad.end for each, ad in ads.items() if ad.end and each not in known.over})
+            return Answer(asked_at, list(ads.values()), view=self.view(), driver_state=msgspec.msgpack.encode(state))
+
+        return self._ask(ask)
+
+    def look(self, remote_ids: Collection[str], known: Known) -> Answer:
+        def ask(cluster: Cluster) -> Answer:
+            asked_at, rows = time.monotonic(), cluster.queue(remote_ids, whole=False)
+            return Answer(asked_at, list(self.copies(cluster, rows, remote_ids, known).values()), view=self.view())
+
+        return self._ask(ask)
+
+    def copies(
+        self, cluster: Cluster, rows: Mapping[str, Row], remote_ids: Collection[str], known: Known
+    ) -> dict[str, RemoteAd]:
+        """One that the controller has forgotten has ended if its exit file or accounting says so.
+
+        It has no status while accounting can't be asked, and is left out only if nothing knows of an end.
+        """
+        names = {each: marks.name_in(known.exit_files.get(each, ""), split(each)[0]) for each in remote_ids}
+        ads = {}
+        for each in remote_ids:
+            if (row := rows.get(each)) and (marks.job_behind(row.command) or names[each] in (None, row.name)):
+                ad = ads[each] = self.ad(row, known.copies.get(each))
+                if row.state == "COMPLETING" and each not in known.copies:
+                    ad.status, ad.site_status = Status.REMOVED, "REMOVED"  # No orphan: it is on its way out.
+        absent = (each for each in remote_ids if each not in ads and each not in known.over)
+        forgotten = [each for each in absent if not cluster.is_unanswered(each)]
+        texts = cluster.exit_files({each: known.exit_files[each] for each in forgotten if names[each]})
+        ads |= {each: self._ended(each) for each, text in texts.items() if ends.end_of(None, text)}
+        for each, row in cluster.accounts(each for each in forgotten if each not in ads).items():
+            if each in names and ends.has_ended(row) and is_named(row, names[each]):
+                ads[each] = self._ended(each, _encoded(row))
+        unsure = (each for each in remote_ids if each not in ads and cluster.is_unanswered(each))
+        return ads | {each: RemoteAd(each, None, user=self.view()) for each in unsure}
+
+    def _ended(self, remote_id: str, end: str | None = None) -> RemoteAd:
+        status = Status.COMPLETED
+        return RemoteAd(remote_id, status, output_ready=True, site_status=status.name, user=self.view(), end=end)
+
+    def ad(self, row: Row, last_status: str | None) -> RemoteAd:
+        """A copy of ours whose job knows of no status may never have been released.
+
+        Owners can share an account at the cluster. The copy of another gets a global id that is no job's.
+        """
+        owner, global_id = marks.job_behind(row.command) or (None, None)
+        status = ends.STATUSES.get(row.state)
+        ad = RemoteAd(row.id, status, global_id if owner in (None, self.view()) else "#", user=self.view())
+        if owner and not last_status and (is_held(row) or has_never_run(row)):
+            ad.never_started, ad.status = True, Status.HELD if is_held(row) else Status.REMOVED
+        elif is_held(row):
+            ad.status, ad.hold, ad.hold_reason = Status.HELD, (0, 0), HELD_AT_SITE
+        if row.state == "COMPLETING" and last_status == Status.IDLE.name:
+            ad.status = Status.IDLE  # A job that was requeued is in this state until its node has let go of it.
+        if ends.has_ended(row):
+            ad.output_ready, ad.end = True, _encoded(row)
+        ad.site_status = ad.status.name if ad.status else None
+        return ad
+
+    def _latest(self, remote_ids: Collection[str]) -> dict[str, Row]:
+        def ask(cluster: Cluster) -> dict[str, Row]:
+            rows = cluster.queue(wanted := list(filter(REMOTE_ID.fullmatch, remote_ids)))
+            rows |= cluster.accounts(each for each in wanted if each not in rows)
+            return {each: rows[each] for each in wanted if each in rows}
+
+        return self._ask(ask)
+
+    def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending] | None:
+        """That of a job which the controller still has may be no end yet."""
+        return [_ending(row) for row in self._latest(remote_ids).values()]
+
+    def nodes(self, submitters: Collection[str], remote_ids: Collection[str]) -> dict[str, str]:
+        return {each: clipped(row.nodes) for each, row in self._latest(remote_ids).items() if row.nodes}
+
+
+def is_named(row: Row, name: str | None) -> bool:
+    """Whether accounting's record can be that of our copy. A cluster that loses its state hands ids out again."""
+    return name in (None, row.name) or not marks.is_our_name(row.name)
+
+
+def has_never_run(row: Row) -> bool:
+    return row.state == "CANCELLED" and not row.nodes and not row.restarts
+
+
+def _encoded(row: Row) -> str:
+    """The service keeps it, so it has little of the cluster's text."""
+    brief = replace(
+        row, nodes=clipped(row.nodes[:200]), reason=clipped(row.reason[:50]), name="", command="", folder=""
+    )
+    return msgspec.json.encode(brief).decode()
+
+
+def _ending(row: Row) -> Ending:
+    global_id, end = (marks.job_behind(row.command) or (None, None))[1], ends.end_of(row)
+    if end is None:
+        return Ending(row.id, global_id, ends.STATUSES.get(row.state))
+    return Ending(
+        row.id, global_id, Status.REMOVED if end.failure else Status.COMPLETED, end.code, end.signal, end.failure
+    )

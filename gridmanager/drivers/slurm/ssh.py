@@ -1,0 +1,99 @@
+"""The command line of OpenSSH's client, as the job's owner, and what its complaints mean."""
+
+import os
+import re
+import shlex
+import stat
+import zlib
+from collections.abc import Mapping
+from functools import cache
+
+from gridmanager.core.failures import Cause, Failure, clipped
+from gridmanager.drivers.slurm.names import Login
+from gridmanager.drivers.slurm.process import Process
+
+KEPT_FOR = 600  # Seconds for which a connection outlasts its last use.
+PRIVATE_FOLDER = "/tmp/gridmanager-ssh-{uid}"  # A socket's path must be short, and homes may be on NFS.
+
+# An option on the command line wins over the owner's configuration.
+_ALWAYS = (
+    "StrictHostKeyChecking=yes",
+    "NoHostAuthenticationForLocalhost=no",
+    "PasswordAuthentication=no",
+    "NumberOfPasswordPrompts=1",
+    "RequestTTY=no",
+    "RemoteCommand=none",
+    "ForwardAgent=no",
+    "ForwardX11=no",
+    "ClearAllForwardings=yes",
+    "ConnectTimeout=20",
+    "ServerAliveInterval=15",
+    "ServerAliveCountMax=8",
+)
+# ssh runs it in place of a prompt. It answers no question but the one that ssh itself asks about a key.
+_ASKPASS = '#!/bin/sh\ncase $1 in "Enter passphrase for key"*) exec cat -- "$GRIDMANAGER_PASSPHRASE";; esac\nexit 1\n'
+_COMPLAINTS = (
+    (r"Host key verification failed|HOST IDENTIFICATION HAS CHANGED", Cause.UNTRUSTED),
+    (r"Permission denied \(|Too many authentication failures|account is currently not available", Cause.DENIED),
+    (r"Bad owner or permissions|[Bb]ad configuration option", Cause.DENIED),
+    (r"ssh: connect to host.*timed out|timed out during banner exchange", Cause.TIMED_OUT),
+    (r"ssh: connect to host|Could not resolve hostname", Cause.REFUSED),
+)
+_HOST_KEY = "its host key is not the one in the owner's known_hosts, or is not there. Check the key, and add it"
+
+
+def command(login: Login, program: str, environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
+    """The words and the environment that have bash run the program there. It must have no single quote."""
+    key, passphrase, folder = _if_there(login.key), _if_there(login.passphrase), _private_folder()
+    unlocks = bool(key and passphrase and folder)
+    options = [*_ALWAYS, f"BatchMode={'yes' if login.batch_mode and not unlocks else 'no'}"]
+    options += ["KbdInteractiveAuthentication=no"] * login.batch_mode
+    place = (*(("-p", str(login.port)) * bool(login.port)), *(("-l", login.user) * bool(login.user)), "--", login.host)
+    if folder and not _shares_connections(place, environment["PATH"]):
+        socket = f"{folder}/%C-{zlib.crc32(os.fsencode(key)):x}"
+        options += ["ControlMaster=auto", f"ControlPath={socket}", f"ControlPersist={KEPT_FOR}"]
+    asking = {"SSH_ASKPASS": "/bin/false", "SSH_ASKPASS_REQUIRE": "force", "DISPLAY": "none"}
+    if unlocks:
+        asking |= {"SSH_ASKPASS": _askpass(folder), "GRIDMANAGER_PASSPHRASE": passphrase}
+    words = ["ssh", *(f"-o{each}" for each in options), *(("-i", key) * bool(key)), *place]
+    return [*words, f"/bin/bash {'-l ' * login.login_shell}-c {shlex.quote(program)}"], {**environment, **asking}
+
+
+def explain(said: str) -> Failure | None:
+    """Of what ssh wrote before it ended, banners included."""
+    for pattern, cause in _COMPLAINTS:
+        if found := re.search(rf"^.*(?:{pattern}).*", said, re.MULTILINE):
+            return Failure(cause, _HOST_KEY if cause is Cause.UNTRUSTED else clipped(found[0]))
+    return None
+
+
+def _if_there(path: str) -> str:
+    path = os.path.expanduser(path)
+    return path if os.path.isfile(path) else ""
+
+
+def _private_folder() -> str:
+    """Empty if someone else has taken its name. Each call then makes a connection of its own."""
+    folder = PRIVATE_FOLDER.format(uid=os.geteuid())
+    try:
+        os.makedirs(folder, 0o700, exist_ok=True)
+        status = os.lstat(folder)
+    except OSError:
+        return ""
+    return folder if status.st_uid == os.geteuid() and status.st_mode & 0o170077 == stat.S_IFDIR else ""
+
+
+def _askpass(folder: str) -> str:
+    if not os.path.exists(path := f"{folder}/askpass"):
+        with open(draft := f"{path}.{os.getpid()}", "w") as file:
+            file.write(_ASKPASS)
+        os.chmod(draft, 0o700)
+        os.rename(draft, path)
+    return path
+
+
+@cache
+def _shares_connections(place: tuple[str, ...], path: str) -> bool:
+    """Whether the owner's configuration has a ControlPath. A person may have opened it with a second factor."""
+    with Process(["ssh", "-G", *place], {"PATH": path}, guarded=True) as ssh:
+        return b"\ncontrolpath " in b"".join(iter(ssh.receive, b""))
