@@ -36,7 +36,6 @@ def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Pat
             settings.configuration(random.Random(seed)),
             chosen,
             restart,
-            None,
             tries,
             keep and keep / str(seed),
             partial(_show, keep),

@@ -43,7 +43,6 @@ class Life:
         self._runs_seen = 0
         self._counts_attempts = side.is_stock and "max_retries" in "".join(scenario.lines)
         self._unblocked: set[str] = set()  # The copies that may start.
-        self._undo: list[str] = []  # The attributes that make policy fire, until the user clears them.
         self._notes: list[str] = []
         self._view: View | None = None
         self.job = ""
@@ -54,6 +53,9 @@ class Life:
         try:
             while self._take_next_turn():
                 pass
+            for number, run in enumerate(self._scenario.runs[: len(self._runs())], 1):
+                if run.fires:
+                    self._await_stop(number, 120)
             if self._view and self._scenario.spooled:
                 self._as_user("condor_transfer_data", self.job)
         except StuckError as error:
@@ -87,6 +89,7 @@ class Life:
             f'grid_resource = {self._stage.resources[scenario.site]}\n+Experiment = "cms.prod"',
             f"+Waiting = {bool(scenario.waiting)}{commands.COMMON}",
             *scenario.lines,
+            *(_firing(run.fires, number) for number, run in enumerate(scenario.runs, 1) if run.fires),
             "+NumJobCompletions = 1" * self._counts_attempts,
             "queue\n",
         ]
@@ -161,7 +164,7 @@ class Life:
         run = runs[number - 1] if number <= len(runs) else Run()
         if number >= MOST_RUNS:
             raise StuckError("as it runs again and again")
-        if (self._control / f"end.{number}").exists():
+        if (self._control / f"end.{number}").exists() or (run.fires and not self._is_running(number)):
             return
         for action in run.during:
             if self._act(action):
@@ -191,14 +194,6 @@ class Life:
         for action in actions:
             self._act(action)
 
-    def _edit(self, assignment: str) -> None:
-        self._as_user("condor_qedit", "-forward", self.job, *assignment.split(" = ", 1))
-        if self._side.is_stock:  # It reads edits as it writes the results of a poll.
-            then = time.time() + 1
-            self._until(
-                "for stock to read the edit", lambda view: not view or view.status != RUNNING or view.polled_at > then
-            )
-
     def _act(self, action: str) -> bool:
         """Returns once the action has shown its effect, and says whether that is to stop the run."""
         if not (before := self._view):
@@ -212,9 +207,6 @@ class Life:
                 self._as_user("condor_rm", self.job)
                 self._as_user("condor_rm", "-forcex", self.job)
             case "release":
-                for name in self._undo:
-                    self._as_user("condor_qedit", self.job, name, "undefined")
-                self._undo = []
                 self._as_user("condor_release", self.job)
             case "move_near" | "move_far":
                 self._as_user("condor_qedit", self.job, "GridResource", f'"{self._stage.resources[action[5:]]}"')
@@ -230,7 +222,7 @@ class Life:
             case "restart":
                 self._await_restart()
             case assignment:
-                return self._edit_and_settle(assignment)
+                self._as_user("condor_qedit", self.job, *assignment.split(" = ", 1))
         if action in STOPPING:
             self._until(f"for the effect of {action}", lambda view: view is None or view.status != before.status)
         if (
@@ -241,13 +233,9 @@ class Life:
             self._at_site("condor_qedit", "Waiting", "false")
         return action in STOPPING
 
-    def _edit_and_settle(self, assignment: str) -> bool:
-        before, name = self._view, assignment.partition(" = ")[0]
-        if name in ("Flag", "AllowedJobDuration"):
-            self._undo.append(name)
-        runs = len(self._runs())
-        self._edit(assignment)
-        view = self._until("for policy to act", lambda view: not (view and view.due))
-        return bool(before and before.status == RUNNING) and (
-            not view or view.status != RUNNING or len(self._runs()) > runs
-        )
+
+def _firing(assignment: str, run: int) -> str:
+    """The site gets no value, or its own policy would race with the manager's."""
+    name, value = assignment.split(" = ")
+    lasts = f"JobStatus == 2 && NumJobStarts =?= {run} && (NumSystemHolds ?: 0) == 0"
+    return f"+{name} = ifThenElse({lasts}, {value}, undefined)\n+remote_{name} = undefined"

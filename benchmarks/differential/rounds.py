@@ -81,12 +81,11 @@ def play(
     configuration: Configuration,
     scenarios: Sequence[Scenario],
     restart: str = "manager",
-    arc_options: dict[str, str] | None = None,
     stock_tries: int = STOCK_TRIES,
     keep: Path | None = None,
     on_result: Callable[[Comparison], None] = lambda _: None,
 ) -> Outcome:
-    stage = Stage(box, configuration, arc_options or {})
+    stage = Stage(box, configuration, {each.site for each in scenarios})
     turns, over, arc_copies = _Turns(lambda: stage.restart(restart)), threading.Event(), set[str]()
     stock, ours = stage.sides
 

@@ -7,18 +7,22 @@ from typing import NamedTuple
 from benchmarks.differential import commands
 from benchmarks.differential.commands import LATIN_1, LONG
 
-SITES = ("near", "far", "arc")  # Two schedds and an ARC CE.
+SCHEDDS = ("near", "far")
+ARC_EVERY = 4  # Rounds. A busy A-REX costs nearly as much for a few jobs as for many, so its jobs go together.
 
 
 class Run(NamedTuple):
     """`during` are done once the job is seen to run. If it runs on after them, it ends as `ending` says.
 
-    A `quick` run ends as soon as it has begun, between two polls.
+    A `quick` run ends as soon as it has begun, between two polls. `fires` is a `NAME = VALUE` that holds while this run
+    lasts, unless the job has been held for a failure before, and that makes its policy act. It is no edit, since
+    stock's policy never sees one: with `condor_qedit -forward`, 25.14's schedd and gridmanager go into an endless loop.
     """
 
     ending: str = "0"
     during: tuple[str, ...] = ()
     quick: bool = False
+    fires: str = ""
 
 
 @dataclass(frozen=True)
@@ -46,11 +50,11 @@ class Scenario:
 
 @dataclass(frozen=True)
 class Policy:
-    """`endings` are the exit codes that bring it into play, and `edits` make it fire while the job runs."""
+    """`endings` are the exit codes that bring it into play, and `triggers` make it fire while the job runs."""
 
     lines: str = ""
     endings: tuple[str, ...] = ("0", "0", "1", "signal")
-    edits: tuple[str, ...] = ()
+    triggers: tuple[str, ...] = ()
     alone: bool = field(default=False, kw_only=True)  # With a release, it would be a matter of timing.
 
 
@@ -58,8 +62,8 @@ FLAG = 'Flag = "mine"'
 RETRIES = ("0", "1", "1", "42")
 POLICIES = [
     *[Policy()] * 4,
-    Policy(edits=('Flag = "system hold"', 'Flag = "system removal"')),
-    Policy(edits=('Flag = "system hold"', "AllowedJobDuration = 0")),
+    Policy(triggers=('Flag = "system hold"', 'Flag = "system removal"')),
+    Policy(triggers=('Flag = "system hold"', "AllowedJobDuration = 0")),
     Policy('+Experiment = "atlas.prod"', alone=True),
     Policy("on_exit_hold = ExitCode =!= 0", (*RETRIES, "signal")),
     Policy('on_exit_hold = ExitBySignal || ExitCode > 0\non_exit_hold_reason = strcat("It gave c:\\", "x")', RETRIES),
@@ -72,18 +76,18 @@ POLICIES = [
     Policy("max_retries = 1", RETRIES),
     Policy("max_retries = 2\nretry_until = 42", RETRIES),
     Policy("max_retries = 2\nsuccess_exit_code = 1", RETRIES),
-    Policy('periodic_hold = Flag == "mine"', edits=(FLAG,)),
+    Policy('periodic_hold = Flag == "mine"', triggers=(FLAG,)),
     Policy(
         f'periodic_hold = Flag == "mine"\nperiodic_hold_reason = "{LONG[:400]}"\nperiodic_hold_subcode = 5',
-        edits=(FLAG,),
+        triggers=(FLAG,),
     ),
-    Policy('periodic_hold = regexp("^m\\w+$", Flag) // Why not?\nperiodic_remove = Flag == "mine"', edits=(FLAG,)),
+    Policy('periodic_hold = regexp("^m\\w+$", Flag) // Why not?\nperiodic_remove = Flag == "mine"', triggers=(FLAG,)),
     Policy(
         'periodic_hold = Flag == "mine" && NumJobStarts == 1 && JobStatus == 2\nperiodic_release = HoldReasonCode == 3',
-        edits=(FLAG,),
+        triggers=(FLAG,),
     ),
-    Policy('periodic_remove = Flag == "mine" && RemoteWallClockTime >= 0', edits=(FLAG, 'Flag = "system hold"')),
-    Policy('+Nonessential = true\nperiodic_hold = Flag == "mine"\non_exit_hold = ExitCode =?= 1', edits=(FLAG,)),
+    Policy('periodic_remove = Flag == "mine" && RemoteWallClockTime >= 0', triggers=(FLAG, 'Flag = "system hold"')),
+    Policy('+Nonessential = true\nperiodic_hold = Flag == "mine"\non_exit_hold = ExitCode =?= 1', triggers=(FLAG,)),
 ]
 EDITED = 'Arguments = "as edited"'
 BY_THE_USER = ("hold", "hold", "remove", "force_remove", "vacate", EDITED, 'Note = "edited"')
@@ -93,12 +97,12 @@ BY_A_SCHEDD = ("site_hold", "site_vacate", "site_remove")
 def of_seed(seed: int, number: int) -> Scenario:
     name = f"{seed}.{number}"
     chance = random.Random(name)
-    site = chance.choices(SITES, (5, 1, 3))[0]
+    site = "arc" if seed % ARC_EVERY == 0 else chance.choices(SCHEDDS, (5, 1))[0]
     at_arc, policy = site == "arc", chance.choice(POLICIES)
     groups = [*commands.ANYWHERE, *(commands.AT_ARC if at_arc else commands.AT_A_SCHEDD)]
     options = [chance.choice(group) for group in groups if chance.random() < 0.2]
     lines = (chance.choice(commands.CREDENTIALS), *options, policy.lines)
-    actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart", *policy.edits * 6]
+    actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart"]
 
     def run() -> Run:
         if chance.random() < 0.25:
@@ -106,16 +110,19 @@ def of_seed(seed: int, number: int) -> Scenario:
         return Run(chance.choice(policy.endings), tuple(chance.choices(actions, k=chance.choice((0, 1, 1, 2)))))
 
     def while_held() -> tuple[str, ...]:
-        elsewhere = [f"move_{other}" for other in SITES if other != site and "arc" not in (site, other)]
+        elsewhere = [f"move_{other}" for other in SCHEDDS if other != site and not at_arc]
         edits = chance.choice([(), (), (EDITED,), *((each,) for each in elsewhere)])
         return chance.choices([(*edits, "release"), ("remove",)], (5, 1))[0]
 
+    runs = [run() for _ in range(chance.choice((1, 1, 2, 3)))]
+    if policy.triggers:
+        runs[chance.choice((0, 0, -1))] = Run(fires=chance.choice(policy.triggers))
     waits = not at_arc and chance.random() < 0.15
     return Scenario(
         name,
         site,
         lines,
-        tuple(run() for _ in range(chance.choice((1, 1, 2, 3)))),
+        tuple(runs),
         () if policy.alone else tuple(while_held() for _ in range(2)),
         (chance.choice(("hold", "remove", "site_hold", "site_remove")),) if waits else (),
         owner=chance.randrange(2),

@@ -9,14 +9,16 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.differential.scenarios import SCHEDDS
 from benchmarks.differential.settings import TIMERS, Configuration
 from gridmanager_sandbox import Pool, Sandbox, SandboxError, Schedd, Service, wait_for
+from gridmanager_sandbox.arc import ArcSite
 from gridmanager_sandbox.host import make_folder, write_public
 
 RESTARTS = ("manager", "schedd", "site")
-LOOK_EVERY = 0.5  # Seconds.
+LOOK_EVERY = 1  # Seconds.
 SLOTS = 400
-ONE_LARGE_SLOT = {"NUM_SLOTS_TYPE_1": 1, "SLOT_TYPE_1": "100%", "SLOT_TYPE_1_PARTITIONABLE": "true"}
+ONE_LARGE_SLOT: dict[str, object] = {"NUM_SLOTS_TYPE_1": 1, "SLOT_TYPE_1": "100%", "SLOT_TYPE_1_PARTITIONABLE": "true"}
 # HTCondor calls it with `-s SUBJECT`, and then the addresses.
 MAILER = '#!/bin/sh\n{{ printf "%s\\n" "$@"; }} > {folder}/.$$ && cat > /dev/null && mv {folder}/.$$ {folder}/$$\n'
 
@@ -48,7 +50,11 @@ class Side:
         self.pool.configure(str(configuration))
         self.service: Service | None = None
         if not self.is_stock:
-            settings = {"poll": {"timeout": "60s"}, "submit": {"retry_delay": "200ms"}, "log": {"level": "info"}}
+            settings = {
+                "poll": {"interval": "2s", "timeout": "60s"},
+                "submit": {"retry_delay": "200ms"},
+                "log": {"level": "info"},
+            }
             self.service = box.service(self.pool, {"mode": "manage", "grid_types": ["condor", "arc"], **settings})
             self.service.take_over()
             self.service.start()
@@ -124,17 +130,25 @@ def _view(cells: list[str], system_rules: int) -> tuple[str, View]:
     )
 
 
+def _schedds(box: Sandbox) -> dict[str, Schedd]:
+    at_once = {"SHADOW_LAZY_QUEUE_UPDATE": "false"}  # Or a start is counted a quarter of an hour later.
+    near = box.pool("near", SLOTS, ONE_LARGE_SLOT | at_once, tokens=True, proxies=True, stock=False)
+    # Stock looks for the old id at the new site when a job is edited to go there, and must not find another's job.
+    far = near.add_schedd("far", {"SCHEDD_CLUSTER_INITIAL_VALUE": 1_000_000})
+    far.keep_address()
+    near.keep_address()
+    return {"near": near, "far": far}
+
+
 class Stage:
-    def __init__(self, box: Sandbox, configuration: Configuration, arc_options: dict[str, str]) -> None:
+    """It has only the `sites` that its scenarios go to."""
+
+    def __init__(self, box: Sandbox, configuration: Configuration, sites: set[str]) -> None:
         self.box = box
-        near = box.pool("near", SLOTS, ONE_LARGE_SLOT, tokens=True, proxies=True, stock=False)
-        # Stock looks for the old id at the new site when a job is edited to go there, and must not find another's job.
-        far = near.add_schedd("far", {"SCHEDD_CLUSTER_INITIAL_VALUE": 1_000_000})
-        far.keep_address()
-        near.keep_address()
-        self.schedds: dict[str, Schedd] = {"near": near, "far": far}
-        self.arc = box.arc("arc", SLOTS, **arc_options)
-        self.resources = {"near": near.resource, "far": far.resource, "arc": self.arc.resource}
+        self.schedds = _schedds(box) if sites & set(SCHEDDS) else {}
+        self.arc = box.arc("arc", SLOTS, info_period=2) if "arc" in sites else None
+        self._sites: dict[str, Schedd | ArcSite] = {**({"arc": self.arc} if self.arc else {}), **self.schedds}
+        self.resources = {name: site.resource for name, site in self._sites.items()}
         self.sides = [Side(box, name, configuration) for name in ("stock", "ours")]
         self.owners = [box.owners[each % len(box.owners)] for each in range(2)]
         self.credentials: dict[str, Path] = {}
@@ -147,13 +161,14 @@ class Stage:
         restarts: dict[str, list[Callable[[], None]]] = {
             "manager": [side.restart_manager for side in self.sides],
             "schedd": [step for side in self.sides for step in (side.pool.kill, side.pool.revive)],
-            "site": [step for site in (self.arc, *self.schedds.values()) for step in (site.kill, site.revive)],
+            "site": [step for site in self._sites.values() for step in (site.kill, site.revive)],
         }
         for step in restarts[what]:
             step()
 
     def cancel_at_arc(self, copy: str) -> None:
         """As `arcctl job kill` does."""
+        assert self.arc
         (self.arc.folder / "control" / "accepting" / f"{copy}.cancel").touch()
 
     def leftovers(self, arc_copies: set[str]) -> list[str]:
@@ -162,7 +177,10 @@ class Stage:
 
         def left() -> list[str]:
             ads = [ad for site in self.schedds.values() for ad in site.jobs(ours, ["SubmitterGlobalJobId"])]
-            return [*(ad["SubmitterGlobalJobId"] for ad in ads), *(arc_copies & self.arc.jobs().keys())]
+            return [
+                *(ad["SubmitterGlobalJobId"] for ad in ads),
+                *(arc_copies & (self.arc.jobs().keys() if self.arc else set())),
+            ]
 
         try:
             wait_for(lambda: not left(), "the sites to be clean", 120)

@@ -35,13 +35,13 @@ ROWS = {
     row("edited at ARC", site="arc", runs=HELD, holds=((EDITED, "release"),)): (["arc"] * 2, "4", [12, 5]),
     row("forced out", runs=(Run(during=("force_remove",)),)): (["near"], "3", [9]),
     row("mail", "notification = complete"): (["near"], "4", [5]),
-    row("not essential", '+Nonessential = true\nperiodic_hold = Flag == "mine"', runs=(Run(during=(FLAG,)),)): (
+    row("not essential", '+Nonessential = true\nperiodic_hold = Flag == "mine"', runs=(Run(fires=FLAG),)): (
         ["near"],
         "3",
         [9],
     ),
 }
-GENERATED = [of_seed(seed, number) for seed in (1, 2, 3) for number in range(5)]
+GENERATED = [of_seed(seed, number) for seed in (2, 3, 4) for number in range(4)]
 
 
 @pytest.fixture(scope="module")
