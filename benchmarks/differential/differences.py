@@ -13,6 +13,7 @@ Allowance = Callable[[Scenario, Result, Result], None]
 """Takes one difference out of stock's result and ours, and nothing else."""
 LISTED: dict[str, Allowance] = {}
 """By the words with which docs/compatibility.md begins its row."""
+STOPS = ("9", "15")  # The signals with which a site stops a run.
 OF_HOLDS = (
     *("numholds", "numholdsbyreason", "numsystemholds", "lastholdreason", "lastholdreasoncode"),
     *("lastholdreasonsubcode", "releasereason", "lastreleasereason"),
@@ -68,10 +69,22 @@ def _stale_values(scenario: Scenario, stock: Result, ours: Result) -> None:
         _forget(["gridjobstatus"], stock, ours)
 
 
-@listed("The logs of a removed job")
-def _logs_of_a_removed_job(scenario: Scenario, stock: Result, ours: Result) -> None:
+@listed("The record of a removed job")
+def _record_of_a_removed_job(scenario: Scenario, stock: Result, ours: Result) -> None:
     if ours.attributes["jobstatus"] == "3":
         _forget({"userlog", "dagmannodeslog"} - ours.attributes.keys(), stock)
+        if stock.attributes.get("leavejobinqueue", "false").startswith("JobStatus == 4"):
+            stock.attributes["leavejobinqueue"] = "false"
+
+
+@listed("Exit status")
+def _exit_status(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if stock.attributes.get("exitsignal") in STOPS and "exitsignal" not in ours.attributes:
+        _forget(["exitsignal"], stock)
+        if stock.attributes["jobstatus"] != "4":
+            stock.attributes["exitbysignal"] = "false"
+    if stock.attributes["jobstatus"] != "4" and not stock.attributes.keys() & {"exitcode", "exitsignal"}:
+        _forget(["exitcode", "exitsignal", "exitbysignal"], stock, ours)
 
 
 @listed("A forced removal")
@@ -81,15 +94,19 @@ def _forced_removal(scenario: Scenario, stock: Result, ours: Result) -> None:
         return
     stock.notes = [note for note in stock.notes if not note.endswith("went on")]
     for log in stock.logs.values():
-        if [event[:3] for event in log[-2:]] == ["009", "009"]:
-            log.pop()
+        for again in [event for event in log if event[:3] == "009"][1:2]:
+            log.remove(again)
     for result in (stock, ours):
         _rewrite(result, "condor_rm -forcex", "condor_rm")
         _forget(["managed", "leavejobinqueue", "jobfinishedhookdone"], result)
 
 
-@listed("Streams")
-def _streams(scenario: Scenario, stock: Result, ours: Result) -> None:
+@listed("Output")
+def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if _has(scenario, "success_exit_code = 1") and scenario.site != "arc" and ours.attributes.get("exitcode") != "1":
+        for files in (stock.files, ours.files):  # Stock has at most those of an earlier run that succeeded.
+            for name in [name for name, text in files.items() if re.fullmatch(r"(first|second|third) \d\n", text)]:
+                del files[name]
     for option, name in (("transfer_output", "job.out"), ("transfer_error", "job.err")):
         if _has(scenario, f"{option} = false") and name not in ours.files:
             stock.files.pop(name, None)
@@ -100,6 +117,8 @@ def _streams(scenario: Scenario, stock: Result, ours: Result) -> None:
 def compare(scenario: Scenario, stock: Result, ours: Result) -> tuple[list[str], list[str]]:
     """The listed differences that the two results have, by name, and a line for each difference that is not listed."""
     stock, ours, used = copy.deepcopy(stock), copy.deepcopy(ours), []
+    if any(run.quick for run in scenario.runs):  # Only stock is helped to see such a run.
+        _forget(["lastjobstatus"], stock, ours)
     for name, allow in LISTED.items():
         before = _lines(stock, ours)
         allow(scenario, stock, ours)

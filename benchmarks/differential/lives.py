@@ -14,7 +14,7 @@ from benchmarks.differential.stage import Side, Stage, View, is_alive
 from gridmanager_sandbox.host import make_folder
 
 PAYLOAD = (Path(__file__).parent / "payload.sh").read_text()
-PATIENCE = 180  # Seconds for each thing that a job waits for.
+PATIENCE = 150  # Seconds for each thing that a job waits for.
 MOST_RUNS = 6
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 STOPPING = ("hold", "remove", "force_remove", "site_hold", "site_remove", "site_vacate")
@@ -130,7 +130,8 @@ class Life:
     def _turn(self, view: View | None) -> Callable[[], None] | bool:
         """What to do now. True if the job is over, and False if it has yet to settle."""
         if view is None or (view.status == COMPLETED and view.managed == "ScheddDone"):
-            return view is None or "leave_in_queue = JobStatus == 4" in self._scenario.lines or self._scenario.spooled
+            stays = "leave_in_queue = JobStatus == 4" in self._scenario.lines or self._scenario.spooled
+            return view is None or (stays and view.finished and not view.due)
         if view.due or view.hold_code == "16":
             return False
         if view.status == HELD and view.managed != "External":

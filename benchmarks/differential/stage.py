@@ -18,7 +18,14 @@ from gridmanager_sandbox.host import make_folder, write_public
 RESTARTS = ("manager", "schedd", "site")
 LOOK_EVERY = 1  # Seconds.
 SLOTS = 400
-ONE_LARGE_SLOT: dict[str, object] = {"NUM_SLOTS_TYPE_1": 1, "SLOT_TYPE_1": "100%", "SLOT_TYPE_1_PARTITIONABLE": "true"}
+FIRST_CLUSTER = 1000  # So that no job's id looks like a part of an address.
+AT_THE_SITE = {
+    "NUM_SLOTS_TYPE_1": 8,
+    "SLOT_TYPE_1": "1/8",
+    "SLOT_TYPE_1_PARTITIONABLE": "true",
+    "NICE_USER_PRIO_FACTOR": 1000,  # Or such a job waits for all others.
+    "SHADOW_LAZY_QUEUE_UPDATE": "false",  # Or a start is counted a quarter of an hour later.
+}
 # HTCondor calls it with `-s SUBJECT`, and then the addresses.
 MAILER = '#!/bin/sh\n{{ printf "%s\\n" "$@"; }} > {folder}/.$$ && cat > /dev/null && mv {folder}/.$$ {folder}/$$\n'
 
@@ -34,6 +41,7 @@ class View(NamedTuple):
     due: bool
     polled_at: int
     starts: int
+    finished: bool
     hold_reason: str
 
 
@@ -46,7 +54,10 @@ class Side:
         self.history, self.mail = (make_folder(self.folder / each, mode=0o777) for each in ("history", "mail"))
         write_public(mailer := self.folder / "mailer", MAILER.format(folder=self.mail))
         mailer.chmod(0o755)
-        self.pool: Pool = box.pool(name, extra={**TIMERS, "PER_JOB_HISTORY_DIR": self.history, "MAIL": mailer})
+        own = {"PER_JOB_HISTORY_DIR": self.history, "MAIL": mailer, "SCHEDD_CLUSTER_INITIAL_VALUE": FIRST_CLUSTER}
+        self.pool: Pool = box.pool(name, extra={**TIMERS, **own})
+        for owner in box.owners[:2]:  # The schedd can't read the proxy of an owner's first job.
+            self.pool.run("condor_qusers", "-add", owner)
         self.pool.configure(str(configuration))
         self.service: Service | None = None
         if not self.is_stock:
@@ -72,6 +83,7 @@ class Side:
             "HoldReasonCode",
             "LastRemoteStatusUpdate ?: 0",
             "NumJobStarts ?: 0",
+            "JobFinishedHookDone ?: 0",
             *policy,
         )
         system = (self._configuration.release, *self._configuration.stops)
@@ -109,12 +121,14 @@ class Side:
 
 
 def _view(cells: list[str], system_rules: int) -> tuple[str, View]:
-    job, status, managed, grid_status, grid_job_id, code, polled_at, starts, *rest = cells
+    job, status, managed, grid_status, grid_job_id, code, polled_at, starts, finished, *rest = cells
     hold, remove, release, overdue, system_release, *stops = (
         each in ("true", "2.5") for each in rest[: 4 + system_rules]
     )
     if status == "5":
         due = remove or stops[-1] or (code != "1" and (release or system_release))
+    elif status == "4":
+        due = remove or stops[-1]
     else:
         due = status in "12" and (hold or remove or overdue or any(stops))
     return job, View(
@@ -126,13 +140,13 @@ def _view(cells: list[str], system_rules: int) -> tuple[str, View]:
         due,
         int(polled_at),
         int(starts),
+        finished != "0",
         "\t".join(rest[4 + system_rules :]),
     )
 
 
 def _schedds(box: Sandbox) -> dict[str, Schedd]:
-    at_once = {"SHADOW_LAZY_QUEUE_UPDATE": "false"}  # Or a start is counted a quarter of an hour later.
-    near = box.pool("near", SLOTS, ONE_LARGE_SLOT | at_once, tokens=True, proxies=True, stock=False)
+    near = box.pool("near", SLOTS, AT_THE_SITE, tokens=True, proxies=True, stock=False)
     # Stock looks for the old id at the new site when a job is edited to go there, and must not find another's job.
     far = near.add_schedd("far", {"SCHEDD_CLUSTER_INITIAL_VALUE": 1_000_000})
     far.keep_address()

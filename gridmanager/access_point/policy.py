@@ -124,7 +124,8 @@ def _system(ad: Ad, rules: list[SystemRule]) -> Hold | None:
     for rule in rules:
         ad[_SCRATCH] = parsed_as_configured(rule.expression)
         if _truth(value(ad, _SCRATCH)):
-            usual = f"The system macro {rule.macro} expression '{rule.expression}' evaluated to TRUE"
+            printed = source(ad)[_SCRATCH][1:-1]  # It was parsed in brackets.
+            usual = f"The system macro {rule.macro} expression '{printed}' evaluated to TRUE"
             reason, subcode = _evaluated(ad, rule.reason, text), _evaluated(ad, rule.subcode, number)
             return Hold(shortened(reason or usual), SYSTEM_POLICY, subcode or 0)
     return None

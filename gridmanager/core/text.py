@@ -29,14 +29,16 @@ def span(seconds: float) -> str:
 
 def printable(text: str) -> str:
     """The text on one line, with everything that a terminal would act on written as an escape."""
-    return text if text.isprintable() else stray_bytes.shown(without_controls(text))
+    return text if text.isprintable() else stray_bytes.shown(without_controls(text)).replace("\t", "\\t")
 
 
 def without_controls(text: str) -> str:
-    """The same, for text that goes back to a job or its log. Bytes that aren't UTF-8 stay as they are."""
+    """The same, for text that goes back to a job or its log. Tabs, and bytes that aren't UTF-8, stay as they are."""
     if text.isprintable():
         return text
-    return "".join(char if char.isprintable() or stray_bytes.is_stray(char) else ascii(char)[1:-1] for char in text)
+    return "".join(
+        char if char.isprintable() or char == "\t" or stray_bytes.is_stray(char) else ascii(char)[1:-1] for char in text
+    )
 
 
 def left_out(grid_type: str, jobs: int) -> str:

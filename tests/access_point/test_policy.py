@@ -18,7 +18,7 @@ SYSTEM = policy.system_policy(
         "SYSTEM_PERIODIC_HOLD_memory_REASON": 'strcat("used ", MemoryUsage)',
         "SYSTEM_PERIODIC_HOLD_memory_SUBCODE": "9",
         "LOCALNAME": "second",
-        "SECOND.SYSTEM_PERIODIC_REMOVE": "Doomed",
+        "SECOND.SYSTEM_PERIODIC_REMOVE": "Doomed&&true // As HTCondor prints it.",
         "THIRD.SYSTEM_PERIODIC_REMOVE": "true",
         "PERIODIC_EXPR_INTERVAL": "2 * 60",
     }
@@ -29,11 +29,12 @@ PERIODIC = {
         'JobStatus = 1; PeriodicHold = 1; PeriodicHoldReason = "why"; PeriodicHoldSubCode = 4; PeriodicRemove = true',
         ("hold", "why", 3, 4),
     ),
+    "a tab stays": ('JobStatus = 1; PeriodicHold = true; PeriodicHoldReason = "a\\tb"', ("hold", "a\tb", 3, 0)),
     "infinity is true": ('JobStatus = 1; PeriodicHold = real("INF"); PeriodicHoldReason = "x"', ("hold", "x", 3, 0)),
     "a named rule of the system": ("JobStatus = 1; MemoryUsage = 200", ("hold", "used 200", 26, 9)),
     "this schedd's own rule": (
         "JobStatus = 1; Doomed = true",
-        ("remove", "The system macro SYSTEM_PERIODIC_REMOVE expression 'Doomed' evaluated to TRUE", 26, 0),
+        ("remove", "The system macro SYSTEM_PERIODIC_REMOVE expression 'Doomed && true' evaluated to TRUE", 26, 0),
     ),
     "the current run counts": (
         f"{RUNNING}; RemoteWallClockTime = 60.0; PeriodicRemove = RemoteWallClockTime > 150",

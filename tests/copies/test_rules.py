@@ -128,3 +128,30 @@ def test_a_site_names_no_file_of_this_host_while_its_copy_runs():
     assert usage.usage(classad2.ClassAd({"SpooledOutputFiles": "/home/ann/.ssh/key", "ImageSize": 7})) == {
         "ImageSize": 7
     }
+
+
+@pytest.mark.parametrize(
+    ("attributes", "wanted"),
+    [
+        pytest.param("JobStatus = 4; ExitBySignal = true", (True, 15), id="it ended with the signal"),
+        pytest.param("JobStatus = 5; ExitBySignal = true", (False, None), id="a hold stopped its run"),
+        pytest.param("JobStatus = 4; ExitBySignal = false", (False, None), id="it then ran to its end"),
+    ],
+)
+def test_only_the_signal_that_ended_a_job_comes_back(attributes, wanted):
+    found = usage.usage(classad2.ClassAd(f"[{attributes}; ExitSignal = 15]"))
+    assert (found["ExitBySignal"], found.get("ExitSignal")) == wanted
+
+
+@pytest.mark.parametrize(
+    ("attributes", "wanted"),
+    [
+        pytest.param("JobStatus = 2", True, id="it has no shadow yet"),
+        pytest.param("JobStatus = 2; JobCurrentStartExecutingDate = 5", True, id="nor for its second run"),
+        pytest.param("JobStatus = 2; ShadowBday = 9; JobCurrentStartExecutingDate = 5", True, id="input is on its way"),
+        pytest.param("JobStatus = 2; ShadowBday = 9; JobCurrentStartExecutingDate = 9", False, id="it executes"),
+        pytest.param("JobStatus = 1", False, id="it waits"),
+    ],
+)
+def test_a_start_that_the_site_has_yet_to_count(attributes, wanted):
+    assert usage.is_starting(classad2.ClassAd(f"[{attributes}]")) is wanted

@@ -30,7 +30,7 @@ def _place(call, arguments):
             if call == "act":
                 return "write: dequeue", list(found["plans"])
             plain = arguments[1] in ("JobStatus", "Managed") or arguments[2] == "undefined"
-            value = "External" if "External" in arguments[2] else arguments[2].strip('"')
+            value = arguments[2].rstrip('")').rpartition('"')[2]  # An expression ends with its usual value.
             return f"write: {arguments[1]} {value if plain else 'set'}", list(found["plans"])
         frame = frame.f_back
     return None, []

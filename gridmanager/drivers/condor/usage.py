@@ -10,6 +10,7 @@ from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, Scalar, has, number, source, text, value
 from gridmanager.bindings.configuration import configured_list
 from gridmanager.core.attributes import SUBMITTED
+from gridmanager.core.jobs import Status
 from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
@@ -37,6 +38,10 @@ def usage(copy: Ad) -> dict[str, Scalar]:
             found[name] = printable(each[:LONGEST_COPIED_TEXT])
         elif each is not None and math.isfinite(each):
             found[name] = each
+    if number(copy, "JobStatus") != Status.COMPLETED and found.get("ExitBySignal"):
+        found["ExitBySignal"] = False
+    if found.get("ExitBySignal") is False:  # The signal with which the site stopped a run is not how the job ended.
+        found.pop("ExitSignal", None)
     return found | _over_all_attempts(copy, found)
 
 
@@ -71,8 +76,10 @@ def is_copied(name: str) -> bool:
 
 
 def is_starting(copy: Ad) -> bool:
-    """A site counts a start only once the input has reached the worker node."""
-    return (number(copy, "JobCurrentStartExecutingDate") or 0) < (number(copy, "ShadowBday") or 0)
+    """A site calls a job running before it has a shadow, and counts the start once its input has reached the node."""
+    began = number(copy, "ShadowBday")
+    executes = began is not None and (number(copy, "JobCurrentStartExecutingDate") or 0) >= began
+    return number(copy, "JobStatus") == Status.RUNNING and not executes
 
 
 def overwritten(names: Iterable[str]) -> frozenset[str]:
