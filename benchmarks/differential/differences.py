@@ -73,7 +73,8 @@ def _stale_values(scenario: Scenario, stock: Result, ours: Result) -> None:
 def _record_of_a_removed_job(scenario: Scenario, stock: Result, ours: Result) -> None:
     if ours.attributes["jobstatus"] == "3":
         _forget({"userlog", "dagmannodeslog"} - ours.attributes.keys(), stock)
-        if stock.attributes.get("leavejobinqueue", "false").startswith("JobStatus == 4"):
+        only_if_completed = stock.attributes.get("leavejobinqueue", "").startswith("JobStatus == 4")
+        if only_if_completed and ours.attributes.get("leavejobinqueue") == "false":
             stock.attributes["leavejobinqueue"] = "false"
 
 

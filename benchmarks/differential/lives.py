@@ -40,7 +40,7 @@ class Life:
         self._folder = make_folder(side.folder / name, self._owner)
         self._control = make_folder(side.folder / f"{name}.control", mode=0o777)
         self._holds, self._waiting = list(scenario.holds), list(scenario.waiting)
-        self._runs_seen = 0
+        self._resource, self._runs_seen = stage.resources[scenario.site], 0
         self._counts_attempts = side.is_stock and "max_retries" in "".join(scenario.lines)
         self._unblocked: set[str] = set()  # The copies that may start.
         self._notes: list[str] = []
@@ -141,7 +141,8 @@ class Life:
                 self._runs_seen + 1
             )
             return (is_over or (view.status == RUNNING and view.starts > self._runs_seen)) and self._while_running
-        is_blocked = self._scenario.waiting and view.grid_job_id not in (*self._unblocked, "undefined")
+        is_there = view.grid_job_id.startswith(self._resource)
+        is_blocked = self._scenario.waiting and is_there and view.grid_job_id not in self._unblocked
         return bool(is_blocked and (view.status, view.grid_status) == (IDLE, "IDLE")) and self._while_waiting
 
     def _take_next_turn(self) -> bool:
@@ -210,7 +211,8 @@ class Life:
             case "release":
                 self._as_user("condor_release", self.job)
             case "move_near" | "move_far":
-                self._as_user("condor_qedit", self.job, "GridResource", f'"{self._stage.resources[action[5:]]}"')
+                self._resource = self._stage.resources[action[5:]]
+                self._as_user("condor_qedit", self.job, "GridResource", f'"{self._resource}"')
             case "site_hold":
                 self._at_site("condor_hold", "-reason", "Over its quota in c:\\tmp, and <more>", "-subcode", "7")
             case "site_remove" if before.grid_job_id.startswith("arc "):

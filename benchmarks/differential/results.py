@@ -42,6 +42,7 @@ def read_result(stage: Stage, side: Side, job: str, folder: Path, runs: list[str
         text = re.sub(rf"/spool/{cluster}/(0/)?cluster{cluster}\.", "/spool/", text)
         text = re.sub(r"(condor \S+ \S+) \d+\.\d+|(arc \S+) \w{12,}", r"\1\2 COPY", text)
         text = re.sub(rf"\b0*{cluster}\.(0+|-01)(\.000)?\b", "JOB", text)
+        text = re.sub(r"slot\d+_\d+@|/execute/dir_\d+", "NODE", text)
         text = re.sub(r"/session/\w+", "/session/COPY", text)
         return USAGE.sub("USED", TIME.sub("TIME", re.sub(r"(<|&lt;)127\.0\.0\.1:\d+\?\S*?(>|&gt;)", "ADDRESS", text)))
 

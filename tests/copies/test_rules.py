@@ -150,8 +150,9 @@ def test_only_the_signal_that_ended_a_job_comes_back(attributes, wanted):
         pytest.param("JobStatus = 2; JobCurrentStartExecutingDate = 5", True, id="nor for its second run"),
         pytest.param("JobStatus = 2; ShadowBday = 9; JobCurrentStartExecutingDate = 5", True, id="input is on its way"),
         pytest.param("JobStatus = 2; ShadowBday = 9; JobCurrentStartExecutingDate = 9", False, id="it executes"),
+        pytest.param("JobStatus = 2; ShadowBday = 9; JobCurrentStartExecutingDate = 59", True, id="only just"),
         pytest.param("JobStatus = 1", False, id="it waits"),
     ],
 )
 def test_a_start_that_the_site_has_yet_to_count(attributes, wanted):
-    assert usage.is_starting(classad2.ClassAd(f"[{attributes}]")) is wanted
+    assert usage.is_starting(classad2.ClassAd(f"[{attributes}; ServerTime = 60]")) is wanted

@@ -15,6 +15,7 @@ from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
 SPOOLED = "SpooledOutputFiles"  # It names files of this host, so only a fetch sets it.
+COUNTED_WITHIN = 10  # Seconds.
 MOST_CHIRPS = 100  # HTCondor's own limit, CHIRP_DELAYED_UPDATE_MAX_ATTRS.
 
 # These go on over a job's attempts, but each copy starts from nothing, or its site would take it for a restart. So the
@@ -76,10 +77,12 @@ def is_copied(name: str) -> bool:
 
 
 def is_starting(copy: Ad) -> bool:
-    """A site calls a job running before it has a shadow, and counts the start once its input has reached the node."""
-    began = number(copy, "ShadowBday")
-    executes = began is not None and (number(copy, "JobCurrentStartExecutingDate") or 0) >= began
-    return number(copy, "JobStatus") == Status.RUNNING and not executes
+    """A site calls a job running before it has a shadow. It dates the execution once the input has reached the node,
+    and counts the start a moment after that.
+    """
+    began, executed = number(copy, "ShadowBday"), number(copy, "JobCurrentStartExecutingDate") or 0
+    is_counted = began is not None and began <= executed < (number(copy, "ServerTime") or math.inf) - COUNTED_WITHIN
+    return number(copy, "JobStatus") == Status.RUNNING and not is_counted
 
 
 def overwritten(names: Iterable[str]) -> frozenset[str]:

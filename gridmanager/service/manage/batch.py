@@ -39,6 +39,7 @@ class Outcome:
     troubles: dict[TrackedJob, str] = field(default_factory=dict)
     blameless: set[TrackedJob] = field(default_factory=set)  # Their troubles never lead to a hold.
     announced: dict[TrackedJob, set[str]] = field(default_factory=lambda: defaultdict(set))
+    starting: set[TrackedJob] = field(default_factory=set)  # Their sites have yet to count their starts.
     failure: Failure | None = None
     cut_off: list[TrackedJob] = field(default_factory=list)
     unsure: bool = False  # A round of the writer failed, so what the local queue now holds is unknown.
@@ -105,6 +106,7 @@ class _Batch:
         rest = [job for job in jobs if job not in results] if stage.action is Action.CREATE else []
         now = self._parts.runtime.clock.wall()
         self.outcome.blameless.update(job for job, result in results.items() if result.blameless)
+        self.outcome.starting.update(job for job, result in results.items() if result.copy and result.copy.starting)
         plans = {job: stage.plan(self._cases[job], results.pop(job), now) for job in list(results)}
         return await self._carry_out(plans, whole_ads), rest
 

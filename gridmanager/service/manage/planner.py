@@ -238,8 +238,9 @@ class Planner:
                 job.ruling = None  # It was about the job as it was before.
             if step in (Step.MIRROR, Step.COPY_USAGE) and not outcome.failure:
                 job.usage_at, poll = now, job.resource.site.settings.poll
-                if job.ad and job.ad.starting:  # Policy needs the count and the time of its start, after the next poll.
-                    job.usage_at -= max(poll.usage_interval - poll.interval / 2, 0)
+                if job in outcome.starting:  # Policy needs the count and the time of its start. The waits double.
+                    wait = max(self._clock.wall() - job.local.entered, poll.interval / 2)
+                    job.usage_at -= max(poll.usage_interval - wait, 0)
             if "job_submitted" in outcome.announced.get(job, ()):
                 job.started_at = now
 
