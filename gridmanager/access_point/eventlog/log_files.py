@@ -19,7 +19,7 @@ from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogFailure
 from gridmanager.bindings.ads import Ad, number, parse_ad, text, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.core.plans.changes import Kind
-from gridmanager.core.plans.log_state import SUBMIT, Logged, lacking, state_of
+from gridmanager.core.plans.log_state import AWAITS_THE_SCHEDD, SUBMIT, Logged, lacking, state_of
 from gridmanager.core.stray_bytes import as_bytes
 
 LOG_MODE = 0o664
@@ -126,7 +126,9 @@ class EventLog:
                 assert entry.local is not None
                 last_code = number(ads[entry.job], "LastHoldReasonCode")
                 state = state_of(events.get(job, ()), entry.new_copy)
-                found[entry.job][path] = lacking(state, entry.local, last_code, entry.kinds, time.time())
+                found[entry.job][path] = lacking(state, entry.local, last_code, entry.kinds, now := time.time())
+                if entry.local.schedd_is_logging_hold(now) and not state.held:
+                    failures.setdefault(entry.job, LogFailure(AWAITS_THE_SCHEDD))
         return found
 
     def _read(self, path: str, firsts: Mapping[Job, Collection[int]], reach: int | None) -> dict[Job, list[Logged]]:

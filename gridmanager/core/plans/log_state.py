@@ -11,6 +11,7 @@ from gridmanager.core.jobs import ENDED, EXTERNAL, STARTED, LocalJob, Status
 from gridmanager.core.plans.changes import OWED, Kind
 
 SUBMIT = 0  # The schedd's event, with which a job begins.
+AWAITS_THE_SCHEDD = "the schedd has yet to log its hold"  # If it can't, we will.
 _HELD_FROM_THE_START = (None, 15, 16)  # HTCondor logs no hold for `hold = true`, nor while input is spooled.
 
 

@@ -7,6 +7,7 @@ from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.pacing import backoff
+from gridmanager.core.plans.log_state import AWAITS_THE_SCHEDD
 from gridmanager.core.text import plural
 from gridmanager.service.manage.batch import Outcome
 from gridmanager.service.manage.site_calls import UNWANTED, Stall
@@ -53,6 +54,7 @@ class FailedSteps:
                 attempts.took(step, now)
             if trouble and (attempts.failures == 1 or (isinstance(failure, Stall) and attempts.own_failures == 1)):
                 new[trouble].append(job)
+        new.pop(AWAITS_THE_SCHEDD, None)
         for reason, failed in new.items():
             self._report(resource, step, reason, failed, isinstance(failure, Stall) and reason == failure.reason)
         if failure is None:
