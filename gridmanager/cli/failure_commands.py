@@ -14,7 +14,7 @@ from gridmanager.cli.common import json_option, print_json, warn, with_settings
 from gridmanager.cli.filters import period_options, resource_option
 from gridmanager.cli.tables import Column, Json, wrapped
 from gridmanager.core.text import plural, printable, some_of, span
-from gridmanager.core.times import local_time
+from gridmanager.core.times import short_period
 from gridmanager.service.api import protocol
 from gridmanager.settings.schema import Settings
 
@@ -59,7 +59,7 @@ def _merged(rows: list[Json]) -> list[Json]:
 
 
 def _described(rows: list[Json], request: protocol.Failures) -> list[str]:
-    period = f"from {local_time(request.since)} to {local_time(request.until or time.time())}"
+    period = short_period(request.since, request.until or time.time())
     whose = " Only operators see other owners' jobs." if os.geteuid() else ""
     if not rows:
         return wrapped(f"No attempt failed or was held {period}.{whose}")

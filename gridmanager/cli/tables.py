@@ -19,7 +19,7 @@ from gridmanager.core.text import epoch, printable, span
 Json = dict[str, Any]
 
 COLOURS = dict.fromkeys(("down", "denied", "black_hole", "failing", "holding", "stalled", "missing", "invalid"), "red")
-COLOURS |= dict.fromkeys(("flaky", "degraded", "bad_jobs", "unknown", "waiting", "drained"), "yellow")
+COLOURS |= dict.fromkeys(("flaky", "degraded", "bad_jobs", "suspect", "unknown", "waiting", "drained"), "yellow")
 TROUBLE_FIRST = tuple(COLOURS)
 NARROWEST = 8  # Columns of text that an elastic cell keeps.
 MOST_ABOVE, READABLE = 20, 30  # With more cells than that on lines above their rows, they are cut to a readable width.

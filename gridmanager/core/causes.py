@@ -36,7 +36,7 @@ _TIME = re.compile(
 _LEADING_TIME = re.compile(r"^[\[(]?<time>[\])]?[ :|-]*")
 _FILE_ENDING = r"sh|py|so|txt|log|out|err|gz|tgz|xz|tar|json|xml|conf|cfg|ini|root|sif|pem|dat|cc|cpp|yaml|yml"
 _KEPT = (
-    r"(?i:/cvmfs/|\brepo(?:sitory)? )[\w.-]+|\.so(?:\.\d+)+|GLIBC\w*_[\d.]+"
+    r"(?i:/cvmfs/|\brepo(?:sitory)? )[\w.-]+|\.so(?:\.\d+)+|GLIBC\w*_[\d.]+|\\x[\da-f]{2}"
     r"|(?i:\b(?:code|status|errno|error|signal|http)[ =:(]{1,3}\d{1,3}\b(?!\.\d))"
     r"|(?i:\b(?:x86_64|aarch64|python[23]|el\d\d?|sha\d+|md5|utf-8|x509|ipv[46]|s3)\b)"
 )
@@ -108,7 +108,7 @@ def one_line(text: str) -> str:
 def in_stderr(end: str) -> Remains:
     """Takes the end of a job's stderr, with its secrets blanked."""
     last = [line.rstrip() for line in re.split(r"[\n\r]", end) if line.strip()][-MOST_LINES:]
-    lines = [line for line in last if not _is_binary(line)]
+    lines = [line for line in last if line.strip() != BLANK and not _is_binary(line)]
     telling = (line for line in reversed(lines) if not _says_nothing(line))
     line = next(telling, lines[-1] if lines else "")
     return Remains(named_node(end), line=one_line(line))

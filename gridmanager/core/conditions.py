@@ -9,7 +9,7 @@ Row: TypeAlias = Mapping[str, Any]
 
 PHASES = ("unsubmitted", "idle", "running", "held", "finishing", "unknown")  # They add up to a row's jobs.
 TROUBLES = ("down", "denied", "black_hole", "failing", "holding", "stalled", "flaky", "degraded", "bad_jobs")
-ORDER = (*TROUBLES, "unknown", "waiting", "drained", "up", "unused")
+ORDER = (*TROUBLES, "suspect", "unknown", "waiting", "drained", "up", "unused")
 
 
 def of_site(row: Row) -> str:
@@ -22,6 +22,8 @@ def of_site(row: Row) -> str:
         return str(row["verdict"])
     if any(each["what"] != "drained" for each in row["troubles"]):
         return "degraded"
+    if row["suspicion"]:
+        return "suspect"
     if row["state"] != "up":
         return "unused"
     return "waiting" if row["no_start_since"] else "up"

@@ -14,6 +14,7 @@ from gridmanager.core.shares import CLEARLY, Share
 Marks: TypeAlias = list[tuple[int, bool]]  # For each job at a site: its start, and whether it had the trouble.
 
 ABOUT_THEN = 300  # Seconds between two starts.
+A_FEW = 2  # Jobs elsewhere. They will do if every job here had the trouble, so that nothing shows a change in them.
 
 
 class Unknown(Enum):
@@ -54,7 +55,10 @@ def did_better(own: Marks, here: Share, sites: Sequence[Marks], least: float) ->
             return (is_better(then) and (ours.whole < 2 or ours.rate > here.rate / 2)) or Unknown.UNCLEAR
         if then.rate > here.rate / 3:
             return Unknown.UNCLEAR
-    return Unknown.UNCLEAR if any(_between(site, early - ABOUT_THEN).part for site in sites) else Unknown.NO_JOBS
+    since = Share.sum(_between(site, early - ABOUT_THEN) for site in sites)
+    if since.part:
+        return Unknown.UNCLEAR
+    return (since.whole >= A_FEW and len(starts) == len(own)) or Unknown.NO_JOBS
 
 
 def _between(site: Marks, earliest: float = 0, latest: float = math.inf) -> Share:

@@ -29,7 +29,7 @@ class _Finding(NamedTuple):
 def review(jobs: Comparison, now: float, rules: Rules) -> None:
     """Brings the verdict on one owner's jobs up to date."""
     standing, old = jobs.standing, jobs.standing.verdict
-    found = _failing(standing, [jobs], rules)
+    found = seeming = _failing(standing, [jobs], rules)
     if found and not (old in DEGRADED and now - standing.since > rules.window):
         if jobs.go_wrong_everywhere(found.verdict, old is Verdict.BAD_JOBS):
             only_here: bool | None = False
@@ -43,7 +43,7 @@ def review(jobs: Comparison, now: float, rules: Rules) -> None:
             found = _Finding(Verdict.BAD_JOBS, f"{found.text}, as this owner's jobs do at other sites")
         elif only_here is None:
             found = None
-    _decide(standing, jobs.census, [jobs], found, now, rules)
+    _decide(standing, jobs.census, [jobs], found, seeming, now, rules)
 
 
 def review_site(standing: Standing, owners: Sequence[Comparison], now: float, rules: Rules) -> None:
@@ -51,7 +51,7 @@ def review_site(standing: Standing, owners: Sequence[Comparison], now: float, ru
     standing.age(now, rules)
     old, census = standing.verdict, Census.sum([each.census for each in owners])
     telling = [each for each in owners if each.standing.verdict is not Verdict.BAD_JOBS]
-    found = _failing(standing, telling, rules)
+    found = seeming = _failing(standing, telling, rules)
     if found and old not in DEGRADED:
         kind = found.verdict
         rest = [
@@ -62,7 +62,7 @@ def review_site(standing: Standing, owners: Sequence[Comparison], now: float, ru
             or (not each.go_wrong_everywhere(kind, False) and each.fail_only_here(kind))
         ]
         found = _failing(standing, rest, rules) if _is_worse(rest) else None
-    _decide(standing, census, telling, found, now, rules)
+    _decide(standing, census, telling, found, seeming, now, rules)
     if standing.verdict in BAD:
         standing.samples = [sample for each in telling for sample in each.standing.samples][:MOST_SAMPLES]
     elif standing.cleared == now:
@@ -72,8 +72,15 @@ def review_site(standing: Standing, owners: Sequence[Comparison], now: float, ru
 
 
 def _decide(
-    standing: Standing, census: Census, owners: Sequence[Comparison], failing: _Finding | None, now: float, rules: Rules
+    standing: Standing,
+    census: Census,
+    owners: Sequence[Comparison],
+    failing: _Finding | None,
+    seeming: _Finding | None,
+    now: float,
+    rules: Rules,
 ) -> None:
+    """`seeming` is what the counts alone say, and `failing` what is left of that beside the jobs elsewhere."""
     old, stalled = standing.verdict, _is_stalled(standing, census, now, rules)
     found = _black_hole(standing, owners, rules)
     if not found and failing and old is not Verdict.BLACK_HOLE:
@@ -86,7 +93,8 @@ def _decide(
     if (not found or found.verdict is Verdict.STALLED) and old in TROUBLED and old is not Verdict.STALLED:
         standing.excuse(now)
     enough = sum(each.outcomes for each in owners) >= rules.min_jobs
-    new = found.verdict if found else Verdict.GOOD if enough else None
+    standing.suspicion = seeming.text if seeming and not found and standing.cleared != now else None
+    new = found.verdict if found else Verdict.GOOD if enough and not standing.suspicion else None
     if new is not old and not (new in DEGRADED and old in DEGRADED):
         standing.since = now
         standing.trials.clear()

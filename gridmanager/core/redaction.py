@@ -53,7 +53,7 @@ def end_of(data: bytes, most: int) -> str:
     text = redacted(data[-most - CONTEXT :].decode(errors="backslashreplace"))
     if len(data) >= most + CONTEXT:  # Its first words may be the rest of a secret, or of the label before one.
         first, newline, rest = text.partition("\n")
-        text = rest if rest.strip() else "".join(first.split(None, 3)[3:]) + newline
+        text = rest if rest.strip() else ("".join(first.split(None, 3)[3:]) or BLANK) + newline
     if len(text) <= most:
         return text
     kept = text[-most:]

@@ -107,6 +107,7 @@ class Standing(msgspec.Struct, omit_defaults=True):
     most_running: int = 0  # Since the last start.
     last_full: float = 0.0  # When that many were last running.
     finding: str | None = None  # The evidence for a bad verdict, as of the last review.
+    suspicion: str | None = None  # The evidence for one that waits until jobs elsewhere show whose fault it is.
     affected: int = 0  # Jobs, since the bad verdict began.
     spread: bool = False  # An owner's bad verdict at a site began when no one resource of theirs had one.
 
@@ -175,7 +176,10 @@ def explain(standing: Standing, now: float, rules: Rules) -> str | None:
         return (
             f"{counts.total - counts.bad:,} of {plural(counts.total, 'job')} ran well in the last {span(rules.window)}"
         )
-    text = standing.finding or describe(standing.charges, rules)
+    return with_reason(standing.finding or describe(standing.charges, rules), standing)
+
+
+def with_reason(text: str, standing: Standing) -> str:
     reasons = Counter(sample.reason for sample in standing.samples if sample.reason)
     return f"{text}: {reasons.most_common(1)[0][0]}" if reasons else text
 

@@ -68,7 +68,12 @@ def test_no_part_of_a_secret_is_left_wherever_the_cap_cuts_it(secret, separator)
             assert (cut, secret[-4:] in shown, shown.endswith("last")) == (cut, False, True)
 
 
+def test_a_file_that_is_one_endless_word_is_not_taken_for_an_empty_one():
+    assert end_of(b"a" * 100_000, 200) == BLANK
+
+
 LAST_LINES = {
+    "none, if all is blanked": (f"{BLANK}\n", ""),
     "the last": ("warning: failed to set locale\nno scratch space\n\n", "no scratch space"),
     "before a trace": ("no scratch space\n+ exit 1\n", "no scratch space"),
     "before a farewell": ("no scratch space\n12:00:01 Exiting with code 1\nCleaning up...\n", "no scratch space"),

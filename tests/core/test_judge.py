@@ -1,15 +1,18 @@
 """The judge over a fleet in memory: what it announces and stores, and whom a verdict throttles."""
 
 import asyncio
+import math
 from types import SimpleNamespace
 
 import pytest
 
+from gridmanager.core.comparison import Census
 from gridmanager.core.credentials import Identity
 from gridmanager.core.outcomes import Evidence, Outcome
 from gridmanager.core.verdicts import Sample
 from gridmanager.drivers import parse_resource
 from gridmanager.service.announcer import Announcer
+from gridmanager.service.api.status_rows import resource_rows, site_row
 from gridmanager.service.clock import Clock
 from gridmanager.service.quality.judge import Judge
 from gridmanager.service.state.facts import Unsaved
@@ -107,6 +110,22 @@ def test_a_flaky_site_throttles_nothing_until_it_gets_worse(court):
     assert (court.events[-1].fields["previous"], court.resource("it").degraded) == ("flaky", True)
 
 
+def test_a_site_is_not_called_good_while_its_verdict_waits_for_jobs_elsewhere():
+    court = Court()
+    court.judge._censuses[court.resource("queueing")] = {None: Census(idle=9, oldest_idle=court.now)}
+    court.judge._counted_at[court.resource("queueing").site] = math.inf
+    court.end(24, "it", seconds=5, failed=True)
+    site = court.resource("it").site
+
+    def row():
+        return site_row(site, resource_rows(site, list(site.resources.values()), False))
+
+    assert (court.review(), row()["verdict"], row()["condition"]) == ([], None, "suspect")
+    assert row()["suspicion"] == "of 24 jobs in the last 1h, 24 failed: exit code 1"
+    court.judge._censuses[court.resource("queueing")] = {None: Census()}
+    assert (court.review(60)[-1], row()["suspicion"]) == (("site_degraded", "failing"), None)
+
+
 def test_a_forgotten_site_ends_its_verdict_and_leaves_nothing_stored(court):
     court.end(24, "it", failed=True)
     court.review()
@@ -121,3 +140,14 @@ def test_a_history_with_only_the_standings_of_resources_gives_the_site_its_verdi
         court.store.drop_fact("site_standing", key)
     court.restart()
     assert court.review()[-1] == ("site_degraded", "failing")
+
+
+def test_such_a_history_keeps_the_beginning_of_a_verdict_that_all_of_a_sites_resources_have(court):
+    court.end(24, "it", failed=True)
+    court.review()
+    began = court.now
+    for key in list(court.store.facts("site_standing")):
+        court.store.drop_fact("site_standing", key)
+    court.restart()
+    standing = court.resource("it").site.standing
+    assert (court.review(60), standing.verdict, standing.since) == ([], "failing", began)

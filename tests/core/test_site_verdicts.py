@@ -91,6 +91,11 @@ def test_one_owner_cannot_get_a_site_blamed_that_runs_the_jobs_of_another(how, v
     assert [(each.owner, each.verdict) for each in found] == [("eve", verdict)]
 
 
+def test_a_few_jobs_that_run_elsewhere_do_not_put_off_the_verdict_on_a_site_that_has_run_none():
+    history = jobs("east", 4, 48 * HOUR, over=10) + waiting("east", 16) + jobs("it", 24, 1, 1, begin=20, over=30)
+    assert [(each.site, each.verdict) for each in alarms(history, 300) if not each.owner] == [("it", "failing")]
+
+
 @pytest.mark.parametrize("seed", range(3))
 def test_good_sites_are_left_alone(seed):
     assert list(alarms(good_fleet(seed), 6 * HOUR)) == []

@@ -73,11 +73,11 @@ class Failures:
         return answers
 
     async def add_to_status(self, status: Json, caller: Caller) -> Json:
-        """Gives each site that has a bad verdict the commonest cause among its latest attempts."""
+        """Gives each site that is suspect or has a bad verdict the commonest cause among its latest attempts."""
         troubled = {
             row["resource"]
             for row in status["sites"]
-            if row["verdict"] in BAD or any(each["what"] in BAD for each in row["troubles"])
+            if row["verdict"] in BAD or row["suspicion"] or any(each["what"] in BAD for each in row["troubles"])
         }
         sites = [site for site in self._fleet.real_sites() if str(site.name) in troubled]
         found: defaultdict[str, Counter[str]] = defaultdict(Counter)

@@ -136,6 +136,7 @@ def site_row(site: SiteState, rows: Sequence[Json]) -> Json:
         "reason": reason,
         "since": since or min(row["since"] for row in alike),
         **_verdict(site.standing, site),
+        "suspicion": site.standing.suspicion and verdicts.with_reason(site.standing.suspicion, site.standing),
         "samples": _samples(site.standing, site.jobs()),
         "throttled": any(each["throttled"] for row in rows for each in (row, *row["groups"])),
         "drained": drain is not None,

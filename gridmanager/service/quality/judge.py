@@ -261,3 +261,7 @@ def _add_up(site: SiteState) -> None:
                     for start, counts in theirs.items():
                         ours[start] = list(Counts.sum([counts, ours.get(start, Counts())]))
                 total.last_start = max(total.last_start, own.last_start)
+    judged = [own for each in site.resources.values() if (own := each.standings.get(None)) and own.slices]
+    if judged and all(each.verdict in DEGRADED for each in judged):
+        first, whole = min(judged, key=lambda each: each.since), site.standing
+        whole.verdict, whole.since = first.verdict, first.since
