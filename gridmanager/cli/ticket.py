@@ -13,7 +13,7 @@ from gridmanager.service.diagnosis import Diagnosis
 
 MOST_OTHER_CAUSES = 2
 _LABEL_WIDTH = 12
-_PATH = re.compile(r"(?<![\w:/.>=-])/[\w.-][^\s:,;]*")
+_PATH = re.compile(r"(?<![\w:/.>=-])/[\w.-][^\s:,;']*")
 
 
 def ticket(found: Diagnosis, failures: list[Json]) -> list[str]:

@@ -112,7 +112,7 @@ class _Diagnosis:
             has_others=bool(users.keys() - {identity}),
             stages=stages,
             verdicts=_judged(whole, own, identity.owner),
-            unjudged=NO_DAEMON if self._known is None else "too few of our jobs have ended there lately to say",
+            unjudged=NO_DAEMON if self._known is None else _why_unjudged(whole),
             down_since=down[0]["since"] if down else None,
             jobs=down[0]["jobs"] if down else users[identity],
         )
@@ -209,6 +209,12 @@ class _Diagnosis:
                 result = await call(Diagnose(target, name), owner, None, timeout)
             stages.append(Stage(name, False, result.reason) if isinstance(result, Failure) else result)
         return stages
+
+
+def _why_unjudged(site: Json | None) -> str:
+    if suspicion := site and site.get("suspicion"):
+        return f"our jobs elsewhere have yet to show whose fault it is that, {suspicion}"
+    return "too few of our jobs have ended there lately to say"
 
 
 def _judged(site: Json | None, rows: list[Json], owner: str) -> list[Judged]:

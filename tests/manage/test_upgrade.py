@@ -25,9 +25,10 @@ from tests.harness.queues import (
     wait_count,
     wait_empty,
 )
-from tests.harness.services import alarms, recorded
+from tests.harness.services import alarms, answer, recorded
 
 RELEASED = "1ac06bc"
+CLOSED = "condor closed@localhost localhost"
 
 
 @pytest.fixture
@@ -65,6 +66,9 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
         desk.run("condor_hold", held)
         wait_ad(pool, held, GridJobStatus="HELD")
         assert written_managed(pool, running) == '"External"'  # As only the release leaves it.
+        answer(service, "drain", CLOSED, "--reason", "new disks")
+        wait_for(lambda: answer(service, "report")[0]["failed"] == 1, "the first attempt to be counted")
+        events = service.cli("events").stdout
         assert service.stop() == 0
     gates["ended"].unlink()
     wait_count(site, f"JobStatus == {COMPLETED}", 1)
@@ -93,3 +97,12 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
     assert desk.events(removed) == [SUBMIT, GRID_SUBMIT, EXECUTE, ABORT]
     assert desk.events(held) == desk.events(idle) == [SUBMIT, GRID_SUBMIT, HOLD, RELEASE, EXECUTE, TERMINATE]
     assert alarms(service) == []
+
+    assert "job_retry" in events and service.cli("events").stdout.startswith(events)
+    assert [(row["resource"], row["reason"]) for row in answer(service, "downtimes")] == [(CLOSED, "new disks")]
+
+    def totals():
+        (row,) = answer(service, "report", "--resource", site.name)
+        return [row[name] for name in ("submitted", "succeeded", "failed", "removed")]
+
+    wait_for(lambda: totals() == [8, 6, 1, 1], "both releases' attempts, each counted once")

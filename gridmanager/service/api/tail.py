@@ -29,8 +29,9 @@ class Tails:
         tracked = next(iter((await self._queries.select([name]))[name]), None)
         streams = await self._find(name)
         local = streams.local
-        if local.account != caller.name:
-            caller.require_privilege(f"read the output of job {name}, which belongs to {local.account}")
+        if local.account != caller.name and not caller.privileged:
+            whose = f"job {name} belongs to {local.account}"
+            raise RefusalError(Exit.BAD_NEWS, f"{whose}, and only its owner and operators may read its output")
         stream: Stream = "Out" if request.stdout else "Err"
         path, what, line = (
             (streams.stdout, "stdout", "output") if request.stdout else (streams.stderr, "stderr", "error")
