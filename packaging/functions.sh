@@ -31,10 +31,11 @@ end_processes() {
     done
 }
 
-# The GRIDMANAGER that a running schedd has in force. A configuration can run commands, so ask as the schedd's account.
+# Runs one of the two functions below for a running schedd. A configuration can run commands, so it acts as the schedd's account.
 # A setuid program has root's id and its caller's environment. So that no process can pass for root's by becoming one
 # meanwhile, or by taking over the number, the id is read first, and all through one folder.
-gridmanager_of() (
+at_schedd() (
+    action=$2
     cd "/proc/$1" || exit
     uid=$(grep '^Uid:' status | cut -f 2) gid=$(grep '^Gid:' status | cut -f 2)
     [ ! -u exe ] && [ -e exe ] || exit
@@ -44,13 +45,22 @@ gridmanager_of() (
     set -- setpriv --reuid="$uid" --regid="$gid" --clear-groups env -i PATH="$PATH" ${config:+"$config"} timeout 20
     file=$("$@" condor_config_val -subsystem SCHEDD ${name:+-local-name "$name"} SCHEDD_ADDRESS_FILE) &&
         address=$("$@" head -n 1 -- "$file") &&
-        "$@" condor_config_val -address "$address" -schedd GRIDMANAGER
+        "$action" "$@"
 )
+
+print_gridmanager() {
+    "$@" condor_config_val -address "$address" -schedd GRIDMANAGER
+}
+
+# With the service's expression in Managed, condor_gridmanager would hear of a hold late, and log it a second time.
+make_managed_plain() {
+    "$@" condor_qedit -name "$address" -constraint 'JobUniverse == 9 && Managed =?= "External"' Managed '"External"'
+}
 
 # True if a schedd has the wrapper in force, won't say, or would have it after its next start.
 wrapper_is_named() {
     for schedd in $(processes -x condor_schedd); do
-        program=$(gridmanager_of "$schedd" 2>/dev/null) && [ "${program##*/}" != gridmanager-stock ] || return 0
+        program=$(at_schedd "$schedd" print_gridmanager 2>/dev/null) && [ "${program##*/}" != gridmanager-stock ] || return 0
     done
     # The files, not the values: the lines may hold for one schedd only.
     {
@@ -105,7 +115,8 @@ hand_back() {
     chmod 755 "$wrapper.new"
     set_wrapper
     for schedd in $(processes -x condor_schedd); do
-        if [ "$(gridmanager_of "$schedd" 2>/dev/null)" -ef "$wrapper" ]; then
+        if [ "$(at_schedd "$schedd" print_gridmanager 2>/dev/null)" -ef "$wrapper" ]; then
+            at_schedd "$schedd" make_managed_plain >/dev/null 2>&1 || true
             # These still leave our jobs alone. A reconfiguration makes the schedd start new ones at once.
             # Its jobs are its children too, but lack its real id.
             end_processes $(processes -P "$schedd" -U "$(ps -o ruid= -p "$schedd" | tr -d ' ')" \

@@ -14,7 +14,7 @@ from gridmanager_sandbox import STABLE, wait_for
 from gridmanager_sandbox.install import _cache_folder, _mirror
 
 CHECKOUT = Path(__file__).parents[2]
-PACKAGES = "systemd-sysv dbus condor minicondor python3-venv man-db bash-completion zsh fish"
+PACKAGES = "systemd-sysv dbus condor minicondor python3-venv man-db bash-completion zsh fish postfix"
 NO_QUESTIONS = {**os.environ, "DEBIAN_FRONTEND": "noninteractive"}
 
 
@@ -26,7 +26,8 @@ def need(program, package):
 
 def pristine_root():
     root = _cache_folder() / "debian-root"
-    if not (root / "complete").exists():
+    complete = root / "complete"
+    if not complete.exists() or complete.read_text() != PACKAGES:
         need("debootstrap", "debootstrap")
         shutil.rmtree(root, ignore_errors=True)
         subprocess.run(["debootstrap", "--variant=minbase", STABLE, root, _mirror()], check=True)
@@ -38,7 +39,7 @@ def pristine_root():
         install = f"apt-get update -qq && apt-get install -qq --no-install-recommends {PACKAGES}"
         subprocess.run([*enter, "sh", "-c", install], env=NO_QUESTIONS, check=True)
         policy.unlink()
-        (root / "complete").touch()
+        complete.write_text(PACKAGES)
     return root
 
 

@@ -70,11 +70,11 @@ def queue(host, *lines, schedd="ap.example.org"):
     host.run(f"echo '{description}' | condor_submit -name {schedd}", "alice")
 
 
-def submit(host, name, **where):
+def submit(host, name, *lines, **where):
     """A job that runs at the site until `finish`."""
     site = ["grid_resource = condor site@ap.example.org 127.0.0.1", "remote_universe = local"]
     job = ["executable = /usr/local/bin/payload", f"arguments = {name}", f"output = {name}.out", f"log = {name}.log"]
-    queue(host, *site, *job, f'+Part = "{name}"', **where)
+    queue(host, *site, *job, *lines, f'+Part = "{name}"', **where)
     host.wait(f"grep -q 'Job executing' {name}.log", "alice")
 
 
@@ -149,6 +149,16 @@ def test_taking_over_with_a_job_in_flight(host):
     finish(host, "adopted")
 
 
+def test_mail_gets_out_of_the_unit_and_through_postfix(host):
+    host.run("postconf myhostname=ap.example.org mydestination=ap.example.org; systemctl restart postfix")
+    host.run("touch /tmp/mailed.go")
+    submit(host, "mailed", "notification = complete")
+    host.wait("grep '^exited normally with status 0' /var/mail/alice")
+    assert "(Postfix, from userid " + host.out("id -u condor") in host.out("cat /var/mail/alice")
+    failures = host.run("journalctl --unit gridmanager | grep chore_failed", check=False).stdout
+    assert "mail" not in failures, failures
+
+
 def test_a_second_schedd_is_observed(host):
     host.run(documented(PAGE, "Observe every schedd"))
     status = json.loads(host.out("gridmanager status --json --config /etc/gridmanager/jobs2.yaml"))
@@ -207,6 +217,7 @@ def test_removal_gives_the_jobs_in_flight_to_the_stock_gridmanager(host):
     assert host.out("find /etc/systemd/system -name 'gridmanager*'") == ""
     assert not host.succeeds("pgrep -f '^/opt/gridmanager/runtime'")
     assert host.out(HTCONDOR) == before
+    assert host.out("""condor_q -allusers -constraint 'Part == "left"' -af:r Managed""") == '"External"'
     host.run("touch /tmp/{stocks,alone}.go")
     for name in ("left", "stocks", "alone"):
         finish(host, name)

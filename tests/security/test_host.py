@@ -120,7 +120,7 @@ def test_the_package_reads_no_configuration_as_root_that_an_account_chose(folder
         running(setuid, env={"CONDOR_CONFIG": "chosen"}) as disguised,
     ):
         for each in (roots, own, disguised):
-            packaging(f"gridmanager_of {each.pid}", PATH=f"{folder}:{os.environ['PATH']}")
+            packaging(f"at_schedd {each.pid} print_gridmanager", PATH=f"{folder}:{os.environ['PATH']}")
         assert noted.read_text().split() == ["0:roots", f"{USER.pw_uid}:own"]
         assert set(packaging(f"processes -P {os.getpid()} -x condor_schedd")) == {str(roots.pid), str(own.pid)}
 
