@@ -18,6 +18,12 @@ BEGIN {{ if (my $control = $ENV{{SANDBOX_CONTROL}}) {{
     open my $file, ">", "$control/news" or die; print $file $news->(); close $file;
 }} }}
 """
+# The scan starts a dozen processes to learn that a job still runs. This learns it with none.
+STILL_RUNS = """
+        rest=${{job#???}}; end=${{rest#???}}
+        grami_file=$control_dir/jobs/${{job%"$rest"}}/${{rest%"$end"}}/${{end%???}}/${{end#???}}/grami
+        [ -f "$grami_file" ] && . "$grami_file" && [ -d "/proc/${{joboption_jobid:-none}}" ] && continue
+"""
 # A script, a text in it, and what takes its place.
 EDITS = (
     ("lib/python3/dist-packages/arc/paths_dist.py", "'/usr", "'{usr}"),
@@ -29,6 +35,7 @@ EDITS = (
     ("share/arc/submit-fork-job", "sleep 1\n", "sleep 0.1\n"),
     ("share/arc/cancel-fork-job", "sleep 5\n", "sleep 0.5\n"),
     ("share/arc/scan-fork-job", "\nfor control_dir in ", "\nwhile true; do\nfor control_dir in "),
+    ("share/arc/scan-fork-job", "unset joboption_directory\n", f"unset joboption_directory{STILL_RUNS}"),
     ("share/arc/scan-fork-job", "sleep 10\n", "sleep 1\ndone\n"),
 )
 

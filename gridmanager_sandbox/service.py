@@ -205,7 +205,11 @@ class Service:
             self.pool.unconfigure(self._condor_lines.pop())
 
     def _json(self, *arguments: str) -> Any:
-        done = self.cli(*arguments, "--json")
+        def ask() -> subprocess.CompletedProcess[str] | None:
+            done = self.cli(*arguments, "--json")
+            return None if "the service is still reading it" in done.stderr else done
+
+        done = wait_for(ask, "the service's first read of the queue")
         if done.returncode not in (0, 1) or not done.stdout:
             raise SandboxError(f"{arguments[0]} failed ({done.returncode}): {done.stderr}")
         return json.loads(done.stdout)

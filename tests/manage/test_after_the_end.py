@@ -14,6 +14,7 @@ def test_a_removal_after_the_end_logs_nothing(box):
         wait_ad(point.pool, job, JobStatus=COMPLETED, Managed="ScheddDone")
     point.run("condor_rm", jobs[0])
     wait_gone(point.pool, jobs[0])
+    service.wait_event("job_left", job=jobs[0])
     service.stop()
     point.run("condor_rm", cluster(jobs))
     service.start()
