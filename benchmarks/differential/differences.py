@@ -115,6 +115,12 @@ def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
         stock.files["job.out"] = ours.files["job.out"]
 
 
+@listed("Mail")
+def _mail(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if int(ours.attributes.get("numsystemholds", 0)) or int(stock.attributes.get("numsystemholds", 0)):
+        ours.mail = [letter for letter in ours.mail if " put on hold\n" not in letter]
+
+
 def compare(scenario: Scenario, stock: Result, ours: Result) -> tuple[list[str], list[str]]:
     """The listed differences that the two results have, by name, and a line for each difference that is not listed."""
     stock, ours, used = copy.deepcopy(stock), copy.deepcopy(ours), []

@@ -15,7 +15,7 @@ from benchmarks.differential.settings import Configuration
 from benchmarks.differential.stage import Side, Stage
 from gridmanager_sandbox import Sandbox
 
-AT_ONCE = 80  # Jobs.
+AT_ONCE, AT_ONCE_AT_ARC = 40, 16  # Jobs. With more on two cores, the sites' own time-outs decide the results.
 STOCK_TRIES = 3
 
 
@@ -45,9 +45,9 @@ class Outcome:
 class _Turns:
     """Lets a limited number of jobs live at once. A restart hits all jobs, so it waits until the others are over."""
 
-    def __init__(self, restart: Callable[[], None]) -> None:
+    def __init__(self, restart: Callable[[], None], places: int) -> None:
         self._restart, self._changed = restart, threading.Condition()
-        self._places = threading.Semaphore(AT_ONCE)
+        self._places = threading.Semaphore(places)
         self._unfinished = self._waiting = self._restarts = 0
 
     def expect(self, lives: int) -> None:
@@ -86,7 +86,8 @@ def play(
     on_result: Callable[[Comparison], None] = lambda _: None,
 ) -> Outcome:
     stage = Stage(box, configuration, {each.site for each in scenarios})
-    turns, over, arc_copies = _Turns(lambda: stage.restart(restart)), threading.Event(), set[str]()
+    turns = _Turns(lambda: stage.restart(restart), AT_ONCE if stage.schedds else AT_ONCE_AT_ARC)
+    over, arc_copies = threading.Event(), set[str]()
     stock, ours = stage.sides
 
     def live(side: Side, scenario: Scenario, attempt: int = 1) -> Result:

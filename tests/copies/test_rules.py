@@ -156,3 +156,8 @@ def test_only_the_signal_that_ended_a_job_comes_back(attributes, wanted):
 )
 def test_a_start_that_the_site_has_yet_to_count(attributes, wanted):
     assert usage.is_starting(classad2.ClassAd(f"[{attributes}; ServerTime = 60]")) is wanted
+
+
+@pytest.mark.parametrize(("status", "wanted"), [(2, None), (6, None), (4, 42), (5, 42)])
+def test_an_exit_code_comes_back_only_with_the_end_of_its_run(status, wanted):
+    assert usage.usage(classad2.ClassAd({"JobStatus": status, "ExitCode": 42})).get("ExitCode") == wanted

@@ -10,7 +10,7 @@ from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, Scalar, has, number, source, text, value
 from gridmanager.bindings.configuration import configured_list
 from gridmanager.core.attributes import SUBMITTED
-from gridmanager.core.jobs import Status
+from gridmanager.core.jobs import ACTIVE, Status
 from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
@@ -39,7 +39,12 @@ def usage(copy: Ad) -> dict[str, Scalar]:
             found[name] = printable(each[:LONGEST_COPIED_TEXT])
         elif each is not None and math.isfinite(each):
             found[name] = each
-    if number(copy, "JobStatus") != Status.COMPLETED and found.get("ExitBySignal"):
+    status = number(copy, "JobStatus")
+    if (
+        status in ACTIVE
+    ):  # A site writes it just before the end, and periodic policy must not see it without the output.
+        found.pop("ExitCode", None)
+    if status != Status.COMPLETED and found.get("ExitBySignal"):
         found["ExitBySignal"] = False
     if found.get("ExitBySignal") is False:  # The signal with which the site stopped a run is not how the job ended.
         found.pop("ExitSignal", None)
