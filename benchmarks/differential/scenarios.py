@@ -8,7 +8,7 @@ from benchmarks.differential import commands
 from benchmarks.differential.commands import LATIN_1, LONG
 
 SCHEDDS = ("near", "far")
-ARC_EVERY = 4  # Rounds. A busy A-REX costs nearly as much for a few jobs as for many, so its jobs go together.
+ARC_EVERY = 5  # Rounds. A busy A-REX costs nearly as much for a few jobs as for many, so its jobs go together.
 
 
 class Run(NamedTuple):
