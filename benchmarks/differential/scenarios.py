@@ -71,7 +71,8 @@ POLICIES = [
     Policy("on_exit_hold = ExitCode =!= 0\nperiodic_release = NumJobStarts < 2 && HoldReasonCode == 3", RETRIES),
     Policy("on_exit_remove = ExitCode =?= 0", RETRIES),
     Policy("on_exit_remove = ExitCode =?= 0 || NumJobStarts >= 2", RETRIES),
-    Policy("on_exit_remove = ExitCode =?= 0\nperiodic_remove = ExitCode =?= 42", RETRIES),
+    # Stock copies the exit code of a job that it still takes to be running, and would often remove it for that.
+    Policy('on_exit_remove = ExitCode =?= 0\nperiodic_remove = ExitCode =?= 42 && GridJobStatus != "RUNNING"', RETRIES),
     Policy("on_exit_remove = Absent\non_exit_hold = Absent\nperiodic_hold = error", RETRIES),
     Policy("max_retries = 1", RETRIES),
     Policy("max_retries = 2\nretry_until = 42", RETRIES),
@@ -101,6 +102,8 @@ def of_seed(seed: int, number: int) -> Scenario:
     at_arc, policy = site == "arc", chance.choice(POLICIES)
     groups = [*commands.ANYWHERE, *(commands.AT_ARC if at_arc else commands.AT_A_SCHEDD)]
     options = [chance.choice(group) for group in groups if chance.random() < 0.2]
+    if "input = below/plain.in" in options:  # With both, a site's schedd can't find the file that it has spooled.
+        options = [each for each in options if each != "preserve_relative_paths = true"]
     lines = (chance.choice(commands.CREDENTIALS), *options, policy.lines)
     actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart"]
 

@@ -7,6 +7,7 @@ from gridmanager.bindings.ads import parse_ad
 from gridmanager.bindings.attributes import chirped
 from gridmanager.core.causes import Remains
 from gridmanager.core.failures import CallError, Cause, Failure
+from gridmanager.core.jobs import Status
 from gridmanager.core.plans.facts import Action, Result
 from gridmanager.drivers import streams
 from gridmanager.drivers.interface import Driver, Effort, Results
@@ -47,7 +48,9 @@ def _results(driver: Driver, request: Act, effort: Effort) -> Results:
                 if result.failed:
                     result.judgement = policy.after_failure(parse_ad(ads[job]), result.failed)
                 elif not (result.copy or result.trouble or result.unfit):
-                    result.judgement = policy.at_exit(parse_ad(ads[job]), result.values, request.policy)
+                    ad = parse_ad(ads[job])
+                    ad["GridJobStatus"] = result.site_status or Status.COMPLETED.name
+                    result.judgement = policy.at_exit(ad, result.values, request.policy)
                 if result.judgement and (result.values.get("ExitCode") != 0 or result.judgement.again):
                     result.remains = streams.with_stderr(result.remains or Remains(), parse_ad(ads[job]))
                 yield job, result

@@ -88,9 +88,12 @@ class CondorDriver(RemoteSchedd):
             yield task.local.id, Result(ad, trouble="the site did not release it" if stuck else None)
 
     def cancel(self, tasks: Collection[Task]) -> Results:
-        there = [task for task, _ in self._copies(tasks)]
-        left = self.remove(_ids(there), "removed at the access point")
-        return ((task.local.id, Result(left.get(task.remote_id))) for task in there)
+        copies = self._copies(tasks)
+        # A site writes the usage of a run that a hold has stopped only after the hold.
+        held = self._whole_copies([task for task, ad in copies if ad.status is Status.HELD])
+        used = {task.local.id: usage(ad) for task, _, ad in held if "JobStartDate" in ad}
+        left = self.remove(_ids(task for task, _ in copies), "removed at the access point")
+        return ((task.local.id, Result(left.get(task.remote_id), used.get(task.local.id, {}))) for task, _ in copies)
 
     def withdraw(self, tasks: Collection[Task]) -> Results:
         there = [task for task, _ in self._copies(tasks)]
