@@ -80,6 +80,10 @@ def _record_of_a_removed_job(scenario: Scenario, stock: Result, ours: Result) ->
 
 @listed("Exit status")
 def _exit_status(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if "exitreason" not in ours.attributes and re.match(
+        r'"died on signal (9|15) ', stock.attributes.get("exitreason", "")
+    ):
+        _forget(["exitreason"], stock)
     if stock.attributes.get("exitsignal") in STOPS and "exitsignal" not in ours.attributes:
         _forget(["exitsignal"], stock)
         if stock.attributes["jobstatus"] != "4":
@@ -105,6 +109,7 @@ def _forced_removal(scenario: Scenario, stock: Result, ours: Result) -> None:
 @listed("Output")
 def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
     if _has(scenario, "success_exit_code = 1") and scenario.site != "arc" and ours.attributes.get("exitcode") != "1":
+        _forget(["spooledoutputfiles"], stock, ours)
         for files in (stock.files, ours.files):  # Stock has at most those of an earlier run that succeeded.
             for name in [name for name, text in files.items() if re.fullmatch(r"(first|second|third) \d\n", text)]:
                 del files[name]

@@ -11,6 +11,7 @@ from benchmarks.differential import commands
 from benchmarks.differential.results import AFTER_ONE_ATTEMPT, Result, read_result
 from benchmarks.differential.scenarios import Run, Scenario
 from benchmarks.differential.stage import Side, Stage, View, is_alive
+from gridmanager_sandbox import SandboxError
 from gridmanager_sandbox.host import make_folder
 
 PAYLOAD = (Path(__file__).parent / "payload.sh").read_text()
@@ -49,7 +50,10 @@ class Life:
         self.arc_copies: set[str] = set()
 
     def live(self) -> Result:
-        self._submit()
+        try:
+            self._submit()
+        except SandboxError as error:
+            return Result([], {"jobstatus": "0"}, {}, {}, [], [str(error)])
         try:
             while self._take_next_turn():
                 pass

@@ -17,8 +17,8 @@ given="$site $(
 echo "$$ ${given//$'\n'/ }" >> "$control/runs"
 exec 9<> "$control/pause"
 while [ ! -e "$control/end.$run" ]; do
-    [ -d "$control" ] || exit 99
-    read -r -t 0.5 -u 9
+    [ -d "$control" ] && [ -d "$PWD" ] || exit 99 # On a busy host, A-REX's fork back end kills only its wrapper.
+    read -r -t 1 -u 9
 done
 echo "run $run: $given"
 echo "complaint $run" >&2

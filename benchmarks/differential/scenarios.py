@@ -8,7 +8,7 @@ from benchmarks.differential import commands
 from benchmarks.differential.commands import LATIN_1, LONG
 
 SCHEDDS = ("near", "far")
-ARC_EVERY = 5  # Rounds. A busy A-REX costs nearly as much for a few jobs as for many, so its jobs go together.
+ARC_EVERY = 10  # Rounds. A busy A-REX costs nearly as much for a few jobs as for many, so its jobs go together.
 
 
 class Run(NamedTuple):
@@ -90,6 +90,10 @@ POLICIES = [
     Policy('periodic_remove = Flag == "mine" && RemoteWallClockTime >= 0', triggers=(FLAG, 'Flag = "system hold"')),
     Policy('+Nonessential = true\nperiodic_hold = Flag == "mine"\non_exit_hold = ExitCode =?= 1', triggers=(FLAG,)),
 ]
+CLASHES = {  # A job that has the second doesn't get the first.
+    "preserve_relative_paths = true": "input = below/plain.in",  # The site can't find the file that it has spooled.
+    "concurrency_limits_expr = undefined": "concurrency_limits = disk:2",  # condor_submit refuses the pair.
+}
 EDITED = 'Arguments = "as edited"'
 BY_THE_USER = ("hold", "hold", "remove", "force_remove", "vacate", EDITED, 'Note = "edited"')
 BY_A_SCHEDD = ("site_hold", "site_vacate", "site_remove")
@@ -102,8 +106,7 @@ def of_seed(seed: int, number: int) -> Scenario:
     at_arc, policy = site == "arc", chance.choice(POLICIES)
     groups = [*commands.ANYWHERE, *(commands.AT_ARC if at_arc else commands.AT_A_SCHEDD)]
     options = [chance.choice(group) for group in groups if chance.random() < 0.2]
-    if "input = below/plain.in" in options:  # With both, a site's schedd can't find the file that it has spooled.
-        options = [each for each in options if each != "preserve_relative_paths = true"]
+    options = [each for each in options if CLASHES.get(each) not in options]
     lines = (chance.choice(commands.CREDENTIALS), *options, policy.lines)
     actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart"]
 

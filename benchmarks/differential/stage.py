@@ -19,7 +19,11 @@ RESTARTS = ("manager", "schedd", "site")
 LOOK_EVERY = 1  # Seconds.
 SLOTS = 400
 FIRST_CLUSTER = 1000  # So that no job's id looks like a part of an address.
+NO_FORKS = {"SCHEDD_QUERY_WORKERS": 0, "COLLECTOR_QUERY_WORKERS": 0}
 AT_THE_SITE = {
+    **NO_FORKS,
+    "NEGOTIATOR_INTERVAL": 2,
+    "NEGOTIATOR_CYCLE_DELAY": 2,
     "NUM_SLOTS_TYPE_1": 8,
     "SLOT_TYPE_1": "1/8",
     "SLOT_TYPE_1_PARTITIONABLE": "true",
@@ -55,7 +59,7 @@ class Side:
         write_public(mailer := self.folder / "mailer", MAILER.format(folder=self.mail))
         mailer.chmod(0o755)
         own = {"PER_JOB_HISTORY_DIR": self.history, "MAIL": mailer, "SCHEDD_CLUSTER_INITIAL_VALUE": FIRST_CLUSTER}
-        self.pool: Pool = box.pool(name, extra={**TIMERS, **own})
+        self.pool: Pool = box.pool(name, extra={**TIMERS, **NO_FORKS, **own})
         for owner in box.owners[:2]:  # The schedd can't read the proxy of an owner's first job.
             self.pool.run("condor_qusers", "-add", owner)
         self.pool.configure(str(configuration))

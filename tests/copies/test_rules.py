@@ -139,7 +139,8 @@ def test_a_site_names_no_file_of_this_host_while_its_copy_runs():
     ],
 )
 def test_only_the_signal_that_ended_a_job_comes_back(attributes, wanted):
-    found = usage.usage(classad2.ClassAd(f"[{attributes}; ExitSignal = 15]"))
+    found = usage.usage(classad2.ClassAd(f'[{attributes}; ExitSignal = 15; ExitReason = "died on signal 15"]'))
+    assert ("ExitReason" in found) is wanted[0]
     assert (found["ExitBySignal"], found.get("ExitSignal")) == wanted
 
 

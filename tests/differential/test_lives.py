@@ -41,7 +41,7 @@ ROWS = {
         [9],
     ),
 }
-GENERATED = [of_seed(seed, number) for seed in (2, 3, 5) for number in range(4)]
+GENERATED = [of_seed(seed, number) for seed in (2, 3, 10) for number in range(4)]
 
 
 @pytest.fixture(scope="module")

@@ -48,6 +48,8 @@ def usage(copy: Ad) -> dict[str, Scalar]:
         found["ExitBySignal"] = False
     if found.get("ExitBySignal") is False:  # The signal with which the site stopped a run is not how the job ended.
         found.pop("ExitSignal", None)
+        if str(found.get("ExitReason")).startswith("died on signal"):
+            del found["ExitReason"]
     return found | _over_all_attempts(copy, found)
 
 
