@@ -2,14 +2,13 @@
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterable
 from datetime import datetime
 from operator import itemgetter
 
 from gridmanager.cli.drain_tables import drain_text, feed_warnings
 from gridmanager.cli.tables import Column, Json, age, origin, table, table_of, wrapped
 from gridmanager.core import conditions
-from gridmanager.core.text import left_out, plural, span
+from gridmanager.core.text import left_out, plural, some_of, span
 from gridmanager.core.verdicts import BAD, TROUBLED
 
 MOST_GROUPS = 3  # That a remark spells out.
@@ -142,13 +141,15 @@ def _site_remarks(row: Json) -> list[str]:
     if row["verdict"] in BAD:
         throttled = ", and throttled" if row["throttled"] else ""
         remarks.append(f"{named(row['verdict'])}{_since(row['verdict_since'])}{throttled}: {row['verdict_reason']}")
+    elif row["suspicion"]:
+        remarks.append(f"{row['suspicion']}; jobs elsewhere have yet to show whose fault that is")
     elif row["condition"] == "waiting":
         remarks.append(f"{_since(row['no_start_since'])}: jobs wait, and none has started")
     remarks += _troubles(row["troubles"])
     remarks += [f"commonest cause: {row['cause']}"] if row.get("cause") else []
     remarks += [", ".join(strays)] if (strays := _strays(row)) else []
     if row.get("seen_by") and remarks:
-        remarks.append(f"as seen from {_some(row['seen_by'])}")
+        remarks.append(f"as seen from {some_of(row['seen_by'], MOST_NAMED)}")
     return remarks
 
 
@@ -161,7 +162,8 @@ def _troubles(troubles: list[Json]) -> list[str]:
     for what, alike in kinds.items():
         first = alike[0]
         since, reason = f" {_since(first['since'])}" if first["since"] else "", first["reason"]
-        lines.append(f"{'polls fail' if what == 'up' else what} for {_some(map(_whose, alike))}{since}")
+        whose = some_of(map(_whose, alike), MOST_NAMED)
+        lines.append(f"{'polls fail' if what == 'up' else what} for {whose}{since}")
         lines[-1] += f": {reason}" if reason else ""
     return lines
 
@@ -172,12 +174,6 @@ def _whose(trouble: Json) -> str:
     credential = trouble["credential"]
     is_said = not credential or credential in str(trouble["reason"])
     return str(trouble["owner"]) if is_said else f"{trouble['owner']} with {credential}"
-
-
-def _some(names: Iterable[str]) -> str:
-    found = list(dict.fromkeys(names))
-    more = f" and {len(found) - MOST_NAMED:,} more" if len(found) > MOST_NAMED else ""
-    return ", ".join(found[:MOST_NAMED]) + more
 
 
 def resource_table(resources: list[Json]) -> list[str]:

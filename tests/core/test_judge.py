@@ -6,6 +6,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gridmanager.cli.status_table import site_table
 from gridmanager.core.comparison import Census
 from gridmanager.core.credentials import Identity
 from gridmanager.core.outcomes import Evidence, Outcome
@@ -122,6 +123,7 @@ def test_a_site_is_not_called_good_while_its_verdict_waits_for_jobs_elsewhere():
 
     assert (court.review(), row()["verdict"], row()["condition"]) == ([], None, "suspect")
     assert row()["suspicion"] == "of 24 jobs in the last 1h, 24 failed: exit code 1"
+    assert "24 failed: exit code 1; jobs elsewhere have yet" in site_table([row()])[-1]
     court.judge._censuses[court.resource("queueing")] = {None: Census()}
     assert (court.review(60)[-1], row()["suspicion"]) == (("site_degraded", "failing"), None)
 
