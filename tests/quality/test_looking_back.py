@@ -53,7 +53,9 @@ def older_history(pool, port):
 @pytest.fixture(scope="module")
 def world(module_box):
     box = module_box
-    access, good = box.pool("ap"), box.pool("good", slots=3)
+    # condor_gridmanager may notice the outage too, and by default would not try the site again for five minutes.
+    impatient = {"GRIDMANAGER_RESOURCE_PROBE_INTERVAL": 3, "GRIDMANAGER_CONNECT_FAILURE_RETRY_INTERVAL": 1}
+    access, good = box.pool("ap", extra=impatient), box.pool("good", slots=3)
     desk = Desk(box, access, gated=False)
     early = [*desk.submit(good), *desk.submit(good, codes="4")]
     (lingering,) = desk.submit(good, "leave_in_queue = JobStatus == 4")

@@ -301,7 +301,10 @@ def test_a_drain_of_a_group_and_a_recurring_one(world):
     began = datetime.now() - timedelta(minutes=5)
     weekly = {"match": "stuck@*", "cron": f"{began:%M %H * * %w}", "duration": "1h", "reason": "weekly"}
     service.reload({"downtimes": [weekly]})
-    answer(service, "resume", "--group", "a")
+    rows = answer(service, "resume", "--group", "a", status=1)  # A wider drain still holds at one site.
+    assert [(each["resource"], each["reason"]) for each in rows if each["drained"]] == [
+        (world.stuck.resource, "weekly")
+    ]
     assert wait_sent(world, drained, 0) == []
     assert row(world, world.stuck)["drain"]["reason"] == "weekly"
     assert widest(on_terminal(service, "downtimes")) <= 80

@@ -65,9 +65,6 @@ def test_orphans_are_checked_again_and_removed_with_their_owners_credentials(box
         (event,) = recorded(service, job, "orphan_removed")
         assert (event["owner"], event["by"], event["reason"]) == (owner, getpass.getuser(), "tidy")
     assert answer(service, "orphans") == []
-    assert "quiets alerts and stops no job" in refused(service, "drain", site.name, status=0)
-    assert "'nowhere*' matches no site now" in refused(service, "drain", "nowhere*", status=0)
-    assert [row["drained"] for row in service.status()["sites"]] == [True]
 
 
 def test_an_orphan_that_a_job_claims_after_all_is_spared(box, grid):
@@ -122,3 +119,6 @@ def test_observe_mode_refuses_every_change(box, grid):
     ):
         assert "needs `mode: manage`" in refused(service, *command)
     assert answer(service, "orphans") == []
+    assert "quiets alerts and stops no job" in refused(service, "drain", site.name, status=0)
+    assert "'nowhere*' matches no site now" in refused(service, "drain", "nowhere*", status=0)
+    assert [row["drained"] for row in service.status()["sites"]] == [True]

@@ -48,7 +48,7 @@ def test_an_announced_outage_holds_jobs_back_until_it_is_overridden(box, grid):
     service = grid.start(downtime_feeds=feeds, metrics={"listen": f"127.0.0.1:{port}"})
     (row,) = wait_for(lambda: answer(service, "downtimes"), "the feed to be read")
     feed.write_text("<html>Back soon</html>")
-    service.wait_event("feed_failed")
+    wait_for(lambda: prose(service, "events", "--event", "feed_failed"), "the failure to be committed")
     service.kill()
     (job,) = grid.submit(site, codes="3")
     service.start().wait_event("resource_drained", id=row["id"], schedd=site.name)
