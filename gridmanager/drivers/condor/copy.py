@@ -38,6 +38,8 @@ _FIXED = {
 }
 # A site removes a copy whose input was cut off. Keeping it in the queue is what tells us that it never ran.
 KEEP = f"(JobStatus == 4 || (JobStatus == 3 && {UNSTAGED} && time() < QDate + {STAGE_IN_LIMIT}))"
+# condor_submit gives none of these to a job for a batch system, and no slot would match one that has moved from there.
+_REQUESTS = {"RequestCpus": "1", "RequestMemory": "128", "RequestDisk": "DiskUsage"}
 _LEASE_TO_COME = "GridManagerLeaseToCome"
 _SHADOW_RECONNECTS = (5, 10, 11, 13)  # Universes: vanilla, java, parallel and vm.
 # HTCondor takes an empty one of these for the name of a file.
@@ -133,6 +135,7 @@ def only_on_success(ad: Ad) -> bool:
 def build(job: LocalJob, ad: Ad, spool: str | None) -> dict[str, str]:
     """The copy's attributes, as expressions. `spool` is that of the job's schedd. A lease is begun by `with_lease`."""
     copy = {name.lower(): (name, "undefined") for name in attributes.SUBMIT_DEFAULTS}
+    copy |= {name.lower(): (name, each) for name, each in _REQUESTS.items() if job.origin}
     overrides = {}
     for name, expression in usage.as_submitted(ad, source(ad)).items():
         if lower := _sent_under(name):
