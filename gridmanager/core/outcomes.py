@@ -240,7 +240,8 @@ class _Attempt:
                 self._begin(at)
                 self.since, self.flags = int(at), self.flags | RUNNING
         elif status is Status.COMPLETED:
-            self.flags |= EXITED
+            # Some sites show a copy that we have cancelled as one that has ended.
+            self.flags |= 0 if local.intent and local.intent.kind in ("move", "stop") else EXITED
         elif status is not Status.REMOVED:
             run = self._stop()
             if hold and self._first(HELD):

@@ -3,7 +3,7 @@ import random
 import pytest
 from msgspec.structs import replace
 
-from gridmanager.core.jobs import OUR_HOLD, LocalJob, RemoteAd, Status
+from gridmanager.core.jobs import OUR_HOLD, Intent, LocalJob, RemoteAd, Status
 from gridmanager.core.outcomes import Sighting, Tally, Usage, advance, bill, generic, prove
 from gridmanager.core.totals import MOST_REASONS, Totals
 
@@ -88,6 +88,11 @@ LIVES = {
         "FAILED FAILED",
     ),
     "held, then cleared out by the site": ([held("no"), lost(POLICY)], "submitted held missing", "HELD"),
+    "cancelled for a move, which its site shows as an end": (
+        [IDLE, at_site("COMPLETED", replace(SENT, intent=Intent("move", to="condor west cm"))), Sighting(NEW)],
+        "submitted",
+        "",
+    ),
     "killed at its wall time": ([RUNNING, lost(WALL_TIME), removed()], "submitted removed", "RAN"),
     "timed out in Slurm behind an ARC CE": ([RUNNING, failed("(271) Job timeout")], "submitted failed", "RAN"),
     "killed there by HTCondor": ([RUNNING, failed("(271) job killed: wall")], "submitted failed", "RAN"),
