@@ -157,6 +157,7 @@ class Driver(ABC):
     def __init__(self, target: Target) -> None:
         self.target = target
         self.driver_state = ""
+        self.timeout = 30.0  # Seconds after which the present call is cut off.
 
     def locate(self) -> str:
         """The site's present address, if its grid type has a directory."""

@@ -125,4 +125,5 @@ def _answer(call: Call, kept: _Kept) -> object:
     goes_on = isinstance(request, Act) and request.action in (Action.CREATE, Action.START)
     if kept.driver is None or not goes_on:
         kept.driver = kept.drivers[request.target.site.grid_type](request.target)
+    kept.driver.timeout = call.timeout
     return actions.act(kept.driver, request) if isinstance(request, Act) else site.answer(request, kept.driver)

@@ -25,12 +25,13 @@ from tests.harness.services import answer, audit, mark, prose
 from tests.harness.slurm import QUICK, RUN_IN_PLACE, SlurmPoint, wait_state
 
 LATER = "batch_extra_submit_args = --begin=now+1hour"
+LIMITS_REQUESTS = {"SlurmctldParameters": "rl_enable,rl_bucket_size=20,rl_refill_rate=10"}
 NO_REQUEUE = "batch_extra_submit_args = --no-requeue"
 
 
 @pytest.fixture(scope="module")
 def slurm(module_box):
-    return module_box.slurm("cluster", settings=QUICK)
+    return module_box.slurm("cluster", settings=QUICK | LIMITS_REQUESTS)
 
 
 @pytest.fixture(scope="module")
@@ -169,9 +170,10 @@ def test_a_hold_in_slurm_shows_and_can_be_released(point, slurm):
     assert slurm.jobs()[copy] == "COMPLETED"
 
 
-def test_one_squeue_serves_all_of_an_accounts_jobs(point, slurm):
-    jobs = point.submit(slurm, LATER, count=20)
+def test_a_limit_on_requests_means_waiting_and_one_squeue_serves_all_jobs(point, slurm):
+    seen, jobs = mark(point.service), point.submit(slurm, LATER, count=30)
     point.wait_logged(jobs, GRID_SUBMIT)
+    assert not point.service.events(("job_held", "job_missing"), after=seen)
     before, seen = len(slurm.calls()), mark(point.service)
     point.service.wait_event("poll", after=seen, count=3)
     calls = [each.split()[0] for each in slurm.calls()[before:]]

@@ -125,9 +125,9 @@ def test_could_not_ask_is_no_empty_queue(ran):
 
 
 def test_sacct_is_read_without_the_steps():
-    whole = ["7", "CANCELLED by 0", "0:15", "n1", "100", "160", "2", "bl_x", "1-02:03:04", "00:01.500"]
+    whole = ["7", "CANCELLED by 0", "0:15", "n1", "100", "160", "2", "bl_x", "1-02:03:04", "00:01.500", "/w"]
     rows = commands.parse_sacct(listing(whole, ["7.batch", *whole[1:]]), "", "|@|")
-    assert rows == {"7": Row("7", "CANCELLED", 0, 15, "n1", 100, 160, 2, "bl_x", "by 0", cpu=(93784, 1.5))}
+    assert rows == {"7": Row("7", "CANCELLED", 0, 15, "n1", 100, 160, 2, "bl_x", "by 0", folder="/w", cpu=(93784, 1.5))}
     assert commands.parse_sacct(Ran(1, "", "Slurm accounting storage is disabled"), "", "|@|") is None
     with pytest.raises(CallError):
         commands.parse_sacct(Ran(1, "", "sacct: error: Problem talking to the database: Connection refused"), "", "|@|")
@@ -149,7 +149,7 @@ def test_sbatchs_reply(out, remote_id):
         ("Slurm temporarily unable to accept job, sleeping and retrying", Cause.FULL),
         ("QOSMaxSubmitJobPerUserLimit\nsbatch: error: Job violates accounting/QOS policy", Cause.FULL),
         ("QOSMaxWallDurationPerJobLimit\nsbatch: error: Job violates accounting/QOS policy", None),
-        ("invalid partition specified: absent", None),
+        ("invalid partition specified: munge", None),
     ],
 )
 def test_only_the_jobs_own_fault_holds_it(said, cause):
@@ -197,6 +197,7 @@ ENDS = {
     "cancelled by root": (Row("7", "CANCELLED", reason="by 0"), "", "it was cancelled by uid 0"),
     "stopped with no word": (None, START + GRACEFUL, "Slurm stopped it with SIGTERM"),
     "could not start": (Row("7", "FAILED", 1), "gridmanager: failed no folder\ngridmanager: exit 1 9\n", "no folder"),
+    "stopped before its limit": (Row("7", "FAILED", 255), START + GRACEFUL, "Slurm stopped it with SIGTERM"),
     "began and vanished": (None, START, None),
     "accounting is behind": (Row("7", "RUNNING"), START, None),
     "a state of a later release": (Row("7", "NOVEL"), "", None),
@@ -251,8 +252,8 @@ def test_a_name_cannot_become_an_option(name, given):
 def test_extra_arguments_are_only_ever_directives():
     lines = job.extra_lines(parse_ad(r'[BatchExtraSubmitArgs = "-C a\\n#SBATCH -x b\\ntouch c\n-w d"]'))
     assert lines == ["#SBATCH -C a", "#SBATCH -x b", "#SBATCH touch c -w d"]
-    job.check_header("\n".join([*lines, "#SBATCH --wait-all-nodes=1 --account=a"]))
-    for option in ("--array=1-9", "-a 1-9", "--wait"):
+    job.check_header("\n".join([*lines, "#SBATCH --wait-all-nodes=1 --account=a --comment='use -all'"]))
+    for option in ("--array=1-9", "-a 1-9", "--wait", "--arr=1-3", "-Ha1-3", "-HW", "--test", "hetjob"):
         with pytest.raises(UnfitError, match="one Slurm job"):
             job.check_header(f"#SBATCH -p a {option}")
 

@@ -60,6 +60,15 @@ def test_the_exit_file_tells_a_signal_from_an_exit_code(tmp_path, commands, stat
     assert (found, (ended.code, ended.signal)) == (status, expected)
 
 
+def test_odd_variables_reach_a_command_whose_path_looks_like_one(tmp_path):
+    (program := tmp_path / "run=3").write_text("#!/bin/sh\nexit 3\n")
+    program.chmod(0o755)
+    odd = {"BASH_FUNC_module%%": "() { :; }", "OPTIND": f"a[$(touch {tmp_path}/evaluated)]"}
+    assert end(tmp_path, start(tmp_path, ["printenv", "OPTIND"], environment=odd))[0] == 0
+    assert end(tmp_path, start(tmp_path, [str(program)], environment={"odd.name": ""}))[0] == 3
+    assert not (tmp_path / "evaluated").exists()
+
+
 def test_a_job_that_slurm_stops_is_no_success_however_it_exits(tmp_path):
     process = start(
         tmp_path, ["sh", "-c", "trap 'sleep 0.2; echo left; exit 0' TERM; : >ready; while :; do sleep 0.05; done"]
@@ -84,13 +93,14 @@ def test_an_output_that_cannot_be_moved_is_kept_and_an_input_that_is_missing_is_
 def test_blah_config_is_read_as_a_script_and_a_profiles_filters_are_dropped(tmp_path):
     (tmp_path / "etc").mkdir()
     (tmp_path / "site").write_text("# A remark.\nexport A=1\n")
-    lines = f"echo noise; export SQUEUE_STATES=R; place={tmp_path}\nblah_job_env_confs=$place/site,/absent\n"
+    lines = f"set -C; echo noise; export SQUEUE_STATES=R; place={tmp_path}\nblah_job_env_confs=$place/site,/absent\n"
     (tmp_path / "etc/blah.config").write_text(
         f"{lines}blah_pass_submit_attributes[0]=A\nblah_pass_submit_attributes[1]=B"
     )
     with Shell(None, blah.setup(None, str(tmp_path))) as shell:
         config = blah.read(shell)
         assert shell.run("printenv SQUEUE_STATES").status == 1
+        assert shell.run("echo second").out == "second"
     assert (config.environment, config.passed, config.in_workdir) == ("export A=1\n", ("A", "B"), False)
 
 

@@ -31,7 +31,7 @@ def _judged(case: Case, result: Result, now: float) -> Plan:
     ending = _ending(local.id, result.values)
     changes: list[Change] = [Set(result.values), Set({"GridJobStatus": result.site_status or Status.COMPLETED.name})]
     start_is_logged = local.status in STARTED or local.grid_status in (*STARTED, Status.COMPLETED)
-    events = [] if start_is_logged else [Kind.EXECUTE]
+    events = [] if start_is_logged or result.never_ran else [Kind.EXECUTE]
     if judged.hold or judged.again or judged.counts:
         # Stored before it is counted, so that an interruption can't count one attempt twice.
         changes.append(Set({attributes.ATTEMPT: judged.attempt}))

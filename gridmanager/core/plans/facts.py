@@ -97,6 +97,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     seconds: float = 0.0
     left_behind: bool = False
     to_purge: bool = False
+    never_ran: bool = False  # It has `failed` before its start.
     unasked: bool = False  # Its `copy` is the task's own, and no news.
     remains: Remains | None = None  # From a fetch: what may explain a failure.
 

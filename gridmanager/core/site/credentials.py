@@ -69,6 +69,8 @@ class Credential:
 
     def refuse(self, reason: str, now: float, first: float, longest: float, by_site: bool = True) -> None:
         self.refusal = f"the site refuses it: {reason}" if by_site else reason
+        if by_site:  # It has answered, so whatever kept the calls from it is over.
+            self.trouble = None
         self.back_off(now, first, longest)
 
     def back_off(self, now: float, first: float, longest: float) -> None:

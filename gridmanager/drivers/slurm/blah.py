@@ -22,7 +22,7 @@ gm_configure() {{
     for each in "$gm_config" ${{gm_config:+"$gm_config".d/*}} ~/.blah/user.config; do
         [ -f "$each" ] && [ -r "$each" ] && . "$each"
     done
-    set +eu
+    set +Ceuf
     gm_bin=${{slurm_binpath:+${{slurm_binpath%/}}/}}
     for gm_hook in ~/.blah/{HOOK} "$blah_libexec_directory/{HOOK}" ""; do [ -r "$gm_hook" ] && break; done
     gm_sandboxes=~/bosco/sandbox

@@ -2,20 +2,43 @@
 
 import os
 from collections.abc import Collection, Iterable, Mapping
-from shlex import quote
 
 from gridmanager.core.failures import CallError, Failure
 from gridmanager.drivers.slurm import commands, ends
 from gridmanager.drivers.slurm.commands import Row, by_cluster, split
-from gridmanager.drivers.slurm.shell import Shell
+from gridmanager.drivers.slurm.shell import Shell, quoted
 
 LARGEST_EXIT_FILE = 16384  # Characters that are read.
+RELEASED_AT_ONCE = (
+    8  # Each is a request, and a controller may allow two a second. A reply shows that the call is alive.
+)
+_UNTIL_ONE_FAILS = (
+    'gm_keep last true; gm_next() { [ "$(<"$gm/last.status")" != 0 ] || gm_keep last "$@"; gm_show last; }'
+)
+MOST_FILES = 1000  # On one command line.
+# A file's folder may have been deleted. If the nearest that is left is empty, it is rather a mount point.
+_READ = f"""
+is_absent() {{
+    [[ $(LC_ALL=C ls -d -- "$1" 2>&1) = *"No such file or directory" ]] || return
+    local folder=${{1%/*}}; [ -d "$folder/" ] && return
+    until [ -d "$folder/" ]; do folder=${{folder%/*}}; done
+    [ -n "$(ls -A -- "$folder/")" ]
+}}
+for file; do
+    if [ -f "$file" ] && [ -r "$file" ]; then text=; read -r -N {LARGEST_EXIT_FILE} text <"$file"; printf +%s "$text"
+    elif is_absent "$file"; then printf +; fi
+    printf %s "$0"
+done"""
 
 
 class Cluster:
-    """`failures` say why a question about a cluster, by its name, got no answer."""
+    """`failures` say why a question about a cluster, by its name, got no answer.
 
-    def __init__(self, shell: Shell) -> None:
+    Accounting and exit files each get `patience` seconds, so that they can't keep the controller's answer from us.
+    """
+
+    def __init__(self, shell: Shell, patience: float) -> None:
+        self.patience = patience
         self.shell, self._separator = shell, f"@{os.urandom(4).hex()}@"
         self.failures: dict[str, Failure] = {}
         self.keeps_accounts = True
@@ -35,9 +58,6 @@ class Cluster:
                 if whole or not name:
                     raise
                 self.failures[name] = error.failure
-        for each, row in list(rows.items()):  # A job may name the default cluster, which then lists it twice.
-            if (bare := split(each)[0]) != each and bare in rows and rows[bare].command == row.command:
-                del rows[bare]
         return rows
 
     def accounts(self, remote_ids: Iterable[str]) -> dict[str, Row]:
@@ -47,7 +67,7 @@ class Cluster:
             try:
                 for start in range(0, len(numbers), commands.MOST_IDS):
                     ran = self.shell.run(
-                        commands.sacct(name, numbers[start : start + commands.MOST_IDS], self._separator)
+                        commands.sacct(name, numbers[start : start + commands.MOST_IDS], self._separator, self.patience)
                     )
                     found = commands.parse_sacct(ran, name, self._separator)
                     rows, self.keeps_accounts = rows | (found or {}), found is not None
@@ -56,18 +76,30 @@ class Cluster:
         return rows
 
     def exit_files(self, paths: Mapping[str, str]) -> dict[str, str]:
-        """Takes their paths, and gives their text, by remote id."""
-        read = f'x=; [ -f "$1" ] && read -r -N {LARGEST_EXIT_FILE} x <"$1"; printf %s "$x$gm_mark"'
-        if paths:
-            self.shell.send(
-                "\n".join([f"gm_read() {{ {read}; }}", *(f"gm_read {quote(each)}" for each in paths.values())])
-            )
-        return {remote_id: self.shell.part() for remote_id in paths}
+        """Takes their paths, and gives their text, by remote id. It is empty if there is none.
+
+        One whose file system is away or hangs is left out.
+        """
+        texts, pairs = dict[str, str](), list(paths.items())
+        for some in (dict(pairs[start : start + MOST_FILES]) for start in range(0, len(pairs), MOST_FILES)):
+            words = quoted(["/bin/bash", "-c", _READ, self._separator, *some.values()])
+            parts = self.shell.run(f"gm_within {self.patience:g} {words}").out.split(self._separator)[:-1]
+            texts |= {each: part[1:] for each, part in zip(some, parts, strict=False) if part.startswith("+")}
+        return texts
 
     def release(self, remote_ids: Collection[str]) -> tuple[list[str], Failure | None]:
         """Returns those that are released. One status stands for all, so after a failure only a look can tell."""
-        failure = self._act([("scontrol", commands.release(*each)) for each in by_cluster(remote_ids).items()])
-        if failure is None:
+        lots = [
+            commands.release(name, numbers[start : start + RELEASED_AT_ONCE])
+            for name, numbers in by_cluster(remote_ids).items()
+            for start in range(0, len(numbers), RELEASED_AT_ONCE)
+        ]
+        if lots:
+            self.shell.send(
+                "\n".join([_UNTIL_ONE_FAILS, *(f"gm_next gm_within {self.patience:g} {each}" for each in lots)])
+            )
+        results = [self.shell.ran() for _ in lots]
+        if (failure := next((commands.failure_of("scontrol", ran) for ran in results if ran.status), None)) is None:
             return list(remote_ids), None
         rows = self.queue(remote_ids)
         return [each for each in remote_ids if each in rows and not is_held(rows[each])], failure
@@ -77,7 +109,7 @@ class Cluster:
         groups = by_cluster(remote_ids).items()
         failure = self._act([("scancel", commands.scancel(*each, only_pending)) for each in groups])
         rows = self.queue(remote_ids)
-        if failure and not only_pending and any(each in rows and not is_going(rows[each]) for each in remote_ids):
+        if failure and not only_pending and any(each in rows and not ends.has_ended(rows[each]) for each in remote_ids):
             raise CallError(failure)
         return rows
 
@@ -85,7 +117,9 @@ class Cluster:
         """An older scancel tests for PENDING before it asks the controller. A hold keeps a job from starting then."""
         self._act([("scontrol", commands.hold(*each)) for each in by_cluster(remote_ids).items()])
         rows = self.cancel(remote_ids, only_pending=True)
-        self.release([each for each in remote_ids if each in rows and rows[each].state == "RUNNING"])
+        self.release(
+            [each for each in remote_ids if each in rows and not is_going(rows[each]) and rows[each].state != "PENDING"]
+        )
         return rows
 
     def _act(self, calls: list[tuple[str, str]]) -> Failure | None:

@@ -12,7 +12,6 @@ from shlex import quote
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.slurm.shell import Ran
 
-SACCT_WITHIN = 10  # Seconds. Accounting that hangs must not keep the controller's answer from us.
 MOST_IDS = 5000  # On one command line.
 _SQUEUE = [
     "JobID",
@@ -28,11 +27,25 @@ _SQUEUE = [
     "Command",
     "WorkDir",
 ]
-_SACCT = ["JobIDRaw", "State", "ExitCode", "NodeList", "Start", "End", "AllocCPUS", "JobName", "UserCPU", "SystemCPU"]
+_SACCT = [
+    "JobIDRaw",
+    "State",
+    "ExitCode",
+    "NodeList",
+    "Start",
+    "End",
+    "AllocCPUS",
+    "JobName",
+    "UserCPU",
+    "SystemCPU",
+    "WorkDir",
+]
+_NUMBER = re.compile("[0-9]{1,10}")
 _NOT_NOW = re.compile(
     r"Unable to contact slurm|Socket timed out|Zero Bytes were|Connection (refused|reset|timed out)|Transport endpoint"
     r"|Communication \w+ failure|Message (send|receive) failure|Unexpected (missing socket|message)|standby mode"
-    r"|[Mm]unge|authentication error|rate limit|Could not establish a configuration|[Pp]roblem talking to the database",
+    r"|Munge (en|de)code|authentication error|rate limit|Could not establish a configuration"
+    r"|[Pp]roblem talking to the database",
 )
 _FULL = re.compile(r"temporarily (unable|unavailable|disabled)|System submissions disabled|(Max|Grp)Submit\w*Limit")
 
@@ -80,9 +93,9 @@ def squeue(cluster: str, separator: str) -> str:
     return f'env SLURM_TIME_FORMAT=%s {_tool("squeue", cluster)} -h -a -t all -u "$EUID" -O {fields}'
 
 
-def sacct(cluster: str, numbers: Collection[str], separator: str) -> str:
+def sacct(cluster: str, numbers: Collection[str], separator: str, within: float) -> str:
     options = f'-n -p --delimiter={separator} -u "$EUID" -o {",".join(_SACCT)} -j {quote(",".join(numbers))}'
-    return f"gm_within {SACCT_WITHIN} env SLURM_TIME_FORMAT=%s {_tool('sacct', cluster)} {options}"
+    return f"gm_within {within:g} env SLURM_TIME_FORMAT=%s {_tool('sacct', cluster)} {options}"
 
 
 def hold(cluster: str, numbers: Collection[str]) -> str:
@@ -137,7 +150,8 @@ def parse_squeue(ran: Ran, cluster: str, separator: str) -> dict[str, Row]:
     for fields in _records("squeue", ran.out, separator, len(_SQUEUE)):
         row = _row(fields, cluster)
         row.reason, row.restarts, row.command, row.folder = fields[8], _number(fields[9]), fields[10], fields[11]
-        rows[row.id] = row
+        if _NUMBER.fullmatch(fields[0]):
+            rows[row.id] = row
     return rows
 
 
@@ -149,9 +163,9 @@ def parse_sacct(ran: Ran, cluster: str, separator: str) -> dict[str, Row] | None
         raise CallError(failure_of("sacct", ran))
     rows = {}
     for fields in _records("sacct", ran.out, separator, len(_SACCT)):
-        if fields[0].isdigit():
+        if _NUMBER.fullmatch(fields[0]):
             row = _row(fields, cluster)
-            row.cpu = seconds(fields[8]), seconds(fields[9])
+            row.cpu, row.folder = (seconds(fields[8]), seconds(fields[9])), fields[10]
             rows[row.id] = row
     return rows
 

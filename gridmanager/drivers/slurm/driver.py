@@ -19,7 +19,7 @@ from gridmanager.drivers.slurm import diagnose_stages, ends, job, marks, output,
 from gridmanager.drivers.slurm.cluster import Cluster, is_going
 from gridmanager.drivers.slurm.commands import Row, split
 from gridmanager.drivers.slurm.names import REMOTE_ID, sandbox_in
-from gridmanager.drivers.slurm.site import SlurmSite, is_named
+from gridmanager.drivers.slurm.site import SlurmSite, is_record_of, may_be_ours
 from gridmanager.drivers.slurm.submission import Submission, proxy_of, sandbox_for
 
 _NOT_REMOVED = "the cluster did not remove it"
@@ -122,12 +122,8 @@ class SlurmDriver(SlurmSite):
         """A later copy of the same job has the same sandbox, so that goes only if it has this one's exit file."""
         with self.cluster() as cluster:
             rows = cluster.queue(filter(REMOTE_ID.fullmatch, copies))
-            there = {
-                each: rows[each]
-                for each in copies
-                if each in rows and self.ad(rows[each], None).global_id in (None, copies[each])
-            }
-            rows = cluster.cancel([each for each, row in there.items() if not is_going(row)])
+            there = {each: rows[each] for each in copies if each in rows and self._is_copy(rows[each], copies[each])}
+            rows = cluster.cancel([each for each, row in there.items() if not ends.has_ended(row)])
             gone = [each for each in copies if each not in there or each not in rows or is_going(rows[each])]
             lines = [_REMOVE]
             for each, global_id in ((each, copies[each] or "") for each in gone if copies[each]):
@@ -141,6 +137,11 @@ class SlurmDriver(SlurmSite):
             cluster.shell.part()
         return gone
 
+    def _is_copy(self, row: Row, global_id: str | None) -> bool:
+        if marked := self.ad(row, None).global_id:
+            return marked == global_id
+        return may_be_ours(row, None) or bool(global_id and row.name == marks.job_name(global_id))
+
     def fetch_output(self, tasks: Collection[Task], staging_name: str) -> Results:
         """The controller's word came with the poll. Accounting adds the usage, or stands in for it."""
         with self.cluster() as cluster:
@@ -148,9 +149,7 @@ class SlurmDriver(SlurmSite):
             texts, accounts = cluster.exit_files(paths), cluster.accounts(task.remote_id for task in tasks)
             for task in tasks:
                 account = accounts.get(task.remote_id)
-                if account and not is_named(
-                    account, marks.name_in(paths.get(task.remote_id, ""), split(account.id)[0])
-                ):
+                if account and not is_record_of(account, paths.get(task.remote_id, "")):
                     account = None
                 if task.copy is None or task.copy.status is not Status.COMPLETED:
                     yield task.local.id, Result(task.copy, trouble=None if task.copy else _UNKNOWN, unasked=True)

@@ -69,17 +69,17 @@ def end_of(row: Row | None, exit_file: str = "") -> End | None:
     else:
         end.node, end.cpus, end.cpu = row.nodes, row.cpus or end.cpus, row.cpu if row.cpu and any(row.cpu) else end.cpu
         end.started, end.ended = (row.started, row.ended) if row.nodes else (0, 0)
-        _judge(end, row, said, _line(exit_file, "failed (.+)"))
+        _judge(end, row, said, _line(exit_file, "(?:failed|got) (.+)"))
     if end.failure:
         end.code = end.signal = None
     return None if (end.code, end.signal, end.failure) == (None, None, None) else end
 
 
-def _judge(end: End, row: Row, said: str | None, could_not_start: str | None) -> None:
+def _judge(end: End, row: Row, said: str | None, by_script: str | None) -> None:
     if row.state in _CUT_SHORT:
         by = f" by uid {row.reason[3:]}" if re.fullmatch("by [0-9]+", row.reason) else ""
         end.failure = said if said == NO_MEMORY else _CUT_SHORT[row.state] + by
-    elif row.state == "FAILED" and (said or could_not_start):
+    elif row.state == "FAILED" and (said or by_script):
         end.failure = said or end.failure
     elif row.state == "FAILED" and (
         row.signal == _LAUNCH_FAILED or "Launch" in row.reason or not row.code + row.signal

@@ -14,7 +14,9 @@ STREAMS = {"Out": "_condor_stdout", "Err": "_condor_stderr"}  # Their names over
 _WORD = re.compile(r"[\w.,:+@/=-]+", re.ASCII)
 _ESCAPES = {"n": "\n", "t": "\t", "\\": "\\"}
 # With these, sbatch makes no job, or many, or doesn't return.
-_UNWORKABLE = re.compile(r"^#SBATCH.*?\s(--array|-a|--wait(?![\w-])|-W|--test-only|--wrap)", re.MULTILINE)
+# It takes any start of a long option, and several short ones in a word.
+_UNWORKABLE = re.compile(r"--(ar[a-z]*|wai?t?|tes[a-z-]*|wr[a-z]*)(=.*)?|-[HIkOQsv]*[aW].*|hetjob|packjob", re.DOTALL)
+_OPTION = re.compile(r"""(?:"[^"]*"|'[^']*'|\S)+""")
 _PASSED = "Args Arguments Env Environment GridResource BatchProject BatchExtraSubmitArgs GPUMode GPUModel TransferInput"
 
 
@@ -31,6 +33,7 @@ class Job:
     inputs: list[str]
     outputs: dict[str, str]  # Paths, by the names that the job gives them.
     tasks: int | None
+    stay: tuple[str, ...] = ()  # Inputs that it gives by their whole path in its folder. The blahp leaves them there.
 
 
 def _text(ad: Ad, name: str) -> str | None:
@@ -90,6 +93,7 @@ def read(ad: Ad, folder: str, spool: str | None, over_ssh: bool) -> Job:
         [os.path.join(folder, each) for each in inputs],
         outputs(ad, folder, over_ssh),
         _count(ad, "NodeNumber"),
+        tuple(each for each in inputs if each.startswith(os.path.join(folder, ""))),
     )
 
 
@@ -139,8 +143,9 @@ def extra_lines(ad: Ad) -> list[str]:
 
 
 def check_header(header: str) -> None:
-    if found := _UNWORKABLE.search(header):
-        raise UnfitError(f"sbatch's option {found[1]} can't be used, as a grid job is one Slurm job")
+    words = (word for line in header.split("\n") if line.startswith("#SBATCH") for word in _OPTION.findall(line))
+    if found := next(filter(_UNWORKABLE.fullmatch, words), None):
+        raise UnfitError(f"sbatch's option {found[:100]} can't be used, as a grid job is one Slurm job")
 
 
 def hook_variables(ad: Ad, job: Job, sandbox: str, passed: tuple[str, ...] | None) -> dict[str, str]:

@@ -13,7 +13,8 @@ from gridmanager.core.ids import job_of
 from gridmanager.drivers.output.staging import PREFIX
 
 LONGEST_NAME = 240  # Bytes, of a file.
-_SCRIPT = re.compile(r"/gridmanager=([^/=]*)=([\w%.~/-]+)=\.sh\b", re.ASCII)
+_SCRIPT = re.compile(r"/gridmanager=([^/=]{1,800})=([\w%.~/-]{1,4000})=\.sh\b", re.ASCII)
+_STOCKS = re.compile(r"bl_\w{6}", re.ASCII)  # The blahp's name for its script, and so for the job.
 _JOB_NAME = re.compile(r"bl_[0-9a-f]{12}")
 
 
@@ -52,6 +53,11 @@ def name_in(exit_file: str, number: str) -> str | None:
 
 def is_our_name(name: str) -> bool:
     return bool(_JOB_NAME.fullmatch(name))
+
+
+def is_stocks(command: str, name: str) -> bool:
+    """A hook may have replaced the name, and a site's own sbatch the script."""
+    return any(map(_STOCKS.fullmatch, (os.path.basename(command.partition(" ")[0]), name)))
 
 
 def sandbox_of(collectors: str, global_id: str) -> str:

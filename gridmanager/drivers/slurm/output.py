@@ -128,6 +128,7 @@ def _result(each: Finished) -> Result:
         values=usage(each.ad, end, each.local.grid_status, int(time.time())),
         site_status="COMPLETED",
         failed=end.failure and f"{FAILED_AT_SITE}: {end.failure}",
+        never_ran=bool(end.failure and not end.started),
         remains=Remains(clipped(end.node) or None, end.failure),
     )
 

@@ -1,6 +1,7 @@
 """The batch script of a job. All that the job gave is quoted; only the site's own configuration is shell code."""
 
 import os
+import re
 from collections.abc import Iterator
 from shlex import quote
 
@@ -10,6 +11,8 @@ from gridmanager.drivers.slurm.ends import LINE
 from gridmanager.drivers.slurm.job import Job
 from gridmanager.drivers.slurm.shell import quoted
 
+_OF_BASH = re.compile(r"E?UID|PPID|OPTIND|S?RANDOM|SECONDS|HISTCMD|LINENO|MAILCHECK|SHELLOPTS|BASH\w*|EPOCH\w+")
+_NICE = "/usr/bin/nice -n 0 --"
 # It exits as the blahp's script does, so that the stock gridmanager can take the job over: with 128 more than the
 # signal that killed the job, and with 255 if it got one itself. An input's copy appears whole: jobs share folders.
 _FUNCTIONS = f"""
@@ -66,7 +69,8 @@ def body(job: Job, global_id: str, sandbox: str, config: Config) -> str:
 def copied(job: Job, config: Config) -> list[str]:
     """The inputs that are not yet where the job runs."""
     here = os.path.normpath(job.folder)
-    return [each for each in job.inputs if not (config.in_workdir and os.path.dirname(os.path.normpath(each)) == here)]
+    there = {*job.stay, *(each for each in job.inputs if os.path.dirname(os.path.normpath(each)) == here)}
+    return [each for each in job.inputs if not (config.in_workdir and each in there)]
 
 
 def _is_moved(job: Job, config: Config, name: str, path: str) -> bool:
@@ -92,9 +96,14 @@ def _before(job: Job, sandbox: str, config: Config) -> Iterator[str]:
     yield "exec 5>&4" if err == out else _or_fail(f"exec 5>{quote(err)}", f"its node could not write {err}")
 
 
+def _can_export(name: str) -> bool:
+    """bash evaluates what is given to some of its own variables, and refuses others."""
+    return name.isascii() and name.isidentifier() and not _OF_BASH.fullmatch(name)
+
+
 def _environment(job: Job, config: Config) -> Iterator[str]:
     """This runs in a process of its own, so that no variable of the job's can mislead the script."""
-    plain = {name: to for name, to in job.environment.items() if name.isascii() and name.isidentifier()}
+    plain = {name: to for name, to in job.environment.items() if _can_export(name)}
     yield 'exec <&3 >&4 3<&- 4>&- 9>&-; set -- "$PATH"'
     yield from (f"export {quote(f'{name}={to}')}" for name, to in plain.items())
     if config.merges_paths:
@@ -104,5 +113,8 @@ def _environment(job: Job, config: Config) -> Iterator[str]:
         yield f"export X509_USER_PROXY={quote(job.proxy)}"
     yield f"export NODE_COUNT={'' if job.tasks is None else job.tasks}"
     odd = quoted(f"{name}={to}" for name, to in job.environment.items() if name and name not in plain)
-    through = f"/usr/bin/env -- {odd} {config.wrapper} " if odd or config.wrapper else ""
+    # env would take a command with `=` in its path for one more variable, so nice goes between them.
+    through = (
+        f"/usr/bin/env -- {odd} {config.wrapper} " if config.wrapper else f"/usr/bin/env -- {odd} {_NICE} " * bool(odd)
+    )
     yield f"exec -- {through}{quoted([job.command, *job.arguments])} 2>&5 5>&-"

@@ -22,12 +22,13 @@ _INHERITED = re.compile(r"PATH|HOME|USER|LOGNAME|TZ|LANG|SLURM_CONF(_SERVER)?|(B
 # It runs each script that it is sent, after its length. When its input ends, so does its process group, and with that
 # any command that still runs. It is one line with no single quote or `!`, for any login shell to pass on.
 _SERVER = (
-    'gm=$(mktemp -d) || exit; gm_mark={mark}; gm_end() {{ rm -rf "$gm"; kill -KILL 0; }}; printf %s "$gm_mark"; '
-    '{{ cat; gm_end; }} | {{ trap gm_end EXIT; while read -r n; do head -c "$n" >"$gm/script"; . "$gm/script"; done; }}'
+    'set +Ceuf; gm=$(mktemp -d) || exit; gm_mark={mark}; gm_end() {{ rm -rf "$gm"; kill -KILL 0; }}; '
+    'printf %s "$gm_mark"; {{ cat; gm_end; }} | '
+    '{{ trap gm_end EXIT; while read -r n && head -c "$n" >"$gm/script"; do . "$gm/script"; done; }}'
 )
 _FUNCTIONS = """
 gm_part() { printf %s "$gm_mark"; }
-gm_keep() { local to=$gm/$1; shift; "$@" </dev/null >"$to.out" 2>"$to.err"; echo $? >"$to.status"; }
+gm_keep() { local to=$gm/$1; shift; "$@" </dev/null >"$to.out" 2>"$to.err"; echo $? >"$to.status" || exit; }
 gm_show() { local each; for each in status out err; do printf %s "$(<"$gm/$1.$each")$gm_mark"; done; }
 gm_run() { gm_keep last "$@"; gm_show last; }
 gm_within() { timeout --foreground --preserve-status -s KILL "$@"; }

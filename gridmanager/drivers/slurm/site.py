@@ -1,6 +1,8 @@
 """What the driver asks a cluster. `driver.py` has what it does to copies there."""
 
 import contextlib
+import os
+import re
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
@@ -22,8 +24,11 @@ from gridmanager.drivers.slurm.names import REMOTE_ID, Login, login_of
 from gridmanager.drivers.slurm.shell import Shell
 
 T = TypeVar("T")
+TRANSFERS_TAKE, QUIET_FOR = 3600, 20  # Seconds. A call with so long a time-out is cut off if it is quiet for longer.
 # A controller that crashes forgets its last few seconds, and so perhaps our release. That looks like a new hold.
 HELD_AT_SITE = "Slurm has the job on hold (JobHeldUser). Releasing it here releases it there."
+# Reasons for a wait that won't end by itself.
+_STUCK = re.compile(r"[Hh]eld|Partition(Time|Node|Config)|Never|Invalid|BadConstraints|Per(Job|Node)")
 
 
 class _Memory(msgspec.Struct):
@@ -52,7 +57,7 @@ class SlurmSite(Driver):
             raise CallError(Failure(Cause.DENIED, clipped(reason), local=True))
         location = configured("BLAHPD_LOCATION") or configured("GLITE_LOCATION") or "/usr"
         with Shell(self.login, blah.setup(self.login, str(location))) as shell:
-            yield Cluster(shell)
+            yield Cluster(shell, self.timeout / 3 if self.timeout < TRANSFERS_TAKE else QUIET_FOR)
 
     def _ask(self, question: Callable[[Cluster], T]) -> T:
         """A kept connection may have been dropped, which shows only when it is used."""
@@ -75,6 +80,7 @@ class SlurmSite(Driver):
             asked_at, rows = time.monotonic(), cluster.queue(["", *known.copies, *before.restarts], whole=False)
             if len(rows) > limit:
                 raise CallError(Failure(Cause.TOO_LARGE, f"squeue lists more than {limit:,} jobs (limits.reply)"))
+            rows = _once_each(rows, known.copies)
             ads = {each: self._ended(each, end) for each, end in before.ends.items() if each not in rows}
             ads = {each: ad for each, ad in ads.items() if known.copies.get(each) == ad.site_status}
             ads |= self.copies(cluster, rows, [each for each in known.copies if each not in ads], known)
@@ -105,12 +111,12 @@ class SlurmSite(Driver):
     ) -> dict[str, RemoteAd]:
         """One that the controller has forgotten has ended if its exit file or accounting says so.
 
-        It has no status while accounting can't be asked, and is left out only if nothing knows of an end.
+        It has no status while either can't be asked, and is left out only if nothing knows of an end.
         """
         names = {each: marks.name_in(known.exit_files.get(each, ""), split(each)[0]) for each in remote_ids}
         ads = {}
         for each in remote_ids:
-            if (row := rows.get(each)) and (marks.job_behind(row.command) or names[each] in (None, row.name)):
+            if (row := rows.get(each)) and may_be_ours(row, names[each]):
                 ad = ads[each] = self.ad(row, known.copies.get(each))
                 if row.state == "COMPLETING" and each not in known.copies:
                     ad.status, ad.site_status = Status.REMOVED, "REMOVED"  # No orphan: it is on its way out.
@@ -118,10 +124,11 @@ class SlurmSite(Driver):
         forgotten = [each for each in absent if not cluster.is_unanswered(each)]
         texts = cluster.exit_files({each: known.exit_files[each] for each in forgotten if names[each]})
         ads |= {each: self._ended(each) for each, text in texts.items() if ends.end_of(None, text)}
-        for each, row in cluster.accounts(each for each in forgotten if each not in ads).items():
-            if each in names and ends.has_ended(row) and is_named(row, names[each]):
+        for each, row in cluster.accounts(each for each in forgotten if each not in ads and each not in rows).items():
+            if each in names and ends.has_ended(row) and is_record_of(row, known.exit_files.get(each, "")):
                 ads[each] = self._ended(each, _encoded(row))
-        unsure = (each for each in remote_ids if each not in ads and cluster.is_unanswered(each))
+        unread = {each for each in forgotten if names[each] and each not in texts and known.copies.get(each)}
+        unsure = (each for each in remote_ids if each not in ads and (cluster.is_unanswered(each) or each in unread))
         return ads | {each: RemoteAd(each, None, user=self.view()) for each in unsure}
 
     def _ended(self, remote_id: str, end: str | None = None) -> RemoteAd:
@@ -140,6 +147,8 @@ class SlurmSite(Driver):
             ad.never_started, ad.status = True, Status.HELD if is_held(row) else Status.REMOVED
         elif is_held(row):
             ad.status, ad.hold, ad.hold_reason = Status.HELD, (0, 0), HELD_AT_SITE
+        elif row.state == "PENDING" and _STUCK.search(row.reason):
+            ad.hold_reason = clipped(f"it waits, and Slurm's reason is {row.reason}")
         if row.state == "COMPLETING" and last_status == Status.IDLE.name:
             ad.status = Status.IDLE  # A job that was requeued is in this state until its node has let go of it.
         if ends.has_ended(row):
@@ -151,6 +160,8 @@ class SlurmSite(Driver):
         def ask(cluster: Cluster) -> dict[str, Row]:
             rows = cluster.queue(wanted := list(filter(REMOTE_ID.fullmatch, remote_ids)))
             rows |= cluster.accounts(each for each in wanted if each not in rows)
+            if failure := next(iter(cluster.failures.values()), None):
+                raise CallError(failure)
             return {each: rows[each] for each in wanted if each in rows}
 
         return self._ask(ask)
@@ -163,9 +174,27 @@ class SlurmSite(Driver):
         return {each: clipped(row.nodes) for each, row in self._latest(remote_ids).items() if row.nodes}
 
 
-def is_named(row: Row, name: str | None) -> bool:
-    """Whether accounting's record can be that of our copy. A cluster that loses its state hands ids out again."""
-    return name in (None, row.name) or not marks.is_our_name(row.name)
+def _once_each(rows: dict[str, Row], wanted: Collection[str]) -> dict[str, Row]:
+    """If any job names the default cluster, all jobs are listed with that name and without."""
+    pairs = ((each, split(each)[0]) for each in rows if "@" in each)
+    twins = ((named, bare) for named, bare in pairs if bare in rows and rows[bare].command == rows[named].command)
+    spare = {bare if named in wanted else named for named, bare in twins}
+    return {each: row for each, row in rows.items() if each not in spare}
+
+
+def may_be_ours(row: Row, name: str | None) -> bool:
+    """Ids wrap, and a cluster that loses its state hands them out again. The stock gridmanager's copy has no `name`."""
+    return bool(marks.job_behind(row.command)) or (row.name == name if name else marks.is_stocks(row.command, row.name))
+
+
+def is_record_of(row: Row, exit_file: str) -> bool:
+    """The same for accounting, which doesn't know the script. A hook may have given the job any name."""
+    if (name := marks.name_in(exit_file, split(row.id)[0])) is None:
+        return not marks.is_our_name(row.name)
+    is_anothers = marks.is_our_name(row.name) or marks.is_stocks("", row.name)
+    return row.name == name or (
+        not is_anothers and os.path.normpath(row.folder) == os.path.dirname(os.path.normpath(exit_file))
+    )
 
 
 def has_never_run(row: Row) -> bool:

@@ -1,9 +1,12 @@
 """The command line of OpenSSH's client, as the job's owner, and what its complaints mean."""
 
+import contextlib
+import glob
 import os
 import re
 import shlex
 import stat
+import tempfile
 import zlib
 from collections.abc import Mapping
 from functools import cache
@@ -45,16 +48,17 @@ _HOST_KEY = "its host key is not the one in the owner's known_hosts, or is not t
 def command(login: Login, program: str, environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
     """The words and the environment that have bash run the program there. It must have no single quote."""
     key, passphrase, folder = _if_there(login.key), _if_there(login.passphrase), _private_folder()
-    unlocks = bool(key and passphrase and folder)
+    unlocks = bool(key and passphrase)
     options = [*_ALWAYS, f"BatchMode={'yes' if login.batch_mode and not unlocks else 'no'}"]
     options += ["KbdInteractiveAuthentication=no"] * login.batch_mode
     place = (*(("-p", str(login.port)) * bool(login.port)), *(("-l", login.user) * bool(login.user)), "--", login.host)
-    if folder and not _shares_connections(place, environment["PATH"]):
-        socket = f"{folder}/%C-{zlib.crc32(os.fsencode(key)):x}"
-        options += ["ControlMaster=auto", f"ControlPath={socket}", f"ControlPersist={KEPT_FOR}"]
+    theirs = _configuration(place, environment["PATH"])
+    options += ["ControlMaster=auto", *[f"ControlPersist={KEPT_FOR}"] * (b"\ncontrolpersist no" in theirs)]
+    if folder and b"\ncontrolpath " not in theirs:  # A person may have opened theirs with a second factor.
+        options.append(f"ControlPath={folder}/%C-{zlib.crc32(os.fsencode(key)):x}")
     asking = {"SSH_ASKPASS": "/bin/false", "SSH_ASKPASS_REQUIRE": "force", "DISPLAY": "none"}
     if unlocks:
-        asking |= {"SSH_ASKPASS": _askpass(folder), "GRIDMANAGER_PASSPHRASE": passphrase}
+        asking |= {"SSH_ASKPASS": _askpass(folder, os.path.dirname(passphrase)), "GRIDMANAGER_PASSPHRASE": passphrase}
     words = ["ssh", *(f"-o{each}" for each in options), *(("-i", key) * bool(key)), *place]
     return [*words, f"/bin/bash {'-l ' * login.login_shell}-c {shlex.quote(program)}"], {**environment, **asking}
 
@@ -73,27 +77,41 @@ def _if_there(path: str) -> str:
 
 
 def _private_folder() -> str:
-    """Empty if someone else has taken its name. Each call then makes a connection of its own."""
-    folder = PRIVATE_FOLDER.format(uid=os.geteuid())
-    try:
-        os.makedirs(folder, 0o700, exist_ok=True)
+    """Anyone can take a name in /tmp, so it is the first of the owner's own."""
+    usual = PRIVATE_FOLDER.format(uid=os.geteuid())
+    with contextlib.suppress(OSError):
+        os.mkdir(usual, 0o700)
+    if _is_private(usual):
+        return usual
+    found = min(filter(_is_private, glob.iglob(f"{glob.escape(usual)}-*")), default=None)
+    with contextlib.suppress(OSError):
+        return found or tempfile.mkdtemp(prefix=f"{usual}-")
+    return ""
+
+
+def _is_private(folder: str) -> bool:
+    with contextlib.suppress(OSError):
         status = os.lstat(folder)
-    except OSError:
-        return ""
-    return folder if status.st_uid == os.geteuid() and status.st_mode & 0o170077 == stat.S_IFDIR else ""
+        return status.st_uid == os.geteuid() and status.st_mode & 0o170077 == stat.S_IFDIR
+    return False
 
 
-def _askpass(folder: str) -> str:
-    if not os.path.exists(path := f"{folder}/askpass"):
-        with open(draft := f"{path}.{os.getpid()}", "w") as file:
-            file.write(_ASKPASS)
-        os.chmod(draft, 0o700)
-        os.rename(draft, path)
-    return path
+def _askpass(*folders: str) -> str:
+    """In the first where a program can be run, which many a /tmp forbids."""
+    for path in (f"{folder}/gridmanager-askpass" for folder in folders if folder):
+        with contextlib.suppress(OSError):
+            if not os.path.exists(path):
+                with open(draft := f"{path}.{os.getpid()}", "w") as file:
+                    file.write(_ASKPASS)
+                os.chmod(draft, 0o700)
+                os.rename(draft, path)
+        if os.access(path, os.X_OK) and os.lstat(path).st_uid == os.geteuid():
+            return path
+    return "/bin/false"
 
 
 @cache
-def _shares_connections(place: tuple[str, ...], path: str) -> bool:
-    """Whether the owner's configuration has a ControlPath. A person may have opened it with a second factor."""
+def _configuration(place: tuple[str, ...], path: str) -> bytes:
+    """The owner's for that host."""
     with Process(["ssh", "-G", *place], {"PATH": path}, guarded=True) as ssh:
-        return b"\ncontrolpath " in b"".join(iter(ssh.receive, b""))
+        return b"".join(iter(ssh.receive, b""))

@@ -14,7 +14,7 @@ from gridmanager.bindings.ads import Ad, parse_ad, text
 from gridmanager.bindings.configuration import configured
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
-from gridmanager.core.failures import CallError, Failure, clipped
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
 from gridmanager.drivers import files, runs, transfers
@@ -27,17 +27,18 @@ from gridmanager.drivers.slurm.site import SlurmSite
 from gridmanager.drivers.transfers import STAGE_IN_FAILED, File, UnfitError
 
 AT_ONCE = 4  # Calls of sbatch.
-BEGIN_WITHIN = 5  # Seconds after which a slow controller is given no further job in this call.
-SBATCH_WITHIN = 15  # Seconds. With a full queue it would go on trying for two minutes.
+# Shares of the call's time-out.
+BEGIN_WITHIN = 1 / 6  # After that, a slow controller is given no further job in this call.
+SBATCH_WITHIN = 1 / 2  # With a full queue it would go on trying for two minutes.
 LARGEST_SCRIPT = 2**22  # Bytes, as Slurm's max_script_size.
 INPUT_PER_UNIT = 5_000_000  # Bytes.
 _LATER = 123  # In place of sbatch's status, for a job whose turn did not come.
 _SPOOLED = re.compile(r"/cluster[0-9]+\.proc[0-9]+\.subproc0/?$")
-# The arguments are the script and the folder. Slurm hands sbatch's limits to the job, and a child's are tight.
-_SBATCH = f"""gm_sbatch() (
+# It takes the script, the folder and seconds. Slurm hands sbatch's limits to the job, and a child's are tight.
+_SBATCH = """gm_sbatch() (
     cd -- "$2" 2>/dev/null
     ulimit -S -d "$(ulimit -H -d)"
-    gm_within {SBATCH_WITHIN} "$gm_bin"sbatch --parsable --hold -D "$2" "$gm/$1"
+    gm_within "$3" "$gm_bin"sbatch --parsable --hold -D "$2" "$gm/$1"
 )"""
 
 
@@ -103,6 +104,8 @@ class Submission:
         far_folder = job.own_folder(ad) or os.path.join(config.sandboxes, marks.sandbox_path(sandbox))
         wanted, uploads = job.read(ad, far_folder if over_ssh else job.local_folder(ad), spool, over_ssh), []
         if over_ssh:
+            if text(ad, "OutputDestination"):
+                raise UnfitError("it has an output_destination, and only files on this host can be written")
             transfers.outputs(ad, job.STREAMS)
             uploads = [*transfers.inputs(ad, spool), *filter(None, [proxy_of(ad)])]
             tops = dict.fromkeys(each.name.partition("/")[0] for each in uploads if not each.executable)
@@ -119,8 +122,8 @@ class Submission:
         """
         own = (each for each in drafts if each.in_sandbox or _SPOOLED.search(each.job.folder))
         doubtful = {each.job.folder.rstrip("/"): each for each in own if each.local.grid_job_id}
-        for row in cluster.queue([""] if doubtful else []).values():
-            if row.folder in doubtful and not marks.job_behind(row.command) and row.state != "CANCELLED":
+        for row in sorted(cluster.queue([""] if doubtful else []).values(), key=lambda row: int(row.id)):
+            if row.folder in doubtful and marks.is_stocks(row.command, row.name) and row.state != "CANCELLED":
                 doubtful[row.folder].remote_id = row.id
 
     def _run_hooks(self, cluster: Cluster, drafts: list[_Draft]) -> Iterator[Ran]:
@@ -162,8 +165,6 @@ class Submission:
                 draft.remote_id = commands.submitted(ran) or ""
                 if ran.status == _LATER:
                     self._waiting.append(draft)
-                elif not draft.remote_id and commands.is_passing(ran):
-                    self._failure = commands.failure_of("sbatch", ran)
                 elif not draft.remote_id:
                     refused[draft.local.id] = ran
             effort.seconds = time.monotonic() - began
@@ -172,26 +173,30 @@ class Submission:
                     cluster.ping()
             except CallError as error:
                 self._failure, refused = error.failure, {}
-        for local_id, ran in refused.items():
-            yield local_id, Result(unfit=f"Slurm refused the job: {ran.complaint}. Correct it, then release it.")
+        yield from ((local_id, _refusal(ran)) for local_id, ran in refused.items())
         for draft in (each for each in drafts if each.remote_id):
             self._made[draft.local.id] = draft
             yield draft.local.id, self._created(draft, is_ours=draft in new)
+        failures = (commands.failure_of("sbatch", ran) for ran in refused.values())
+        if not self._made and (full := next((each for each in failures if each.cause is Cause.FULL), None)):
+            raise CallError(full)
 
     def _submitting(self, drafts: list[_Draft]) -> str:
         """What an earlier attempt left in a sandbox goes. The upload makes it anew, once the job knows of its copy."""
-        lines, calls = [_SBATCH], []
+        lines, calls, timeout = [_SBATCH], [], self._site.timeout
         if emptied := quoted(each.job.folder for each in drafts if each.in_sandbox):
             lines.append(f"rm -rf -- {emptied}")
         for index, draft in enumerate(drafts):
             name = marks.script_name(self._site.view(), draft.local.global_id)
             lines += [f'mkdir -p "$gm"/{quote(os.path.dirname(name))}'] * ("/" in name)
-            lines.append(f'printf %s {quote(draft.script)} >"$gm"/{quote(name)}')
+            lines.append(f'printf %s {quote(draft.script)} >"$gm"/{quote(name)} || exit')
             if self._config.debug_folder:
                 kept = os.path.join(self._config.debug_folder, f"{marks.job_name(draft.local.global_id)}.debug")
                 lines.append(f'mkdir -m 700 {quote(kept)}; cp "$gm"/{quoted([name, f"{kept}/submit.script"])}')
-            call = f"gm_keep {index} gm_sbatch {quoted([name, draft.job.folder])}"
-            calls.append(f"if ((SECONDS < {BEGIN_WITHIN})); then {call}; else gm_keep {index} gm_later; fi")
+            call = f"gm_keep {index} gm_sbatch {quoted([name, draft.job.folder])} {SBATCH_WITHIN * timeout:g}"
+            calls.append(
+                f"if ((SECONDS < {BEGIN_WITHIN * timeout + 1:.0f})); then {call}; else gm_keep {index} gm_later; fi"
+            )
         lines.append(f"gm_later() {{ return {_LATER}; }}; SECONDS=0")
         lines += (f"{{ {'; '.join(calls[lane::AT_ONCE])}; }} &" for lane in range(min(AT_ONCE, len(calls))))
         return "\n".join([*lines, "wait", *(f"gm_show {index}" for index in range(len(drafts)))])
@@ -235,6 +240,13 @@ class Submission:
         """It comes with its copy, which the next poll is early enough to look at."""
         copy = RemoteAd(draft.remote_id, Status.IDLE, draft.local.global_id, site_status="IDLE", user=self._site.view())
         return Result(copy, remote_id=draft.remote_id, site_status="IDLE", seconds=seconds)
+
+
+def _refusal(ran: Ran) -> Result:
+    """The controller answers, so even what will pass may be this job's alone, such as the limit of its account."""
+    if commands.is_passing(ran):
+        return Result(trouble=ran.complaint, blameless=True)
+    return Result(unfit=f"Slurm refused the job: {ran.complaint}. Correct it, then release it.")
 
 
 def _proxy_expiry(ad: Ad) -> int | None:

@@ -282,8 +282,9 @@ def _credential(job: TrackedJob, now: float) -> str:
     resource = job.resource
     path, expiry = resource.identity.credential, resource.expiry
     if not resource.site.kind.takes_credentials:
-        denial = f", who has been denied for {span(now - resource.since)}: {resource.reason}"
-        return f"It goes there as {resource.identity.owner}{denial if resource.health is Health.DENIED else ''}."
+        is_shut_out = resource.health in (Health.DENIED, Health.DOWN) and not resource.site.health.outage
+        why = f", who has been shut out for {span(now - resource.since)}: {resource.reason}" * is_shut_out
+        return f"It goes there as {resource.identity.owner}{why}."
     if resource.health is Health.DENIED and path is None:
         return f"It names no token or proxy, and has been denied for {span(now - resource.since)}: {resource.reason}."
     if resource.health is Health.DENIED:
