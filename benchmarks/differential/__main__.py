@@ -12,7 +12,7 @@ from pathlib import Path
 
 import click
 
-from benchmarks.differential import commands, scenarios, settings
+from benchmarks.differential import cluster, commands, scenarios, settings
 from benchmarks.differential.rounds import Comparison, Outcome, describe, play
 from benchmarks.differential.stage import RESTARTS
 from gridmanager_sandbox import CURRENT, Sandbox, install
@@ -27,10 +27,12 @@ def _show(keep: Path | None, comparison: Comparison) -> None:
 
 
 def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Path | None) -> Outcome:
-    drawn = [scenarios.of_seed(seed, number) for number in range(size)]
+    draw = cluster.of_seed if seed >= cluster.SLURM_FROM else scenarios.of_seed
+    drawn = [draw(seed, number) for number in range(size)]
     with Sandbox() as box:
         chosen = [each for each in drawn if not only or each.name in only]
-        restart = RESTARTS[seed % len(RESTARTS)]
+        restarts = RESTARTS[:-1] if seed >= cluster.SLURM_FROM else RESTARTS  # Stock can't outlast Slurm's.
+        restart = restarts[seed % len(restarts)]
         return play(
             box,
             settings.configuration(random.Random(seed)),
@@ -78,7 +80,8 @@ def main(
             counts.update(retried=sum(len(each.stock) > 1 for each in outcome.comparisons))
             listed.update(name for each in outcome.comparisons for name in each.listed)
     click.echo(
-        f"{counts['all']:,} scenarios, {counts['arc']:,} of them at an ARC CE, in {time.monotonic() - began:.0f} s."
+        f"{counts['all']:,} scenarios, {counts['arc']:,} of them at an ARC CE and {counts['slurm'] + counts['ssh']:,}"
+        f" in Slurm, in {time.monotonic() - began:.0f} s."
         f" Stock ran {counts['retried']:,} of them again. {counts['differing']:,} differ outside the list."
     )
     for name, count in listed.most_common():

@@ -60,7 +60,7 @@ ANYWHERE = [
     ["priority = 3", "batch_name = some pilots", "description = a \\ pilot", "nice_user = true", "rank = Memory"],
     ["accounting_group = physics\naccounting_group_user = ann", "concurrency_limits = disk:2"],
     ["allowed_job_duration = 7200", "allowed_execute_duration = 7200", "job_lease_duration = 3000"],
-    ["batch_queue = long", "batch_project = p\nbatch_runtime = 600\nbatch_extra_submit_args = -x"],
+    ["batch_queue = long", "batch_project = p\nbatch_runtime = 600\nbatch_extra_submit_args = --no-requeue"],
     ['+Formula = Listed[0] + TARGET.Cpus\n+Listed = {1, [a = "b\\c"]}', f'+Note = "{LATIN_1} {LONG}"'],
     ["hold = true", "max_materialize = 1", "max_idle = 1", "skip_filechecks = true", "periodic_vacate = false"],
 ]
@@ -101,6 +101,12 @@ AT_ARC = [
     ["arc_resources = <WallTime>3600</WallTime>"],
     ["arc_application = <Environment><Name>T_RAW</Name><Value>yes</Value></Environment>"],
     ["arc_data_staging = <OutputFile><Name>second.dat</Name></OutputFile>"],
+]
+AT_SLURM = [
+    ["+NodeNumber = 2", "+NodeNumber = 2\n+SMPGranularity = 2", "+HostNumber = 1"],
+    ["batch_extra_submit_args = --nice=5", "+remote_BatchRuntime = 7290", '+remote_queue = "long"'],
+    ['+CERequirements = "Experiment"', '+remote_cerequirements = Experiment == "other"'],
+    ['+remote_Arguments = "from the override"', '+remote_Environment = "T_A=overridden"'],
 ]
 # The scenario itself sets these.
 OF_THE_SCENARIO = ("grid_resource", "initialdir", "queue")

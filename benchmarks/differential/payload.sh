@@ -1,7 +1,9 @@
 #!/bin/bash
 # Notes each run in the folder CONTROL, waits there for its exit code, and then writes its output.
 control=CONTROL
-case $PWD in
+case ${SLURM_JOB_ID:+in}$PWD in
+in*/bosco/sandbox/*) site=ssh ;;
+in*) site=slurm ;;
 */session/*) site=arc ;;
 *) site=$(sed -n 's/^GlobalJobId = "\([a-z]*\)@.*/\1/p' "$_CONDOR_JOB_AD") ;;
 esac
@@ -12,6 +14,7 @@ given="$site $(
     printf '<%s>' "$@"
     for name in ${!T_@}; do printf ' %s=%s' "$name" "${!name}"; done
     for file in **/*.in; do printf ' %s:%s' "$file" "$(< "$file")"; done
+    printf '%s' ${SLURM_JOB_ID:+" $SLURM_JOB_PARTITION:$SLURM_NTASKS:$SLURM_MEM_PER_NODE:$SLURM_JOB_NAME"}
     printf ' stdin:%s' "$(< /dev/stdin)"
 )"
 echo "$$ ${given//$'\n'/ }" >> "$control/runs"

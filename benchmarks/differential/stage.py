@@ -9,8 +9,10 @@ from typing import NamedTuple
 
 import psutil
 
+from benchmarks.differential.cluster import CLUSTERS, Cluster
 from benchmarks.differential.scenarios import SCHEDDS
 from benchmarks.differential.settings import TIMERS, Configuration
+from gridmanager.drivers import GRID_TYPES
 from gridmanager_sandbox import Pool, Sandbox, SandboxError, Schedd, Service, wait_for
 from gridmanager_sandbox.arc import ArcSite
 from gridmanager_sandbox.host import make_folder, write_public
@@ -52,13 +54,14 @@ class View(NamedTuple):
 class Side:
     """An access point. One thread reads its queue for all the jobs that wait for something."""
 
-    def __init__(self, box: Sandbox, name: str, configuration: Configuration) -> None:
+    def __init__(self, box: Sandbox, name: str, configuration: Configuration, cluster: Cluster | None) -> None:
         self.name, self.is_stock, self._configuration = name, name == "stock", configuration
         self.folder = make_folder(box.folder / f"of-{name}")
         self.history, self.mail = (make_folder(self.folder / each, mode=0o777) for each in ("history", "mail"))
         write_public(mailer := self.folder / "mailer", MAILER.format(folder=self.mail))
         mailer.chmod(0o755)
         own = {"PER_JOB_HISTORY_DIR": self.history, "MAIL": mailer, "SCHEDD_CLUSTER_INITIAL_VALUE": FIRST_CLUSTER}
+        own |= cluster.settings if cluster else {}
         self.pool: Pool = box.pool(name, extra={**TIMERS, **NO_FORKS, **own})
         for owner in box.owners[:2]:  # The schedd can't read the proxy of an owner's first job.
             self.pool.run("condor_qusers", "-add", owner)
@@ -70,7 +73,9 @@ class Side:
                 "submit": {"retry_delay": "200ms"},
                 "log": {"level": "info"},
             }
-            self.service = box.service(self.pool, {"mode": "manage", "grid_types": ["condor", "arc"], **settings})
+            self.service = box.service(self.pool, {"mode": "manage", "grid_types": list(GRID_TYPES), **settings})
+            if cluster:
+                cluster.login.serve(self.service)
             self.service.take_over()
             self.service.start()
         self._views: dict[str, View] = {}
@@ -167,7 +172,9 @@ class Stage:
         self.arc = box.arc("arc", SLOTS, info_period=2) if "arc" in sites else None
         self._sites: dict[str, Schedd | ArcSite] = {**({"arc": self.arc} if self.arc else {}), **self.schedds}
         self.resources = {name: site.resource for name, site in self._sites.items()}
-        self.sides = [Side(box, name, configuration) for name in ("stock", "ours")]
+        self.cluster = Cluster(box) if sites & set(CLUSTERS) else None
+        self.resources |= self.cluster.resources if self.cluster else {}
+        self.sides = [Side(box, name, configuration, self.cluster) for name in ("stock", "ours")]
         self.owners = [box.owners[each % len(box.owners)] for each in range(2)]
         self.credentials: dict[str, Path] = {}
         for owner in self.owners:
@@ -198,6 +205,7 @@ class Stage:
             return [
                 *(ad["SubmitterGlobalJobId"] for ad in ads),
                 *(arc_copies & (self.arc.jobs().keys() if self.arc else set())),
+                *(self.cluster.leftovers(self.sides[1].name) if self.cluster else ()),
             ]
 
         try:

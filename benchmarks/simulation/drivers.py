@@ -1,6 +1,7 @@
 """Three kinds of site: like a schedd, like an ARC CE and like Slurm. Each is a `GridType` and a `Driver`, no more."""
 
 import asyncio
+import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from functools import partial
@@ -13,12 +14,11 @@ from benchmarks.simulation.world import Blocked, Daemon, World
 from gridmanager.core import attributes, ids
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, ENDED, Ending, RemoteAd, Status
-from gridmanager.core.plans.facts import Delegation, Result
+from gridmanager.core.plans.facts import WHOLE_LIFE, Delegation, Result
 from gridmanager.core.site.copies import COUNTED
 from gridmanager.drivers.interface import Answer, Driver, Effort, GridType, Known, Results, Target, Task
 
 WAITING = (Status.IDLE, Status.HELD)  # The copies that a move may take away unforced.
-_WHOLE_LIFE = Delegation(0, 0.25)
 
 
 def _fail(cause: Cause, reason: str) -> CallError:
@@ -170,7 +170,7 @@ class InMemory(Driver):
         if not (task.local.proxy and self._credential):
             return None
         copy.proxy_expiry = self._credential.expiry
-        return _WHOLE_LIFE
+        return WHOLE_LIFE
 
     def refresh_credential(self, tasks: Collection[Task]) -> Results:
         for task, copy in self._copies(tasks)[1]:
@@ -332,6 +332,8 @@ class ArcLike(InMemory):
 
 
 class SlurmLike(InMemory):
+    """It knows only accounts, a proxy goes there as a file, and a GridJobId doesn't name the cluster."""
+
     words: ClassVar = {
         Status.HELD: "HELD",
         Status.IDLE: "PENDING",
@@ -339,6 +341,17 @@ class SlurmLike(InMemory):
         Status.COMPLETED: "COMPLETED",
         Status.REMOVED: "CANCELLED",
     }
+
+    def create(self, budget: int, effort: Effort) -> Results:
+        for job, result in super().create(budget, effort):
+            result.values[attributes.COPY] = json.dumps([result.remote_id, str(self.target.site), ""])
+            yield job, result
+
+    def _delegate(self, task: Task, copy: Copy) -> Delegation | None:
+        if not task.local.proxy:
+            return None
+        copy.proxy_expiry = self._world.files.by_path[task.local.proxy].expiry
+        return WHOLE_LIFE
 
 
 async def heartbeat(target: Target) -> bool:
@@ -360,9 +373,9 @@ def _parse_resource(name: str, prefix: str, text: str) -> ids.Site:
 def _grid_type(name: str, prefix: str, driver: type[Driver], **traits: Any) -> GridType:
     parse = partial(_parse_resource, name, prefix)
 
-    def parse_job_id(text: str) -> tuple[ids.Site, str]:
+    def parse_job_id(text: str) -> tuple[ids.Site | None, str]:
         resource, _, remote_id = text.rpartition(" ")
-        return parse(resource), remote_id
+        return None if driver is SlurmLike else parse(resource), remote_id
 
     words = (name, "site", f"{prefix} <site>", f"{prefix} <site> <id>")
     return GridType(name, prefix, f"{__name__}:{driver.__name__}", parse, parse_job_id, *words, **traits)
@@ -395,7 +408,9 @@ SLURM_LIKE = _grid_type(
     "cluster",
     "batch cluster",
     SlurmLike,
+    takes_credentials=False,
     view_of=lambda identity, inspection: identity.owner,
     statuses={word: status for status, word in SlurmLike.words.items()},
+    runs_owners_programs=True,
 )
 GRID_TYPES = {each.name: each for each in (SCHEDD_LIKE, ARC_LIKE, SLURM_LIKE)}

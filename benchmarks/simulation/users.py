@@ -4,7 +4,7 @@ from typing import Any
 
 from benchmarks.chaos.evidence import DISAPPEARED, HELD, USER_HOLD
 from benchmarks.chaos.plan import ARC, PROXIES, TOKENS
-from benchmarks.simulation.plan import LEASE, OWNERS, PARTNERS, PILOT_PATIENCE, Cluster, Job
+from benchmarks.simulation.plan import BATCH, LEASE, OWNERS, PARTNERS, PILOT_PATIENCE, Cluster, Job
 from benchmarks.simulation.schedd import QueuedJob, expression
 from benchmarks.simulation.service import Host
 from benchmarks.simulation.timeline import Script
@@ -25,7 +25,7 @@ class Users:
     def description(self, owner: str, job: Job) -> dict[str, Any]:
         sites, path = self._world.sites, self._world.files.path
         values: dict[str, Any] = {"GridResource": sites[job.site].resource}
-        if job.site == PROXIES or (job.site == ARC and owner == OWNERS[1]):
+        if job.site == PROXIES or (job.site in (ARC, BATCH) and owner == OWNERS[1]):
             values["x509userproxy"] = path(owner, "proxy")
         elif job.site in (TOKENS, ARC):
             values["ScitokensFile"] = path(owner, "token")
