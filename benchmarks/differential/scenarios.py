@@ -66,7 +66,9 @@ POLICIES = [
     Policy(triggers=('Flag = "system hold"', "AllowedJobDuration = 0")),
     Policy('+Experiment = "atlas.prod"', alone=True),
     Policy("on_exit_hold = ExitCode =!= 0", (*RETRIES, "signal")),
-    Policy('on_exit_hold = ExitBySignal || ExitCode > 0\non_exit_hold_reason = strcat("It gave c:\\", "x")', RETRIES),
+    Policy(
+        'on_exit_hold = ExitBySignal || ExitCode > 0\non_exit_hold_reason = strcat("It gave c:\\tmp", "x")', RETRIES
+    ),
     Policy(f'on_exit_hold = ExitCode =!= 0\non_exit_hold_reason = "{LATIN_1} <&>"\non_exit_hold_subcode = 77', RETRIES),
     Policy("on_exit_hold = ExitCode =!= 0\nperiodic_release = NumJobStarts < 2 && HoldReasonCode == 3", RETRIES),
     Policy("on_exit_remove = ExitCode =?= 0", RETRIES),

@@ -169,5 +169,6 @@ def test_a_job_that_names_no_site_is_refused_at_once(box, grid):
     (job,) = grid.submit(new, "hold = true")
     grid.pool.run("condor_qedit", job, "GridResource", '"condor nowhere"')
     service.wait_event("job_invalid", job=job)
+    wait_for(lambda: service.cli("move", job, "--to", new.resource).returncode != 3, "the service to take over")
     assert "condor_qedit" in refused(service, "move", job, "--to", new.resource)
     assert "GridManagerIntent" not in grid.pool.job(job)
