@@ -103,7 +103,7 @@ def _forced_removal(scenario: Scenario, stock: Result, ours: Result) -> None:
             log.remove(again)
     for result in (stock, ours):
         _rewrite(result, "condor_rm -forcex", "condor_rm")
-        _forget(["managed", "leavejobinqueue", "jobfinishedhookdone"], result)
+        _forget(["managed", "leavejobinqueue", "jobfinishedhookdone", "jobaborteventlogged"], result)
 
 
 @listed("Output")
