@@ -195,7 +195,7 @@ class Life:
         if self._runs_seen and self._view.grid_job_id.startswith("condor "):
             _, name, _, copy = self._view.grid_job_id.split()
             site = self._stage.schedds[name.partition("@")[0]]
-            self._until("for the site to note the end of its run", lambda _: "ShadowBday" not in (site.job(copy) or ()))
+            self._until("for the site to note the end of its run", lambda _: "RemoteHost" not in (site.job(copy) or ()))
         if self._side.is_stock and self._view.hold_reason == AFTER_ONE_ATTEMPT:
             counted = f"NumJobCompletions = {len(list(self._control.glob('end.*'))) + 1}"
             actions = (counted, "release") if self._counts_attempts else ("release",)
