@@ -451,8 +451,8 @@ def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, 
         wait_for(lambda: not lock_file.exists(), "HTCondor to use the lock file", timeout=10)
         ads = list(classad2.parseAds(local.run("condor_q", "-allusers", "-long")))
         (ours / "global").touch()
-        configure(**settings, EVENT_LOG=ours / "global")
         for ad in ads:
+            configure(**settings, EVENT_LOG=stock / "global")
             proc = ad["ProcId"]
             name, nodes = f"log{proc}", f"nodes{proc}"
             events = read(stock / name)
@@ -462,11 +462,13 @@ def test_real_jobs_get_the_events_that_the_stock_gridmanager_gives_them(folder, 
             assert catch_up(ad) == {}
             assert (stock / name).read_bytes() == before
             ad["UserLog"], ad["DAGManNodesLog"] = str(ours / name), str(ours / nodes)
+            configure(EVENT_LOG=ours / "global")
             for event in events:
                 if int(event.type) in list(Kind):
                     write(Kind(int(event.type)), ad)
             for log in (name, nodes):
                 assert without_times(ours / log) == without_times(stock / log, ["SubmitHost", "submitted from"])
+            configure(EVENT_LOG="")
             check_resubmission(local, ad, stock / name, ours / f"again{proc}")
         skipped = ["SubmitHost", "submitted from", "Global JobLog"]
         assert sorted(without_times(ours / "global")) == sorted(without_times(stock / "global", skipped))

@@ -34,6 +34,8 @@ ROWS = {
     row("edited to another site", runs=HELD, holds=(("move_far", "release"),)): (["near", "far"], "4", [12, 5]),
     row("edited at ARC", site="arc", runs=HELD, holds=((EDITED, "release"),)): (["arc"] * 2, "4", [12, 5]),
     row("forced out", runs=(Run(during=("force_remove",)),)): (["near"], "3", [9]),
+    row("lost and not essential", "+Nonessential = true", waiting=("site_remove",)): ([], "3", [9]),
+    row("held, then removed", runs=HELD): (["near"], "3", [12, 9]),
     row("mail", "notification = complete"): (["near"], "4", [5]),
     row("not essential", '+Nonessential = true\nperiodic_hold = Flag == "mine"', runs=(Run(fires=FLAG),)): (
         ["near"],
@@ -66,7 +68,7 @@ def test_the_right_result(outcome, scenario):
     assert ([run.split()[0] for run in ours.runs], ours.attributes["jobstatus"], ends) == ROWS[scenario]
     assert not ours.notes
     assert len(ours.mail) == (scenario.name == "mail")
-    assert ("<as><edited>" in ours.runs[-1]) == (scenario.name == "edited-at-ARC")
+    assert ("<as><edited>" in "".join(ours.runs[-1:])) == (scenario.name == "edited-at-ARC")
 
 
 def test_nothing_is_left_at_a_site(outcome):

@@ -32,7 +32,9 @@ def lose(case: Case, result: Result, now: float) -> Plan:
         return _finish(local, Intent("lost"), Plan([intend(Intent("lost"))]))
     hold, intent = Hold(case.reason), Intent("lost", hold=True)
     if local.nonessential:
-        return holding.held(local, hold)
+        plan = holding.held(local, hold)
+        plan.changes.append(Set({"GridJobId": None, "GridJobStatus": None}))
+        return plan
     return _finish(local, intent, holding.commit(local, hold, [*holding.reasons(local, hold), intend(intent)]))
 
 
