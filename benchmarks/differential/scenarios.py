@@ -73,7 +73,6 @@ POLICIES = [
     Policy("on_exit_hold = ExitCode =!= 0\nperiodic_release = NumJobStarts < 2 && HoldReasonCode == 3", RETRIES),
     Policy("on_exit_remove = ExitCode =?= 0", RETRIES),
     Policy("on_exit_remove = ExitCode =?= 0 || NumJobStarts >= 2", RETRIES),
-    # Stock copies the exit code of a job that it still takes to be running, and would often remove it for that.
     Policy('on_exit_remove = ExitCode =?= 0\nperiodic_remove = ExitCode =?= 42 && GridJobStatus != "RUNNING"', RETRIES),
     Policy("on_exit_remove = Absent\non_exit_hold = Absent\nperiodic_hold = error", RETRIES),
     Policy("max_retries = 1", RETRIES),

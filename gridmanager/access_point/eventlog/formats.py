@@ -88,7 +88,7 @@ def _as_xml(fields: dict[str, Scalar]) -> str:
 def _element(field: Scalar) -> str:
     if isinstance(field, str):
         # HTCondor's XML reader also undoes backslash escapes.
-        return "<s>" + escape(field, quote=False).replace("\\", "\\\\") + "</s>"
+        return "<s>" + escape(field, quote=False).replace("\\", "\\\\").replace("\t", "\\t") + "</s>"
     if isinstance(field, bool):
         return '<b v="t"/>' if field else '<b v="f"/>'
     return f"<i>{field}</i>" if isinstance(field, int) else f"<r>{format(field, '.15E') if field else 0.0}</r>"

@@ -65,6 +65,12 @@ def refuse(case: Case, result: Result, now: float) -> Plan:
 
 
 def withdrawn(case: Case, result: Result, now: float) -> Plan:
+    plan = _withdrawn(case, result, now)
+    plan.changes = [Set(result.values), *plan.changes] if result.values else plan.changes
+    return plan
+
+
+def _withdrawn(case: Case, result: Result, now: float) -> Plan:
     """A job that is to move lets go of its copy only once that is known to be over."""
     copy, intent = result.copy, case.local.intent
     if result.to_purge and intent:

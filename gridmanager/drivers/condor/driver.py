@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable
 from gridmanager.bindings.ads import Ad, has, remote_ad
 from gridmanager.bindings.expressions import Expression, status_in
 from gridmanager.core.diagnose_stage import Stage
+from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import ACTIVE, AWAITS_INPUT, ENDED, OUR_HOLD, STARTED, RemoteAd, Status
 from gridmanager.core.plans.facts import Result
@@ -88,19 +89,23 @@ class CondorDriver(RemoteSchedd):
             yield task.local.id, Result(ad, trouble="the site did not release it" if stuck else None)
 
     def cancel(self, tasks: Collection[Task]) -> Results:
-        copies = self._copies(tasks)
-        # A site writes the usage of a run that a hold has stopped only after the hold.
-        held = self._whole_copies([task for task, ad in copies if ad.status is Status.HELD])
-        used = {task.local.id: usage(ad) for task, _, ad in held if "JobStartDate" in ad}
-        left = self.remove(_ids(task for task, _ in copies), "removed at the access point")
-        return ((task.local.id, Result(left.get(task.remote_id), used.get(task.local.id, {}))) for task, _ in copies)
+        there, used = self._before_removal(tasks)
+        left = self.remove(_ids(there), "removed at the access point")
+        return ((task.local.id, Result(left.get(task.remote_id), used.get(task.local.id, {}))) for task in there)
 
     def withdraw(self, tasks: Collection[Task]) -> Results:
-        there = [task for task, _ in self._copies(tasks)]
+        there, used = self._before_removal(tasks)
         for force, where in ((False, _WAITING), (True, _NOT_OVER)):
             some = [task for task in there if bool(task.local.intent and task.local.intent.force) is force]
             left = self.remove(_ids(some), "moved to another site", where)
-            yield from ((task.local.id, Result(left.get(task.remote_id))) for task in some)
+            for task in some:
+                yield task.local.id, Result(left.get(task.remote_id), used.get(task.local.id, {}))
+
+    def _before_removal(self, tasks: Collection[Task]) -> tuple[list[Task], dict[str, dict[str, Field]]]:
+        """Those that have a copy, and the usage of runs that a hold stopped, which a site writes after the hold."""
+        copies = self._copies(tasks)
+        held = self._whole_copies([task for task, ad in copies if ad.status is Status.HELD])
+        return [task for task, _ in copies], {task.local.id: usage(ad) for task, _, ad in held if "JobStartDate" in ad}
 
     def cancel_unstarted(self, tasks: Collection[Task]) -> Results:
         unstarted = [task for task, ad in self._copies(tasks) if ad.never_started]
