@@ -15,7 +15,7 @@ from benchmarks.differential.settings import Configuration
 from benchmarks.differential.stage import Side, Stage
 from gridmanager_sandbox import Sandbox
 
-AT_ONCE, AT_ONCE_AT_ARC = 80, 30  # Jobs. With more on two cores, the sites' own time-outs decide the results.
+AT_ONCE, AT_ONCE_AT_ARC = 60, 24  # Jobs. With more on two cores, the sites' own time-outs decide the results.
 STOCK_TRIES = 3
 
 
