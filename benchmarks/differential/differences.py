@@ -14,6 +14,13 @@ Allowance = Callable[[Scenario, Result, Result], None]
 LISTED: dict[str, Allowance] = {}
 """By the words with which docs/compatibility.md begins its row."""
 STOPS = ("9", "15")  # The signals with which a site stops a run.
+OF_A_RUNS_END = {
+    "lastremotewallclocktime",
+    "memoryusage",
+    "residentsetsize",
+    "residentsetsize_raw",
+    "scratchdirfilecount",
+}
 OF_HOLDS = (
     *("numholds", "numholdsbyreason", "numsystemholds", "lastholdreason", "lastholdreasoncode"),
     *("lastholdreasonsubcode", "releasereason", "lastreleasereason"),
@@ -75,6 +82,8 @@ def _longer_reasons(scenario: Scenario, stock: Result, ours: Result) -> None:
 @listed("Stale values")
 def _stale_values(scenario: Scenario, stock: Result, ours: Result) -> None:
     _forget(["shadowbday"], stock, ours)
+    if "numholds" in ours.attributes:
+        _forget(OF_A_RUNS_END - stock.attributes.keys(), ours)
     if "gridjobid" not in stock.attributes and "delegatedproxyexpiration" not in ours.attributes:
         _forget(["delegatedproxyexpiration"], stock)
     if ours.attributes["jobstatus"] == "3" and ours.attributes.get("gridjobstatus") in (None, '"REMOVED"'):
@@ -143,6 +152,8 @@ def compare(scenario: Scenario, stock: Result, ours: Result) -> tuple[list[str],
     stock, ours, used = copy.deepcopy(stock), copy.deepcopy(ours), []
     if any(run.quick for run in scenario.runs):  # Only stock is helped to see such a run.
         _forget(["lastjobstatus"], stock, ours)
+        for result in (stock, ours):
+            _rewrite(result, r'(?s)(\A001.*(?:JobStatus = |"JobStatus"><i>))\d', r"\1")
     for name, allow in LISTED.items():
         before = _lines(stock, ours)
         allow(scenario, stock, ours)

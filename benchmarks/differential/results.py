@@ -19,8 +19,8 @@ MEASURED = re.compile(
 OWN = re.compile(r"CpusUsage|ClusterId|GlobalJobId|ServerTime|AutoCluster.*|JobMaterialize.*", re.IGNORECASE)
 TIME = re.compile(r"(\d{4}-\d\d-\d\d|\d\d/\d\d)[ T]\d\d:\d\d:\d\d[.\d]*Z?")
 USAGE = re.compile(r"(Usr|Sys) \d+ [\d:]+|^\t\d+(?=  -  )|(?<=Bytes\"><r>)[^<]*", re.MULTILINE)
-RESOURCE_ROW = re.compile(r"^(\t   [\w ()]+? +:) +(?:[\d.]+ +)?(\d+) +(\d+) *$", re.MULTILINE)  # Usage, request, grant.
-USAGE_LINE = re.compile(r'^ *(<a n=")?(Cpus|Disk|Memory)Usage\b.*\n', re.MULTILINE)
+RESOURCE_ROW = re.compile(r"^(\t   [\w ()]+? +:) +(?:[\d.]+ +)?(\d+) +\d+ *$", re.MULTILINE)  # Usage, request, grant.
+USAGE_LINE = re.compile(r'^ *(<a n=")?(Cpus|Disk|Memory)(Usage|Provisioned)?\b.*\n', re.MULTILINE)
 
 
 @dataclass
@@ -46,7 +46,7 @@ def read_result(stage: Stage, side: Side, job: str, folder: Path, runs: list[str
         text = re.sub(r"(condor \S+ \S+) \d+\.\d+|(arc \S+) \w{12,}", r"\1\2 COPY", text)
         text = re.sub(rf"\b0*{cluster}\.(0+|-01)(\.000)?\b", "JOB", text)
         text = re.sub(r"slot\d+_\d+@|/execute/dir_\d+", "NODE", text)
-        text = USAGE_LINE.sub("", RESOURCE_ROW.sub(r"\1 \2 \3", text))
+        text = USAGE_LINE.sub("", RESOURCE_ROW.sub(r"\1 \2", text))
         text = re.sub(r"/spool/\d+/\d+/cluster\d+\.proc\d+", "/spool/COPY", text)
         text = re.sub(r"(batch slurm) \S+_\d{10}\b", r"\1 SANDBOX", re.sub(r"slurm/\d{8}/\d+", "COPY", text))
         text = re.sub(r"/session/\w+", "/session/COPY", text)

@@ -124,6 +124,8 @@ def of_seed(seed: int, number: int) -> Scenario:
     runs = [run() for _ in range(chance.choice((1, 1, 2, 3)))]
     if policy.triggers:
         runs[chance.choice((0, 0, -1))] = Run(fires=chance.choice(policy.triggers))
+    # A spooled job's credential would go with it, and then no manager can reach its copy.
+    is_forced_out = any("force_remove" in each.during for each in runs)
     waits = not at_arc and chance.random() < 0.15
     return Scenario(
         name,
@@ -133,7 +135,7 @@ def of_seed(seed: int, number: int) -> Scenario:
         () if policy.alone else tuple(while_held() for _ in range(2)),
         (chance.choice(("hold", "remove", "site_hold", "site_remove")),) if waits else (),
         owner=chance.randrange(2),
-        spooled=chance.random() < 0.05 and not any(map(_rules_out_spooling, options)),
+        spooled=chance.random() < 0.05 and not is_forced_out and not any(map(_rules_out_spooling, options)),
     )
 
 
