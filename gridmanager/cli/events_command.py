@@ -89,5 +89,5 @@ def sentences(event: Json, days: set[str]) -> list[str]:
     if event.get("job") and event.get("resource"):
         parts.append(f"Job {event['job']} of {event.get('owner')} at {tables.schedd_of(event['resource'])}:")
     parts.append(event["message"])
-    parts += [f"{name.title()}: {event[name]}" for name in ("by", "reason") if event.get(name)]
+    parts += [f"{name.title()}: {event[name]}{'.' * (name == 'by')}" for name in ("by", "reason") if event.get(name)]
     return [*heading, *tables.wrapped(" ".join(parts), f"{short_time(moment, '%H:%M:%S')}  ", " " * 10)]

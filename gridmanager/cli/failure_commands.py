@@ -62,7 +62,7 @@ def _described(rows: list[Json], request: protocol.Failures) -> list[str]:
     period = short_period(request.since, request.until or time.time())
     whose = " Only operators see other owners' jobs." if os.geteuid() else ""
     if not rows:
-        return wrapped(f"No attempt failed or was held {period}.{whose}")
+        return wrapped(f"No attempt{' that you may see' * bool(whose)} failed or was held {period}.{whose}")
     lines = wrapped(f"{plural(sum(row['count'] for row in rows), 'attempt')} went wrong {period}.{whose}")
     for row in rows[:MOST_CAUSES]:
         lines += ["", *wrapped(row["cause"], f"{row['count']:,} x ", "    ")]

@@ -108,5 +108,7 @@ def as_object(found: Report, line: Line, everywhere: bool) -> Json:
     row |= of(found.period, line.now, found.total.now)
     row["recorded_since"] = iso(max(found.period.recorded_since, (found.previous or found.period).since))
     if found.previous:
-        row["previous"] = of(found.previous, line.before, found.total.before)
+        before = row["previous"] = of(found.previous, line.before, found.total.before)
+        if not found.knows_previous:
+            before |= {name: None for name, each in before.items() if isinstance(each, int | float)}
     return row

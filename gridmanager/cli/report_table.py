@@ -37,6 +37,12 @@ class Report(NamedTuple):
     lines: list[Line]
     total: Line
 
+    @property
+    def knows_previous(self) -> bool:
+        """Whether anything is on record of the period before."""
+        before = self.previous
+        return bool(before and (before.recorded_since < before.until or self.total.before.totals != Totals()))
+
 
 def table(found: Report) -> list[str]:
     period = short_period(found.period.since, found.period.until)
@@ -83,9 +89,8 @@ def _cells(found: Report, line: Line) -> dict[str, str]:
     if not found.previous:
         return now
     before, cells = _figures(line.before, found.total.before), dict[str, str]()
-    known = found.previous.recorded_since < found.previous.until or found.total.before.totals != Totals()
     for title in _COMPARED:
-        cells |= {title: now[title], f"{title} was": before[title] if known else "-"}
+        cells |= {title: now[title], f"{title} was": before[title] if found.knows_previous else "-"}
     return cells
 
 

@@ -15,7 +15,7 @@ from gridmanager.access_point.requests import Describe, ReadJobsAt
 from gridmanager.bindings.requests import DescribeCredential, Inspect
 from gridmanager.core.credentials import NO_CREDENTIAL, Identity
 from gridmanager.core.diagnose_stage import Stage
-from gridmanager.core.failures import Failure
+from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, Site
 from gridmanager.core.verdicts import BAD, Verdict
@@ -207,6 +207,8 @@ class _Diagnosis:
                 )
             else:
                 result = await call(Diagnose(target, name), owner, None, timeout)
+            if isinstance(result, Failure) and result.local and result.cause is Cause.CRASHED:
+                raise RefusalError(Exit.UNKNOWN, f"could not try {site.schedd}: {result.reason}")
             stages.append(Stage(name, False, result.reason) if isinstance(result, Failure) else result)
         return stages
 

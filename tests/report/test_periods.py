@@ -104,6 +104,12 @@ def test_a_site_of_either_period_is_compared():
     ]
 
 
+def test_a_period_from_before_the_records_has_no_figures():
+    found = answer([site("new", **ended(1, 3))], [])
+    found["periods"][1]["recorded_since"] = found["periods"][1]["until"]
+    assert [row["previous"]["submitted"] for row in objects([found])] == [None]
+
+
 @pytest.mark.parametrize("length", [5, 20, 28, 35, 70])
 @pytest.mark.parametrize("periods", [1, 2])
 def test_names_are_whole_at_80_columns(narrow, length, periods):

@@ -235,19 +235,21 @@ def _after_failing(ending: Ending, resource: str | None, stderr: str | None) -> 
     kind = grid_type_of(resource or "")
     where = next(iter((resource or "").split()[len(kind.prefix.split()) if kind else 1 :]), "its site")
     if stderr and stderr != os.devnull:
-        return f"It failed at {where}. See what it said in {stderr}."
+        return f"It failed at {where}. See what it said in {stderr}, or with `gridmanager tail {ending.id}`."
     return f"It failed at {where}. To see what it says, submit it with `error = FILE`."
 
 
 def _advice_while_held(job: TrackedJob) -> str:
     local, release = job.local, f"`condor_release {job.local.id}`"
-    by_a_person = local.hold_code == HELD_BY_A_PERSON
+    by_a_person, keeps_copy = local.hold_code == HELD_BY_A_PERSON, bool(job.remote_id) and job.resource.site.kind.holds
+    if keeps_copy and job.names_another_site:
+        return f"{release} sends it to {local.grid_resource}, which it now names."
     if _held_by_its_site(job):
         held = _sentence(f"The site held it: {local.hold_reason}")
         own = "" if by_a_person else f" If the job is at fault, mend it, then {release}."
         return f"{held} Take that up with {job.resource.site.name.schedd}, or `condor_rm {local.id}`.{own}"
     if by_a_person:
-        return f"Somebody held it. {release} lets it go on."
+        return f"Somebody held it. {release} lets it go on." + " An edit does not reach its copy." * keeps_copy
     return f"Mend what the hold reason names, then {release}."
 
 

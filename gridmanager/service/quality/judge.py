@@ -210,7 +210,7 @@ class Judge:
         new, now, name = standing.verdict, self._clock.wall(), site.name.schedd
         say: Callable[..., None]
         if resource:
-            subject, name = "resource", f"{name} (group {group})" if group else name
+            subject, name = "resource", f"{name} (group {group})" if group else f"{name} (for {owner})"
             say = partial(self._announcer.say_of_resource, resource, group=group)
         elif owner:
             if new in BAD and old not in BAD:
@@ -231,7 +231,10 @@ class Judge:
             over = "has no jobs left, and is no longer judged" if is_forgotten else over
             say(f"{subject}_recovered", f"{name} {over}.", seconds=round(now - since, 1))
         if new is Verdict.BAD_JOBS and resource:
-            say("jobs_failing", f"The jobs of {owner} go wrong at {name}, and elsewhere too.")
+            say(
+                "jobs_failing",
+                f"The jobs of {owner} go wrong at {name if group else site.name.schedd}, and elsewhere too.",
+            )
 
 
 def _is_bad(resource: Resource) -> bool:
