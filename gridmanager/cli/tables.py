@@ -4,6 +4,7 @@
 factory's jobs, and has no place for a remark below a row.
 """
 
+import contextlib
 import shutil
 import sys
 import textwrap
@@ -14,7 +15,9 @@ from itertools import groupby
 from operator import itemgetter
 from typing import Any
 
+from gridmanager.core.ids import MalformedError
 from gridmanager.core.text import epoch, printable, span
+from gridmanager.drivers import grid_type_of, parse_resource
 
 Json = dict[str, Any]
 
@@ -158,7 +161,10 @@ def age(moment: str | None) -> str | None:
 
 
 def schedd_of(resource: str) -> str:
-    words = resource.split()
+    words, kind = resource.split(), grid_type_of(resource)
+    if kind and " " in kind.prefix:  # Its second word is no site's name.
+        with contextlib.suppress(MalformedError):
+            return parse_resource(resource).schedd
     return words[1] if len(words) > 1 else resource
 
 

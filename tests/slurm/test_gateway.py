@@ -1,8 +1,8 @@
 """A pilot goes from a factory through an HTCondor-CE into Slurm, and we manage both hops."""
 
 from tests.harness.desk import AccessPoint
-from tests.harness.queues import RUNNING, WHOLE_LIFE, wait_ad, wait_empty, wait_gone
-from tests.harness.services import alarms, answer, manager
+from tests.harness.queues import RUNNING, WHOLE_LIFE, id_of, wait_ad, wait_empty, wait_gone
+from tests.harness.services import alarms, answer, manager, refused
 from tests.harness.slurm import RUN_IN_PLACE
 
 HOOK = 'echo "#SBATCH --comment=through-CE-$CondorCE"\n'
@@ -35,6 +35,8 @@ def test_a_pilot_runs_in_slurm_behind_a_ce(box):
         wait_ad(factory.pool, pilot, JobStatus=RUNNING)
     assert slurm.run("squeue", "-h", "-o", "%k %l").splitlines() == ["through-CE-1 1:30:00"] * 2
     assert len(answer(gateway, "status")["resources"]) == 1  # Although each pilot has its own proxy in the spool.
+    routed = ce.jobs("RoutedFromJobId =!= undefined")[0]
+    assert f"made job {id_of(routed)} of it" in refused(gateway, "why", routed["RoutedFromJobId"], status=2)
     factory.open_gate()
     wait_gone(factory.pool, *pilots)
 

@@ -4,8 +4,9 @@ import re
 
 import pytest
 
-from tests.harness.queues import GRID_SUBMIT, WHOLE_LIFE, wait_gone
-from tests.harness.services import watch
+from gridmanager_sandbox import wait_for
+from tests.harness.queues import GRID_SUBMIT, PATIENCE, WHOLE_LIFE, wait_gone
+from tests.harness.services import prose, watch
 from tests.harness.slurm import ALL_TYPES, QUICK, SlurmPoint, wait_state
 
 STOCK = "+Stock = true\n"
@@ -92,16 +93,16 @@ def test_jobs_get_and_leave_the_same_here_and_over_ssh(point, slurm):
     point.write("report", REPORT, 0o755)
     point.write("stdin", "from stdin")
     point.write("far/elsewhere", "from afar")
-    point.box.proxy(point.folder / "proxy", point.owner)
     jobs = {}
     for place, site in (("here", slurm), ("ssh", point.login)):
         for side in ("stock", "ours"):
             name = f"{place}-{side}"
+            proxy = point.box.proxy(point.box.workdir(point.owner) / "proxy", point.owner)  # Stock deletes it.
             lines = (
                 f"executable = report\narguments = \"{name} 'two words' it''s\"\ninput = stdin\nerror = {name}.err\n"
                 "environment = \"NOTE='a note' OTHER=2\"\ntransfer_input_files = far/elsewhere\n+NodeNumber = 2\n"
                 f'transfer_output_files = made, kept-{name}\ntransfer_output_remaps = "made=far/{name}"\n'
-                f"x509userproxy = proxy\n{STOCK * (side == 'stock')}"
+                f"x509userproxy = {proxy}\n{STOCK * (side == 'stock')}"
             )
             jobs[name] = point.submit(site, lines, name=name)[0]
 
@@ -174,6 +175,7 @@ def test_observe_mode_reports_what_stock_has_wrong(point, slurm):
     slurm.run("scancel", copies[cancelled])
     wait_state(slurm, copies[cancelled], "CANCELLED")
     assert observer.wait_event("job_misreported", job=cancelled)["reason"] == "it was cancelled"
+    wait_for(lambda: "it was cancelled" in prose(observer, "why", cancelled), "the history to have that", PATIENCE)
 
     slurm.stop()
     assert point.ended(live)["JobStatus"] == 4

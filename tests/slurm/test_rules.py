@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gridmanager.bindings.ads import parse_ad
+from gridmanager.cli.tables import schedd_of
 from gridmanager.core.credentials import Identity
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.ids import MalformedError
@@ -68,6 +69,14 @@ def test_a_job_id_leaves_the_cluster_to_the_resource():
 def test_malformed_job_ids(words):
     with pytest.raises(MalformedError):
         parse_job_id(f"batch slurm {words}")
+
+
+def test_a_table_names_the_cluster():
+    assert [schedd_of(f"batch slurm{each}") for each in ("", " --rgahp-nokey ann@hpc", " a;b")] == [
+        "slurm",
+        "ann@hpc",
+        "slurm",
+    ]
 
 
 def test_a_cluster_knows_only_accounts():

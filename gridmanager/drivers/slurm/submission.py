@@ -108,7 +108,9 @@ class Submission:
                 raise UnfitError("it has an output_destination, and only files on this host can be written")
             transfers.outputs(ad, job.STREAMS)
             uploads = [*transfers.inputs(ad, spool), *filter(None, [proxy_of(ad)])]
-            tops = dict.fromkeys(each.name.partition("/")[0] for each in uploads if not each.executable)
+            unlisted = {wanted.streams["In"], wanted.proxy} - {*wanted.inputs}  # The job is told where these are.
+            inputs = (each for each in uploads if os.path.join(wanted.folder, each.name) not in unlisted)
+            tops = dict.fromkeys(each.name.partition("/")[0] for each in inputs if not each.executable)
             wanted.inputs = [os.path.join(wanted.folder, each) for each in tops]
         else:
             _check_files(wanted, script.copied(wanted, config), files.transfers(ad, "Executable"))

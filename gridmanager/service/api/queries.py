@@ -153,6 +153,10 @@ class Queries:
             return RefusalError(Exit.UNKNOWN, f"job {selector} is not read yet: the local schedd is only just back")
         if read.jobs:
             text = f"job {selector} is not a job of grid_types that meets local.constraint"
+            request = ReadJobs(None, f'RoutedFromJobId == "{read.jobs[0].id}"')
+            routed = await self._calls.ask_locally(request, self._calls.limiters.requests)
+            if not isinstance(routed, Failure) and routed.jobs:
+                return RefusalError(Exit.USAGE, f"{text}. The job router has made job {routed.jobs[0].id} of it")
             kind = grid_type_of(read.jobs[0].grid_resource)
             return RefusalError(Exit.USAGE, f"{text}. Its grid type is {kind.name}" if kind else text)
         if await self._history.of_job(selector):
@@ -173,9 +177,13 @@ class Queries:
         if not endings:
             raise await self.absence(selector)
         recorded: defaultdict[str, dict[str, Field]] = defaultdict(dict)
-        for event in await self._history.of_job(selector):
+        for event in (events := await self._history.of_job(selector)):
             recorded[str(event.fields["job"])] |= {name: each for name, each in event.fields.items() if each}
         departed = [why.explain_departed(each, recorded[each.id]) for each in endings[: request.limit]]
+        misreported = {each.fields["job"]: each.fields["reason"] for each in events if each.name == "job_misreported"}
+        for row in (each for each in departed if each["id"] in misreported):
+            row["sentences"].append(f"That is the stock gridmanager's word. Its site says: {misreported[row['id']]}.")
+            row["advice"] = "Don't trust its output. If it is still at its site, `gridmanager orphans` lists it."
         return {"total": len(endings), "jobs": departed}
 
     async def history(self, request: protocol.History) -> Json:

@@ -78,7 +78,7 @@ class Leases(Listener):
             ]
             due.sort(key=lambda job: (job.lease_due_at, job.local.lease_expiry or 0))
             while due:
-                size = self._sites.size(resource.site, Action.RENEW_LEASE) or len(due)
+                size = self._sites.size(resource, Action.RENEW_LEASE) or len(due)
                 some, due = due[:size], due[size:]
                 if failure := await self._renew(resource, some):
                     self._on_failure(resource, failure)

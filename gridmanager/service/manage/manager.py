@@ -193,7 +193,7 @@ class Manager(Listener):
 
     def _size(self, resource: Resource, queue: StepQueue) -> int:
         sites, stages = self._performer.sites, STAGES.get(queue.step, ())
-        sizes = (sites.size(resource.site, stage.action) for stage in stages if stage.action)
+        sizes = (sites.size(resource, stage.action) for stage in stages if stage.action)
         size = min(filter(None, sizes), default=BATCH)
         if queue.step is Step.FINISH:
             idle = max(WORKERS[StepQueue(Step.FINISH)] - resource.work.fetching, 1)

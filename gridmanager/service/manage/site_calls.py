@@ -23,7 +23,6 @@ from gridmanager.workers.limiter import FairSemaphore, Limiter
 CREATE_DEADLINE = 6.0  # Seconds. A site answers nobody during a submission, so one that overruns is abandoned.
 SHARED_PATIENCE = 0.25  # Of `submit.stall_timeout`, for a transfer in which other jobs wait behind the stuck one.
 STILL_FOR = 3.0  # Seconds without progress after which a call to a site that is down is cut off.
-OWNERS_AT_ONCE = 8  # In one turn, at a site where an owner can make a call hang.
 UNWANTED = Failure(Cause.CUT_SHORT, "its jobs no longer need it", local=True)
 
 
@@ -56,8 +55,7 @@ class Stall(Failure, frozen=True):
 
 class _Site:
     def __init__(self, kind: GridType) -> None:
-        at_once = OWNERS_AT_ONCE if kind.runs_owners_programs else 1
-        self.turns: dict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1, at_once))
+        self.turns: dict[str, FairSemaphore] = defaultdict(lambda: FairSemaphore(1, 1))
         self.sizes = {action: BatchSize(kind.limits) for action, kind in _KINDS.items()}
         if not kind.busy_while_creating:
             self.sizes[Action.CREATE] = BatchSize(_SHARED_CREATE)
@@ -68,7 +66,7 @@ class SiteCalls:
     def __init__(self, runtime: Runtime, may_act: Callable[[], bool], on_progress: Callable[[SiteState], None]) -> None:
         self._clock, self._store, self._calls = runtime.clock, runtime.store, runtime.calls
         self._may_act, self._on_progress = may_act, on_progress
-        self._sites: dict[SiteState, _Site] = {}
+        self._sites: defaultdict[SiteState, dict[str, _Site]] = defaultdict(dict)
         self._limiters = {
             Action.INSPECT: Limiter(working=2, most=24, patience=0.25),
             Action.RENEW_LEASE: Limiter(working=4, most=64, patience=0.25),
@@ -78,13 +76,16 @@ class SiteCalls:
     def forget(self, site: SiteState) -> None:
         self._sites.pop(site, None)
 
-    def _of(self, site: SiteState) -> _Site:
-        if site not in self._sites:
-            self._sites[site] = _Site(site.kind)
-        return self._sites[site]
+    def _of(self, resource: Resource) -> _Site:
+        """Where an owner can make calls slow, each has turns and sizes of their own."""
+        site = resource.site
+        owner = resource.identity.owner if site.kind.runs_owners_programs else ""
+        if owner not in self._sites[site]:
+            self._sites[site][owner] = _Site(site.kind)
+        return self._sites[site][owner]
 
-    def size(self, site: SiteState, action: Action) -> int | None:
-        sized = self._of(site).sizes.get(action)
+    def size(self, resource: Resource, action: Action) -> int | None:
+        sized = self._of(resource).sizes.get(action)
         return sized.size(self._clock.now()) if sized else None
 
     def session(self, resource: Resource, step: Step | None = None) -> Session:
@@ -95,7 +96,7 @@ class SiteCalls:
 
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
         """`wanted` is asked during a transfer, which is cut off once it says no."""
-        site, action = self._of(resource.site), request.action
+        site, action = self._of(resource), request.action
         if action is Action.INSPECT and (report := await self._inspect_in_shared_child(resource.site, request)):
             self._measure(site, request, report)
             return report
@@ -104,7 +105,7 @@ class SiteCalls:
                 return Report.of(PAUSED)
             if resource.health is Health.DOWN and action is not Action.START:
                 return Report.of(Failure(Cause.REFUSED, resource.reason or ""))
-            request.target, request.budget = resource.target, self.size(resource.site, action) or 0
+            request.target, request.budget = resource.target, self.size(resource, action) or 0
             request.driver_state = self._store.facts("memo").get(resource.key, "")
             report = await self._call(session, resource, request, wanted)
             if report.driver_state is not None:
