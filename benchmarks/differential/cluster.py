@@ -1,14 +1,17 @@
 """The rounds that go to Slurm: their scenarios, and their cluster."""
 
 import random
+import re
 from dataclasses import replace
 
 from benchmarks.differential import commands, scenarios
-from benchmarks.differential.scenarios import Scenario
+from benchmarks.differential.scenarios import Run, Scenario
 from gridmanager_sandbox import Sandbox
 
 CLUSTERS = ("slurm", "ssh")  # One cluster, as this host's own and through a login node.
 SLURM_FROM = 1000  # The rounds with this seed and later ones go there.
+# How stock holds a job that is to run again. The last thing that ssh said follows.
+ONE_ATTEMPT_ONLY = re.compile(r"Attempts to submit failed: (Authorized use only\.\\+n)*")
 CPUS = 400
 HOOK = 'echo "#SBATCH -J ${Experiment:-none}"\n'
 
@@ -16,14 +19,22 @@ HOOK = 'echo "#SBATCH -J ${Experiment:-none}"\n'
 def of_seed(seed: int, number: int) -> Scenario:
     """It is drawn as for an ARC CE, which can't hold a copy either.
 
-    Stock takes a job that Slurm has cancelled for a success, and is then no oracle for the rest of its life.
+    What stock gets wrong has tests of its own, since it would be no oracle for the rest of such a life. It takes a
+    cancelled job for a success and a signal for an exit code, gives the shell a job's arguments, and deletes a proxy
+    that a job has read on this host.
     """
     name = f"{seed}.{number}"
     chance, drawn = random.Random(f"Slurm {name}"), scenarios.of_seed(seed * scenarios.ARC_EVERY, number)
     own = [chance.choice(group) for group in commands.AT_SLURM if chance.random() < 0.2]
-    lines = (*(line for line in drawn.lines if not line.startswith("arc_")), *own)
-    runs = [run._replace(during=tuple(each for each in run.during if each != "site_remove")) for run in drawn.runs]
-    return replace(drawn, name=name, site=chance.choice(CLUSTERS), lines=lines, runs=tuple(runs))
+    site = chance.choice(CLUSTERS)
+    left_out = r'arc_|arguments = .*(DOLLAR|\\")|arguments = .*""' + "|(use_)?x509" * (site == "slurm")
+    lines = (*(line for line in drawn.lines if not re.match(left_out, line)), *own)
+    return replace(drawn, name=name, site=site, lines=lines, runs=tuple(map(_with_an_oracle, drawn.runs)))
+
+
+def _with_an_oracle(run: Run) -> Run:
+    during = tuple(each for each in run.during if each != "site_remove")
+    return run._replace(ending=run.ending.replace("signal", "137"), during=during)
 
 
 class Cluster:

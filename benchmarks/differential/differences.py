@@ -6,6 +6,7 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 
+from benchmarks.differential.cluster import CLUSTERS
 from benchmarks.differential.results import AFTER_ONE_ATTEMPT, Result
 from benchmarks.differential.scenarios import Scenario
 
@@ -60,6 +61,8 @@ def _removal_at_the_end(scenario: Scenario, stock: Result, ours: Result) -> None
 def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None:
     _forget((name for name in ours.attributes if name.startswith("gridmanager")), ours)
     _forget({"delegatedproxyexpiration", "jobaborteventlogged"} - stock.attributes.keys(), ours)
+    if scenario.site in CLUSTERS:
+        _forget({"lastremotewallclocktime", "completiondate"} - stock.attributes.keys(), ours)
     if stock.attributes.get("currentstatusunknown") == "false":
         ours.attributes.setdefault("currentstatusunknown", "false")
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from benchmarks.differential import commands
+from benchmarks.differential.cluster import ONE_ATTEMPT_ONLY
 from benchmarks.differential.results import AFTER_ONE_ATTEMPT, Result, read_result
 from benchmarks.differential.scenarios import Run, Scenario
 from benchmarks.differential.stage import Side, Stage, View, is_alive
@@ -139,7 +140,8 @@ class Life:
         if view.due or view.hold_code == "16":
             return False
         if view.status == HELD and view.managed != "External":
-            return self._while_held
+            is_being_stopped = view.hold_code == "1" and " slurm/" in view.grid_job_id
+            return not is_being_stopped and self._while_held
         if len(self._runs()) > self._runs_seen:
             is_over = (self._control / f"end.{self._runs_seen + 1}").exists() or not self._is_running(
                 self._runs_seen + 1
@@ -196,7 +198,8 @@ class Life:
             _, name, _, copy = self._view.grid_job_id.split()
             site = self._stage.schedds[name.partition("@")[0]]
             self._until("for the site to note the end of its run", lambda _: "RemoteHost" not in (site.job(copy) or ()))
-        if self._side.is_stock and self._view.hold_reason == AFTER_ONE_ATTEMPT:
+        reason = self._view.hold_reason
+        if self._side.is_stock and (reason == AFTER_ONE_ATTEMPT or ONE_ATTEMPT_ONLY.match(reason)):
             counted = f"NumJobCompletions = {len(list(self._control.glob('end.*'))) + 1}"
             actions = (counted, "release") if self._counts_attempts else ("release",)
         else:

@@ -5,6 +5,7 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from benchmarks.differential.cluster import ONE_ATTEMPT_ONLY
 from benchmarks.differential.stage import Side, Stage
 from gridmanager_sandbox import wait_for
 
@@ -48,6 +49,7 @@ def read_result(stage: Stage, side: Side, job: str, folder: Path, runs: list[str
         text = re.sub(r"slot\d+_\d+@|/execute/dir_\d+", "NODE", text)
         text = USAGE_LINE.sub("", RESOURCE_ROW.sub(r"\1 \2", text))
         text = re.sub(r"/spool/\d+/\d+/cluster\d+\.proc\d+", "/spool/COPY", text)
+        text = ONE_ATTEMPT_ONLY.sub(AFTER_ONE_ATTEMPT, text)
         text = re.sub(r"(batch slurm) \S+_\d{10}\b", r"\1 SANDBOX", re.sub(r"slurm/\d{8}/\d+", "COPY", text))
         text = re.sub(r"/session/\w+", "/session/COPY", text)
         return USAGE.sub("USED", TIME.sub("TIME", re.sub(r"(<|&lt;)127\.0\.0\.1:\d+\?\S*?(>|&gt;)", "ADDRESS", text)))
