@@ -48,10 +48,14 @@ class Faults:
             "freeze remote schedd": self._freeze_daemon,
             "wipe spool": self._wipe,
             "forge output": self._forge,
-            "kill ARC CE": partial(self._interrupt_arc, self._kill_arc),
-            "freeze ARC CE": partial(self._interrupt_arc, stage.arc.freeze),
-            "wipe ARC CE": partial(self._interrupt_arc, self._wipe_arc),
+            "kill ARC CE": partial(self._interrupt, self._kill_arc, stage.arc.revive),
+            "freeze ARC CE": partial(self._interrupt, stage.arc.freeze, stage.arc.revive),
+            "wipe ARC CE": partial(self._interrupt, self._wipe_arc, stage.arc.revive),
             "hide ARC files": self._hide_arc_files,
+            "stop Slurm's controller": partial(self._interrupt, stage.slurm.stop, stage.slurm.revive),
+            "freeze Slurm's controller": partial(self._interrupt, stage.slurm.freeze, stage.slurm.thaw),
+            "lose sbatch's replies": self._lose_replies,
+            "kill sshd": partial(self._interrupt, stage.login.kill, stage.login.revive),
             "kill collector": self._kill_daemon,
             "freeze collector": self._freeze_daemon,
             "cut replies": self._cut,
@@ -191,11 +195,17 @@ class Faults:
             if not self._stage.arc.session(remote_id).exists():
                 self._evidence.jobs[name].hidden.add(remote_id)
 
-    def _interrupt_arc(self, interrupt: Callable[[], None], fault: Fault) -> None:
+    def _interrupt(self, interrupt: Callable[[], None], heal: Callable[[], None], fault: Fault) -> None:
         self._ambush(fault)
         interrupt()
         time.sleep(fault.seconds)
-        self._stage.arc.revive()
+        heal()
+
+    def _lose_replies(self, fault: Fault) -> None:
+        self._stage.slurm.lose_replies()
+        self._bring_jobs(fault, "unanswered")
+        time.sleep(fault.seconds)
+        self._stage.slurm.lose_replies(False)
 
     def _kill_arc(self) -> None:
         """A-REX loses a job whose state it was replacing."""

@@ -6,12 +6,14 @@ from pathlib import Path
 from cryptography import x509
 
 from benchmarks.chaos.evidence import JUDGED, REMOVED, RUNNING, Copy, Evidence
-from benchmarks.chaos.plan import ARC
+from benchmarks.chaos.plan import ARC, SLURM, SSH
 from benchmarks.chaos.queue_log import all_logs, events_called_for, moves_in
 from benchmarks.chaos.schedd_log import cut_holds
 from benchmarks.chaos.stage import BALLAST, Stage
 from benchmarks.meters import job_events
 from gridmanager_sandbox import ArcSite, Schedd
+
+ALIVE = ("PENDING", "RUNNING", "COMPLETING")  # In Slurm.
 
 
 def gather(stage: Stage, evidence: Evidence) -> None:
@@ -33,8 +35,8 @@ def gather(stage: Stage, evidence: Evidence) -> None:
     ended = set(stage.ends.read_text().split())
     for record in evidence.jobs.values():
         for site, _, remote_id in (copy.partition("@") for copy in record.ran if copy not in ended):
-            if site == ARC and remote_id not in record.destroyed:  # It keeps no history.
-                record.copies.append(Copy(f"{ARC}@{remote_id}", removed_while=RUNNING))
+            if site in (ARC, SLURM, SSH) and remote_id not in record.destroyed:  # They keep no history.
+                record.copies.append(Copy(f"{site}@{remote_id}", removed_while=RUNNING))
 
     wanted = ["ChaosName", "JobStatus", "ExitCode", "GridJobId", "Managed", "RemoveReason"]
     queue = stage.local.jobs(JUDGED, wanted)
@@ -91,11 +93,21 @@ def proxies_at_sites(stage: Stage) -> dict[str, bool]:
     at_arc = {
         name: _expiry(pem) >= newest[with_proxies[name]] for name, pem in delegated.items() if name in with_proxies
     }
-    return at_arc | {
-        ad["ChaosName"]: _expiry(Path(ad["Iwd"], Path(ad["x509userproxy"]).name)) >= newest[ad["Owner"]]
-        for site in stage.sites.values()
-        for ad in site.jobs(running, ["ChaosName", "Owner", "Iwd", "x509userproxy"])
+    over_ssh = {
+        ad["ChaosName"]: _expiry(sandbox / "proxy") >= newest[ad["Owner"]]
+        for ad in stage.local.jobs(f'{running} && regexp("^batch", GridJobId)', ["ChaosName", "Owner", "GridJobId"])
+        for sandbox in stage.login.sandboxes()
+        if sandbox.name in ad["GridJobId"].split()
     }
+    return (
+        at_arc
+        | over_ssh
+        | {
+            ad["ChaosName"]: _expiry(Path(ad["Iwd"], Path(ad["x509userproxy"]).name)) >= newest[ad["Owner"]]
+            for site in stage.sites.values()
+            for ad in site.jobs(running, ["ChaosName", "Owner", "Iwd", "x509userproxy"])
+        }
+    )
 
 
 def _delegation(site: ArcSite, remote_id: str) -> str:
@@ -115,6 +127,8 @@ def _expiry(proxy: Path | str) -> float:
 def leftovers(stage: Stage) -> list[str]:
     wanted = ["ClusterId", "ProcId", "ChaosName", "JobStatus", "HoldReason", "RemoveReason"]
     left = [f"{name} has {ad}" for name, site in stage.sites.items() for ad in site.jobs(JUDGED, wanted)]
+    left += [f"Slurm has {each}, which is {state}" for each, state in stage.slurm.jobs().items() if state in ALIVE]
+    left += [f"{SSH} has the folder {each.name}" for each in stage.login.sandboxes()]
     return left + [f"{ARC} has {remote_id}, which is {state}" for remote_id, state in stage.arc.jobs().items()]
 
 

@@ -3,6 +3,10 @@
 # Given a file in place of SECONDS, it runs until that exists. Its result repeats the ballast BALLASTS times.
 ledger=$1 name=$2 failures=$3 seconds=$4 ballasts=$5
 copy=arc@${PWD##*/}
+case ${SLURM_JOB_ID:+in}$PWD in
+    in*/bosco/sandbox/*) copy=ssh@$SLURM_JOB_ID ;;
+    in*) copy=slurm@$SLURM_JOB_ID ;;
+esac
 [ -z "$_CONDOR_JOB_AD" ] || copy=$(sed -n 's/^GlobalJobId = "\(.*\)"$/\1/p' "$_CONDOR_JOB_AD")
 echo "$name $copy" >> "$ledger"
 copies=$(grep "^$name " "$ledger" | sort -u | wc -l)

@@ -10,9 +10,11 @@ from typing import Literal, NamedTuple
 ACCESS_POINT = "access"
 SCHEDDS = NEAR, FAR, TOKENS, PROXIES = "near", "far", "tokens", "proxies"
 ARC = "arc"  # One owner goes there with a token, and the other with a proxy.
-SITES = (*SCHEDDS, ARC)
-LINKED = (FAR, TOKENS, PROXIES, ARC)  # These are behind a link.
-PARTNERS = {NEAR: FAR, FAR: NEAR, TOKENS: ARC, PROXIES: TOKENS, ARC: PROXIES}  # Who takes each one's jobs.
+SLURM, SSH = "slurm", "ssh"  # One cluster, as this host's own and through a login node. Jobs for that have a proxy.
+SITES = (*SCHEDDS, ARC, SLURM, SSH)
+LINKED = (FAR, TOKENS, PROXIES, ARC, SSH)  # These are behind a link.
+# Who takes each one's jobs.
+PARTNERS = {NEAR: FAR, FAR: NEAR, TOKENS: ARC, PROXIES: TOKENS, ARC: PROXIES, SLURM: SSH, SSH: NEAR}
 OWNERS = 2
 MEAN_GAP = 0.8  # Between the starts of two faults.
 RECOVERY = 1.5  # Left to a victim after a fault, so that jobs get somewhere.
@@ -64,6 +66,10 @@ KINDS = {
     "freeze ARC CE": Kind(2, "server", (ARC,), 5.0),
     "wipe ARC CE": Kind(1, "server", (ARC,), 1.0),
     "hide ARC files": Kind(1, "server", (ARC,), 18.0),
+    "stop Slurm's controller": Kind(2, "controller", (SLURM,), 6.0),
+    "freeze Slurm's controller": Kind(2, "controller", (SLURM,), 6.0),
+    "lose sbatch's replies": Kind(2, "sbatch", (SLURM,), 4.0, 0.5),
+    "kill sshd": Kind(2, "server", (SSH,), 2.5),
     "kill collector": Kind(2, "collector", (ACCESS_POINT, *SCHEDDS), 2.0),
     "freeze collector": Kind(3, "collector", (ACCESS_POINT, *SCHEDDS), 3.0),
     "cut replies": Kind(5, "link", LINKED, 2.0),

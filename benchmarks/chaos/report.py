@@ -6,22 +6,23 @@ from typing import Any
 from benchmarks.chaos.checker import Violation, check
 from benchmarks.chaos.evidence import CHILD, COMPLETED, REMOVED, Evidence, Record
 from benchmarks.chaos.leaks import Trend, trends
-from benchmarks.chaos.plan import ARC
+from benchmarks.chaos.plan import ARC, SLURM, SSH
 
 MOST_TOLD = 5  # Violations that the text tells with their job's events.
 
 
 def summarize(evidence: Evidence) -> dict[str, Any]:
     records = evidence.jobs.values()
+    ran_at = Counter(each.partition("@")[0] for record in records for each in record.ran)
     return {
         "faults": dict(sorted(Counter(evidence.faults).items())),
         "jobs": dict(sorted(Counter(map(_outcome, records)).items())),
         "seen": {
             "jobs completed while faults went on": evidence.completed_under_faults,
             "copies that ran": sum(len(record.ran) for record in records),
-            "copies that ran at the ARC CE": sum(
-                each.startswith(f"{ARC}@") for record in records for each in record.ran
-            ),
+            "copies that ran at the ARC CE": ran_at[ARC],
+            "copies that ran in Slurm on this host": ran_at[SLURM],
+            "copies that ran in Slurm over ssh": ran_at[SSH],
             "copies destroyed by faults": sum(len(record.destroyed) for record in records),
             "copies hidden by faults": sum(len(record.hidden) for record in records),
             "hidden copies whose jobs were held": sum(bool(record.awaited_holds) for record in records),

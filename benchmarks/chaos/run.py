@@ -14,7 +14,7 @@ from benchmarks.chaos.evidence import ABORTED_EVENT, COMPLETED, IDLE, JUDGED, SE
 from benchmarks.chaos.faults import Faults
 from benchmarks.chaos.gather import gather, leftovers, proxies_at_sites
 from benchmarks.chaos.neighbour import Neighbour
-from benchmarks.chaos.plan import OWNERS, RECOVERY, Cluster, Fault, Plan, Review
+from benchmarks.chaos.plan import RECOVERY, Cluster, Fault, Plan, Review
 from benchmarks.chaos.stage import Stage
 from benchmarks.chaos.users import Users
 from benchmarks.meters import following
@@ -33,8 +33,7 @@ def run(plan: Plan, plant: str | None, patience: float, keep: Path | None, progr
     with Sandbox() as box:
         stage = Stage(box, plant)
         users = Users(stage, evidence)
-        # It needs an account of its own, and so root.
-        neighbour = Neighbour(stage, evidence) if plan.timed and len(box.owners) > OWNERS else None
+        neighbour = Neighbour(stage, evidence) if plan.timed else None
         faults = Faults(stage, users, neighbour, evidence)
         clean = False
         try:

@@ -6,7 +6,19 @@ import threading
 from pathlib import Path
 
 from benchmarks.chaos.belongings import KEEPSAKE, Belongings
-from benchmarks.chaos.plan import ACCESS_POINT, ARC, LEASE, LINKED, MAX_MOVES, OWNERS, PROXIES, SCHEDDS, TOKENS
+from benchmarks.chaos.plan import (
+    ACCESS_POINT,
+    ARC,
+    LEASE,
+    LINKED,
+    MAX_MOVES,
+    OWNERS,
+    PROXIES,
+    SCHEDDS,
+    SLURM,
+    SSH,
+    TOKENS,
+)
 from gridmanager_sandbox import Sandbox, SandboxError
 from gridmanager_sandbox.host import write_secret
 
@@ -15,7 +27,7 @@ BALLAST = "".join(f"{line}\n" for line in range(20_000))  # Input that comes bac
 MOST_SITES = 20  # The service's limits.sites, so that one owner can reach it with few jobs.
 SETTINGS = {
     "mode": "manage",
-    "grid_types": ["condor", "arc"],
+    "grid_types": ["condor", "arc", "slurm"],
     "local": {"interval": "300ms"},
     "poll": {"interval": "1s", "probe_interval": "500ms", "timeout": "2s", "stale_after": "4s"},
     "submit": {"retry_delay": "500ms"},
@@ -35,6 +47,7 @@ SITE_SETTINGS = {
     "SCHEDD_DEBUG": "",
     "SHADOW_QUEUE_UPDATE_INTERVAL": LEASE // 3,  # Only so often does a shadow learn that its job's lease was renewed.
 }
+SLURM_SETTINGS = {"MessageTimeout": 3}  # For so long a tool tries a controller that is down.
 SLOTS = 8
 ROUND_TRIP = 0.03  # Of each link, until a fault changes it.
 
@@ -42,14 +55,18 @@ ROUND_TRIP = 0.03  # Of each link, until a fault changes it.
 class Stage:
     def __init__(self, box: Sandbox, plant: str | None) -> None:
         self.box = box
-        self.local = box.pool(ACCESS_POINT, 0, LOCAL_SETTINGS)
+        self.slurm = box.slurm("cluster", 8 * SLOTS, settings=SLURM_SETTINGS)
+        self.login, blahp = box.login_node(self.slurm, ROUND_TRIP), box.blahp(self.slurm)
+        self.local = box.pool(ACCESS_POINT, 0, LOCAL_SETTINGS | blahp.settings)
         demands = {name: name in (TOKENS, PROXIES) for name in SCHEDDS}  # Either of these two takes either credential.
         self.sites = {name: box.pool(name, SLOTS, SITE_SETTINGS, demands[name], demands[name]) for name in SCHEDDS}
         self.pools = {ACCESS_POINT: self.local, **self.sites}
-        self.links = {name: box.relay(self.sites[name], round_trip=ROUND_TRIP) for name in LINKED if name != ARC}
+        self.links = {name: box.relay(self.sites[name], round_trip=ROUND_TRIP) for name in LINKED if name in SCHEDDS}
         self.arc = box.arc(ARC, 4 * SLOTS)
         self.links[ARC] = box.arc_link(self.arc, ROUND_TRIP)
         self.resources = {name: way.resource for name, way in (self.sites | self.links).items()}
+        self.resources |= {SLURM: self.slurm.resource, SSH: self.login.resource}
+        self.links[SSH] = self.login.link
         # A user's command never meets a dying schedd, so its exit status says for certain whether it took effect.
         self.local_in_use = threading.Lock()
         self.proxy_in_use = [threading.Lock() for _ in range(OWNERS)]  # condor_submit refuses a bad one.
@@ -68,6 +85,7 @@ class Stage:
 
         self.service = box.service(self.local, SETTINGS)
         self.service.take_over()
+        self.login.serve(self.service)
         if plant:
             search_path = os.pathsep.join((str(HERE / "planted"), self.service.env["PYTHONPATH"]))
             self.service.env.update(PYTHONPATH=search_path, CHAOS_PLANT=plant)

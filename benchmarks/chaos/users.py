@@ -3,7 +3,19 @@
 import time
 
 from benchmarks.chaos.evidence import COMPLETED, DISAPPEARED, HELD, JUDGED, REMOVED, USER_HOLD, Evidence, Record
-from benchmarks.chaos.plan import ARC, LEASE, PARTNERS, PILOT_PATIENCE, PROXIES, TOKENS, Action, Cluster, Review
+from benchmarks.chaos.plan import (
+    ARC,
+    LEASE,
+    PARTNERS,
+    PILOT_PATIENCE,
+    PROXIES,
+    SLURM,
+    SSH,
+    TOKENS,
+    Action,
+    Cluster,
+    Review,
+)
 from benchmarks.chaos.stage import Stage
 from gridmanager_sandbox import SandboxError
 from gridmanager_sandbox.schedd import Ad
@@ -50,7 +62,7 @@ class Users:
         lines = [DESCRIPTION.format(ledger=stage.ledger, resource=stage.resources[first.site], ballasts=first.ballasts)]
         if first.site == TOKENS or (first.site == ARC and not cluster.owner):
             lines += ["use_scitokens = true", f"scitokens_file = {folder / 'token'}"]
-        if first.site == PROXIES or (first.site == ARC and cluster.owner):
+        if first.site in (PROXIES, SSH) or (first.site == ARC and cluster.owner):
             lines.append(f"x509userproxy = {folder / 'proxy'}")
         if first.retries:
             lines.append(f"max_retries = {first.retries}")
@@ -105,13 +117,18 @@ class Users:
             if was_holding:
                 self._release(record)
         else:
-            before = self._arc_copy(record)
+            before = self._copy_to_stop(record)
             if self._command(record, "condor_hold", f"{NOT_OVER} && JobStatus != {HELD}", "-reason", USER_HOLD):
                 self._holding.add(action.job)
-                record.stopped |= self._arc_copy(record) or before  # The service may have cleared it already.
+                record.stopped |= self._copy_to_stop(record) or before  # The service may have cleared it already.
 
-    def _arc_copy(self, record: Record) -> set[str]:
-        words = ((self._stage.local.job(record.id) or {}).get("GridJobId") or "").split()
+    def _copy_to_stop(self, record: Record) -> set[str]:
+        """Its name, if it is at a site that can't hold one."""
+        ad = self._stage.local.job(record.id) or {}
+        words = (ad.get("GridJobId") or "").split()
+        if words[:1] == ["batch"]:
+            site = SSH if ad["GridResource"] == self._stage.resources[SSH] else SLURM
+            return {f"{site}@{words[-1].rpartition('/')[2]}"}
         return {f"{ARC}@{words[-1]}"} if words[:1] == ["arc"] else set()
 
     def _review(self) -> None:

@@ -1,7 +1,6 @@
 """Short runs on real pools, by the command that `make chaos` calls."""
 
 import json
-import os
 
 from click.testing import CliRunner
 
@@ -21,7 +20,7 @@ def test_jobs_come_through_faults_unharmed():
     assert status == bool(report["violations"])
     assert sum(report["faults"].values()) == 16
     timed = report["seen"]["jobs timed beside it"]
-    assert timed == (12 if os.geteuid() == 0 else 0)
+    assert timed == 16
     assert report["jobs"]["succeeded"] >= 10 + timed
 
 
