@@ -37,6 +37,7 @@ class Size:
     endings: int  # Further jobs, which run. One ends every `GAP`, so 30 meet every age of the blahp's cache.
     interval: int  # Seconds between polls, on both sides.
     window: int  # Seconds after which the jobs that are not yet submitted are removed.
+    quiet_interval: int  # Stock's while it submits.
 
 
 @dataclass(frozen=True)
@@ -63,9 +64,14 @@ def run(size: Size, bench: Bench) -> None:
             side.start()
             running = {way: _start(side, way, size.endings) for way in ways}
             _await(seen, meters.EXECUTE, [job for jobs in running.values() for job in jobs])
+            if not side.service:  # It asks squeue about each job that its cache lacks, which would slow it down.
+                side.poll_every(size.quiet_interval)
             for way in ways:
                 bench.say(f"submitting {size.jobs:,} jobs {way.name}")
                 bench.report(f"submission {way.name}", _submit(side, slurm, way, size, seen))
+            if not side.service:
+                side.poll_every(size.interval)
+                time.sleep(size.quiet_interval)  # Each job's next look is at the old interval.
             bench.say("ending jobs")
             _end(side, slurm, running, seen, bench)
         assert not side.outages(), "an outage was reported"
