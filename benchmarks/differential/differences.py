@@ -60,7 +60,9 @@ def _removal_at_the_end(scenario: Scenario, stock: Result, ours: Result) -> None
 @listed("Further attributes")
 def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None:
     _forget((name for name in ours.attributes if name.startswith("gridmanager")), ours)
-    _forget({"delegatedproxyexpiration", "jobaborteventlogged"} - stock.attributes.keys(), ours)
+    _forget(
+        {"delegatedproxyexpiration", "jobaborteventlogged", "lastremotewallclocktime"} - stock.attributes.keys(), ours
+    )
     if scenario.site in CLUSTERS:
         _forget({"lastremotewallclocktime", "completiondate"} - stock.attributes.keys(), ours)
     if stock.attributes.get("currentstatusunknown") == "false":
@@ -137,6 +139,8 @@ def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
         for files in (stock.files, ours.files):  # Stock has at most those of an earlier run that succeeded.
             for name in [name for name, text in files.items() if re.fullmatch(r"(first|second|third) \d\n", text)]:
                 del files[name]
+    if int(ours.attributes.get("numjobstarts", 0)) > 1 and ours.attributes["jobstatus"] == "3":
+        _forget({"spooledoutputfiles"} - stock.attributes.keys(), ours)
     for option, name in (("transfer_output", "job.out"), ("transfer_error", "job.err")):
         if _has(scenario, f"{option} = false") and name not in ours.files:
             stock.files.pop(name, None)

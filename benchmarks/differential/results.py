@@ -17,7 +17,9 @@ MEASURED = re.compile(
     re.IGNORECASE,
 )
 # These differ from one job to the next. A site has a CpusUsage only for a run that was long enough.
-OWN = re.compile(r"CpusUsage|ClusterId|GlobalJobId|ServerTime|AutoCluster.*|JobMaterialize.*", re.IGNORECASE)
+OWN = re.compile(
+    r"CpusUsage|StageOutFinish|ClusterId|GlobalJobId|ServerTime|AutoCluster.*|JobMaterialize.*", re.IGNORECASE
+)
 TIME = re.compile(r"(\d{4}-\d\d-\d\d|\d\d/\d\d)[ T]\d\d:\d\d:\d\d[.\d]*Z?")
 USAGE = re.compile(r"(Usr|Sys) \d+ [\d:]+|^\t\d+(?=  -  )|(?<=Bytes\"><r>)[^<]*", re.MULTILINE)
 RESOURCE_ROW = re.compile(r"^(\t   [\w ()]+? +:) +(?:[\d.]+ +)?(\d+) +\d+ *$", re.MULTILINE)  # Usage, request, grant.

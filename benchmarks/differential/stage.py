@@ -18,7 +18,7 @@ from gridmanager_sandbox.arc import ArcSite
 from gridmanager_sandbox.host import make_folder, write_public
 
 RESTARTS = ("manager", "schedd", "site")
-LOOK_EVERY = 1  # Seconds.
+LOOK_EVERY = 1.5  # Seconds.
 SLOTS = 400
 FIRST_CLUSTER = 1000  # So that no job's id looks like a part of an address.
 NO_FORKS = {"SCHEDD_QUERY_WORKERS": 0, "COLLECTOR_QUERY_WORKERS": 0}
@@ -29,6 +29,7 @@ AT_THE_SITE = {
     "NUM_SLOTS_TYPE_1": 8,
     "SLOT_TYPE_1": "1/8",
     "SLOT_TYPE_1_PARTITIONABLE": "true",
+    "TIMEOUT_MULTIPLIER": 5,  # Or a busy host makes it evict jobs.
     "NICE_USER_PRIO_FACTOR": 1000,  # Or such a job waits for all others.
     "SHADOW_LAZY_QUEUE_UPDATE": "false",  # Or a start is counted a quarter of an hour later.
 }
@@ -169,7 +170,7 @@ class Stage:
     def __init__(self, box: Sandbox, configuration: Configuration, sites: set[str]) -> None:
         self.box = box
         self.schedds = _schedds(box) if sites & set(SCHEDDS) else {}
-        self.arc = box.arc("arc", SLOTS, info_period=2) if "arc" in sites else None
+        self.arc = box.arc("arc", SLOTS, info_period=5) if "arc" in sites else None
         self._sites: dict[str, Schedd | ArcSite] = {**({"arc": self.arc} if self.arc else {}), **self.schedds}
         self.resources = {name: site.resource for name, site in self._sites.items()}
         self.cluster = Cluster(box) if sites & set(CLUSTERS) else None
