@@ -69,6 +69,12 @@ def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None
         ours.attributes.setdefault("currentstatusunknown", "false")
 
 
+@listed("Mail")
+def _mail(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if int(ours.attributes.get("numsystemholds", 0)) or int(stock.attributes.get("numsystemholds", 0)):
+        ours.mail = [letter for letter in ours.mail if " put on hold\n" not in letter]
+
+
 @listed("Retries")
 def _retries(scenario: Scenario, stock: Result, ours: Result) -> None:
     _forget(["numjobcompletions"], stock, ours)
@@ -146,12 +152,6 @@ def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
             stock.files.pop(name, None)
     if _has(scenario, "error = job.out") and ours.files.get("job.out", "").endswith(stock.files.get("job.out") or "\0"):
         stock.files["job.out"] = ours.files["job.out"]
-
-
-@listed("Mail")
-def _mail(scenario: Scenario, stock: Result, ours: Result) -> None:
-    if int(ours.attributes.get("numsystemholds", 0)) or int(stock.attributes.get("numsystemholds", 0)):
-        ours.mail = [letter for letter in ours.mail if " put on hold\n" not in letter]
 
 
 def compare(scenario: Scenario, stock: Result, ours: Result) -> tuple[list[str], list[str]]:

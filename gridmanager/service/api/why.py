@@ -8,12 +8,13 @@ from gridmanager.core.credentials import another_user
 from gridmanager.core.events import Field
 from gridmanager.core.failures import Cause
 from gridmanager.core.health import Health
+from gridmanager.core.ids import MalformedError
 from gridmanager.core.jobs import DISAPPEARED, ENDED, OUR_HOLD, STARTED, Ending, Status, name_of
 from gridmanager.core.releases import WITHOUT_BINDING
 from gridmanager.core.site.credentials import outage_of
 from gridmanager.core.text import iso, plural, span
 from gridmanager.core.tracking import State
-from gridmanager.drivers import grid_type_of
+from gridmanager.drivers import grid_type_of, parse_resource
 from gridmanager.service.api.views import Json, Views, ago
 from gridmanager.service.clock import Clock
 from gridmanager.service.manage.relocation import Relocation
@@ -232,8 +233,10 @@ def explain_departed(ending: Ending, recorded: Mapping[str, Field]) -> Json:
 def _after_failing(ending: Ending, resource: str | None, stderr: str | None) -> str | None:
     if ending.status is not Status.COMPLETED or not (ending.exit_code or ending.exit_signal):
         return None
-    kind = grid_type_of(resource or "")
-    where = next(iter((resource or "").split()[len(kind.prefix.split()) if kind else 1 :]), "its site")
+    try:
+        where = parse_resource(resource or "").schedd
+    except MalformedError:
+        where = "its site"
     if stderr and stderr != os.devnull:
         return f"It failed at {where}. See what it said in {stderr}, or with `gridmanager tail {ending.id}`."
     return f"It failed at {where}. To see what it says, submit it with `error = FILE`."
@@ -286,7 +289,7 @@ def _credential(job: TrackedJob, now: float) -> str:
     if not resource.site.kind.takes_credentials:
         is_shut_out = resource.health in (Health.DENIED, Health.DOWN) and not resource.site.health.outage
         why = f", who has been shut out for {span(now - resource.since)}: {resource.reason}" * is_shut_out
-        return f"It goes there as {resource.identity.owner}{why}."
+        return f"The calls are made as {resource.identity.owner}{why}."
     if resource.health is Health.DENIED and path is None:
         return f"It names no token or proxy, and has been denied for {span(now - resource.since)}: {resource.reason}."
     if resource.health is Health.DENIED:
