@@ -140,7 +140,7 @@ class Life:
         if view.due or view.hold_code == "16":
             return False
         if view.status == HELD and view.managed != "External":
-            is_being_stopped = view.hold_code == "1" and " slurm/" in view.grid_job_id
+            is_being_stopped = view.hold_code != "0" and " slurm/" in view.grid_job_id
             return not is_being_stopped and self._while_held
         if len(self._runs()) > self._runs_seen:
             is_over = (self._control / f"end.{self._runs_seen + 1}").exists() or not self._is_running(

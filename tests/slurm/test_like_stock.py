@@ -168,7 +168,7 @@ def test_observe_mode_reports_what_stock_has_wrong(point, slurm):
     """It logs a cancelled job as completed, and while the controller is down one that runs."""
     observer = watch(point.box, point.pool, grid_types=ALL_TYPES).start()
     point.close_gate()
-    cancelled, live = point.submit(slurm, count=2)
+    cancelled, live = point.submit(slurm, STOCK, count=2)
     copies = {job: point.copy(job) for job in (cancelled, live)}
     for job in copies:
         observer.wait_event("job_status", job=job, remote_status="RUNNING")
