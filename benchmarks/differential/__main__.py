@@ -50,7 +50,7 @@ def play_seed(seed: int, size: int, only: tuple[str, ...], tries: int, keep: Pat
 @click.option("--size", default=100, show_default=True, help="Scenarios in a round.")
 @click.option("--only", multiple=True, help="Only this scenario, such as 3.17. May be repeated.")
 @click.option("--tries", default=3, show_default=True, help="How often stock may run a scenario that differs.")
-@click.option("--processes", default=2, show_default=True, help="Rounds at once.")
+@click.option("--processes", default=1, show_default=True, help="Rounds at once.")
 @click.option(
     "--keep", type=click.Path(file_okay=False, path_type=Path), help="Put results that differ here, and their logs."
 )

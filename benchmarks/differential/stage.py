@@ -170,7 +170,7 @@ class Stage:
     def __init__(self, box: Sandbox, configuration: Configuration, sites: set[str]) -> None:
         self.box = box
         self.schedds = _schedds(box) if sites & set(SCHEDDS) else {}
-        self.arc = box.arc("arc", SLOTS, info_period=5) if "arc" in sites else None
+        self.arc = box.arc("arc", SLOTS, info_period=2) if "arc" in sites else None
         self._sites: dict[str, Schedd | ArcSite] = {**({"arc": self.arc} if self.arc else {}), **self.schedds}
         self.resources = {name: site.resource for name, site in self._sites.items()}
         self.cluster = Cluster(box) if sites & set(CLUSTERS) else None

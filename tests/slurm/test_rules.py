@@ -1,5 +1,7 @@
 """Names, Slurm's output, ends, and what a job asks for. None of this needs Slurm."""
 
+from types import SimpleNamespace
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,7 +14,7 @@ from gridmanager.core.ids import MalformedError
 from gridmanager.core.jobs import Ending, LocalJob, Status
 from gridmanager.core.outcomes import is_time_limit
 from gridmanager.drivers import grid_type_of, identity_at, location_of, parse_job_id, parse_resource
-from gridmanager.drivers.slurm import commands, ends, job, marks, output, requirements, ssh
+from gridmanager.drivers.slurm import commands, ends, job, marks, output, requirements, ssh, submission
 from gridmanager.drivers.slurm.commands import Row
 from gridmanager.drivers.slurm.names import login_of
 from gridmanager.drivers.slurm.shell import Ran
@@ -295,3 +297,29 @@ def test_what_the_hook_is_told(attributes, expected):
 def test_where_stock_is_wrong_about_a_success(at_site, said):
     assert disagreement(Ending("1.0", None, Status.COMPLETED, 0), at_site) == said
     assert disagreement(Ending("1.0", None, Status.REMOVED), at_site) is None
+
+
+SPOOL, BEGUN = "/spool/1/0/cluster1.proc0.subproc0", "batch slurm sandbox"
+LEFT_BY_STOCK = {
+    "a folder of its own tells its copy": (SPOOL, {"grid_job_id": BEGUN}, ("17", False)),
+    "a shared folder doesn't": ("/dag", {"grid_job_id": BEGUN}, ("", True)),
+    "a person has looked": (
+        "/dag",
+        {"grid_job_id": BEGUN, "release_reason": "via condor_release (by user ann)"},
+        ("", False),
+    ),
+    "stock has no job there": ("/other", {"grid_job_id": BEGUN}, ("", False)),
+    "stock had not begun": ("/dag", {}, ("", False)),
+}
+
+
+@pytest.mark.parametrize("name", LEFT_BY_STOCK)
+def test_a_job_whose_id_stock_had_not_stored_is_not_sent_twice(name):
+    folder, attributes, wanted = LEFT_BY_STOCK[name]
+    rows = [Row(id, "RUNNING", name="bl_aB3xYz", folder=place) for id, place in (("17", SPOOL), ("18", "/dag"))]
+    cluster = SimpleNamespace(queue=lambda clusters: {row.id: row for row in rows} if clusters else {})
+    draft = SimpleNamespace(
+        local=local(**attributes), job=SimpleNamespace(folder=folder), in_sandbox=False, remote_id=""
+    )
+    unsure = submission.adopt(cluster, [draft])
+    assert (draft.remote_id, unsure == [draft]) == wanted

@@ -32,6 +32,10 @@ BEGIN_WITHIN = 1 / 6  # After that, a slow controller is given no further job in
 SBATCH_WITHIN = 1 / 2  # With a full queue it would go on trying for two minutes.
 LARGEST_SCRIPT = 2**22  # Bytes, as Slurm's max_script_size.
 INPUT_PER_UNIT = 5_000_000  # Bytes.
+MAY_HAVE_A_COPY = (
+    "The job may be in Slurm already: condor_gridmanager was stopped as it submitted it, and has jobs in {}."
+    " If squeue shows none for this job, release it."
+)
 _LATER = 123  # In place of sbatch's status, for a job whose turn did not come.
 _SPOOLED = re.compile(r"/cluster[0-9]+\.proc[0-9]+\.subproc0/?$")
 # It takes the script, the folder and seconds. Slurm hands sbatch's limits to the job, and a child's are tight.
@@ -72,6 +76,24 @@ def proxy_of(ad: Ad) -> File | None:
     return File(os.path.basename(path), os.path.join(transfers.iwd(ad), path)) if path else None
 
 
+def adopt(cluster: Cluster, drafts: list[_Draft]) -> list[_Draft]:
+    """The stock gridmanager may have been stopped between its sbatch and its note of the id.
+
+    Its copy has no mark, and can be told only by a folder that is the job's alone. Returns the other jobs that may
+    have such a copy, unless a person has since released them.
+    """
+    doubtful, unsure = [each for each in drafts if each.local.grid_job_id], []
+    rows = sorted(cluster.queue([""] if doubtful else []).values(), key=lambda row: int(row.id))
+    latest = {row.folder: row.id for row in rows if marks.is_stocks(row.command, row.name) and row.state != "CANCELLED"}
+    for draft in doubtful:
+        found = latest.get(draft.job.folder.rstrip("/"), "")
+        if draft.in_sandbox or _SPOOLED.search(draft.job.folder):
+            draft.remote_id = found
+        elif found and not draft.local.released_by_a_person:
+            unsure.append(draft)
+    return unsure
+
+
 class Submission:
     """One batch on its way."""
 
@@ -89,7 +111,9 @@ class Submission:
                     drafts.append(self._draft(task, spool))
                 except UnfitError as error:
                     yield task.local.id, _unfit(error)
-            self._adopt(cluster, drafts)
+            unsure = adopt(cluster, drafts)
+            yield from ((each.local.id, Result(unfit=MAY_HAVE_A_COPY.format(each.job.folder))) for each in unsure)
+            drafts = [each for each in drafts if each not in unsure]
             for draft, hook in zip(drafts, self._run_hooks(cluster, drafts), strict=True):
                 try:
                     draft.script = self._script(draft, hook)
@@ -116,17 +140,6 @@ class Submission:
             _check_files(wanted, script.copied(wanted, config), files.transfers(ad, "Executable"))
         variables = job.hook_variables(ad, wanted, sandbox, config.passed) if config.hook else {}
         return _Draft(local, ad, sandbox, wanted, in_sandbox, uploads, job.options(ad), variables, _proxy_expiry(ad))
-
-    def _adopt(self, cluster: Cluster, drafts: list[_Draft]) -> None:
-        """The stock gridmanager may have been stopped between its sbatch and its note of the id.
-
-        Its copy has no mark, and can be told only by a folder that is the job's alone.
-        """
-        own = (each for each in drafts if each.in_sandbox or _SPOOLED.search(each.job.folder))
-        doubtful = {each.job.folder.rstrip("/"): each for each in own if each.local.grid_job_id}
-        for row in sorted(cluster.queue([""] if doubtful else []).values(), key=lambda row: int(row.id)):
-            if row.folder in doubtful and marks.is_stocks(row.command, row.name) and row.state != "CANCELLED":
-                doubtful[row.folder].remote_id = row.id
 
     def _run_hooks(self, cluster: Cluster, drafts: list[_Draft]) -> Iterator[Ran]:
         if not self._config.hook:
