@@ -49,7 +49,7 @@ PARTS = {
         1200,
     ),
     "arc": Part(arc.run, BOTH, arc.Size(500, 10, 6, 1), arc.Size(5, 3, 3, 1), 1500),
-    "slurm": Part(slurm.run, BOTH, slurm.Size(1000, 30, 5, 45, 60), slurm.Size(20, 2, 2, 20, 4), 600),
+    "slurm": Part(slurm.run, BOTH, slurm.Size(1000, 30, 5, 45, 60, 100), slurm.Size(20, 2, 2, 20, 4, 20), 600),
     "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),
     "owners": Part(owners.run, OURS, owners.Size(500, 5_000, 30, 20), owners.Size(4, 4, 30, 1, (1,), 0.5), 900),
 }

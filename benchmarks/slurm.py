@@ -11,7 +11,7 @@ import subprocess
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
@@ -22,6 +22,7 @@ from benchmarks.tasks import Bench
 from gridmanager.drivers.slurm.submission import AT_ONCE
 from gridmanager_sandbox.blahp import SHARED_CACHE
 from gridmanager_sandbox.condor_config import render
+from gridmanager_sandbox.host import owners
 from gridmanager_sandbox.slurm import Slurm
 
 ROUND_TRIP = 0.05
@@ -38,6 +39,7 @@ class Size:
     interval: int  # Seconds between polls, on both sides.
     window: int  # Seconds after which the jobs that are not yet submitted are removed.
     quiet_interval: int  # Stock's while it submits.
+    stock_over_ssh: int  # Jobs. Of 1,000 it submits none within the window.
 
 
 @dataclass(frozen=True)
@@ -54,21 +56,23 @@ class Way:
 def run(size: Size, bench: Bench) -> None:
     # Left alone, stock looks at five jobs a second, however many there are.
     tuning = {**TUNED, "GRIDMANAGER_JOB_PROBE_INTERVAL": size.interval, "GRIDMANAGER_JOB_PROBE_RATE": 10_000}
-    with sandboxed(bench.side, tuning, {"grid_types": ["slurm"], "poll": {"interval": size.interval}}) as side:
+    settings = {"grid_types": ["slurm"], "poll": {"interval": size.interval}}
+    with _without_caches(), sandboxed(bench.side, tuning, settings) as side:
         slurm = side.box.slurm("cluster", 2 * size.endings, accounting=True, settings={"JobAcctGatherFrequency": 0})
         slurm.run("scontrol", "update", "partition=main", "state=down")
         if bench.side == "ours":
             bench.report("sbatch alone", _ceiling(slurm, min(size.jobs, 200)))
         ways = _connect(side, slurm)
-        with _without_caches(ways), meters.following(way.folder / "log" for way in ways) as seen:
+        with meters.following(way.folder / "log" for way in ways) as seen:
             side.start()
             running = {way: _start(side, way, size.endings) for way in ways}
             _await(seen, meters.EXECUTE, [job for jobs in running.values() for job in jobs])
             if not side.service:  # It asks squeue about each job that its cache lacks, which would slow it down.
                 side.poll_every(size.quiet_interval)
             for way in ways:
-                bench.say(f"submitting {size.jobs:,} jobs {way.name}")
-                bench.report(f"submission {way.name}", _submit(side, slurm, way, size, seen))
+                own = size if side.service or way is ways[0] else replace(size, jobs=size.stock_over_ssh)
+                bench.say(f"submitting {own.jobs:,} jobs {way.name}")
+                bench.report(f"submission {way.name}", _submit(side, slurm, way, own, seen))
             if not side.service:
                 side.poll_every(size.interval)
                 time.sleep(size.quiet_interval)  # Each job's next look is at the old interval.
@@ -92,9 +96,9 @@ def _connect(side: Side, slurm: Slurm) -> list[Way]:
 
 
 @contextlib.contextmanager
-def _without_caches(ways: list[Way]) -> Iterator[None]:
+def _without_caches() -> Iterator[None]:
     """The blahp is at its best only with its cache in the usual place."""
-    caches = [SHARED_CACHE.format(account=way.account) for way in ways]
+    caches = [SHARED_CACHE.format(account=each) for each in owners()]
     if found := next(filter(os.path.exists, caches), None):
         raise FileExistsError(f"{found} is another cluster's")
     try:
@@ -137,6 +141,7 @@ def _submit(side: Side, slurm: Slurm, way: Way, size: Size, seen: Seen) -> dict[
     while time.monotonic() - began < size.window and not all((meters.GRID_SUBMIT, job) in seen for job in jobs):
         time.sleep(0.2)
     seconds, sent = time.monotonic() - began, sum((meters.GRID_SUBMIT, job) in seen for job in jobs)
+    assert sent, "no job was submitted in time"
     figures = {
         "submitted": sent,
         "submitted_per_s": sent / seconds,
