@@ -55,8 +55,8 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     early, late, fresh, parked = (Desk(box, pool) for _ in range(4))
     [ends_with_us], [goes_back] = early.submit(site), late.submit(site)
     [held] = parked.submit(site, "requirements = false")
-    early.wait_logged([ends_with_us], EXECUTE)
-    late.wait_logged([goes_back], EXECUTE)
+    for job in (ends_with_us, goes_back):  # Stock logs a start before it tells the schedd, and is killed below.
+        wait_ad(pool, job, JobStatus=RUNNING)
     parked.wait_logged([held], GRID_SUBMIT)
 
     service = manager(box, pool)

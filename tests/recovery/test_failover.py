@@ -8,7 +8,7 @@ import urllib.request
 from gridmanager_sandbox import wait_for
 from tests.harness.desk import alternatives
 from tests.harness.feeds import HOUR, gocdb, gocdb_record
-from tests.harness.queues import copies, settle
+from tests.harness.queues import copies, copy_id, settle
 from tests.harness.services import answer, polls, prose, refused, take_down
 
 
@@ -50,7 +50,7 @@ def test_an_announced_outage_holds_jobs_back_until_it_is_overridden(box, grid):
     feed.write_text("<html>Back soon</html>")
     wait_for(lambda: prose(service, "events", "--event", "feed_failed"), "the failure to be committed")
     service.kill()
-    (job,) = grid.submit(site, codes="3")
+    (job,) = grid.submit(site, "+remote_Requirements = false", codes="3")
     service.start().wait_event("resource_drained", id=row["id"], schedd=site.name)
     assert "drained by GOCDB until" in prose(service, "why", job)
     assert "can't be read: it is an HTML page" in prose(service, "status")
@@ -58,6 +58,8 @@ def test_an_announced_outage_holds_jobs_back_until_it_is_overridden(box, grid):
     assert not service.events("job_submitted")
 
     answer(service, "resume", "--id", row["id"])
+    grid.seen([job], site)  # A job that was never seen to wait has no wait to count.
+    site.run("condor_qedit", copy_id(grid.pool, job), "Requirements", "true")
     grid.assert_done([job])
 
     def metric(name):

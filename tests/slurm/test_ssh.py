@@ -53,7 +53,9 @@ def test_a_dag_runs_over_one_connection(point, login):
 
 def test_text_stays_text_and_folders_go_both_ways(point, login):
     script = '#!/bin/sh\nprintf "%s|%s\\n" "$1" "$NOTE"\n'
-    script += 'mkdir -p out/deep; cp -r tree/. "$1" out/deep; ln -s deep out/link\n'
+    script += (
+        'mkdir -p out/deep; cp -r tree/. "$1" out/deep; ln -s deep out/link; mkdir flat; echo flat > flat/inside\n'
+    )
     point.write("echo", script, 0o755)
     point.write("tree/below/file", "below")
     (point.write("large", "")).write_bytes(large := os.urandom(5_000_000))
@@ -61,7 +63,7 @@ def test_text_stays_text_and_folders_go_both_ways(point, login):
     awkward = AWKWARD.replace("$(", "$(DOLLAR)(")
     lines = (
         f"executable = echo\narguments = \"'{awkward}'\"\nenvironment = \"NOTE='{awkward}'\"\n"
-        f"transfer_input_files = tree, large, {awkward}\ntransfer_output_files = out, large\n"
+        f"transfer_input_files = tree, large, {awkward}\ntransfer_output_files = out, large, flat/\n"
         'transfer_output_remaps = "large = back"'
     )
     (job,) = point.submit(login, lines)
@@ -71,6 +73,7 @@ def test_text_stays_text_and_folders_go_both_ways(point, login):
     assert (point.folder / "out/deep/below/file").read_text() == "below"
     assert (point.folder / "out/link" / AWKWARD).read_text() == "awkward"
     assert not (point.folder / "out/link").is_symlink()
+    assert (point.folder / "inside").read_text() == "flat\n"
     assert (point.folder / "back").read_bytes() == large
     assert not list(point.box.folder.rglob("pwned"))
 

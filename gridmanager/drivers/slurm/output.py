@@ -12,7 +12,7 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import clipped
 from gridmanager.core.jobs import LocalJob, Status
 from gridmanager.core.plans.facts import Result
-from gridmanager.drivers import runs, transfers
+from gridmanager.drivers import files, runs, transfers
 from gridmanager.drivers.interface import Results
 from gridmanager.drivers.output import delivery
 from gridmanager.drivers.output.delivery import Destination
@@ -79,6 +79,9 @@ def fetch(shell: Shell, finished: list[Finished], staging_name: str) -> Results:
 def _wanted(ad: Ad) -> dict[str, str]:
     """Paths on this host, by the names at the cluster."""
     found = {each.name: each.place for each in transfers.outputs(ad, job.STREAMS) if each.place != os.devnull}
+    for name in (os.path.normpath(each) for each in files.listed(ad, "TransferOutput") if each.endswith("/")):
+        if found.get(name) == os.path.join(transfers.iwd(ad), os.path.basename(name)):  # It stands for what is in it.
+            found[name] = transfers.iwd(ad)
     if job.stream_at(ad, "Err", "", True) == job.STREAMS["Out"]:
         found.pop(job.STREAMS["Err"], None)
     if url := next((name for name, place in found.items() if not place.startswith("/")), None):
