@@ -74,7 +74,7 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     [ours] = fresh.submit(site)
     fresh.wait_logged([ours], EXECUTE)
     [held_later] = parked.submit(site, "requirements = false")
-    parked.wait_logged([held_later], GRID_SUBMIT)
+    service.wait_event("job_submitted", job=held_later)
     assert [event["job"] for event in service.events("job_submitted")] == [ours, held_later]
 
     assert service.stop() == 0

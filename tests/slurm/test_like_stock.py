@@ -81,7 +81,7 @@ def test_slurm_is_asked_for_the_same(point, slurm, overdue):
     try:
         for theirs, ours in pairs:
             assert asked(ours) == asked(theirs)
-            ids = [point.pool.job(job)["GridJobId"].replace(job, "JOB") for job in (theirs, ours)]
+            ids = [point.pool.job(job)["GridJobId"].replace(f"_{job}_", "_JOB_") for job in (theirs, ours)]
             assert len({re.sub(r"_\d+ slurm/(\d{8})/\d+$", r" \1", each) for each in ids}) == 1
         assert '## --x-Text="its text"' in asked(pairs[0][1])
     finally:
