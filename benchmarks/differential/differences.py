@@ -47,16 +47,6 @@ def _has(scenario: Scenario, text: str) -> bool:
     return any(text in line.splitlines() for line in scenario.lines)
 
 
-@listed("A removal at the end")
-def _removal_at_the_end(scenario: Scenario, stock: Result, ours: Result) -> None:
-    """Stock has then lost the race with its own policy, and only its runs are left to compare."""
-    completed = (ours.attributes["jobstatus"], ours.attributes.get("exitcode")) == ("4", "42")
-    if completed and "PeriodicRemove expression 'ExitCode =?= 42" in stock.attributes.get("removereason", ""):
-        stock.attributes, stock.files, stock.logs, stock.mail = copy.deepcopy(
-            (ours.attributes, ours.files, ours.logs, ours.mail)
-        )
-
-
 @listed("Further attributes")
 def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None:
     _forget((name for name in ours.attributes if name.startswith("gridmanager")), ours)
@@ -67,6 +57,16 @@ def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None
         _forget({"lastremotewallclocktime", "completiondate"} - stock.attributes.keys(), ours)
     if stock.attributes.get("currentstatusunknown") == "false":
         ours.attributes.setdefault("currentstatusunknown", "false")
+
+
+@listed("A removal at the end")
+def _removal_at_the_end(scenario: Scenario, stock: Result, ours: Result) -> None:
+    """Stock has then lost the race with its own policy, and only its runs are left to compare."""
+    completed = (ours.attributes["jobstatus"], ours.attributes.get("exitcode")) == ("4", "42")
+    if completed and "PeriodicRemove expression 'ExitCode =?= 42" in stock.attributes.get("removereason", ""):
+        stock.attributes, stock.files, stock.logs, stock.mail = copy.deepcopy(
+            (ours.attributes, ours.files, ours.logs, ours.mail)
+        )
 
 
 @listed("Mail")

@@ -227,7 +227,7 @@ class Life:
             case "site_hold":
                 self._at_site("condor_hold", "-reason", "Over its quota in c:\\tmp, and <more>", "-subcode", "7")
             case "site_remove" if before.grid_job_id.startswith("arc "):
-                self._stage.cancel_at_arc(before.grid_job_id.split()[-1])
+                self._stage.cancel_at_arc(before.grid_job_id.split()[-1], self._owner)
             case "site_remove":
                 self._at_site("condor_rm")
             case "site_vacate":

@@ -25,7 +25,7 @@ SECTIONS = {
     field.name: field.type for field in msgspec.structs.fields(Settings) if hasattr(field.type, "__struct_fields__")
 }
 KEYS = [(section, key) for section, schema in SECTIONS.items() for key in schema.__struct_fields__]
-NOT_PLAIN_NUMBERS = ("schedd", "constraint", "bad_share", "throttle", "max_size")
+NOT_PLAIN_NUMBERS = ("schedd", "constraint", "bad_share", "flaky_share", "throttle", "max_size")
 
 
 @pytest.fixture

@@ -123,7 +123,7 @@ def test_an_unknown_host_key_or_a_refused_key_stops_only_its_owner(point, login)
     (client / "config").write_text(f"{(client / 'config').read_text()}StrictHostKeyChecking no\n")
     (job,), (own,) = stranger.submit(login, "transfer_output_files = $(Cluster).0.result"), point.submit(login)
     assert "host key" in point.service.wait_event("poll_failed", owner=stranger.owner)["reason"]
-    assert "known_hosts" in prose(point.service, "why", job)
+    wait_for(lambda: "known_hosts" in prose(point.service, "why", job), "a ping to confirm it", PATIENCE)
     point.assert_done([own])
     assert stranger.starts() == []
 
