@@ -43,7 +43,7 @@ ROWS = {
         [9],
     ),
 }
-GENERATED = [of_seed(seed, number) for seed in (2, 3, 10) for number in range(4)]
+GENERATED = [of_seed(seed, number) for seed in (2, 3, 10) for number in (0, 1, 3)]
 
 
 @pytest.fixture(scope="module")

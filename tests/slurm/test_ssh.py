@@ -48,7 +48,7 @@ def test_a_dag_runs_over_one_connection(point, login):
     assert point.starts() == ["A", "B", "B", "C"]
     assert [point.fetched_run(node) for node in "ABC"] == [1, 2, 1]
     assert login.link.connections <= 2  # The first two calls may begin together.
-    assert not login.sandboxes()
+    wait_for(lambda: not login.sandboxes(), "the last node's folder to go, after its event", PATIENCE)
 
 
 def test_text_stays_text_and_folders_go_both_ways(point, login):
