@@ -68,9 +68,7 @@ def _ending(job: str, values: dict[str, Field]) -> Ending:
 def removed_at_site(case: Case, result: Result, now: float) -> Plan:
     if result.copy and result.copy.status is not Status.REMOVED:
         return Plan(trouble="the site did not remove it")
-    plan = holding.log_status(case, result, now)
-    plan.changes = [Set(result.values)] if result.values else []
-    return plan
+    return intents.with_last_usage(holding.log_status(case, result, now), result)
 
 
 def let_go(case: Case, result: Result, now: float) -> Plan:

@@ -64,10 +64,13 @@ def refuse(case: Case, result: Result, now: float) -> Plan:
     return Plan([Set({attributes.INTENT: None}, durable=True)], [], dropped)
 
 
+def with_last_usage(plan: Plan, result: Result) -> Plan:
+    """What a copy still had to tell as it was removed is written first."""
+    return msgspec.structs.replace(plan, changes=[Set(result.values), *plan.changes]) if result.values else plan
+
+
 def withdrawn(case: Case, result: Result, now: float) -> Plan:
-    plan = _withdrawn(case, result, now)
-    plan.changes = [Set(result.values), *plan.changes] if result.values else plan.changes
-    return plan
+    return with_last_usage(_withdrawn(case, result, now), result)
 
 
 def _withdrawn(case: Case, result: Result, now: float) -> Plan:
