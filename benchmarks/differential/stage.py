@@ -47,7 +47,6 @@ class View(NamedTuple):
     grid_job_id: str
     hold_code: str
     due: bool
-    polled_at: int
     starts: int
     finished: bool
     hold_reason: str
@@ -92,7 +91,6 @@ class Side:
             "GridJobStatus",
             "GridJobId",
             "HoldReasonCode",
-            "LastRemoteStatusUpdate ?: 0",
             "NumJobStarts ?: 0",
             "JobFinishedHookDone ?: 0",
             *policy,
@@ -132,7 +130,7 @@ class Side:
 
 
 def _view(cells: list[str], system_rules: int) -> tuple[str, View]:
-    job, status, managed, grid_status, grid_job_id, code, polled_at, starts, finished, *rest = cells
+    job, status, managed, grid_status, grid_job_id, code, starts, finished, *rest = cells
     hold, remove, release, overdue, system_release, *stops = (
         each in ("true", "2.5") for each in rest[: 4 + system_rules]
     )
@@ -149,7 +147,6 @@ def _view(cells: list[str], system_rules: int) -> tuple[str, View]:
         grid_job_id,
         code,
         due,
-        int(polled_at),
         int(starts),
         finished != "0",
         "\t".join(rest[4 + system_rules :]),
