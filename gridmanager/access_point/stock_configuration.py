@@ -14,8 +14,8 @@ from typing import Any
 
 import classad2
 
-from gridmanager.core import stock_settings
-from gridmanager.core.stock_settings import GAHPS, MAX_JOBS
+from gridmanager.drivers import stock_settings
+from gridmanager.drivers.stock_settings import GAHPS, MAX_JOBS
 
 _FIRST_FILE = "/etc/condor/condor_config"
 _LOCAL_PLACES = ("LOCAL_CONFIG_FILE", "LOCAL_CONFIG_DIR")

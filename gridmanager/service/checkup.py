@@ -19,10 +19,10 @@ from gridmanager.access_point.requests import (
     Survey,
 )
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
-from gridmanager.core import stock_settings
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.releases import WITHOUT_BINDING
 from gridmanager.core.text import left_out, plural, printable
+from gridmanager.drivers import stock_settings
 from gridmanager.report.drain_file import DrainFile, UnreadableDrains
 from gridmanager.service import exposure
 from gridmanager.service.api.protocol import Exit, RefusalError

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 from gridmanager.access_point.requests import Describe, LocalSchedd
-from gridmanager.core import stock_settings
 from gridmanager.core.failures import Failure
-from gridmanager.core.stock_settings import Calls
+from gridmanager.drivers import stock_settings
+from gridmanager.drivers.stock_settings import Calls
 from gridmanager.service.listeners import Listener
 from gridmanager.settings.schema import Settings
 from gridmanager.workers.children import Children

@@ -8,9 +8,8 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 import msgspec
 import yaml
 
-from gridmanager.core import stock_settings
 from gridmanager.core.text import printable
-from gridmanager.drivers import GRID_TYPES
+from gridmanager.drivers import GRID_TYPES, stock_settings
 from gridmanager.settings.schema import NOT_IN_THE_FILE, Hook, Settings
 from gridmanager.settings.values import quoted, read_choice, suggestion
 from gridmanager.settings.yaml_document import MAX_BYTES, MAX_DEPTH, DocumentError, compose, line_of

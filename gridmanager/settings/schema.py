@@ -11,10 +11,9 @@ from typing import Annotated, Any, Literal, TypeAlias
 import msgspec
 from msgspec.structs import replace
 
-from gridmanager.core import stock_settings
 from gridmanager.core.events import Level
 from gridmanager.core.ids import Site
-from gridmanager.drivers import GRID_TYPES, matches, our_jobs
+from gridmanager.drivers import GRID_TYPES, matches, our_jobs, stock_settings
 from gridmanager.settings import values
 
 SYSTEM_STATE_FOLDER = Path("/var/lib/gridmanager")

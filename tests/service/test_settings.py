@@ -11,9 +11,8 @@ from hypothesis import settings as hypothesis_settings
 from hypothesis import strategies as st
 
 from gridmanager.bindings.syntax import expression_error
-from gridmanager.core import stock_settings
 from gridmanager.core.durations import parse_duration
-from gridmanager.drivers import parse_resource
+from gridmanager.drivers import parse_resource, stock_settings
 from gridmanager.settings import loader
 from gridmanager.settings.loader import SettingsError, load, locate
 from gridmanager.settings.schema import Hook, Local, Log, Poll, Quality, Settings, keep_fixed, needs_restart

@@ -6,9 +6,8 @@ from operator import attrgetter
 import pytest
 
 from gridmanager.access_point import stock_configuration
-from gridmanager.core import stock_settings
-from gridmanager.core.stock_settings import Calls
-from gridmanager.drivers import parse_resource
+from gridmanager.drivers import parse_resource, stock_settings
+from gridmanager.drivers.stock_settings import Calls
 from gridmanager.settings.loader import SettingsError, load
 
 TYPES = ("condor", "arc")

@@ -12,6 +12,7 @@ from functools import cache
 from typing import NamedTuple, TypeAlias
 
 from gridmanager.core.ids import Site
+from gridmanager.drivers import GRID_TYPES
 
 Given: TypeAlias = Mapping[str, str]
 
@@ -110,7 +111,8 @@ def _is_among(name: str, globs: str) -> bool:
 
 
 def _as_stock_calls(grid_type: str) -> str:
-    return "BATCH" if grid_type == "slurm" else grid_type.upper()
+    """That is the first word of a GridResource. A setting for no one site has no grid type."""
+    return GRID_TYPES[grid_type].prefix.split()[0].upper() if grid_type else ""
 
 
 @cache
