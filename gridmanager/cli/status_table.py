@@ -8,7 +8,7 @@ from operator import itemgetter
 from gridmanager.cli.drain_tables import drain_text, feed_warnings
 from gridmanager.cli.tables import Column, Json, age, origin, table, table_of, wrapped
 from gridmanager.core import conditions
-from gridmanager.core.text import left_out, plural, some_of, span
+from gridmanager.core.text import epoch, left_out, plural, some_of, span
 from gridmanager.core.verdicts import BAD, TROUBLED
 
 MOST_GROUPS = 3  # That a remark spells out.
@@ -86,7 +86,7 @@ def _site_order(row: Json) -> tuple[object, ...]:
     return (
         *conditions.order(row["condition"], row),
         row["reason"] or "",
-        row["reason"] and row["since"][:16],
+        row["reason"] and (row["since"][:16], -_minutes_since(row["since"])),
         row["site"],
     )
 
@@ -121,10 +121,14 @@ def site_table(sites: list[Json]) -> list[str]:
     return table(columns, rows)
 
 
+def _minutes_since(moment: str) -> float:
+    return (time.time() - epoch(moment)) // 60
+
+
 def _since(moment: str) -> str:
     """In the host's zone, and to the minute, so that sites with one trouble can share a remark."""
-    then = datetime.fromisoformat(moment).astimezone().replace(second=0, microsecond=0)
-    minutes = (time.time() - then.timestamp()) // 60
+    then = datetime.fromisoformat(moment).astimezone()
+    minutes = _minutes_since(moment)
     day = "" if then.date() == datetime.now().date() else f"{then:%b} {then.day} "
     return f"since {day}{then:%H:%M}{f' ({span(60 * minutes)})' if minutes > 0 else ''}"
 

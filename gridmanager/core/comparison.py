@@ -121,11 +121,14 @@ class Comparison:
         lengths = sorted(run.seconds for run in self._ended if run.bad)
         return lengths[len(lengths) * 3 // 4] if lengths else 0
 
-    def _with_running(self, counts: Counts, running: Sequence[Run]) -> Counts:
-        """Jobs that have outlived the failures stand in for successes that are yet to come."""
-        latest = self._now - self._time_to_fail
+    def _with_running(self, counts: Counts, ended: Sequence[Run], running: Sequence[Run], age: int) -> Counts:
+        """Jobs that have outlived the failures, at that `age`, stand in for successes that are yet to come.
+
+        They come on top of the successes that started with them, and in the place of those that started earlier.
+        """
+        latest = self._now - age
         earliest = latest - self._rules.window
-        outlived = sum(earliest <= run.start <= latest for run in running)
+        outlived = sum(earliest <= run.start <= latest and not run.bad for run in (*ended, *running))
         return counts._replace(ran=max(counts.ran, outlived - counts.succeeded))
 
     @cached_property
@@ -136,7 +139,7 @@ class Comparison:
     def counts(self) -> Counts:
         charges = self.standing.charges
         if charges.bad:
-            return self._with_running(charges, self.census.running)
+            return self._with_running(charges, self._ended, self.census.running, self._time_to_fail)
         return self.census.as_outcomes(self.standing) or charges
 
     @cached_property
@@ -148,10 +151,17 @@ class Comparison:
         """What is usual for the owner."""
         sites = []
         for each in self.elsewhere:
-            counts = self._with_running(each.counts, each.running)
+            counts = self._with_running(each.counts, each.ended, each.running, SLOWER * self._time_to_fail)
             if not (each.is_bad and counts.bad):
                 sites.append(Share(counts.bad, counts.total))
         return shares.usual(shares.votes(sites, self._least))
+
+    @property
+    def awaits_jobs_elsewhere(self) -> bool:
+        """Whether the failures here are new, and enough jobs to compare them with are under way."""
+        first = min((run.end for run in self._ended if run.bad), default=0)
+        coming = sum(each.idle + len(each.running) for each in self.elsewhere if not each.is_bad)
+        return self._now < first + PATIENCE and coming >= self._least
 
     def go_wrong_everywhere(self, kind: Verdict, already: bool) -> bool:
         """In this way. Once such jobs are mended, the quietest site is the last to show it."""
@@ -216,6 +226,12 @@ class Comparison:
     def short_elsewhere(self) -> Share:
         sites = (Share.of(short for _, short in self._lengths(each)) for each in self.elsewhere if not each.is_bad)
         return shares.usual(shares.votes(sites, self._least))
+
+    @property
+    def is_outlived_elsewhere(self) -> bool:
+        """Whether jobs there have run for longer than those here, and may yet run far longer."""
+        running = (run for each in self.elsewhere if not each.is_bad for run in each.running)
+        return sum(self.too_short < run.seconds < 3 * self.too_short for run in running) >= self._least
 
     def are_short_only_here(self) -> bool | None:
         short = [run for run in self._exits if run.seconds <= self.too_short]

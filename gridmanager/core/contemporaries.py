@@ -34,7 +34,8 @@ def did_better(own: Marks, here: Share, sites: Sequence[Marks], least: float) ->
         return share.whole >= least and share.rate <= here.rate / 3
 
     # A site that has been bad all along may have trouble of its own. It is left out, if the others clearly are better.
-    best = [before if is_better(before := _between(site, 0, early - 1)) else _between(site) for site in sites]
+    # Jobs that started after the last one with the trouble can't show that, since it may have ended everywhere.
+    best = [before if is_better(before := _between(site, 0, early - 1)) else _between(site, 0, last) for site in sites]
     rest = [site for site, share in zip(sites, best, strict=True) if share.whole < least or is_better(share)]
     if len(rest) < len(sites):
         better = list(filter(is_better, shares.votes(best, least)))

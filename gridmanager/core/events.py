@@ -89,7 +89,8 @@ class Event(msgspec.Struct, frozen=True):
 
     @property
     def level(self) -> Level:
-        return LEVELS[self.name]
+        """A verdict that is `part_of` a wider one is no further trouble."""
+        return "info" if self.fields.get("part_of") else LEVELS[self.name]
 
 
 Emit: TypeAlias = Callable[[Event], None]

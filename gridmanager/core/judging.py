@@ -20,10 +20,13 @@ _BY_SHARE = (Verdict.FAILING, Verdict.HOLDING, Verdict.BAD_JOBS)
 
 
 class _Finding(NamedTuple):
+    """One that is `pending` waits for jobs elsewhere to show whose fault it is."""
+
     verdict: Verdict
     text: str | None = None
     jobs: float = 0
     too_short: float | None = None
+    pending: bool = False
 
 
 def review(jobs: Comparison, now: float, rules: Rules) -> None:
@@ -83,13 +86,18 @@ def _decide(
     """`seeming` is what the counts alone say, and `failing` what is left of that beside the jobs elsewhere."""
     old, stalled = standing.verdict, _is_stalled(standing, census, now, rules)
     found = _black_hole(standing, owners, rules)
+    if found and found.pending:
+        found, seeming = None, seeming or found
     if not found and failing and old is not Verdict.BLACK_HOLE:
         eased = failing.verdict in DEGRADED and old in DEGRADED and _has_eased(owners, rules)
-        found = (eased and _flaky(standing, owners, rules)) or failing
+        flaky = _flaky(standing, owners, rules) if eased else None
+        found = flaky if flaky and not flaky.pending else failing
     if not found and stalled:
         found = _Finding(Verdict.STALLED, jobs=census.idle)
     if not found and (old is Verdict.FLAKY or old not in TROUBLED):
         found = _flaky(standing, owners, rules)
+        if found and found.pending:
+            found, seeming = None, seeming or found
     if (not found or found.verdict is Verdict.STALLED) and old in TROUBLED and old is not Verdict.STALLED:
         standing.excuse(now)
     enough = sum(each.outcomes for each in owners) >= rules.min_jobs
@@ -159,18 +167,21 @@ def _flaky(standing: Standing, owners: Sequence[Comparison], rules: Rules) -> _F
         return None
     compared = [each for each in owners if each.bad.whole and each.bad_elsewhere.whole]
     here, there = shares.matched([(each.bad, each.bad_elsewhere) for each in compared])
+    only_here: bool | None
     if already:
-        if here.rate < 1.5 * there.rate:
-            return None
-    elif (
-        here.rate < max(share, 2 * there.rate)
-        or shares.by_chance(here, there) > CLEARLY
-        or not _mostly([(each.bad.part, each.fail_only_here(Verdict.FLAKY)) for each in compared])
-    ):
+        only_here = here.rate >= 1.5 * there.rate
+    elif not compared:
+        only_here = None if any(each.awaits_jobs_elsewhere for each in owners) else False
+    elif here.rate < max(share, 2 * there.rate) or shares.by_chance(here, there) > CLEARLY:
+        only_here = False
+    else:
+        only_here = _mostly([(each.bad.part, each.fail_only_here(Verdict.FLAKY)) for each in compared])
+    if only_here is False:
         return None
     counts = Counts.sum(each.counts for each in owners)
     contrast = f", against {there.rate:.0%} of the same owners' jobs elsewhere" if compared else ""
-    return _Finding(Verdict.FLAKY, f"{describe(counts, rules)} ({counts.bad / counts.total:.0%}){contrast}", counts.bad)
+    text = f"{describe(counts, rules)} ({counts.bad / counts.total:.0%}){contrast}"
+    return _Finding(Verdict.FLAKY, text, counts.bad, pending=only_here is None)
 
 
 def _black_hole(standing: Standing, owners: Sequence[Comparison], rules: Rules) -> _Finding | None:
@@ -180,7 +191,8 @@ def _black_hole(standing: Standing, owners: Sequence[Comparison], rules: Rules) 
         return None
     # Jobs that are short everywhere say nothing, and nor do short ones that run nowhere else.
     compared = [each for each in quick if each.short_elsewhere.whole and each.short_elsewhere.rate <= 0.5]
-    unmatched = [each for each in quick if already and not each.short_elsewhere.whole]
+    unmatched = [each for each in quick if not each.short_elsewhere.whole]
+    unmatched = [each for each in unmatched if already or (not compared and each.is_outlived_elsewhere)]
     if not compared and not unmatched:
         return None
     slow = set(owners) - set(quick)
@@ -188,10 +200,11 @@ def _black_hole(standing: Standing, owners: Sequence[Comparison], rules: Rules) 
     if not _holds(standing if already else Standing(), marks, rules.bad_share, already, rules):
         return None
     here, there = shares.matched([(each.short, each.short_elsewhere) for each in compared])
-    if not already and (
-        shares.by_chance(here, there) > CLEARLY
-        or not _mostly([(each.short.part, each.are_short_only_here()) for each in compared])
-    ):
+    only_here: bool | None = already or None
+    if compared and not already:
+        is_clear = shares.by_chance(here, there) <= CLEARLY
+        only_here = is_clear and _mostly([(each.short.part, each.are_short_only_here()) for each in compared])
+    if only_here is False:
         return None
     total, limit = Share.sum(marks), max(each.too_short for each in compared + unmatched)
     longest = max((each.longest_short_run for each in compared + unmatched), default=0)
@@ -199,12 +212,15 @@ def _black_hole(standing: Standing, owners: Sequence[Comparison], rules: Rules) 
     if compared:
         least = span(3 * min(each.too_short for each in compared))
         text += f", while {1 - there.rate:.0%} of the same owners' jobs elsewhere ran for over {least}"
-    return _Finding(Verdict.BLACK_HOLE, text, total.part, limit)
+    return _Finding(Verdict.BLACK_HOLE, text, total.part, limit, pending=only_here is None)
 
 
-def _mostly(owners: Sequence[tuple[float, bool | None]]) -> bool:
-    """Whether it is true of the owners who have most of the jobs in question."""
-    return 2 * sum(jobs for jobs, is_true in owners if is_true) > sum(jobs for jobs, _ in owners)
+def _mostly(owners: Sequence[tuple[float, bool | None]]) -> bool | None:
+    """Whether it is true of the owners who have most of the jobs in question. None if it may turn out to be."""
+    half = sum(jobs for jobs, _ in owners) / 2
+    if sum(jobs for jobs, is_true in owners if is_true) > half:
+        return True
+    return None if sum(jobs for jobs, is_true in owners if is_true is not False) > half else False
 
 
 def _is_stalled(standing: Standing, census: Census, now: float, rules: Rules) -> bool:

@@ -10,7 +10,7 @@ from gridmanager.cli.status_table import site_table
 from gridmanager.core.comparison import Census
 from gridmanager.core.credentials import Identity
 from gridmanager.core.outcomes import Evidence, Outcome
-from gridmanager.core.verdicts import Sample
+from gridmanager.core.verdicts import Run, Sample
 from gridmanager.drivers import parse_resource
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.status_rows import resource_rows, site_row
@@ -42,10 +42,10 @@ class Court:
         state = self.fleet.sites.setdefault(name.key, SiteState(name, Settings().for_site(name), self.clock, owner))
         return state.resources.setdefault(identity, Resource(state, identity))
 
-    def end(self, count, *where, seconds=900, failed=False):
+    def end(self, count, *where, seconds=900, failed=False, group=None):
         outcome = Outcome(self.now, evidence=Evidence(2 * failed), seconds=seconds, exited=True)
         for _ in range(count):
-            self.judge.note(self.resource(*where), None, outcome, Sample("1.0", "7.0", "exit code 1" * failed or None))
+            self.judge.note(self.resource(*where), group, outcome, Sample("1.0", "7.0", "exit code 1" * failed or None))
         self.judge.save()
 
     def review(self, after=0):
@@ -126,6 +126,53 @@ def test_a_site_is_not_called_good_while_its_verdict_waits_for_jobs_elsewhere():
     assert "24 failed: exit code 1; jobs elsewhere have yet" in site_table([row()])[-1]
     court.judge._censuses[court.resource("queueing")] = {None: Census()}
     assert (court.review(60)[-1], row()["suspicion"]) == (("site_degraded", "failing"), None)
+
+
+def elsewhere(court, census):
+    court.judge._censuses[resource := court.resource("other")] = {None: census}
+    court.judge._counted_at[resource.site] = math.inf
+
+
+def shown(court):
+    site = court.resource("it").site
+    row = site_row(site, resource_rows(site, list(site.resources.values()), False))
+    return row["verdict"], row["condition"]
+
+
+@pytest.mark.parametrize(("verdict", "failures", "seconds"), [("flaky", 20, 400), ("black_hole", 0, 1)])
+def test_nor_is_one_whose_verdict_by_comparison_waits(court, verdict, failures, seconds):
+    """All that it can be compared with started long before its trouble."""
+    court.end(30, "fine")
+    elsewhere(court, Census(idle=9, oldest_idle=court.now))
+    court.end(failures, "it", seconds=seconds, failed=True)
+    court.end(22, "it", seconds=seconds)
+    assert (court.review(), shown(court)) == ([], (None, "suspect"))
+    elsewhere(court, Census())
+    assert (court.review(60)[-1], shown(court)) == (("site_degraded", verdict), (verdict, verdict))
+
+
+def test_nor_is_one_that_has_nothing_to_be_compared_with_yet():
+    flaky, hole = Court(), Court()
+    elsewhere(flaky, Census(idle=9, oldest_idle=flaky.now))
+    flaky.end(20, "it", failed=True)
+    flaky.end(22, "it")
+    elsewhere(hole, Census(running=[Run(int(hole.now) - 200, 200)] * 20))
+    hole.end(24, "it", seconds=60)
+    for court in (flaky, hole):
+        assert (court.review(), shown(court)) == ([], (None, "suspect"))
+    assert (flaky.review(1300), shown(flaky)[0]) == ([], "good")
+
+
+def test_one_trouble_is_one_warning(court):
+    def levels():
+        court.review(60)
+        return sorted((each.level, each.name, each.fields.get("part_of")) for each in court.events)
+
+    court.end(24, "it", failed=True, group="A1")
+    assert levels() == [*[("info", "resource_degraded", "site")] * 2, ("warning", "site_degraded", None)]
+    court.end(24, "shared", failed=True, group="A1")
+    court.end(24, "shared", "bob")
+    assert levels() == [("info", "resource_degraded", "resource"), ("warning", "resource_degraded", None)]
 
 
 def test_a_forgotten_site_ends_its_verdict_and_leaves_nothing_stored(court):

@@ -101,6 +101,23 @@ def test_good_sites_are_left_alone(seed):
     assert list(alarms(good_fleet(seed), 6 * HOUR)) == []
 
 
+MISLEADING = {
+    "a broken pilot was mended before more jobs started elsewhere": (10071, "owner1", 15),
+    "the work came back just after a burst": (10197, "owner0", 4),
+    "half of a burst's successes have ended, and half still run": (10133, "owner0", 20),
+    "a fast site's jobs are the first to fail at their end": (10213, "owner2", 6),
+    "jobs that run elsewhere have yet to fail": (10101, "owner3", 17),
+}
+
+
+@pytest.mark.parametrize(("seed", "owner", "hour"), MISLEADING.values(), ids=MISLEADING)
+def test_hours_in_which_a_good_site_looks_bad(seed, owner, hour):
+    begin = (hour - 2) * HOUR
+    theirs = (job for job in good_fleet(seed) if job.owner == owner and job.start >= begin)
+    history = [job._replace(queued=max(job.queued - begin, 0), start=job.start - begin) for job in theirs]
+    assert list(alarms(history, 3 * HOUR)) == []
+
+
 @pytest.mark.parametrize("verdict", ["flaky", "black_hole"])
 def test_a_site_that_goes_bad_among_good_ones_is_the_only_one_named(verdict):
     chance, history = random.Random(1), good_fleet(1)

@@ -5,7 +5,7 @@ import time
 import pytest
 from rich.cells import cell_len
 
-from gridmanager.cli.status_table import resource_table
+from gridmanager.cli.status_table import _since, resource_table
 from gridmanager.cli.tables import Column, table
 from gridmanager.core.conditions import PHASES
 from gridmanager.core.text import iso
@@ -44,3 +44,10 @@ def test_an_outage_takes_no_age_from_a_resource_without_jobs():
 
 def test_two_services_of_one_host_are_told_apart():
     assert "arc ce/arx" in " ".join(resource_table([down("arc ce", 1, days=2), down("arc ce/arx", 1, days=2)]))
+
+
+@pytest.mark.parametrize(("age", "said"), [(5, ""), (59, ""), (60, "(1m)"), (119, "(1m)")])
+def test_an_age_is_not_rounded_up_by_the_turn_of_a_minute(monkeypatch, age, said):
+    began = 1_800_000_058
+    monkeypatch.setattr(time, "time", lambda: began + age)
+    assert _since(iso(began)).partition(":")[2][3:] == said

@@ -170,7 +170,7 @@ class Judge:
         self.save()
 
     def _review(self, reviews: Round, site: SiteState, resources: list[Resource]) -> None:
-        for reviewed in reviews.review(site, resources):
+        for reviewed in list(reviews.review(site, resources)):  # An announcement depends on the wider verdicts.
             standing, resource, group = reviewed.standing, reviewed.resource, reviewed.group
             if standing.verdict is not reviewed.old:
                 self._announce(site, reviewed)
@@ -225,7 +225,8 @@ class Judge:
             say = partial(self._announcer.say_of_site, site.name, previous=previous, jobs=standing.affected)
         say = partial(say, verdict=new and str(new), reason=verdicts.explain(standing, now, site.settings.quality))
         if new in BAD and (old not in DEGRADED or new not in DEGRADED or subject == "site"):
-            say(f"{subject}_degraded", f"{name} is {verdicts.in_words(new)}.")
+            wider = {"part_of": part} if (part := _part_of(site, reviewed)) else {}
+            say(f"{subject}_degraded", f"{name} is {verdicts.in_words(new)}.", **wider)
         elif old in BAD and new not in BAD:
             over = f"is no longer {verdicts.in_words(old)}, after {span(now - since)}"
             over = "has no jobs left, and is no longer judged" if is_forgotten else over
@@ -235,6 +236,17 @@ class Judge:
                 "jobs_failing",
                 f"The jobs of {owner} go wrong at {name if group else site.name.schedd}, and elsewhere too.",
             )
+
+
+def _part_of(site: SiteState, reviewed: Reviewed) -> str | None:
+    """What has a verdict at least as grave that takes this one in, and has been or is being announced."""
+    resource, grave = reviewed.resource, DEGRADED if reviewed.standing.verdict in DEGRADED else BAD
+    wider = {
+        "site": site.standing if reviewed.owner else None,
+        "owner": resource.owners_standing if resource else None,
+        "resource": resource.standings.get(None) if resource and reviewed.group else None,
+    }
+    return next((name for name, each in wider.items() if each and each.verdict in grave), None)
 
 
 def _is_bad(resource: Resource) -> bool:
