@@ -80,6 +80,8 @@ def diagnose(
     settings: Settings, resource: str, owner: str | None, credential: Path | None, known: Json | None
 ) -> Diagnosis:
     """`known` is the daemon's status, if one answers."""
+    if owner is not None and not _is_account(owner):
+        raise RefusalError(Exit.USAGE, f"--owner {owner!r}: this host has no such account")
 
     async def run() -> Diagnosis:
         with contextlib.closing(Children()) as children:
@@ -102,6 +104,10 @@ class _Diagnosis:
         identity = await self._choose(users, rows, owner, str(credential.absolute()) if credential else None)
         if os.geteuid() and identity.owner != self._me and identity.credential is None:
             raise RefusalError(Exit.BAD_NEWS, f"only root may try a site as {identity.owner}, not {self._me}")
+        if identity.owner != self._me and not _is_account(identity.owner):
+            raise RefusalError(
+                Exit.UNKNOWN, f"could not try {site.schedd}: this host has no account {identity.owner!r}"
+            )
         stages = await self._stages(Target(identity, site))
         whole = next((row for row in self._sites if parse_resource(row["resource"]) == site), None)
         own = [row for row in rows if _is_of(row, identity)]
@@ -185,6 +191,7 @@ class _Diagnosis:
         grid_type, timeout = GRID_TYPES[site.grid_type], self._settings.for_site(site).poll.timeout
         call, owner = self._calls.children.call, self._as(target.identity)
         credential = await call(DescribeCredential(target.identity), owner, None, timeout)
+        _require_tried(site, credential)
         if isinstance(credential, Failure):
             credential = Stage("credential", False, credential.reason)
         elif grid_type.needs_credential and credential.ok is None:
@@ -207,10 +214,15 @@ class _Diagnosis:
                 )
             else:
                 result = await call(Diagnose(target, name), owner, None, timeout)
-            if isinstance(result, Failure) and result.local and result.cause is Cause.CRASHED:
-                raise RefusalError(Exit.UNKNOWN, f"could not try {site.schedd}: {result.reason}")
+            _require_tried(site, result)
             stages.append(Stage(name, False, result.reason) if isinstance(result, Failure) else result)
         return stages
+
+
+def _require_tried(site: Site, result: Stage | Failure) -> None:
+    """A failure of this host, or a crash of our own child, is nothing for a ticket."""
+    if isinstance(result, Failure) and result.cause is Cause.CRASHED:
+        raise RefusalError(Exit.UNKNOWN, f"could not try {site.schedd}: {result.reason}")
 
 
 def _why_unjudged(site: Json | None) -> str:
@@ -244,6 +256,13 @@ def _of(row: Json, owner: str | None = None) -> Judged:
 
 def _is_of(row: Json, identity: Identity) -> bool:
     return (row["owner"], row["credential"]) == (identity.owner, identity.credential)
+
+
+def _is_account(name: str) -> bool:
+    try:
+        return bool(pwd.getpwnam(name))
+    except (KeyError, ValueError):
+        return False
 
 
 def _account(uid: int) -> str:
