@@ -23,12 +23,12 @@ GLOBAL_ID = "ap#1.0#7"
 TEXT = st.text(st.sampled_from("a $`\\\"'\n;&*#~(){}!=-%\udcff"), max_size=12)
 
 
-def start(folder, command, config=blah.Config(), **more):  # noqa: B008
+def start(folder, command, config=blah.Config(), number="7", **more):  # noqa: B008
     streams = {"In": os.devnull, "Out": f"{folder}/out", "Err": f"{folder}/err"}
     given = {"environment": {}, "streams": streams, "proxy": None, "inputs": [], "outputs": {}, "tasks": None, **more}
     job = Job(str(folder), command[0], command[1:], **given)
     text = os.fsencode(script.header(GLOBAL_ID, [], "", [], True) + script.body(job, GLOBAL_ID, "box", config))
-    return subprocess.Popen(["bash", "-c", text], env={"PATH": os.defpath, "SLURM_JOB_ID": "7"}, cwd="/")
+    return subprocess.Popen(["bash", "-c", text], env={"PATH": os.defpath, "SLURM_JOB_ID": number}, cwd="/")
 
 
 def end(folder, process):
@@ -88,6 +88,26 @@ def test_an_output_that_cannot_be_moved_is_kept_and_an_input_that_is_missing_is_
     assert os.listdir(ended.unmoved) == ["b"]
     _, ended = end(tmp_path, start(tmp_path, ["true"], apart, inputs=["/absent"]))
     assert ended.failure == "its node could not copy /absent"
+
+
+def test_the_last_job_in_a_folder_removes_the_copies_of_inputs_and_nothing_else(tmp_path):
+    far, folder = tmp_path / "far", tmp_path / "job"
+    names = ("a $(b) *", "changed", "output", "owners", "tree/leaf", "grown/leaf", "flat/.inside")
+    for path in (*(far / name for name in names), folder / "owners"):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("input")
+    inputs = [f"{far}/{name}" for name in (*names[:4], "tree", "grown", "flat/")]
+    files = {"inputs": inputs, "outputs": {"output": f"{folder}/output"}}
+
+    waits = f": >{tmp_path}/ready; until [ -e {tmp_path}/go ]; do sleep 0.05; done"
+    slow = start(folder, ["sh", "-c", f"{waits}; cat a* .inside >changed && : >grown/result"], **files)
+    wait_for((tmp_path / "ready").exists, "the first job to start")
+    quick = start(folder, ["true"], number="8", **files).wait(60)
+    (tmp_path / "go").touch()
+    assert (quick, end(folder, slow)[0]) == (0, 0)
+    left = {each.name for each in folder.iterdir() if not each.name.startswith(".gridmanager-bl_")}
+    assert left == {"out", "err", "changed", "output", "owners", "grown"}
+    assert all((far / name).read_text() == "input" for name in names)
 
 
 def test_blah_config_is_read_as_a_script_and_a_profiles_filters_are_dropped(tmp_path):

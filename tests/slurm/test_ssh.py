@@ -147,3 +147,22 @@ def test_diagnose_goes_through_a_key_with_a_passphrase(point, login):
     assert f"we are {login.account} on" in said
     assert "no blah.config" in said
     assert "would be taken" in said
+
+
+def test_a_jump_hosts_key_is_checked_whatever_the_owner_has_set(point, login):
+    """The login node is its own jump host, twice over, under other names."""
+    client, port = login.client(point.owner), login.link.port
+    config, known = ((client / each).read_text() for each in ("config", "known_hosts"))
+    hosts = (
+        f"StrictHostKeyChecking no\nUser {login.account}\nHost far\nProxyJump {login.account}@inner:{port}\n"
+        f"ControlPath {client}/%n\nControlPersist 1\nHost inner\nProxyJump outer\nHost outer\nHostKeyAlias outer\n"
+    )
+    (client / "config").write_text(f"{config}{hosts}Host *\nHostName 127.0.0.1\nPort {port}\n")
+    arguments = ("diagnose", "batch slurm far", "--owner", point.owner)
+    try:
+        assert "jump host" in answer(point.service, *arguments, status=1)[0]["detail"]
+        assert (client / "known_hosts").read_text() == known
+        (client / "known_hosts").write_text(f"{known}outer {known.partition(' ')[2]}")
+        assert f"we are {login.account} on" in str(answer(point.service, *arguments))
+    finally:
+        (client / "config").write_text(config)

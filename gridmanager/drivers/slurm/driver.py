@@ -19,6 +19,7 @@ from gridmanager.drivers.slurm import diagnose_stages, ends, job, marks, output,
 from gridmanager.drivers.slurm.cluster import Cluster, is_going
 from gridmanager.drivers.slurm.commands import Row, split
 from gridmanager.drivers.slurm.names import REMOTE_ID, sandbox_in
+from gridmanager.drivers.slurm.shell import quoted
 from gridmanager.drivers.slurm.site import SlurmSite, is_record_of, may_be_ours
 from gridmanager.drivers.slurm.submission import Submission, proxy_of, sandbox_for
 
@@ -169,7 +170,9 @@ class SlurmDriver(SlurmSite):
 
     def _clear_away(self, cluster: Cluster, tasks: Collection[Task]) -> None:
         """A folder that the job named stays. A job that has let go of its copy has no sandbox id."""
-        lines = [_REMOVE, *(f"rm -f -- {quote(path)}" for path in _exit_files(tasks).values())]
+        lines = [_REMOVE]
+        for remote_id, path in _exit_files(tasks).items():  # A script that was killed has not let go of its inputs.
+            lines.append(f"rm -f -- {quoted([path, marks.user_of_inputs(os.path.dirname(path), split(remote_id)[0])])}")
         for task in tasks if self.login else ():
             sandbox = sandbox_in(task.local.grid_job_id) or sandbox_for(task.local.global_id)
             lines.append(f"gm_remove {output.sandbox_word(sandbox)}")

@@ -13,6 +13,7 @@ from gridmanager.core.ids import job_of
 from gridmanager.drivers.output.staging import PREFIX
 
 LONGEST_NAME = 240  # Bytes, of a file.
+INPUTS = f"{PREFIX}inputs"  # In a folder into which jobs copy their inputs, while any of them runs.
 _SCRIPT = re.compile(r"/gridmanager=([^/=]{1,800})=([\w%.~/-]{1,4000})=\.sh\b", re.ASCII)
 _STOCKS = re.compile(r"bl_\w{6}", re.ASCII)  # The blahp's name for its script, and so for the job.
 _JOB_NAME = re.compile(r"bl_[0-9a-f]{12}")
@@ -43,6 +44,11 @@ def job_name(global_id: str) -> str:
 
 def exit_file(folder: str, global_id: str, number: str) -> str:
     return os.path.join(folder, f"{PREFIX}{job_name(global_id)}.{number}")
+
+
+def user_of_inputs(folder: str, number: str) -> str:
+    """The file that says that this copy may need the inputs which jobs have copied into that folder."""
+    return os.path.join(folder, INPUTS, "jobs", f"{PREFIX}{number}")
 
 
 def name_in(exit_file: str, number: str) -> str | None:

@@ -19,6 +19,7 @@ _FUNCTIONS = f"""
 gm_say() {{ echo "{LINE} $*" >&9; }}
 gm_fail() {{ gm_say "failed $*"; gm_leave 1; }}
 gm_leave() {{
+    [ -z "$gm_shares" ] || gm_tidy
     [ -z "$gm_own" ] || {{ cd / && rm -rf -- "$gm_own"; }}
     LC_ALL=C times >&9; gm_say "exit $1 $(date +%s)"; exit "$1"
 }}
@@ -28,9 +29,43 @@ gm_copy() {{
     else cp -- "$1" "./.$2.$SLURM_JOB_ID" && mv -f -- "./.$2.$SLURM_JOB_ID" "./$2"; fi
 }}
 gm_move() {{ [ ! -e "$1" ] || [ "$1" -ef "$2" ] || mv -f -- "$1" "$2" || {{ gm_say "unmoved $PWD"; gm_own=; }}; }}
-gm_own= gm_pid= gm_got=
+gm_own= gm_pid= gm_got= gm_shares=
 for gm_each in HUP INT QUIT TERM XCPU; do trap "gm_forward $gm_each" $gm_each; done
 """
+# Jobs that run in one folder share the copies of their inputs, so the last to end removes them. `made` has a link to
+# the source of each copy that replaced nothing, and only one that still equals its source goes. A lock that is a minute
+# old is a dead job's, since the comparing stops sooner.
+_SHARING = f"""
+gm_inputs={marks.INPUTS} gm_user={marks.user_of_inputs("", "")}$SLURM_JOB_ID
+gm_lock() {{ local n; for ((n = 5 * $1; n; n--)); do mkdir $gm_inputs.lock && return; sleep 0.2; done; false; }}
+gm_share() {{
+    [ -w . ] || return
+    gm_lock 60
+    mkdir -m 700 $gm_inputs
+    [ -O $gm_inputs ] && [ ! -L $gm_inputs ] && mkdir -p $gm_inputs/{{jobs,made}} && : >"$gm_user" && gm_shares=yes
+    rmdir $gm_inputs.lock
+}} 2>/dev/null
+gm_note() {{
+    local each name
+    [ -z "$gm_shares" ] || for each; do
+        name=${{each##*/}}
+        [ ! -e "$each" ] || [ -e "./$name" ] || [ -L "./$name" ] || ln -sfT -- "$each" "$gm_inputs/made/$name"
+    done
+}} 2>/dev/null
+gm_tidy() {{
+    local each until=$((SECONDS + 15))
+    for each in "${{gm_kept[@]}}"; do rm -f -- "$gm_inputs/made/$each"; done
+    rm -f -- "$gm_user"
+    gm_lock 5 || return
+    if rmdir $gm_inputs/jobs; then
+        for each in $gm_inputs/made/{{*,.[!.]*,..?*}}; do
+            ((SECONDS < until)) && [ -L "$each" ] && ! [ "$each" -ef "./${{each##*/}}" ] &&
+                timeout 15 diff -rq "$each" "./${{each##*/}}" && rm -rf "./${{each##*/}}"
+        done
+        rm -rf $gm_inputs
+    fi
+    rmdir $gm_inputs.lock
+}} >/dev/null 2>&1"""
 _RUN = """
 trap 'LC_ALL=C jobs >&9' CHLD
 gm_job &
@@ -87,6 +122,8 @@ def _before(job: Job, sandbox: str, config: Config) -> Iterator[str]:
     if not config.in_workdir:
         home = f'"{config.temporary_home or "$PWD"}"/{quote(f"home_bl_{sandbox}")}'  # It may name the node's variables.
         yield _or_fail(f"mkdir -p -- {home} && cd -- {home} && gm_own=$PWD", "its node could not make a folder for it")
+    elif inputs := copied(job, config):
+        yield from _sharing(job, inputs)
     for path in copied(job, config):
         source = f"{path}." if path.endswith("/") else path
         yield _or_fail(f"gm_copy {quoted([source, os.path.basename(source)])}", f"its node could not copy {path}")
@@ -94,6 +131,16 @@ def _before(job: Job, sandbox: str, config: Config) -> Iterator[str]:
     yield _or_fail(f"exec 3<{quote(stdin)}", f"its node could not read {stdin}")
     yield _or_fail(f"exec 4>{quote(out)}", f"its node could not write {out}")
     yield "exec 5>&4" if err == out else _or_fail(f"exec 5>{quote(err)}", f"its node could not write {err}")
+
+
+def _sharing(job: Job, inputs: list[str]) -> Iterator[str]:
+    """A `folder/` stands for what is in it. An input that is an output too stays."""
+    tops = (
+        os.path.relpath(os.path.join(job.folder, each), job.folder) for each in (*job.outputs, *job.outputs.values())
+    )
+    yield _SHARING
+    yield f"gm_kept=({quoted(dict.fromkeys(each.partition('/')[0] for each in tops))}); gm_share"
+    yield f"gm_note {' '.join(quote(each) + '{*,.[!.]*,..?*}' * each.endswith('/') for each in inputs)}"
 
 
 def _can_export(name: str) -> bool:

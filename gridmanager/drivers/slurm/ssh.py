@@ -11,11 +11,12 @@ import zlib
 from collections.abc import Mapping
 from functools import cache
 
-from gridmanager.core.failures import Cause, Failure, clipped
+from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.slurm.names import Login
 from gridmanager.drivers.slurm.process import Process
 
 KEPT_FOR = 600  # Seconds for which a connection outlasts its last use.
+MOST_JUMPS = 5
 PRIVATE_FOLDER = "/tmp/gridmanager-ssh-{uid}"  # A socket's path must be short, and homes may be on NFS.
 
 # An option on the command line wins over the owner's configuration.
@@ -43,6 +44,11 @@ _COMPLAINTS = (
     (r"ssh: connect to host|Could not resolve hostname", Cause.REFUSED),
 )
 _HOST_KEY = "its host key is not the one in the owner's known_hosts, or is not there. Check the key, and add it"
+_NO_WAY_THROUGH = (  # With a kept connection, ssh discards what its proxy says.
+    "its jump host gave no way through: that is down, can't reach the cluster, refuses the login,"
+    " or has a host key that is not in the owner's known_hosts"
+)
+_HOP = re.compile(r"(?:ssh://)?(?:(?P<user>.+)@)?(?P<host>\[.+\]|[^:@]+)(?::(?P<port>[0-9]+))?")
 
 
 def command(login: Login, program: str, environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
@@ -51,11 +57,15 @@ def command(login: Login, program: str, environment: Mapping[str, str]) -> tuple
     unlocks = bool(key and passphrase)
     options = [*_ALWAYS, f"BatchMode={'yes' if login.batch_mode and not unlocks else 'no'}"]
     options += ["KbdInteractiveAuthentication=no"] * login.batch_mode
-    place = (*(("-p", str(login.port)) * bool(login.port)), *(("-l", login.user) * bool(login.user)), "--", login.host)
+    place = _place(login.user, login.host, login.port)
     theirs = _configuration(place, environment["PATH"])
-    options += ["ControlMaster=auto", *[f"ControlPersist={KEPT_FOR}"] * (b"\ncontrolpersist no" in theirs)]
-    if folder and b"\ncontrolpath " not in theirs:  # A person may have opened theirs with a second factor.
-        options.append(f"ControlPath={folder}/%C-{zlib.crc32(os.fsencode(key)):x}")
+    jumps, their_path = theirs.get("proxyjump", ""), theirs.get("controlpath")
+    options += _through(jumps, options, environment["PATH"])
+    options += ["ControlMaster=auto", *[f"ControlPersist={KEPT_FOR}"] * (theirs.get("controlpersist") == "no")]
+    if their_path and jumps:  # Its name may depend on the ProxyJump that we replace.
+        options.append(f'ControlPath="{their_path.replace("%", "%%")}"')
+    elif folder and not their_path:  # A person may have opened theirs with a second factor.
+        options.append(f"ControlPath={folder}/%C-{zlib.crc32(os.fsencode(key + jumps)):x}")
     asking = {"SSH_ASKPASS": "/bin/false", "SSH_ASKPASS_REQUIRE": "force", "DISPLAY": "none"}
     if unlocks:
         asking |= {"SSH_ASKPASS": _askpass(folder, os.path.dirname(passphrase)), "GRIDMANAGER_PASSPHRASE": passphrase}
@@ -63,12 +73,29 @@ def command(login: Login, program: str, environment: Mapping[str, str]) -> tuple
     return [*words, f"/bin/bash {'-l ' * login.login_shell}-c {shlex.quote(program)}"], {**environment, **asking}
 
 
+def _place(user: str | None, host: str, port: int | str | None) -> tuple[str, ...]:
+    return (*(("-p", str(port)) if port else ()), *(("-l", user) if user else ()), "--", host)
+
+
+def _through(jumps: str, options: list[str], path: str, room: int = MOST_JUMPS) -> list[str]:
+    """The option that stands for a ProxyJump. ssh gives the ssh that it starts for one none of its own options."""
+    if not jumps:
+        return []
+    earlier, _, last = jumps.rpartition(",")
+    if not (hop := _HOP.fullmatch(last)) or not room:
+        raise CallError(Failure(Cause.DENIED, clipped(f"the owner's ProxyJump loops, or can't be read: {jumps}")))
+    place = _place(hop["user"], hop["host"].strip("[]"), hop["port"])
+    further = _through(earlier or _configuration(place, path).get("proxyjump", ""), options, path, room - 1)
+    given = (f"-o{each.replace('%', '%%')}" for each in (*options, *further))
+    return [f"ProxyCommand={shlex.join(['ssh', *given, '-W', '[%h]:%p', *place])}"]
+
+
 def explain(said: str) -> Failure | None:
     """Of what ssh wrote before it ended, banners included."""
     for pattern, cause in _COMPLAINTS:
         if found := re.search(rf"^.*(?:{pattern}).*", said, re.MULTILINE):
             return Failure(cause, _HOST_KEY if cause is Cause.UNTRUSTED else clipped(found[0]))
-    return None
+    return Failure(Cause.REFUSED, _NO_WAY_THROUGH) if re.search(r"\bUNKNOWN port 65535", said) else None
 
 
 def _if_there(path: str) -> str:
@@ -111,7 +138,8 @@ def _askpass(*folders: str) -> str:
 
 
 @cache
-def _configuration(place: tuple[str, ...], path: str) -> bytes:
+def _configuration(place: tuple[str, ...], path: str) -> dict[str, str]:
     """The owner's for that host."""
     with Process(["ssh", "-G", *place], {"PATH": path}, guarded=True) as ssh:
-        return b"".join(iter(ssh.receive, b""))
+        lines = os.fsdecode(b"".join(iter(ssh.receive, b""))).splitlines()
+    return {name: value for name, _, value in (line.partition(" ") for line in lines)}
