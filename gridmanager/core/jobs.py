@@ -245,6 +245,7 @@ class RemoteAd(msgspec.Struct, array_like=True, gc=False):
     user: str | None = None
     starting: bool = False  # It counts as running, but the job's program has not begun. Only its whole ad shows that.
     end: str | None = None  # What a site that soon forgets has said of its end. Only its driver reads this.
+    failure: str | None = None  # Why it has ended with no exit status, if a poll shows that.
 
     def is_copy_of(self, global_id: str) -> bool:
         """A schedd that loses its spool hands ids out again, so the id alone proves nothing."""
@@ -264,6 +265,7 @@ class Ending(msgspec.Struct, array_like=True):
     stderr: str | None = None
     never_started: bool = False  # It was removed while it still waited for its input.
     owner: str | None = None  # Of a local job.
+    seconds: float | None = None  # For which a copy ran, where its site says.
 
     def __str__(self) -> str:
         if self.status is Status.REMOVED:

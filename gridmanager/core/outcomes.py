@@ -29,6 +29,7 @@ _TIME_LIMIT = re.compile(
     r"|\) Job timeout|job killed: (wall|cput)",  # An ARC CE's words, with Slurm and with HTCondor or PBS behind it.
     re.IGNORECASE,
 )
+_REFUSED = "refused"  # In the place of a GridJobId.
 _SITE_POLICY = "SYSTEM_PERIODIC_REMOVE"
 _KILL_SIGNALS = frozenset({9, 15, 24})  # KILL, TERM and XCPU. A shell exits with 128 more, and an ARC CE adds 256.
 _PARTICULARS = re.compile(r"slot[\d_]+@[\w.-]*\w|<[^<> ]+>|\b\d+(?:\.\d+)+\b|(?<=[/_a-z])\d+\b|\d{4,}")
@@ -83,7 +84,8 @@ class Outcome:
 class Sighting(NamedTuple):
     """A look at a job. `loss` is what is known of a copy that its site no longer has. An ended job needs `usage`.
 
-    A copy that is `denied` may yet return, so it counts as lost only once the job gives it up.
+    A copy that is `denied` may yet return, so it counts as lost only once the job gives it up. A `refusal` is what
+    the site said of a job that it did not take, and that is held for that.
     """
 
     local: LocalJob
@@ -92,6 +94,7 @@ class Sighting(NamedTuple):
     usage: Usage | None = None
     exit_code: int | None = None
     denied: bool = False
+    refusal: str | None = None
 
 
 SUBMITTED, BEGUN, RUNNING, PROVEN, HELD, LOST, EXITED, PARTED, OVER, DENIED = (1 << bit for bit in range(10))
@@ -163,6 +166,10 @@ def is_time_limit(reason: str) -> bool:
     return bool(_TIME_LIMIT.search(reason))
 
 
+def _number_of(copy: str | None) -> int:
+    return zlib.crc32(copy.encode(errors="replace")) % 0x7FFFF + 1 if copy else 0
+
+
 @dataclass(slots=True)
 class _Attempt:
     copy: int
@@ -176,7 +183,7 @@ class _Attempt:
         local, ended = seen.local, seen.local.status in ENDED
         if ended and seen.usage is None:
             return
-        copy = zlib.crc32(local.grid_job_id.encode(errors="replace")) % 0x7FFFF + 1 if local.grid_job_id else 0
+        copy = _number_of(_REFUSED if seen.refusal else local.grid_job_id)
         if self.flags & DENIED:
             is_back = local.status is Status.COMPLETED or (copy == self.copy and not ended and seen.ad is not None)
             if not is_back and copy == self.copy and not ended:
@@ -187,6 +194,11 @@ class _Attempt:
         if copy and copy != self.copy:
             self._part(seen)
             self.copy, self.since, self.flags = copy, 0, 0
+        if seen.refusal:
+            self._refuse(seen.refusal)
+            return
+        if self.copy == _number_of(_REFUSED) and self.flags == HELD | PARTED:
+            self.copy = 0  # The next refusal is another.
         if seen.loss is not None:
             self._lose(seen.loss)
         if not copy and not ended:  # The stock gridmanager clears the GridJobId of a job that ends.
@@ -198,6 +210,11 @@ class _Attempt:
             self._toggle_denial()
         elif copy and seen.loss is None and not self.flags & PARTED:
             self._follow(local, seen.ad)
+
+    def _refuse(self, said: str) -> None:
+        if self._first(HELD):
+            self.flags |= PARTED
+            self.outcomes.append(Outcome(self.now, "held", Evidence.HELD, generic(f"refused: {said}")))
 
     def _toggle_denial(self) -> None:
         """The attempt's clock stands still meanwhile."""
@@ -282,8 +299,8 @@ class _Attempt:
         code = code if seen.exit_code is None else seen.exit_code
         if local.status is Status.HELD and local.failed_at_site and (reason := local.hold_reason):
             self._submit()
-            evidence = Evidence.RAN if self._is_routine(reason, run) else Evidence.FAILED
-            self.outcomes.append(Outcome(self.now, "failed", evidence, generic(reason), unbilled=run, seconds=run))
+            self.outcomes.append(outcome := self._failure(reason, run))
+            outcome.unbilled = run
         elif self.flags & EXITED or code is not None or signal is not None:
             self._submit()
             self._begin(self.now)
@@ -300,10 +317,14 @@ class _Attempt:
         run = self._stop()
         if completed or (local.grid_job_id and not billed):
             self._submit()
-        if completed or (not billed and usage.started >= max(self.since, 1)):
+        failure = local.hold_reason if completed and local.failed_at_site else None
+        has_run = completed and not (failure and not usage.wall)
+        if has_run or (not billed and usage.started >= max(self.since, 1)):
             self.since = self.since or usage.queued
             self._begin(usage.started or self.now - usage.wall)
-        if completed:
+        if failure:
+            outcome = self._failure(failure, usage.wall)
+        elif completed:
             seconds = usage.wall if usage.wall or usage.started else None  # Else the site's usage isn't copied back.
             outcome = self._exit(local.exit_code or 0, local.exit_signal, seconds)
             if outcome.count == "failed" and usage.reason and self._is_routine(usage.reason, usage.wall):
@@ -315,6 +336,11 @@ class _Attempt:
             outcome.cpu_seconds = usage.cpu
         self.outcomes.append(outcome)
         self.flags |= OVER
+
+    def _failure(self, reason: str, run: float) -> Outcome:
+        """It ended with no exit status."""
+        evidence = Evidence.RAN if self._is_routine(reason, run) else Evidence.FAILED
+        return Outcome(self.now, "failed", evidence, generic(reason), seconds=min(run, self.now))
 
     def _exit(self, code: int | None, signal: int | None, run: float | None) -> Outcome:
         outcome = self._ending(code, signal, run)

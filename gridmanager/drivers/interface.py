@@ -1,5 +1,6 @@
 """What each kind of site provides. A driver knows sites and nothing else: it never touches the local queue."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass
@@ -45,6 +46,8 @@ class GridType:
     if_denied: str = ""
     without_credential: str = ""  # Ends the sentence "The job names no token or proxy".
     failure_prefix: str | None = None  # Of the hold reason of a job that ended there with no exit code.
+    # Patterns for the hold reason of a job that the site did not take, from either manager. The group is its words.
+    refusals: tuple[str, ...] = ()
     # How condor_gridmanager begins the hold reason for a failed transfer. Frameworks match on these words.
     input_failure: str = "File stage-in failed"
     output_failure: str = "File stage-out failed"
@@ -80,6 +83,10 @@ class GridType:
     def proves_absence(self) -> bool:
         """Whether its answer that it has no such job is proof."""
         return not self.denial_polls
+
+    def refusal_in(self, hold_reason: str) -> str | None:
+        matches = (re.fullmatch(each, hold_reason) for each in self.refusals)
+        return next((found[1] for found in matches if found), None)
 
 
 class Target(msgspec.Struct, frozen=True):
@@ -180,7 +187,10 @@ class Driver(ABC):
         """These jobs, in detail. That it lacks one is proof, if the grid type `proves_absence`."""
 
     def endings(self, submitters: Collection[str], remote_ids: Collection[str]) -> list[Ending] | None:
-        """What the site remembers of jobs that it no longer has, the latest first, if it keeps a history."""
+        """What the site remembers of jobs that it no longer has, the latest first, if it keeps a history.
+
+        One that it can't tell of now has no status.
+        """
         return None
 
     @abstractmethod

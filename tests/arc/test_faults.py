@@ -15,7 +15,7 @@ from gridmanager.drivers.interface import Target
 from gridmanager_sandbox import wait_for
 from tests.harness.arc import PROXY, TOKEN, ArcPoint, wait_cleaned
 from tests.harness.queues import ABORT, PATIENCE, RUNNING, wait_ad, wait_gone
-from tests.harness.services import alarms, answer, mark, polls, prose
+from tests.harness.services import alarms, answer, mark, polls, prose, wait_refusal
 
 
 @pytest.fixture(scope="module")
@@ -202,6 +202,7 @@ def test_a_job_that_cannot_go_is_held_and_costs_its_batch_nothing(point, site):
     point.assert_done(good)
     for job, words in zip(bad, faults.values(), strict=True):
         assert words in point.wait_held(job)
+    wait_refusal(point.service, bad[1], "Requested queue absent")
     point.service.wait_event("job_held", job=bad[2])
     wait_for(lambda: "has no copy at" in prose(point.service, "why", bad[2]), "`why` to know that the copy is gone")
     point.run("condor_rm", *bad)

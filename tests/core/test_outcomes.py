@@ -46,6 +46,7 @@ def lost(missing_reason):
 
 IDLE, RUNNING = at_site("IDLE"), at_site("RUNNING")
 DENIED = Sighting(SENT, denied=True)
+REFUSED = Sighting(replace(NEW, status=Status.HELD), refusal="no such queue")
 UNSTARTED = at_site("HELD", hold=(16, 0), hold_reason="Spooling", never_started=True)
 HELD_HERE = replace(SENT, status=Status.HELD, grid_status=Status.HELD, hold_reason="why", hold_code=1)
 LIVES = {
@@ -65,6 +66,18 @@ LIVES = {
     "its user's hold, carried by us": ([IDLE, held("held here", OUR_HOLD, HELD_HERE)], "submitted", ""),
     "its user's hold, carried by stock": ([IDLE, held("by gridmanager (by user a)", (1, 0))], "submitted", ""),
     "its user's hold, not polled yet": ([IDLE, Sighting(HELD_HERE)], "submitted", ""),
+    "refused, and removed": ([Sighting(NEW), REFUSED, removed()], "held removed", "HELD"),
+    "refused twice, and then run": (
+        [REFUSED, Sighting(NEW), REFUSED, IDLE, done()],
+        "held held submitted succeeded",
+        "HELD HELD SUCCEEDED",
+    ),
+    "refused, and then run unseen": ([REFUSED, done()], "held submitted succeeded", "HELD SUCCEEDED"),
+    "refused when it was to be retried": (
+        [IDLE, at_site("COMPLETED"), REFUSED],
+        "submitted failed held",
+        "FAILED HELD",
+    ),
     "lost, released and run": (
         [IDLE, lost("gone"), Sighting(NEW), at_site("IDLE", AGAIN), done()],
         "submitted missing submitted succeeded",

@@ -4,6 +4,7 @@ import json
 import socket
 
 from gridmanager.service.api.protocol import socket_path
+from gridmanager_sandbox import wait_for
 
 ALARMS = (
     "job_missing",
@@ -76,6 +77,17 @@ def refused(service, *arguments, status=1, user=None):
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr
     return " ".join(done.stderr.split())
+
+
+def wait_refusal(service, job, words):
+    """Until `failures` has the job as refused, in those words of its site and none of ours."""
+
+    def look():
+        rows = (row for row in answer(service, "failures") if row["outcome"] == "refused")
+        return [each["text"] for row in rows for each in row["jobs"] if each["job"] == job]
+
+    (said,) = wait_for(look, f"the refusal of job {job} to be recorded")
+    assert (words in said, "release it" in said) == (True, False), said
 
 
 def recorded(service, job, event):

@@ -6,6 +6,7 @@ from collections import Counter
 from gridmanager_sandbox import wait_for
 from tests.harness.desk import AccessPoint
 from tests.harness.queues import HELD, HOLD, PATIENCE, copies, copies_ever, drop, id_of, wait_count, wait_gone
+from tests.harness.services import answer, wait_refusal
 from tests.harness.tripwire import Tripwire
 
 
@@ -36,6 +37,8 @@ def test_one_job_clusters_go_together_and_a_bad_job_is_held_alone(box):
     assert re.match(r"ERROR: Failed to submit job\.  .*mind your manners", point.wait_held(rude))
     assert f"{point.folder}/fleeting: No such file" in point.wait_held(bereft)
     assert max(clusters(site).values()) >= 4
+    wait_refusal(point.service, rude, "mind your manners")
+    assert answer(point.service, "report")[0]["held"] == 1
 
     point.write("fleeting", "")
     point.run("condor_qedit", rude, "Manners", '"good"')

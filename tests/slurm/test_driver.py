@@ -2,6 +2,7 @@
 
 import os
 import pwd
+from pathlib import Path
 
 import pytest
 
@@ -13,6 +14,7 @@ from gridmanager.drivers.interface import Effort, Known, Target, Task
 from gridmanager.drivers.slurm import marks, ssh
 from gridmanager.drivers.slurm.driver import SlurmDriver
 from gridmanager.drivers.slurm.names import Login
+from gridmanager.service.observe.reconciler import status_in_words
 from gridmanager_sandbox.host import write_program
 
 ME, GLOBAL_ID = pwd.getpwuid(os.geteuid()).pw_name, "ap#1.0#7"
@@ -34,8 +36,8 @@ class Tools:
         (folder / "blah.config").write_text(f"slurm_binpath={folder}\n")
         (folder / "scontrol.out").write_text("Slurmctld(primary) at here is UP\n")
 
-    def queue(self, state, command, name="thesis", reason="None"):
-        (self.folder / "squeue.out").write_text(f"17|{state}|0:0|n1|1|2|1|{name}|{reason}|0|{command}|/home|\n")
+    def queue(self, state, command, name="thesis", reason="None", status="0:0"):
+        (self.folder / "squeue.out").write_text(f"17|{state}|{status}|n1|1|2|1|{name}|{reason}|0|{command}|/home|\n")
 
     def record(self, name, folder):
         (self.folder / "sacct.out").write_text(f"17|COMPLETED|0:0|n1|1|2|1|{name}|00:01|00:01|{folder}|\n")
@@ -134,3 +136,33 @@ def test_a_key_is_unlocked_although_another_account_has_taken_our_folders_name(t
     assert environment["SSH_ASKPASS"].startswith(f"{taken}-")
     assert words == again
     assert any(each.startswith(f"-oControlPath={taken}-") for each in words)
+
+
+def test_a_job_that_another_cluster_of_a_federation_has_taken_is_followed_there(tools):
+    tools.queue("REVOKED", OURS)
+    assert tools.look(str(tools.folder)) == [None]
+    assert tools.driver.poll(["ap"], 10, Known()).ads == []
+    (exit_file := Path(marks.exit_file(str(tools.folder), GLOBAL_ID, "17"))).write_text("gridmanager: exit 0 9\n")
+    assert tools.look(str(tools.folder)) == [Status.COMPLETED]
+
+    exit_file.unlink()
+    origin = (tools.folder / "squeue.out").read_text()
+    (tools.folder / "sibling.out").write_text(origin.replace("REVOKED", "RUNNING") + origin)
+    write_program(tools.folder / "sibling", TOOL.replace("FOLDER", str(tools.folder)))
+    either = f'case $* in *--sibling) exec {tools.folder}/sibling "$@";; esac\n{TOOL}'
+    write_program(tools.folder / "squeue", either.replace("FOLDER", str(tools.folder)))
+    assert tools.look(str(tools.folder)) == [Status.RUNNING]
+
+
+@pytest.mark.parametrize(("state", "said"), [("CANCELLED", ": it was cancelled"), ("FAILED", ""), ("COMPLETED", "")])
+def test_the_log_calls_no_end_a_completion(tools, state, said):
+    tools.queue(state, OURS, status="3:0")
+    (ad,) = tools.driver.look(["17"], Known({"17": "RUNNING"})).ads
+    assert status_in_words(ad) == f"The job has ended at its site{said}."
+
+
+def test_accounting_that_is_down_keeps_back_only_the_ends_that_the_controller_lacks(tools):
+    tools.queue("TIMEOUT", STOCKS)
+    write_program(tools.folder / "sacct", "echo Connection refused >&2; exit 1")
+    found = [(each.id, each.status) for each in tools.driver.endings([], ["16", "17"])]
+    assert found == [("16", None), ("17", Status.REMOVED)]

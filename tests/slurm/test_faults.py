@@ -21,7 +21,7 @@ from tests.harness.queues import (
     wait_ad,
     wait_gone,
 )
-from tests.harness.services import answer, audit, mark, prose
+from tests.harness.services import answer, audit, mark, prose, wait_refusal
 from tests.harness.slurm import QUICK, RUN_IN_PLACE, SlurmPoint, wait_state
 
 LATER = "batch_extra_submit_args = --begin=now+1hour"
@@ -137,6 +137,9 @@ def test_holds_retries_refusals_and_orphans(point, slurm):
     point.assert_done([retried], runs=2)
     assert "invalid partition" in point.wait_held(refused)
     assert point.wait_held(lacking).startswith("File stage-in failed: can't read /absent")
+    wait_refusal(point.service, refused, "invalid partition")
+    assert "/absent" not in prose(point.service, "failures")
+    assert "invalid partition" in str(answer(point.service, "diagnose", slurm.resource, "--owner", point.owner))
     point.run("condor_rm", refused, lacking)
 
     job = running(point, slurm)

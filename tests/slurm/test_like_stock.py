@@ -6,7 +6,7 @@ import pytest
 
 from gridmanager_sandbox import wait_for
 from tests.harness.queues import GRID_SUBMIT, PATIENCE, WHOLE_LIFE, wait_gone
-from tests.harness.services import prose, watch
+from tests.harness.services import answer, prose, wait_refusal, watch
 from tests.harness.slurm import ALL_TYPES, QUICK, SlurmPoint, wait_state
 
 STOCK = "+Stock = true\n"
@@ -169,6 +169,7 @@ def test_observe_mode_reports_what_stock_has_wrong(point, slurm):
     observer = watch(point.box, point.pool, grid_types=ALL_TYPES).start()
     point.close_gate()
     cancelled, live = point.submit(slurm, STOCK, count=2)
+    (refused,) = point.submit(slurm, f"{STOCK}batch_queue = absent")
     copies = {job: point.copy(job) for job in (cancelled, live)}
     for job in copies:
         observer.wait_event("job_status", job=job, remote_status="RUNNING")
@@ -176,9 +177,23 @@ def test_observe_mode_reports_what_stock_has_wrong(point, slurm):
     wait_state(slurm, copies[cancelled], "CANCELLED")
     assert observer.wait_event("job_misreported", job=cancelled)["reason"] == "it was cancelled"
     wait_for(lambda: "it was cancelled" in prose(observer, "why", cancelled), "the history to have that", PATIENCE)
+    assert observer.events("job_status", job=cancelled)[-1]["message"].endswith("ended at its site: it was cancelled.")
+    causes = {each["job"]: row["cause"] for row in answer(observer, "failures") for each in row["jobs"]}
+    assert causes[cancelled] == "Slurm job failed: it was cancelled"
+    wait_refusal(observer, refused, "invalid partition")
 
     slurm.stop()
     assert point.ended(live)["JobStatus"] == 4
     slurm.revive()
     assert observer.wait_event("job_misreported", job=live)["reason"] == "it is still RUNNING"
     observer.wait_event("orphan", remote_id=copies[live])
+
+    def counts():
+        (row,) = answer(observer, "report", "--by", "owner")
+        return row["succeeded"], row["failed"]
+
+    observer.stop()
+    observer.start()
+    before = counts()
+    slurm.run("scancel", copies[live])
+    wait_for(lambda: counts() == (before[0], before[1] + 1), "its real end to be counted", PATIENCE)

@@ -13,13 +13,13 @@ from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.ids import MalformedError
 from gridmanager.core.jobs import Ending, LocalJob, Status
 from gridmanager.core.outcomes import is_time_limit
-from gridmanager.drivers import grid_type_of, identity_at, location_of, parse_job_id, parse_resource
+from gridmanager.drivers import GRID_TYPES, grid_type_of, identity_at, location_of, parse_job_id, parse_resource
 from gridmanager.drivers.slurm import commands, ends, job, marks, output, requirements, ssh, submission
 from gridmanager.drivers.slurm.commands import Row
 from gridmanager.drivers.slurm.names import login_of
 from gridmanager.drivers.slurm.shell import Ran
 from gridmanager.drivers.transfers import UnfitError
-from gridmanager.service.observe.misreports import disagreement
+from gridmanager.service.quality.misreports import disagreement
 
 
 def local(resource="batch slurm", grid_job_id=None, **more):
@@ -297,6 +297,26 @@ def test_what_the_hook_is_told(attributes, expected):
 def test_where_stock_is_wrong_about_a_success(at_site, said):
     assert disagreement(Ending("1.0", None, Status.COMPLETED, 0), at_site) == said
     assert disagreement(Ending("1.0", None, Status.REMOVED), at_site) is None
+
+
+SBATCH_SAYS = "sbatch: error: invalid partition specified: absent"
+REFUSALS = {
+    "sbatch": ("slurm", submission._refusal(Ran(1, "", SBATCH_SAYS)).unfit, SBATCH_SAYS),
+    "sbatch, under stock": (
+        "slurm",
+        f"submission command failed (exit code = 1) (stdout:) (stderr:{SBATCH_SAYS})",
+        SBATCH_SAYS,
+    ),
+    "a schedd, under stock": ("condor", "ERROR: Failed to submit job.  Submit:-1:no", "Submit:-1:no"),
+    "an ARC CE, under stock": ("arc", "Requested queue x does not match", "Requested queue x does not match"),
+    "the job's own missing file": ("slurm", "File stage-in failed: can't read /absent", None),
+    "a copy that ran": ("slurm", "Slurm job failed: it was cancelled", None),
+}
+
+
+@pytest.mark.parametrize(("kind", "hold_reason", "said"), REFUSALS.values(), ids=REFUSALS)
+def test_what_a_site_said_as_it_refused_a_job(kind, hold_reason, said):
+    assert GRID_TYPES[kind].refusal_in(hold_reason) == said
 
 
 SPOOL, BEGUN = "/spool/1/0/cluster1.proc0.subproc0", "batch slurm sandbox"

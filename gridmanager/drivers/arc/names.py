@@ -58,6 +58,8 @@ GRID_TYPE = GridType(
     authorities="X509_CERT_DIR",
     failure_prefix=FAILED_AT_SITE,
     proxy_failure="ARC job has no credentials",
+    # The stock gridmanager gives only the site's words, so just those that are known can be told.
+    refusals=(r"(.+)\. The site refused the job: .*", r"(Requested queue .+)"),
     matches=matches,
     heartbeat="gridmanager.drivers.arc.heartbeat:heartbeat",
     needs_credential=True,

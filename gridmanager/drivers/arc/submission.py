@@ -23,6 +23,7 @@ from gridmanager.drivers.interface import Effort, Results, Task
 from gridmanager.drivers.transfers import File, UnfitError
 
 INPUT_PER_UNIT = 500_000  # Bytes. A site gives up on a job whose input takes more than ten minutes.
+LONGEST_REFUSAL = 500  # Characters, so that our own words fit in the hold reason.
 _SITES_FAULT = re.compile(
     r"No more jobs|New job submission is not allowed|Failed (to (store|create|find|write|process|alloc|pass)|register)"
 )
@@ -85,7 +86,7 @@ class Submission:
             elif _SITES_FAULT.match(row.reason):
                 self._no_room = Failure(Cause.FULL, clipped(row.reason))
             else:
-                said = row.reason or f"Error {row.code}"
+                said = row.reason[:LONGEST_REFUSAL] or f"Error {row.code}"
                 yield local.id, Result(unfit=f"{said}. The site refused the job: correct it, then release it.")
 
     def start(self, tasks: Collection[Task]) -> Results:

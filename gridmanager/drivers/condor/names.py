@@ -53,6 +53,7 @@ GRID_TYPE = GridType(
     without_credential=", so HTCondor's configured methods are used",
     input_failure="Error sending files to schedd {site}",
     output_failure="Error receiving files from schedd {site}",
+    refusals=(r"ERROR: Failed to submit job\. +(.+?)(?:\. The site refused the job: .*)?",),
     matches=matches,
     directory="collector",
     heartbeat="gridmanager.drivers.condor.heartbeat:heartbeat",

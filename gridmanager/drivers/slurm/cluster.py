@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from gridmanager.core.failures import CallError, Failure
 from gridmanager.drivers.slurm import commands, ends
-from gridmanager.drivers.slurm.commands import Row, by_cluster, split
+from gridmanager.drivers.slurm.commands import REVOKED, Row, by_cluster, split
 from gridmanager.drivers.slurm.shell import Shell, quoted
 
 LARGEST_EXIT_FILE = 16384  # Characters that are read.
@@ -58,7 +58,21 @@ class Cluster:
                 if whole or not name:
                     raise
                 self.failures[name] = error.failure
-        return rows
+        return rows | self._at_siblings([each for each, row in rows.items() if row.state == REVOKED])
+
+    def _at_siblings(self, remote_ids: list[str]) -> dict[str, Row]:
+        """These jobs as the clusters that took them have them. That is a request to each, so it is made only for these.
+
+        A cluster that is named answers for itself alone.
+        """
+        if "" not in by_cluster(remote_ids):
+            return {}
+        ran = self.shell.run(commands.squeue("", self._separator, siblings=True))
+        try:
+            rows = commands.parse_squeue(ran, "", self._separator)
+        except CallError:
+            return {}
+        return {each: rows[each] for each in remote_ids if each in rows}
 
     def accounts(self, remote_ids: Iterable[str]) -> dict[str, Row]:
         """What accounting has of these jobs."""

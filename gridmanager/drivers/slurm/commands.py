@@ -13,6 +13,7 @@ from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.drivers.slurm.shell import Ran
 
 MOST_IDS = 5000  # On one command line.
+REVOKED = "REVOKED"  # Another cluster of the federation has taken the job. It stays so after the job has ended.
 _SQUEUE = [
     "JobID",
     "State",
@@ -87,10 +88,11 @@ def _tool(name: str, cluster: str) -> str:
     return f'"$gm_bin"{name}{f" -M {quote(cluster)}" * bool(cluster)}'
 
 
-def squeue(cluster: str, separator: str) -> str:
+def squeue(cluster: str, separator: str, siblings: bool = False) -> str:
     """One user's jobs have a request of their own, while several ids would fetch the whole queue."""
     fields = ",".join(f"{name}:0{separator}" for name in _SQUEUE)
-    return f'env SLURM_TIME_FORMAT=%s {_tool("squeue", cluster)} -h -a -t all -u "$EUID" -O {fields}'
+    more = " --sibling" * siblings
+    return f'env SLURM_TIME_FORMAT=%s {_tool("squeue", cluster)} -h -a -t all -u "$EUID" -O {fields}{more}'
 
 
 def sacct(cluster: str, numbers: Collection[str], separator: str, within: float) -> str:
@@ -150,7 +152,7 @@ def parse_squeue(ran: Ran, cluster: str, separator: str) -> dict[str, Row]:
     for fields in _records("squeue", ran.out, separator, len(_SQUEUE)):
         row = _row(fields, cluster)
         row.reason, row.restarts, row.command, row.folder = fields[8], _number(fields[9]), fields[10], fields[11]
-        if _NUMBER.fullmatch(fields[0]):
+        if _NUMBER.fullmatch(fields[0]) and not (row.state == REVOKED and row.id in rows):
             rows[row.id] = row
     return rows
 

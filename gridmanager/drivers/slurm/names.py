@@ -98,6 +98,10 @@ GRID_TYPE = GridType(
     job_id_form=_JOB_ID_FORM,
     stages=("shell", "tools", "controller", "accounting", "write", "round_trip"),
     failure_prefix=FAILED_AT_SITE,
+    refusals=(
+        r"Slurm refused the job: (.+?)(?:\. Correct it, then release it\.)?",
+        r"submission command failed .*?\(stderr:(.+?)-?\)?",
+    ),
     if_untrusted="Check the cluster's host key, and add it to the known_hosts of the job's owner. The job waits.",
     if_denied="Mend the ssh configuration or the key of the job's owner, or ask the site to authorize that key.",
     takes_credentials=False,

@@ -19,7 +19,7 @@ from gridmanager.core.jobs import Ending, RemoteAd, Status
 from gridmanager.drivers.interface import Answer, Driver, Known
 from gridmanager.drivers.slurm import blah, ends, marks
 from gridmanager.drivers.slurm.cluster import Cluster, is_going, is_held
-from gridmanager.drivers.slurm.commands import Row, split
+from gridmanager.drivers.slurm.commands import REVOKED, Row, split
 from gridmanager.drivers.slurm.names import REMOTE_ID, Login, login_of
 from gridmanager.drivers.slurm.shell import Shell
 
@@ -84,7 +84,7 @@ class SlurmSite(Driver):
             ads = {each: self._ended(each, end) for each, end in before.ends.items() if each not in rows}
             ads = {each: ad for each, ad in ads.items() if known.copies.get(each) == ad.site_status}
             ads |= self.copies(cluster, rows, [each for each in known.copies if each not in ads], known)
-            live = {each: row for each, row in rows.items() if not is_going(row)}
+            live = {each: row for each, row in rows.items() if not (is_going(row) or row.state == REVOKED)}
             for each in live.keys() - known.copies.keys():
                 ad = self.ad(live[each], None)
                 if submitter_of(ad.global_id) in submitters if ad.global_id else each in before.restarts:
@@ -111,10 +111,12 @@ class SlurmSite(Driver):
     ) -> dict[str, RemoteAd]:
         """One that the controller has forgotten has ended if its exit file or accounting says so.
 
-        It has no status while either can't be asked, and is left out only if nothing knows of an end.
+        It has no status while either can't be asked, and is left out only if nothing knows of an end. One that the
+        controller knows only to have gone to another cluster is never left out.
         """
         names = {each: marks.name_in(known.exit_files.get(each, ""), split(each)[0]) for each in remote_ids}
-        ads = {}
+        revoked = {each for each in remote_ids if each in rows and rows[each].state == REVOKED}
+        ads, rows = {}, {each: row for each, row in rows.items() if each not in revoked}
         for each in remote_ids:
             if (row := rows.get(each)) and may_be_ours(row, names[each]):
                 ad = ads[each] = self.ad(row, known.copies.get(each))
@@ -123,17 +125,21 @@ class SlurmSite(Driver):
         absent = (each for each in remote_ids if each not in ads and each not in known.over)
         forgotten = [each for each in absent if not cluster.is_unanswered(each)]
         texts = cluster.exit_files({each: known.exit_files[each] for each in forgotten if names[each]})
-        ads |= {each: self._ended(each) for each, text in texts.items() if ends.end_of(None, text)}
+        ads |= {each: self._ended(each, text=text) for each, text in texts.items() if ends.end_of(None, text)}
         for each, row in cluster.accounts(each for each in forgotten if each not in ads and each not in rows).items():
             if each in names and ends.has_ended(row) and is_record_of(row, known.exit_files.get(each, "")):
                 ads[each] = self._ended(each, _encoded(row))
         unread = {each for each in forgotten if names[each] and each not in texts and known.copies.get(each)}
+        unread |= revoked
         unsure = (each for each in remote_ids if each not in ads and (cluster.is_unanswered(each) or each in unread))
         return ads | {each: RemoteAd(each, None, user=self.view()) for each in unsure}
 
-    def _ended(self, remote_id: str, end: str | None = None) -> RemoteAd:
+    def _ended(self, remote_id: str, end: str | None = None, text: str = "") -> RemoteAd:
+        """`end` is its encoded row, and `text` its exit file."""
         status = Status.COMPLETED
-        return RemoteAd(remote_id, status, output_ready=True, site_status=status.name, user=self.view(), end=end)
+        ad = RemoteAd(remote_id, status, output_ready=True, site_status=status.name, user=self.view(), end=end)
+        ad.failure = _failure(msgspec.json.decode(end, type=Row) if end else None, text)
+        return ad
 
     def ad(self, row: Row, last_status: str | None) -> RemoteAd:
         """A copy of ours whose job knows of no status may never have been released.
@@ -152,7 +158,7 @@ class SlurmSite(Driver):
         if row.state == "COMPLETING" and last_status == Status.IDLE.name:
             ad.status = Status.IDLE  # A job that was requeued is in this state until its node has let go of it.
         if ends.has_ended(row):
-            ad.output_ready, ad.end = True, _encoded(row)
+            ad.output_ready, ad.end, ad.failure = True, _encoded(row), _failure(row)
         ad.site_status = ad.status.name if ad.status else None
         return ad
 
@@ -160,8 +166,7 @@ class SlurmSite(Driver):
         def ask(cluster: Cluster) -> dict[str, Row]:
             rows = cluster.queue(wanted := list(filter(REMOTE_ID.fullmatch, remote_ids)))
             rows |= cluster.accounts(each for each in wanted if each not in rows)
-            if failure := next(iter(cluster.failures.values()), None):
-                raise CallError(failure)
+            rows |= {each: Row(each, "") for each in wanted if each not in rows and cluster.is_unanswered(each)}
             return {each: rows[each] for each in wanted if each in rows}
 
         return self._ask(ask)
@@ -209,10 +214,14 @@ def _encoded(row: Row) -> str:
     return msgspec.json.encode(brief).decode()
 
 
+def _failure(row: Row | None, exit_file: str = "") -> str | None:
+    end = ends.end_of(row, exit_file)
+    return end.failure if end else None
+
+
 def _ending(row: Row) -> Ending:
     global_id, end = (marks.job_behind(row.command) or (None, None))[1], ends.end_of(row)
     if end is None:
         return Ending(row.id, global_id, ends.STATUSES.get(row.state))
-    return Ending(
-        row.id, global_id, Status.REMOVED if end.failure else Status.COMPLETED, end.code, end.signal, end.failure
-    )
+    status, seconds = Status.REMOVED if end.failure else Status.COMPLETED, max(end.ended - end.started, 0)
+    return Ending(row.id, global_id, status, end.code, end.signal, end.failure, seconds=seconds * bool(end.started))

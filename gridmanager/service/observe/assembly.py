@@ -2,7 +2,6 @@
 
 from gridmanager.service.listeners import Listeners
 from gridmanager.service.observe.local_queue import LocalQueue
-from gridmanager.service.observe.misreports import MisreportWatch
 from gridmanager.service.observe.site_loops import SiteLoops
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.staging_records import StagingRecords
@@ -22,8 +21,6 @@ class ObserveMode:
         self.sites = SiteLoops(runtime, self.fleet, mode, self.local, self.listeners)
         self.staging = StagingRecords(runtime)
         self.listeners.add(self.sites)
-        if not mode.managing:
-            self.listeners.add(MisreportWatch(runtime))
 
     def start(self) -> None:
         self.local.rounds.start()

@@ -113,10 +113,8 @@ class Reconciler:
                 # After a move, the local job's idle time includes its wait at another site.
                 wait = job.ad.entered - idle_since.get(job, job.local.entered)
                 site.record.add(self._clock.now(), wait=max(wait, 0))
-            message = f"The job is now {name_of(status) or 'without a valid status'} at its site."
-            self._announcer.say_of(
-                job, "job_status", message, previous=name_of(previous), remote_status=name_of(status)
-            )
+            fields = {"previous": name_of(previous), "remote_status": name_of(status)}
+            self._announcer.say_of(job, "job_status", status_in_words(job.ad), **fields)
         self._suspects.update(cast(list[TrackedJob], matching.suspects))
         self._listener.jobs_changed(cast(list[TrackedJob], matching.news) if only_news else jobs)
         return matching
@@ -223,6 +221,14 @@ class Reconciler:
             self._site.record.add(self._clock.now(), failures=1)
             self._listener.jobs_changed(missing)
             self.history.explain([job for job in missing if job.missing_reason is None])
+
+
+def status_in_words(ad: RemoteAd | None) -> str:
+    """Any end is COMPLETED to the lifecycle, and people would take that word for a success."""
+    if ad is None or ad.status is not Status.COMPLETED:
+        return f"The job is now {name_of(ad.status if ad else None) or 'without a valid status'} at its site."
+    how = ad.failure or (ad.site_status not in (None, ad.status.name) and f"it is {ad.site_status}")
+    return f"The job has ended at its site{f': {how}' if how else ''}."
 
 
 def _is_unasked(job: TrackedJob) -> bool:

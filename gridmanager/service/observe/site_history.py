@@ -14,6 +14,7 @@ from gridmanager.service.state.fleet import SiteState, TrackedJob
 
 LONGEST_SCAN_GAP = 15.0  # Seconds between scans of one site's history.
 MOST_PER_SCAN = 10_000  # Jobs asked about in one scan, which is as far back as a schedd looks by default.
+UNREAD = "its history could not be read"
 
 
 class SiteHistory:
@@ -52,14 +53,15 @@ class SiteHistory:
     async def _learn(self, view: str | None, jobs: dict[TrackedJob, str]) -> None:
         resource = self._site.reader(view)
         asked = set(sorted(jobs.values())[:MOST_PER_SCAN])
-        reasons, default = {}, "its history could not be read"
+        reasons, unread, default = {}, set(), UNREAD
         if resource and asked:
             request = RemoteEndings(resource.target, self._site.submitter_names, sorted(asked))
             endings = await self._calls.ask(resource, request, self._calls.limiters.chores)
             if endings is None:
                 default = "it keeps no history that could say why" if self._site.kind.proves_absence else DENIAL
             elif not isinstance(endings, Failure):
-                reasons = {(each.id, each.global_id): str(each) for each in reversed(endings)}
+                reasons = {(each.id, each.global_id): str(each) for each in reversed(endings) if each.status}
+                unread = {each.id for each in endings if not each.status}
                 default = "its history has no record of it"
         for job, remote_id in jobs.items():
             missing_reason = reasons.get((remote_id, job.local.global_id)) or reasons.get((remote_id, None))
@@ -68,6 +70,8 @@ class SiteHistory:
                 job.missing_reason = (
                     f"its history says {missing_reason}"
                     if missing_reason
+                    else UNREAD
+                    if remote_id in unread
                     else default
                     if remote_id in asked
                     else unasked

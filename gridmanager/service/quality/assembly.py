@@ -38,6 +38,7 @@ class Quality:
             self._fleet,
             observe.registry,
             observe.local.state,
+            observe.mode,
             self.judge,
             self.causes,
             history,
@@ -48,7 +49,7 @@ class Quality:
         self.incidents = Incidents(runtime, self._fleet, history)
         self._tasks = runtime.tasks
         self._backfill = Backfill(runtime, observe.registry, observe.local.state, self.ledger, history)
-        observe.listeners.add(self.ledger, recounts, self.incidents)
+        observe.listeners.add(self.ledger, self.ledger.misreports, recounts, self.incidents)
 
     def start(self) -> None:
         for part in (self.downtimes, self.ledger, self.causes, self.judge, self.incidents):

@@ -229,6 +229,8 @@ def _in_words(kind: Kind, outcome: Outcome, seen: Sighting) -> tuple[str, str | 
     local = seen.local
     if kind == "short":
         return "exit code 0, within moments", None
+    if kind == "held" and seen.refusal:
+        return "refused", seen.refusal
     if kind == "held":
         return "held", outcomes.site_hold(local, seen.ad) or outcome.reason
     if kind == "missing":

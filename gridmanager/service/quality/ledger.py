@@ -16,19 +16,20 @@ from gridmanager.core.events import Event, Field
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.ids import Site, submit_time_of, submitter_of
-from gridmanager.core.jobs import ENDED, LocalJob
-from gridmanager.core.outcomes import Account, Outcome, Sighting, Usage
+from gridmanager.core.jobs import ENDED, LocalJob, Status
+from gridmanager.core.outcomes import OVER, Account, Outcome, Sighting, Tally, Usage
 from gridmanager.core.totals import Scope
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import Sample
-from gridmanager.drivers import identity_at, location_of
+from gridmanager.drivers import GRID_TYPES, identity_at, location_of
 from gridmanager.report.history import History
 from gridmanager.service.listeners import Listener
 from gridmanager.service.quality.causes import Causes
 from gridmanager.service.quality.judge import Judge
+from gridmanager.service.quality.misreports import Completion, Ended, MisreportWatch
 from gridmanager.service.quality.tallies import key_of, tally_of
 from gridmanager.service.runtime import Runtime
-from gridmanager.service.state.current import LocalState
+from gridmanager.service.state.current import LocalState, Mode
 from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, TrackedJob
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Rounds
@@ -56,6 +57,7 @@ class Ledger(Listener):
         fleet: Fleet,
         registry: Registry,
         local: LocalState,
+        mode: Mode,
         judge: Judge,
         causes: Causes,
         history: History,
@@ -64,8 +66,8 @@ class Ledger(Listener):
         self._clock, self._tasks, self._settings = runtime.clock, runtime.tasks, runtime.settings
         self._calls, self._fleet, self._registry = runtime.calls, fleet, registry
         self._local, self._judge, self._history = local, judge, history
-        self._listener = listener
-        self._causes = causes
+        self._listener, self._causes, self._mode = listener, causes, mode
+        self.misreports = MisreportWatch(runtime, history, self._count_confirmed)
         self._changed: dict[TrackedJob, bool] = {}  # With whether the change is from before the service started.
         self._taking: asyncio.Task[None] | None = None
         self._catching_up: asyncio.Task[None] | None = None
@@ -88,6 +90,7 @@ class Ledger(Listener):
         at_start, self._started = not self._started, True
         if at_start:
             self._judge.recall()
+            self.misreports.recall(self._resource_of_copy)
             self._leaving = dict.fromkeys(self._history.tallies, self._clock.now())
             self.rounds.hurry()
         changed, lost = self._changed, Presence.MISSING
@@ -141,7 +144,7 @@ class Ledger(Listener):
         if job.presence is Presence.MISSING and job.remote_id and not job.resource.site.kind.proves_absence:
             seen = Sighting(local, denied=True)
         else:
-            seen = Sighting(local, job.ad, self._loss(job), exit_code=code)
+            seen = Sighting(local, job.ad, self._loss(job), exit_code=code, refusal=_refusal(job))
         if job not in self._unexplained:
             self._count(key, seen, _where(job), self._changed_at(local) if at_start else self._clock.wall())
             job.last_copy = job.remote_id or job.last_copy
@@ -160,15 +163,39 @@ class Ledger(Listener):
         return None
 
     def _count(self, key: int, seen: Sighting, where: _Where, at: float) -> None:
-        site, local = where.site, seen.local
-        if site is NOWHERE or local.forged:
+        if where.site is NOWHERE or seen.local.forged:
             return
-        known = self._fleet.sites.get(site.key)
-        settings = known.settings if known else self._settings().for_site(site)
         old = tally_of(self._history.tallies, key)
-        tally, found = outcomes.advance(old, seen, at, settings.quality.short_run)
+        if self._is_held_back(old, seen, where, at):
+            tally = old._replace(flags=old.flags | OVER)
+        else:
+            tally = self._advance(old, seen, where, at)
         if tally != old:
             self._history.set_tally(key, tally.packed())
+
+    def _is_held_back(self, tally: Tally, seen: Sighting, where: _Where, at: float) -> bool:
+        """Until its site says whether the stock gridmanager has its end right."""
+        local, usage = seen.local, seen.usage
+        if usage is None or local.status is not Status.COMPLETED or tally.flags & OVER or self._mode.managing:
+            return False
+        if not (where.remote_id and GRID_TYPES[where.site.grid_type].stock_misreports):
+            return False
+        completion = Completion.of(local, where.remote_id, where.group, usage, at, tally.packed())
+        resource = self._resource(where.site, local)
+        return resource is not None and self.misreports.hold_back(resource, completion)
+
+    def _count_confirmed(self, resource: Resource, ended: Ended) -> None:
+        for each, local in ended:
+            where = _Where(resource.site.name, each.group, each.remote_id, resource)
+            self._advance(Tally.unpacked(each.tally), Sighting(local, usage=each.usage), where, each.time)
+        self._judge.save()
+
+    def _advance(self, old: Tally, seen: Sighting, where: _Where, at: float) -> Tally:
+        """Counts what is new."""
+        site, local = where.site, seen.local
+        known = self._fleet.sites.get(site.key)
+        settings = known.settings if known else self._settings().for_site(site)
+        tally, found = outcomes.advance(old, seen, at, settings.quality.short_run)
         scope = Scope(str(known.name if known else site), local.owner, where.group or "")
         for outcome in found:
             self._history.totals(scope, outcome.time).count(
@@ -178,11 +205,12 @@ class Ledger(Listener):
                 self._unbilled.append((local.id, site, scope, outcome))
             if outcome.evidence:
                 resource = where.resource or self._resource(site, local)
-                self._causes.note(outcome, seen, scope, resource, *_attempt(outcome, where))
+                self._causes.note(outcome, seen, scope, resource, *_attempt(outcome, seen, where))
             telling = outcome.evidence or outcome.started or (known and outcome.count == "removed")
             if telling and (resource := where.resource or self._resource(site, local)):
                 self._judge.note(resource, where.group, outcome, Sample(local.id, where.remote_id, outcome.reason))
             self._tell(site, outcome)
+        return tally
 
     def _tell(self, site: Site, outcome: Outcome) -> None:
         if known := self._fleet.sites.get(site.key):
@@ -190,6 +218,9 @@ class Ledger(Listener):
 
     def _resource(self, site: Site, local: LocalJob) -> Resource | None:
         return self._registry.resource(site, identity_at(site, local), submitter_of(local.global_id))
+
+    def _resource_of_copy(self, local: LocalJob) -> Resource | None:
+        return self._resource(site, local) if (site := location_of(local).site) else None
 
     async def _round(self) -> float:
         settings, now = self._settings(), self._clock.now()
@@ -297,8 +328,18 @@ class Ledger(Listener):
         self._leaving = dict(self._leaving)  # A dict never gives back the room that it had at the start.
 
 
-def _attempt(outcome: Outcome, where: _Where) -> tuple[str | None, Remains | None]:
+def _refusal(job: TrackedJob) -> str | None:
+    """Either manager holds such a job with no code."""
+    local = job.local
+    if local.status is not Status.HELD or job.remote_id or local.hold_code:
+        return None
+    return job.resource.site.kind.refusal_in(local.hold_reason or "")
+
+
+def _attempt(outcome: Outcome, seen: Sighting, where: _Where) -> tuple[str | None, Remains | None]:
     """The copy that the outcome is of, and what its fetch found. The job may have its next copy already."""
+    if seen.refusal and outcome.count == "held":
+        return None, None
     last, fetched = (where.job.last_copy, where.job.remains) if where.job else (None, None)
     remote_id = (last or where.remote_id) if outcome.unbilled is not None else (where.remote_id or last)
     return remote_id, fetched[1] if fetched and fetched[0] == remote_id else None

@@ -144,6 +144,7 @@ class Resource:
     credential: Credential = field(init=False)  # SiteLoop, with the next
     condition: Condition = field(init=False)
     stale_copies: dict[str, str] = field(default_factory=dict)  # StaleCopies: global ids by remote id
+    kept_until: float = 0.0  # MisreportWatch: its site is still to be asked about jobs that have left
     proxies: dict[str | None, float] = field(default_factory=dict)  # ProxyWatch: expiries by path
     work: Work = field(default_factory=Work)  # Manage mode
     standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's

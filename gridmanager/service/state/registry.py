@@ -320,7 +320,7 @@ class Registry:
         patience = min(poll.forget_after, poll.interval if is_over_limit or is_unused else NEVER)
         with_orphans = {orphan.resource for orphan in site.orphans.values()}
         for resource in list(site.resources.values()):
-            if resource.jobs or resource.stale_copies or resource in with_orphans:
+            if resource.jobs or resource.stale_copies or resource in with_orphans or now < resource.kept_until:
                 resource.wanted_at = now
             elif now - resource.wanted_at > patience:
                 self._forget(resource)
