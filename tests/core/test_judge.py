@@ -86,6 +86,16 @@ def test_only_an_owners_own_jobs_throttle_that_owner(court):
     assert (court.resource("it", "ann", "a new token").degraded, court.resource("it", "bob").degraded) == (True, False)
 
 
+def test_a_trial_job_is_remembered_before_it_starts(court):
+    court.end(24, "it", failed=True)
+    court.review()
+    court.resource("it").standings[None].trials["9.0"] = court.now
+    court.judge.note_submission(court.resource("it"), None)
+    court.judge.save()
+    court.restart()
+    assert list(court.resource("it").standings[None].trials) == ["9.0"]
+
+
 def test_one_bad_token_does_not_throttle_its_owners_others(court):
     court.end(24, "it", "ann", "bad", failed=True)
     assert court.review() == [("resource_degraded", "failing"), ("site_degraded", "failing")]

@@ -50,7 +50,7 @@ class Service:
             calls=SimpleNamespace(ask=self._ask, limiters=SimpleNamespace(chores=None)),
         )
         registry = SimpleNamespace(resource=lambda *_: resource, group=lambda *_: None)
-        ignoring = SimpleNamespace(**dict.fromkeys(("note", "save", "recall"), lambda *_: None))
+        ignoring = SimpleNamespace(**dict.fromkeys(("note", "note_submission", "save", "recall"), lambda *_: None))
         listener = SimpleNamespace(outcome_counted=lambda site, outcome: outcomes.append(outcome))
         self.ledger = Ledger(runtime, fleet, registry, None, Mode(managing), ignoring, ignoring, self.history, listener)
         self.ledger.jobs_changed([])

@@ -72,6 +72,11 @@ class Judge:
         self._with_news.add(resource)
         self._known.add(resource)
 
+    def note_submission(self, resource: Resource, group: str | None) -> None:
+        """It may be a trial job, which a restart must not forget."""
+        if resource.degraded:
+            self._unsaved.update(((resource, None), (resource, group), (resource.site, resource.identity.owner)))
+
     def save(self) -> None:
         for holder, part in self._unsaved:
             if isinstance(holder, Resource):

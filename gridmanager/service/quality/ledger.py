@@ -209,6 +209,8 @@ class Ledger(Listener):
             telling = outcome.evidence or outcome.started or (known and outcome.count == "removed")
             if telling and (resource := where.resource or self._resource(site, local)):
                 self._judge.note(resource, where.group, outcome, Sample(local.id, where.remote_id, outcome.reason))
+            elif outcome.count == "submitted" and where.resource:
+                self._judge.note_submission(where.resource, where.group)
             self._tell(site, outcome)
         return tally
 
