@@ -13,6 +13,7 @@ from benchmarks.simulation.timeline import Gate, Script
 from benchmarks.simulation.world import Blocked, Killed, TimedRecord, World
 from gridmanager.access_point import dispatch as local
 from gridmanager.access_point import requests
+from gridmanager.access_point.recent_ads import RecentAds
 from gridmanager.bindings.ads import number, parse_ad, text
 from gridmanager.bindings.queue import Queue
 from gridmanager.bindings.requests import Inspect
@@ -49,6 +50,7 @@ class Child:
         self.sessions: dict[object, int] = {}  # With the life of the daemon that each is from.
         self.steps, self.spent = 0, 0.0
         self._driver: Driver | None = None
+        self._recent = RecentAds()
         self._reply: asyncio.Future[tuple[int, bytes]] | None = None
         self._hangs = self._has_hung = False
 
@@ -155,7 +157,7 @@ class Child:
                 return True
             case requests.Describe() | requests.FindConflicts() | requests.ReadPolicy():
                 return self._describe(request)
-        return local.answer(request, Queue(call.local_address or ""), None)
+        return local.answer(request, Queue(call.local_address or ""), None, self._recent)
 
     def _describe(self, request: object) -> object:
         queue = self._world.schedd

@@ -91,7 +91,7 @@ def _words(tree: Any) -> list[str]:
 
 
 class Schedd(Daemon):
-    """Its job queue log is a real file, with no values in it. A kill undoes the writes that were not synced."""
+    """Its job queue log is a real file, with only the service's values. A kill undoes writes that were not synced."""
 
     def __init__(self, world: World, spool: Path) -> None:
         super().__init__()
@@ -143,10 +143,10 @@ class Schedd(Daemon):
         if not self.up or address not in (None, self.address):
             raise htcondor2.HTCondorException("CEDAR:6001")
 
-    def write(self, job: QueuedJob, name: str, value: Any) -> None:
+    def write(self, job: QueuedJob, name: str, value: Any, text: str = "") -> None:
         self._unsynced.append((job, name, job.written(name), value))
         job.put(name, value)
-        self._append(f"103 {job.record.id} {name}")
+        self._append(f"103 {job.record.id} {name} {text}")
         if name == "HoldReasonCode" and value is not None:
             self.write(job, "NumHolds", (job.get("NumHolds") or 0) + 1)
         if name in ("JobStatus", "Managed", "GridJobId") and job.get("JobStatus") in (REMOVED, COMPLETED):
@@ -273,7 +273,7 @@ class Connection:
         if not jobs or (isinstance(which, list) and len(jobs) < len(which)) or any(job.refuses_edits for job in jobs):
             raise htcondor2.HTCondorException("Unable to edit jobs" + " matching constraint" * isinstance(which, str))
         for job in jobs:
-            self._schedd.write(job, name, _parsed(text))
+            self._schedd.write(job, name, _parsed(text), text)
         if not flags & htcondor2.TransactionFlag.NonDurable:
             self._schedd.sync()
         return len(jobs)

@@ -3,11 +3,12 @@
 from gridmanager.access_point import accounts, policy, queue_writer, reader, requests, streams, takeover
 from gridmanager.access_point.eventlog import EventLog
 from gridmanager.access_point.mail import mailer
+from gridmanager.access_point.recent_ads import RecentAds
 from gridmanager.bindings.queue import Queue
 
 
-def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -> object:
-    """Only `LogEvents` needs the `log`."""
+def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None, recent: RecentAds) -> object:
+    """Only `LogEvents` needs the `log`, and only `Write` the `recent` ads."""
     match request:
         case requests.Describe():
             return reader.describe(request)
@@ -26,7 +27,8 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None) -
         case requests.ReadJobs():
             return reader.read_jobs(queue, request.selectors, request.constraint, request.set_aside)
         case requests.Write():
-            return queue_writer.Round(queue, request).write()
+            recent.follow(queue.address, request.journal)
+            return queue_writer.Round(queue, request, recent).write()
         case requests.LogEvents():
             assert log is not None
             return log.write_all(request.entries, request.reach)

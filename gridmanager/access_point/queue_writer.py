@@ -14,12 +14,13 @@ from itertools import chain
 from gridmanager.access_point import eventlog
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.mail import letters
+from gridmanager.access_point.recent_ads import RecentAds
 from gridmanager.access_point.requests import JobPlan, Write, Written
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, has, is_written_as, job_id, print_ad, value
 from gridmanager.bindings.expressions import Expression, literal, status_in
-from gridmanager.bindings.queue import Queue
+from gridmanager.bindings.queue import Action, Queue
 from gridmanager.core.attributes import STAGED
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause
@@ -84,23 +85,45 @@ class _Job:
 
 
 class Round:
-    def __init__(self, queue: Queue, request: Write) -> None:
-        self._queue, self._request = queue, request
+    def __init__(self, queue: Queue, request: Write, recent: RecentAds | None = None) -> None:
+        self._queue, self._request, self._recent = queue, request, recent or RecentAds()
         self._troubles: dict[str, str] = {}
-        self._walking = 0.0
+        self._walking, self._reads = 0.0, 0
         self._set_aside = {each.local.id for each in request.plans if each.set_aside}
 
     def write(self) -> Written:
         plans = {each.local.id: each for each in self._request.plans}
         for moment, ids in self._request.polled:
-            self._queue.set(ids, "LastRemoteStatusUpdate", moment, durable=False)
+            self._write(ids, "LastRemoteStatusUpdate", moment, durable=False)
         jobs = self._begin(plans.values())
         self._advance(jobs)
         self._settle([job for job in jobs if job.staged and job.made])
         return self._read_back(plans, {job.id for job in jobs if job.made})
 
-    def _read(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[tuple[str, Ad]]:
+    def _write(
+        self, jobs: list[str], name: str, to: Field | Expression, where: str | None = None, durable: bool = True
+    ) -> int:
+        self._recent.writing(jobs, name)
+        return self._queue.set(jobs, name, to, where, durable)
+
+    def _act(self, action: Action, jobs: list[str], reason: str, where: str | None = None) -> None:
+        self._recent.forget(jobs)
+        self._queue.act(action, jobs, reason, where)
+
+    def _read(self, jobs: Collection[str], names: Sequence[str] = ()) -> Iterator[tuple[str, Ad]]:
+        """The schedd is asked only for those that are not known. It is then also asked for what their events need."""
+        if not jobs:
+            return
+        usual = set(jobs) - self._set_aside
+        known = self._recent.find(usual, names)
+        yield from known.items()
+        names = names and _projection({*names, *_event_names})
+        yield from self._recent.keep(self._ask(usual - known.keys(), names), names)
+        yield from self._ask(self._set_aside.intersection(jobs))
+
+    def _ask(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[tuple[str, Ad]]:
         """A page at a time. Of a job that is set aside it reads only what is safe, whatever the `names`."""
+        self._reads += bool(jobs)
         ads = Screen(self._queue, self._set_aside).select(jobs, names, where, cap=False)
         careful = read_carefully(self._queue, self._set_aside.intersection(jobs), where)
         return ((job_id(ad), ad) for ad in chain(ads, careful))
@@ -135,9 +158,9 @@ class Round:
                 case SetIf(name, _, guard):
                     self._set_if([(job, each.value) for job, each in turn if isinstance(each, SetIf)], name, guard)
                 case Dequeue():
-                    self._queue.act("RemoveX", [job.id for job, _ in turn if job.leaving], "")
+                    self._act("RemoveX", [job.id for job, _ in turn if job.leaving], "")
                 case Release():
-                    self._queue.act("Release", [job.id for job, _ in turn], FOUND_AGAIN, _HELD_AS_MISSING)
+                    self._act("Release", [job.id for job, _ in turn], FOUND_AGAIN, _HELD_AS_MISSING)
 
     def _set(self, changes: Iterable[tuple[_Job, dict[str, Field]]], durable: bool = False) -> None:
         """One transaction for all the jobs that get the same value. Syncing the last one syncs them all."""
@@ -149,7 +172,7 @@ class Round:
                     groups[name, type(to), to].append(job)
         for left, ((name, _, to), jobs) in enumerate(groups.items(), 1 - len(groups)):
             written, last = _as_written(name, to), durable and not left
-            self._edit(jobs, lambda ids, n=name, v=written, d=last: self._queue.set(ids, n, v, durable=d))
+            self._edit(jobs, lambda ids, n=name, v=written, d=last: self._write(ids, n, v, durable=d))
 
     def _enter(self, jobs: list[_Job], status: Status, guard: Guard) -> None:
         # The time goes first: periodic policy must never see the new status with the old one's age.
@@ -186,12 +209,12 @@ class Round:
 
     def _guarded(self, jobs: list[_Job], name: str, to: Field | Expression, guard: Guard) -> None:
         began, durable = time.monotonic(), name in ("JobStatus", "GridJobId", "Managed")
-        count = self._edit(jobs, lambda ids: self._queue.set(ids, name, to, GUARDS[guard], durable))
+        count = self._edit(jobs, lambda ids: self._write(ids, name, to, GUARDS[guard], durable))
         for job in jobs:
             job.written.add(name)
         if count < len(jobs):
             ids = [job.id for job in jobs] if count else []
-            took = dict(self._read(ids, _projection(()), f"{name} =?= {literal(to)}"))
+            took = dict(self._ask(ids, _projection(()), f"{name} =?= {literal(to)}"))
             for job in jobs:
                 ad = took.get(job.id)
                 # A user may have brought about the same status, but with a reason of their own.
@@ -228,6 +251,7 @@ class Round:
             self._take(written, plans[job], ad)
             if job in made and plans[job].logs and (letter := letters.due(ad, time.time())):
                 written.letters[job] = letter
+        written.reads = self._reads
         written.made = {job for job in made if _stands(plans[job], written.jobs.get(job))}
         written.ads = {job: each for job, each in written.ads.items() if job in written.made}
         return written

@@ -109,7 +109,8 @@ class Written(msgspec.Struct):
     """`jobs` are as they were after the round, and those in `made` had their whole plan carried out.
 
     `ads` are those asked for, less the ones for jobs with no log. `folders` are where the output of those with
-    a whole ad goes, and `logs` name each job's event logs. `walking` is the time spent on guarded writes.
+    a whole ad goes, and `logs` name each job's event logs. `walking` is the time spent on guarded writes,
+    and `reads` is how often the schedd was asked for ads.
 
     If it is `pieced` together from several tries, the queue must be read again to know how its jobs stand.
     """
@@ -124,6 +125,7 @@ class Written(msgspec.Struct):
     logs: dict[str, str] = {}
     pieced: bool = False
     letters: dict[str, Letter] = {}  # Those that the jobs' statuses call for, of plans that log.
+    reads: int = 0
 
     def add(self, part: "Written") -> None:
         self.jobs |= part.jobs
@@ -228,6 +230,7 @@ class Write(Request[Written]):
     reply = Written
     plans: list[JobPlan]
     polled: list[tuple[int, list[str]]] = msgspec.field(default_factory=list)
+    journal: str | None = None
 
 
 class LogEvents(Request[dict[str, LogFailure] | None]):

@@ -12,13 +12,14 @@ import resource
 import signal
 import socket
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import htcondor2
 import msgspec
 
 from gridmanager.access_point import dispatch as local
 from gridmanager.access_point.eventlog import EventLog
+from gridmanager.access_point.recent_ads import RecentAds
 from gridmanager.access_point.requests import LogEvents
 from gridmanager.bindings import claims, confinement, credentials
 from gridmanager.bindings.configuration import assume, use_all_ports
@@ -51,6 +52,7 @@ class _Kept:
     drivers: dict[str, type[Driver]]
     log: EventLog | None = None
     driver: Driver | None = None
+    recent: RecentAds = field(default_factory=RecentAds)
 
 
 def die_with(parent: int) -> None:
@@ -121,7 +123,8 @@ def _answer(call: Call, kept: _Kept) -> object:
 
         return fetch.read(request)
     if not isinstance(request, SiteRequest):
-        return local.answer(request, Queue(call.local_address or "", maps_users=call.maps_users), kept.log)
+        queue = Queue(call.local_address or "", maps_users=call.maps_users)
+        return local.answer(request, queue, kept.log, kept.recent)
     goes_on = isinstance(request, Act) and request.action in (Action.CREATE, Action.START)
     if kept.driver is None or not goes_on:
         kept.driver = kept.drivers[request.target.site.grid_type](request.target)

@@ -20,7 +20,7 @@ from typing import Self, TypeAlias, TypeVar, cast
 import msgspec
 import psutil
 
-from gridmanager.access_point.requests import Describe
+from gridmanager.access_point.requests import Describe, Write
 from gridmanager.core.failures import CallError, Cause, Failure, clipped
 from gridmanager.core.requests import Request
 from gridmanager.drivers import GRID_TYPES
@@ -34,6 +34,7 @@ LARGEST_REPLY = 2**29  # Bytes: room for a million local jobs.
 START_TIMEOUT = 20.0  # Seconds for the fork server to produce a child, its own start included.
 DYING_TAKES = 0.25  # Seconds after which a fork server that was killed is seen to be dead, and is replaced.
 REUSE_BELOW = 2**17  # Bytes of reply. A child that built a larger one has grown.
+WRITER_REUSE_BELOW = 2**21  # The same for the writer, whose recent ads spare the schedd its walks.
 WATCH_EVERY = 1.0  # Seconds.
 # How many idle children are kept, and for how many seconds. Those for questions, those for owners' files and those for
 # batches are apart, so that no burst of the others can push out the children that probe.
@@ -191,7 +192,8 @@ class Session:
             if kind == Frame.BUG:
                 children.on_bug(*msgspec.msgpack.decode(data, type=tuple[str, str]))
                 return Failure(Cause.CRASHED, "the service met a bug of its own")
-            self._fit = kind == Frame.REPLY and len(data) < REUSE_BELOW
+            small = WRITER_REUSE_BELOW if isinstance(request, Write) else REUSE_BELOW
+            self._fit = kind == Frame.REPLY and len(data) < small
             return cast(
                 Reply | Failure, msgspec.msgpack.decode(data, type=Failure if kind == Frame.FAILURE else request.reply)
             )

@@ -21,6 +21,7 @@ from gridmanager.service.isolation import Isolation, narrow
 from gridmanager.service.listeners import Listener
 from gridmanager.service.manage.planner import Planner
 from gridmanager.service.manage.write_rounds import Writer
+from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.facts import Unsaved
 from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.state.registry import Registry
@@ -122,7 +123,7 @@ def test_a_round_of_the_writer(monkeypatch, fault, made, set_aside):
 
     async def main():
         service = Service(fault)
-        writer = Writer(service.runtime, service.fleet, service.isolation, lambda: True)
+        writer = Writer(service.runtime, service.fleet, service.isolation, LocalState(0), lambda: True)
         replies = await asyncio.gather(*(writer.write([JobPlan(job, []) for job in jobs]) for jobs in service.owners))
         counts = [
             None if isinstance(reply, Failure) else sum(job.id in reply.made for job in jobs)
@@ -147,7 +148,7 @@ def test_jobs_that_a_failed_round_has_started_can_still_be_read_for_their_logs()
     async def main():
         service = Service()
         service.call = call
-        writer = Writer(service.runtime, service.fleet, service.isolation, lambda: True)
+        writer = Writer(service.runtime, service.fleet, service.isolation, LocalState(0), lambda: True)
         plans = [JobPlan(local_job(ad), [Enter(Status.RUNNING)], logs=True) for ad in queue.ads.values()]
         assert not (await writer.write(plans)).made  # So they keep their notes, and their logs are searched.
         written = await writer.write([JobPlan(local_job(ad), [], logs=True) for ad in queue.ads.values()])

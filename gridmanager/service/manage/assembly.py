@@ -37,7 +37,7 @@ class ManageMode:
             self.manager.jobs_changed(jobs)
 
         isolation = observe.local.isolation
-        writer = Writer(runtime, fleet, isolation, may_act)
+        writer = Writer(runtime, fleet, isolation, local, may_act)
         policy = PolicyPass(runtime, fleet, isolation, local, may_act, ruled)
         sites = SiteCalls(runtime, may_act, loops.saw_progress)
         leases = Leases(runtime, may_act, writer, sites, loops.call_failed)

@@ -11,6 +11,7 @@ from gridmanager.core.jobs import Status
 from gridmanager.core.plans.changes import Set
 from gridmanager.service.isolation import Isolation, may_be_a_jobs_fault
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.fleet import Fleet
 
 ROUND = 4000  # Plain jobs. Batches of up to SMALL may join a full round, so that news never waits behind a mass change.
@@ -51,9 +52,11 @@ class _Waiting:
 
 
 class Writer:
-    def __init__(self, runtime: Runtime, fleet: Fleet, isolation: Isolation, may_act: Callable[[], bool]) -> None:
+    def __init__(
+        self, runtime: Runtime, fleet: Fleet, isolation: Isolation, local: LocalState, may_act: Callable[[], bool]
+    ) -> None:
         self._tasks, self._calls, self._fleet = runtime.tasks, runtime.calls, fleet
-        self._isolation, self._may_act = isolation, may_act
+        self._isolation, self._local, self._may_act = isolation, local, may_act
         self._apart = asyncio.Semaphore(2)
         self._waiting: list[_Waiting] = []
         self._running = False
@@ -91,7 +94,8 @@ class Writer:
         """Returns for how long the schedd is to rest."""
         plans = [plan for each in joined for plan in each.plans]
         polled = [pair for each in joined for pair in each.polled.items()]
-        backlog, result = bool(self._waiting), await self._round(Write(plans, polled), reuse="local")
+        request = Write(plans, polled, self._local.schedd.journal if self._local.schedd else None)
+        backlog, result = bool(self._waiting), await self._round(request, reuse="writer")
         if isinstance(result, Failure) and plans and result is not PAUSED:
             self._tasks.spawn(self._serve_in_parts(joined, result), shielded=True)
         else:
@@ -99,7 +103,7 @@ class Writer:
                 each.done.set_result(result)
         if backlog or self._tasks.stopping or isinstance(result, Failure) or not any(each.plans for each in joined):
             return 0.0
-        reading = 2 * len(self._fleet.jobs) * WALK_PER_JOB
+        reading = result.reads * len(self._fleet.jobs) * WALK_PER_JOB
         return min((reading + result.walking) * REST_PER_WALK, LONGEST_REST)
 
     async def _serve_apart(self, waiting: _Waiting) -> None:
