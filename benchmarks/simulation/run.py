@@ -29,12 +29,14 @@ from benchmarks.simulation.sites import Copy, Site
 from benchmarks.simulation.timeline import Script
 from benchmarks.simulation.users import Users
 from benchmarks.simulation.world import World
+from gridmanager.access_point import screening
 from gridmanager.core.jobs import Status
 from gridmanager.drivers import GRID_TYPES
 from gridmanager.service.manage import takeover
 from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
 
 LOOK_EVERY = 2.0  # Seconds.
+PAGES = (8, screening.PAGE)  # Jobs. So every other run reads its local queue as if that were a long one.
 MOST_TURNS = 20_000  # Of the service's loop between two looks. More than that, and it spins.
 DRAINS_WITHIN = 900.0  # Seconds. It has room for the longest back-off of a step that the neighbour made fail.
 
@@ -42,7 +44,7 @@ DRAINS_WITHIN = 900.0  # Seconds. It has room for the longest back-off of a step
 def run(seed: int, plan: Plan) -> World:
     """The world as the run left it, with all violations in its `violations`."""
     world = World.current = World(seed)
-    with tempfile.TemporaryDirectory() as spool, _in_memory(world):
+    with tempfile.TemporaryDirectory() as spool, _in_memory(world), patch.object(screening, "PAGE", PAGES[seed % 2]):
         world.files, world.schedd = Files(world), Schedd(world, Path(spool))
         for name in (*SITES, SPARE):
             kind = {ARC: drivers.ARC_LIKE, BATCH: drivers.SLURM_LIKE}.get(name, drivers.SCHEDD_LIKE)

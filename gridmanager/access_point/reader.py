@@ -4,17 +4,18 @@ import os
 import re
 import time
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import Any
 
 import classad2
 import htcondor2
 import psutil
+from msgspec.structs import replace
 
 from gridmanager.access_point import policy, queue_log, stock_configuration, users
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.processes import belongs_to
-from gridmanager.access_point.requests import Describe, LocalRead, LocalSchedd, QueueRead, ReadLocal
+from gridmanager.access_point.requests import Describe, LocalRead, LocalSchedd, Page, Paging, QueueRead, ReadLocal
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, job_id, number, text, value
@@ -112,18 +113,29 @@ def read(queue: Queue, request: ReadLocal) -> QueueRead:
         result = QueueRead.of(
             time.monotonic(), jobs.of(jobs.screen.select(request.also, jobs.names, ours)), request.also
         )
-    elif not found or len(found.jobs) > MOST_CHANGES:
-        cursor = queue_log.end(journal) if journal else None
-        result = _read_all(ours, request.limit, jobs)
+    elif request.page:
+        result = _read_page(request.page, ours, request.limit, jobs)
     else:
-        cursor, jobs.accounts = found.cursor, found.cursor.accounts
-        asked, asked_at = list(found.jobs.union(request.also)), time.monotonic()
-        result = QueueRead.of(asked_at, jobs.among(asked, ours), asked)
+        result = _catch_up(request, found if found and len(found.jobs) <= MOST_CHANGES else None, jobs)
     if result.asked == []:
         queue.answers()
-    result.cursor, result.groups, result.refused = cursor, jobs.groups, jobs.screen.refused
+    result.groups, result.refused = jobs.groups, jobs.screen.refused
     result.edited = sorted(found.edited) if found else []
     return result
+
+
+def _catch_up(request: ReadLocal, found: queue_log.Changes | None, jobs: "_Jobs") -> QueueRead:
+    ours, cursor, paging = f"({request.constraint})", request.cursor, None
+    if request.whole or (request.whole is None and not found):
+        cursor = queue_log.end(request.journal) if request.journal else None
+        total, pages = jobs.screen.measure(ours, jobs.names)
+        if pages == 1:
+            return replace(_read_page(Page(0, 1), ours, request.limit, jobs), cursor=cursor)
+        paging = Paging(total + len(request.set_aside), pages, behind=not found)
+    if found:
+        cursor, jobs.accounts = found.cursor, found.cursor.accounts
+    asked, asked_at = list({*(found.jobs if found else ()), *request.also}), time.monotonic()
+    return replace(QueueRead.of(asked_at, jobs.among(asked, ours), asked), cursor=cursor, paging=paging)
 
 
 def group_of(ad: Ad, group_by: str) -> str | None:
@@ -162,21 +174,19 @@ class _Jobs:
         return jobs
 
 
-def _read_all(ours: str, limit: int, reader: _Jobs) -> QueueRead:
+def _read_page(page: Page, ours: str, limit: int, reader: _Jobs) -> QueueRead:
     asked_at, screen = time.monotonic(), reader.screen
-    jobs: list[LocalJob] = []
+    jobs = reader.of(_one_by_one(screen.page(page, ours, reader.names)))
+    jobs += reader.set_aside([job for job in screen.set_aside if Page.holding(job, page.of) == page], ours)
+    kept = within_limit(jobs, limit)
+    return replace(QueueRead.of(asked_at, kept, None), left_out=len(jobs) - len(kept))
 
-    def keep(more: list[LocalJob]) -> int:
-        jobs.extend(more)
-        read = len(jobs)
-        jobs[:] = within_limit(jobs, limit)
-        return read - len(jobs)
 
-    left_out = sum(map(keep, map(reader.of, screen.pages(ours, reader.names))))
-    left_out += keep(reader.set_aside(screen.set_aside, ours))
-    result = QueueRead.of(asked_at, jobs, None)
-    result.left_out = left_out
-    return result
+def _one_by_one(ads: list[Ad]) -> Iterator[Ad]:
+    """Lets go of each, so that its memory serves for the jobs that are made."""
+    ads.reverse()
+    while ads:
+        yield ads.pop()
 
 
 def within_limit(jobs: list[LocalJob], limit: int) -> list[LocalJob]:

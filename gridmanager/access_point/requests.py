@@ -1,12 +1,13 @@
 """What the service asks of the local schedd, and what comes back. Plain data only; this never loads the bindings."""
 
 from collections.abc import Iterable, Iterator
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 import msgspec
 
 from gridmanager.core import stray_bytes
 from gridmanager.core.events import Field
+from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.outcomes import Account
 from gridmanager.core.plans.changes import Change, Kind
@@ -38,6 +39,29 @@ class Cursor(msgspec.Struct, frozen=True):
     accounts: dict[str, str | None] = {}  # What the schedd has said of these users, whose records are unchanged since.
 
 
+class Page(NamedTuple):
+    """A share of the queue."""
+
+    number: int
+    of: int
+
+    @classmethod
+    def holding(cls, job: str, of: int) -> "Page":
+        return cls(sum(split_id(job)) % of, of)
+
+    @property
+    def constraint(self) -> str:
+        return f"(ClusterId + ProcId) % {self.of} == {self.number}"
+
+
+class Paging(msgspec.Struct):
+    """The queue is too long for one reply. If we are `behind`, only its pages can tell what has changed."""
+
+    jobs: int
+    pages: int
+    behind: bool
+
+
 class LocalRead(msgspec.Struct):
     """Of the ids in `asked`, or of the whole queue when that is None, `jobs` are the ones that are there."""
 
@@ -60,6 +84,7 @@ class QueueRead(msgspec.Struct):
     groups: dict[str, str] = {}  # By job id, if the request had `group_by`.
     refused: dict[str, str] = {}  # Why each of these jobs is to be set aside.
     edited: list[str] = []  # Of those that were set aside already.
+    paging: Paging | None = None  # In place of the whole queue.
 
     @classmethod
     def of(cls, asked_at: float, jobs: Iterable[LocalJob], asked: list[str] | None) -> "QueueRead":
@@ -186,8 +211,9 @@ class FindLocalName(Request[str]):
 
 
 class ReadLocal(Request[QueueRead]):
-    """Reads what changed since `cursor`, and the jobs in `also`. With no cursor it reads the whole queue.
+    """Reads what changed since `cursor`, and the jobs in `also`. Or it reads just one `page`.
 
+    It reads the `whole` queue if that is true, never if it is false, and otherwise if the log can't tell what changed.
     Of the jobs that are `set_aside` it reads only what is safe. A `trial` reads just those in `also`.
     """
 
@@ -200,6 +226,8 @@ class ReadLocal(Request[QueueRead]):
     group_by: str | None = None
     set_aside: list[str] = msgspec.field(default_factory=list)
     trial: bool = False
+    whole: bool | None = None
+    page: Page | None = None
 
 
 class ListOwners(Request[dict[str, list[str]]]):

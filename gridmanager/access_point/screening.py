@@ -13,6 +13,7 @@ from itertools import chain
 from typing import TypeVar
 
 from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.requests import Page
 from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import EXPRESSION_MARK, Ad, has, job_id, number, print_json, source, text
 from gridmanager.bindings.expressions import among, literal
@@ -26,6 +27,8 @@ T = TypeVar("T")
 LARGEST_JOB = 32_000  # Characters in the attributes that one read takes of a job, with those that they refer to.
 LARGEST_SET_ASIDE = 6000  # The same for a job that is set aside, of which there may be very many.
 PAGE_BYTES = 2**25
+MOST_PAGES = 16  # Each is a walk of the whole queue. So past this they grow instead, up to...
+LARGEST_PAGE = 2  # ...this many times PAGE_BYTES.
 FEW = 500  # Jobs that are read without a sample.
 SAMPLE = 50
 SPARSE = 53  # One job in so many is the sample, if their number is not known.
@@ -86,6 +89,12 @@ def careful_job(ad: Ad) -> LocalJob:
     return job
 
 
+def pages_for(jobs: int, fitting: int) -> int:
+    """`fitting` is how many of the jobs take PAGE_BYTES."""
+    small, large = (max(jobs, 0) // size + 1 for size in (min(fitting, PAGE), LARGEST_PAGE * fitting))
+    return max(min(small, MOST_PAGES), large)
+
+
 class Screen:
     """The reads of one call. It leaves out the jobs in `set_aside`, and those that it adds to `refused`."""
 
@@ -104,34 +113,33 @@ class Screen:
         for start in range(0, len(ordered), size):
             yield from self._queue.fetch(ordered[start : start + size], names, where).values()
 
-    def pages(self, where: str, names: Sequence[str]) -> Iterator[list[Ad]]:
-        """All that meet the constraint."""
+    def measure(self, where: str, names: Sequence[str]) -> tuple[int, int]:
+        """How many jobs meet the constraint, and in how many pages they are to be read."""
         total = self._count(where)
         size = self._sample(where, names, total // SAMPLE | 1) if total > FEW else PAGE
-        return self._pages(where, names, (total - len(self.refused)) // size + 1)
+        return total, pages_for(total - len(self.refused), size)
+
+    def page(self, page: Page, where: str, names: Sequence[str]) -> list[Ad]:
+        return self._queue.query(f"{page.constraint} && {self._the_rest(where)}", names)
 
     def query(self, where: str, names: Sequence[str]) -> Iterator[Ad]:
-        """The same, for a constraint that is costly to count, and that few jobs may meet."""
-        size = FEW
+        """All that meet a constraint that is costly to count, and that few jobs may meet."""
+        size = fitting = FEW
         if len(ads := self._queue.query(self._the_rest(where), names, size + 1)) > size:
             del ads
-            size = self._sample(where, names, SPARSE)
+            size = min(fitting := self._sample(where, names, SPARSE), PAGE)
             ads = self._queue.query(self._the_rest(where), names, size + 1)
         if len(ads) <= size:
             return iter(ads)
-        return chain.from_iterable(self._pages(where, names, self._count(where) // size + 1))
+        pages = pages_for(self._count(where), fitting)
+        return chain.from_iterable(self.page(Page(number, pages), where, names) for number in range(pages))
 
     def _count(self, where: str) -> int:
         return number(self._queue.summary(self._the_rest(where)), "Jobs") or 0
 
     def _sample(self, where: str, names: Sequence[str], one_in: int) -> int:
         some = self._queue.query(f"(ClusterId + ProcId) % {one_in} == 0 && {self._the_rest(where)}", names, FEW)
-        return min(self._page_size(some, names, where), PAGE)
-
-    def _pages(self, where: str, names: Sequence[str], count: int) -> Iterator[list[Ad]]:
-        count, where = max(count, 1), self._the_rest(where)
-        for page in range(count):
-            yield self._queue.query(f"(ClusterId + ProcId) % {count} == {page} && {where}", names)
+        return self._page_size(some, names, where)
 
     def _the_rest(self, where: str) -> str:
         return f"!{among(self.set_aside)} && {where}" if self.set_aside else where

@@ -37,13 +37,16 @@ def status(reports: list[Json], by: str = "site", only_trouble: bool = False) ->
 
 
 def _about_the_service(report: Json) -> list[str]:
-    local = report["local"]
+    local, reading = report["local"], report.get("reading")
+    progress = [f"It has read {reading['read']:,} of {reading['total']:,} jobs."] if reading else []
     if not report["queue_read"] and not local["reason"]:
-        return wrapped(f"Mode {report['mode']}. The service has just started, and is still reading the local queue.")
+        starting = "The service has just started, and is still reading the local queue."
+        return wrapped(" ".join([f"Mode {report['mode']}.", starting, *progress]))
     lines = wrapped(
         f"Mode {report['mode']}. Local schedd {local['schedd'] or ''} is {local['state']}.".replace("  ", " ")
     )
     lines += wrapped(local["reason"], "    ") if local["reason"] else []
+    lines += [" ".join(["The service is reading the whole queue again.", *progress])] if reading else []
     return lines + (wrapped(f"No job is being acted on: {report['paused']}") if report["paused"] else [])
 
 

@@ -63,7 +63,9 @@ class Queries:
 
     def _require_queue(self) -> None:
         if not self._fleet.known:
-            reason = self._local_state.reason or "the service is still reading it"
+            progress = self._local_state.progress
+            reason = f"the service has read {progress}" if progress else self._local_state.reason
+            reason = reason or "the service is still reading it"
             raise RefusalError(Exit.UNKNOWN, f"the local queue has not been read yet: {reason}")
 
     def sites(self, text: str | None) -> list[SiteState]:

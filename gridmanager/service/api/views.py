@@ -50,6 +50,7 @@ class Views:
             "mode": self._settings().mode,
             "local": {"schedd": name, "state": local.health, "reason": local.reason},
             "queue_read": self._fleet.known,
+            "reading": local.progress._asdict() if local.progress else None,
             "paused": self._mode.conflict if local.health is Health.UP else None,
             "drained": self._drained(),
             "feeds": [status_rows.feed_row(each) for each in self._fleet.feeds.values()],
@@ -159,6 +160,8 @@ class Views:
         trouble = [f"{count:,} {name}" for name, count in list(fields.items())[2:] if count]
         if self._local_state.health in (Health.DOWN, Health.DENIED):
             trouble.insert(0, f"the local schedd is {self._local_state.health}")
+        elif self._local_state.progress and not self._fleet.known:
+            return f"Reading the local queue: {self._local_state.progress}.", fields
         line = f"{plural(fields['jobs'], 'job')} at {plural(len(resources), 'resource')}"
         return f"{line}: {', '.join(trouble)}." if trouble else f"{line}.", fields
 

@@ -3,8 +3,9 @@
 import asyncio
 import contextlib
 import os
-from collections.abc import Collection
+from collections.abc import Awaitable, Callable, Collection
 from functools import partial
+from typing import TypeAlias
 
 import psutil
 
@@ -14,12 +15,15 @@ from gridmanager.core.health import Health
 from gridmanager.core.text import span
 from gridmanager.service.isolation import Isolation, may_be_a_jobs_fault
 from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.pages import Pages
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState
 from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet
 from gridmanager.service.state.registry import Registry
 from gridmanager.service.tasks import Rounds
+
+Ask: TypeAlias = Callable[[ReadLocal], Awaitable[QueueRead | Failure]]
 
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.
@@ -36,6 +40,7 @@ class LocalQueue:
         self.state = LocalState(since=self._clock.wall())
         self._turn, self._trying = asyncio.Lock(), asyncio.Semaphore(2)
         self._cursor: Cursor | None = None
+        self._pages: Pages | None = None  # Of a full read that is under way.
         self._read_at = self._full_at = 0.0
         self._full_terms = self._terms()  # Those of the last full read. New ones call for another.
         self._rest_until = 0.0
@@ -91,34 +96,84 @@ class LocalQueue:
 
     async def _round(self) -> float:
         began = self._clock.now()
-        in_full = await self.read() and not self._cursor
+        in_full = await self.read(and_a_page=True) and not self._cursor
         self._rest_until = began + (self._clock.now() - began) / FULL_READ_SHARE if in_full else 0.0
-        return self._settings().local.full_interval
+        return 0.0 if self._pages else self._settings().local.full_interval
 
-    async def read(self, also: Collection[str] = (), cleared: Collection[str] = ()) -> bool:
+    async def read(self, also: Collection[str] = (), cleared: Collection[str] = (), and_a_page: bool = False) -> bool:
         """Catches up with the queue, and looks afresh at the jobs in `also`. False if the schedd can't be asked.
 
         Those that are `cleared` are no longer set aside once they have been read.
         """
         async with self._turn:
-            terms = self._terms()
             was_up = self.state.health is Health.UP
-            result = await self._catch_up([*also, *cleared], cleared) if was_up else None
-            if not isinstance(result, QueueRead):
-                # A schedd that has restarted has a new address, and has forgotten our session.
-                result, cleared = await self._start_afresh(), ()
-            if isinstance(result, Failure):
-                self._went_down(result)
+            if was_up and not await self._catch_up([*also, *cleared], cleared, and_a_page):
+                return True
+            # A schedd that has restarted has a new address, and has forgotten our session.
+            if failure := await self._start_afresh():
+                self._went_down(failure)
                 return False
-            self._cursor, self._quiet, self._read_at = result.cursor, not result.asked, result.asked_at
-            if result.asked is None:
-                self._full_at, self._full_terms = result.asked_at, terms
-            self._take(result, cleared)
             if not was_up:
                 self._came_up()
             return True
 
-    def _take(self, read: QueueRead, cleared: Collection[str]) -> None:
+    async def _follow(self, request: ReadLocal, ask: Ask, cleared: Collection[str] = ()) -> Failure | None:
+        """Returns once nothing is unknown. A routine read of a long queue leaves its pages for later."""
+        terms = self._terms()
+        if isinstance(read := await ask(request), Failure):
+            return read
+        self._cursor, self._quiet, self._read_at = read.cursor, not read.asked, read.asked_at
+        if read.asked is None or read.paging:
+            self._full_at, self._full_terms = read.asked_at, terms
+            self._expect(None)
+        if self._fleet.known or not read.paging:
+            self._take(read, cleared)
+        else:
+            self.isolation.set_aside(STEP, read.refused)
+        if not read.paging:
+            return None
+        self._expect(Pages(read.paging, {*self._fleet.jobs, *self.isolation.jobs}, request.limit))
+        if read.paging.jobs > request.limit:
+            self._registry.too_many(read.paging.jobs - request.limit)
+        return await self._read_pages(ask) if read.paging.behind else None
+
+    async def _read_pages(self, ask: Ask) -> Failure | None:
+        """Between them it follows the log, for as long as that works."""
+        follows = self._fleet.known and self._cursor is not None
+        while self._pages:
+            if failure := await self._read_page(self._pages, ask):
+                return failure
+            if follows and self._pages:
+                request = self._request(self._cursor, [])
+                request.whole = False
+                follows = not await self._follow(request, self._ask)
+        return None
+
+    def _expect(self, pages: Pages | None) -> None:
+        self._pages, self.state.progress = pages, pages.progress if pages else None
+
+    async def _read_page(self, pages: Pages, ask: Ask) -> Failure | None:
+        request = self._request(None, [])
+        request.page, request.limit = pages.next, pages.limit
+        if isinstance(read := await ask(request), Failure):
+            return read
+        pages.took(read)
+        if self._fleet.known:
+            self._take(read)
+        else:
+            self.isolation.set_aside(STEP, read.refused)
+            pages.gather(read)
+        if pages.done:
+            if not self._fleet.known:  # No job is acted on before all are known, or a site could get too many.
+                self._registry.take(pages.rest, pages.gathered)
+                self.isolation.was_read([job for job in self.isolation.jobs if job not in self._fleet.jobs], ())
+            if not pages.rest.left_out:
+                self._registry.all_fit()
+            self._full_at = self._clock.now()
+        self._expect(None if pages.done else pages)
+        return None
+
+    def _take(self, read: QueueRead, cleared: Collection[str] = ()) -> None:
         isolation = self.isolation
         isolation.take_back(cleared)
         self._registry.take(read)
@@ -135,30 +190,42 @@ class LocalQueue:
         set_aside = list(self.isolation.jobs.keys() - cleared)
         return ReadLocal(settings.our_jobs(), journal, cursor, also, settings.limits.jobs, settings.group_by, set_aside)
 
-    async def _catch_up(self, also: list[str], cleared: Collection[str]) -> QueueRead | Failure:
+    async def _ask(self, request: ReadLocal) -> QueueRead | Failure:
         settings = self._settings()
-        due = self._clock.now() - self._full_at > settings.local.full_interval or self._terms() != self._full_terms
-        cursor = None if due else self._cursor
-        # If following the log turns into a full read that takes too long, the second attempt has the time for it.
-        timeout = settings.poll.timeout if cursor else self._calls.local_timeout
-        request = self._request(cursor, also, cleared)
-        return await self.isolation.call(request, len(self._fleet.jobs), timeout, "local" if cursor else None)
+        jobs = len(self._fleet.jobs) if self._fleet.known else settings.limits.jobs
+        if request.cursor and not request.whole:
+            # If this turns into a full read that takes too long, the second attempt has the time for it.
+            return await self.isolation.call(request, jobs, settings.poll.timeout, "local")
+        return await self.isolation.call(request, jobs, self._calls.local_timeout)
 
-    async def _start_afresh(self) -> QueueRead | Failure:
+    async def _ask_patiently(self, request: ReadLocal) -> QueueRead | Failure:
+        return await self._calls.children.call(request, None, None, self._calls.local_timeout)
+
+    async def _catch_up(self, also: list[str], cleared: Collection[str], and_a_page: bool) -> Failure | None:
+        request = self._request(self._cursor, also, cleared)
+        due = not self._pages and self._clock.now() - self._full_at > self._settings().local.full_interval
+        if self._terms() != self._full_terms:
+            request.cursor = None
+        elif due:
+            request.whole = True
+        failure = await self._follow(request, self._ask, cleared)
+        return await self._read_page(self._pages, self._ask) if and_a_page and self._pages and not failure else failure
+
+    async def _start_afresh(self) -> Failure | None:
         settings, children, timeout = self._settings(), self._calls.children, self._calls.local_timeout
+        self._expect(None)
         request = Describe(settings.local.schedd, settings.grid_types)
         if isinstance(found := await children.call(request, None, None, settings.poll.timeout), Failure):
             return found
         self._listener.local_described(found)
         self.state.schedd, children.local_address, children.maps_users = found, found.address, found.maps_users
-        jobs = len(self._fleet.jobs) if self._fleet.known else settings.limits.jobs
-        result = await self.isolation.call(self._request(None, []), jobs, timeout)
-        if not isinstance(result, Failure) or not await self.isolation.is_a_jobs_fault(result, self._try):
-            return result
+        failure = await self._follow(self._request(None, []), self._ask)
+        if not failure or not await self.isolation.is_a_jobs_fault(failure, self._try):
+            return failure
         if isinstance(owners := await children.call(ListOwners(), None, None, timeout), Failure):
-            return result
+            return failure
         await self.isolation.search(STEP, owners, self._try)
-        return await children.call(self._request(None, []), None, None, timeout)
+        return await self._follow(self._request(None, []), self._ask_patiently)
 
     async def _try(self, jobs: list[str], passed: list[str] | None = None) -> Failure | None:
         """Reads these jobs apart from all others, only to see whether that works."""
@@ -182,6 +249,7 @@ class LocalQueue:
     def _went_down(self, failure: Failure) -> None:
         local = self.state
         local.reason = failure.reason
+        self._expect(None)
         if local.health is not Health.UP and local.health is not Health.UNKNOWN:
             return
         local.health = Health.DENIED if failure.cause is Cause.DENIED else Health.DOWN

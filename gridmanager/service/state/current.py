@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import NamedTuple, TypeAlias
 
 from gridmanager.access_point.requests import LocalSchedd
 from gridmanager.core.health import Health
@@ -12,14 +12,23 @@ CurrentSettings: TypeAlias = Callable[[], Settings]
 """Returns the settings in force, which a reload replaces."""
 
 
+class Progress(NamedTuple):
+    read: int
+    total: int
+
+    def __str__(self) -> str:
+        return f"{self.read:,} of {self.total:,} jobs"
+
+
 @dataclass
 class LocalState:
-    """Written by `LocalQueue`. `since` is in seconds since the epoch."""
+    """Written by `LocalQueue`. `since` is in seconds since the epoch. A long read's `progress` is in jobs."""
 
     since: float
     schedd: LocalSchedd | None = None
     health: Health = Health.UNKNOWN
     reason: str | None = None
+    progress: Progress | None = None
 
 
 @dataclass

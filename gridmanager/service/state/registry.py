@@ -1,6 +1,7 @@
 """Groups the local jobs into resources, follows them as they come and go, and remembers resources across restarts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
+from itertools import chain
 
 import msgspec
 
@@ -115,14 +116,20 @@ class Registry:
             most = getattr(self._settings().limits, limit)
             self._announcer.say("limit_reached", f"There are more than {most:,} {limit}. {consequence}", limit=limit)
 
-    def take(self, read: QueueRead) -> None:
+    def too_many(self, left_out: int) -> None:
+        self._report_limit("jobs", f"{plural(left_out, 'job')} must wait until others have left the queue.")
+
+    def all_fit(self) -> None:
+        self._over_limit.discard("jobs")
+
+    def take(self, read: QueueRead, first_pages: Iterable[LocalJob] = ()) -> None:
         """Applies a read of the local queue. Only this adds and drops jobs, and its calls never overlap."""
         jobs = self._fleet.jobs
         for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in read.jobs]:
             if job := jobs.get(gone):
                 self._drop(job, announce=not read.left_out)
         changed, left_out = [], read.left_out
-        for local in read.decoded():
+        for local in chain(first_pages, read.decoded()):
             job = jobs.get(local.id)
             if job and local.unread:
                 local = msgspec.structs.replace(job.local, status=local.status, unread=True)
@@ -142,9 +149,9 @@ class Registry:
                 changed.append(job)
             job.group = group
         if left_out:
-            self._report_limit("jobs", f"{plural(left_out, 'job')} must wait until others have left the queue.")
+            self.too_many(left_out)
         elif read.asked is None:
-            self._over_limit.discard("jobs")
+            self.all_fit()
         if not self._fleet.known:
             self._recall()
             unlogged.all_found(self._store)

@@ -1,0 +1,151 @@
+"""A queue that takes several pages: the real reader and `LocalQueue`, over a schedd in memory."""
+
+import asyncio
+from types import SimpleNamespace
+
+import classad2
+import pytest
+
+from gridmanager.access_point import reader, screening
+from gridmanager.access_point.requests import Describe, LocalSchedd
+from gridmanager.core.failures import Cause, Failure
+from gridmanager.core.health import Health
+from gridmanager.core.jobs import Status
+from gridmanager.service.announcer import Announcer
+from gridmanager.service.clock import Clock
+from gridmanager.service.listeners import Listener
+from gridmanager.service.observe.local_queue import LocalQueue
+from gridmanager.service.state.facts import Unsaved
+from gridmanager.service.state.fleet import Fleet
+from gridmanager.service.state.registry import Registry
+from gridmanager.service.tasks import Tasks
+from gridmanager.settings.schema import Limits, Local, Settings
+
+JOBS, PAGES = 18, 4
+
+
+class World:
+    """`before_page` is called with each page's number, and may return a failure."""
+
+    maps_users = False
+
+    def __init__(self, log):
+        self.ads, self.log, self.events, self.fleet = {}, log, [], Fleet()
+        self.settings, self.before_page = Settings(), lambda number: None
+        self.compact()
+        for proc in range(JOBS):
+            self.put(f"1.{proc}")
+        announcer = Announcer(self.events.append, Clock())
+        runtime = SimpleNamespace(
+            clock=Clock(),
+            tasks=Tasks(announcer.report_bug),
+            settings=lambda: self.settings,
+            store=Unsaved(),
+            announcer=announcer,
+            calls=SimpleNamespace(children=self, local_timeout=60),
+        )
+        self.local = LocalQueue(runtime, self.fleet, Registry(runtime, self.fleet, Listener()), Listener())
+
+    def compact(self):
+        self.log.write_text(f"107 {len(self.ads)}\n")
+
+    def put(self, job, is_logged=True, **values):
+        ids = dict(zip(("ClusterId", "ProcId"), map(int, job.split(".")), strict=True))
+        usual = {"GlobalJobId": f"ap#{job}#1", "Owner": "ann", "JobUniverse": 9, "GridResource": "condor a b"}
+        self.ads[job] = classad2.ClassAd(ids | usual | {"JobStatus": 1} | values)
+        with self.log.open("a") as file:
+            file.write(f"103 {job} JobStatus 1\n" * is_logged)
+
+    def query(self, constraint, names=(), limit=-1):
+        return [ad for ad in self.ads.values() if classad2.ExprTree(constraint).eval(ad) is True]
+
+    def summary(self, constraint):
+        return classad2.ClassAd({"Jobs": len(self.query(constraint))})
+
+    def fetch(self, jobs, names=(), where="true"):
+        return {job: self.ads[job] for job in jobs if job in self.ads}
+
+    def answers(self):
+        pass
+
+    async def call(self, request, *_):
+        if isinstance(request, Describe):
+            return LocalSchedd("ap", "<ap>", str(self.log), None, 5, maps_users=False)
+        return (request.page and self.before_page(request.page.number)) or reader.read(self, request)
+
+    def read(self, **options):
+        return asyncio.run(self.local.read(**options))
+
+    def named(self, event):
+        return [each.fields.get("job") for each in self.events if each.name == event]
+
+    @property
+    def statuses(self):
+        return {name: job.local.status for name, job in self.fleet.jobs.items()}
+
+
+@pytest.fixture
+def world(tmp_path, monkeypatch):
+    monkeypatch.setattr(screening, "PAGE", 5)
+    return World(tmp_path / "job_queue.log")
+
+
+@pytest.mark.parametrize(
+    ("jobs", "fitting", "pages"),
+    [(0, 40_000, 1), (100_000, 40_000, 7), (300_000, 40_000, 16), (1_000_000, 40_000, 16), (100_000, 1000, 51)],
+    ids=["none", "pages of the usual size", "larger pages", "no more for a million", "large jobs"],
+)
+def test_the_number_of_walks(jobs, fitting, pages):
+    assert screening.pages_for(jobs, fitting) == pages
+
+
+def test_a_first_read_shows_its_progress_and_no_job_until_it_has_all(world):
+    seen = []
+    world.before_page = lambda number: seen.append((world.local.state.progress, len(world.fleet.jobs)))
+    assert world.read()
+    assert seen == [((read, JOBS), 0) for read in (0, 4, 9, 14)]
+    assert (world.statuses.keys(), world.local.state.progress, world.named("job_seen")) == (world.ads.keys(), None, [])
+
+
+@pytest.mark.parametrize("why", ["routine", "compacted"])
+def test_a_later_one_finds_what_the_log_did_not_show_and_new_jobs_meanwhile(world, why):
+    def submit(number):
+        known.append(sum(job.startswith("2.") for job in world.fleet.jobs))
+        world.put(f"2.{number * PAGES + 2}")  # In the first page, which is past.
+
+    world.read()
+    del world.ads["1.3"]
+    world.put("1.6", is_logged=False, JobStatus=5)
+    world.before_page, known = submit, []
+    if why == "compacted":
+        world.compact()
+        world.read()
+    else:
+        world.settings = Settings(local=Local(full_interval=0))
+        for _ in range(PAGES):
+            world.read(and_a_page=True)
+    assert known[1:] == [1, 2, 3]
+    assert (world.statuses["1.6"], world.named("job_left"), world.local.state.progress) == (Status.HELD, ["1.3"], None)
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_page_that_fails_drops_no_job(world, is_first):
+    assert is_first or world.read()
+    before = world.statuses
+    world.compact()
+    world.before_page = lambda number: Failure(Cause.REFUSED, "refused") if number == 2 else None
+    assert not world.read()
+    assert (world.statuses, world.local.state.health, world.local.state.progress) == (before, Health.DOWN, None)
+    world.before_page = lambda number: None
+    assert world.read() and world.statuses.keys() == world.ads.keys()
+
+
+def test_past_the_limit_that_is_said_before_any_page_and_jobs_at_a_site_come_first(world):
+    said, at_a_site = [], [f"1.{proc}" for proc in range(JOBS - 4, JOBS)]
+    for job in at_a_site:
+        world.put(job, GridJobId=f"condor a b {job}")
+    world.settings = Settings(limits=Limits(jobs=8))
+    world.before_page = lambda number: said.append(len(world.named("limit_reached")))
+    world.read()
+    assert said == [1] * PAGES
+    assert len(world.statuses) == 8 and world.statuses.keys() >= set(at_a_site)
