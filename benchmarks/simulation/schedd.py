@@ -27,7 +27,7 @@ HELD_EVENT, RELEASED_EVENT = 12, 13
 expression = lru_cache(maxsize=2048)(classad2.ExprTree)
 _UNDEFINED = expression("undefined")
 _CLAIM = expression(CLAIM)  # Only as it logs a hold does the schedd find anything but "External" in this.
-_CLUSTERS = re.compile(r"\(ClusterId (?:== (\d+)|>= (\d+) && ClusterId <= (\d+)) &&")  # How a list of ids begins.
+_CLUSTERS = re.compile(r"\(ClusterId (?:== (\d+)|>= (\d+)(?: && ClusterId <= (\d+))?) &&")  # How a list of ids begins.
 
 
 @lru_cache(maxsize=2048)
@@ -230,7 +230,7 @@ class Schedd(Daemon):
     def matching(self, constraint: str) -> Iterator[QueuedJob]:
         jobs, now = list(self.jobs.values()), int(self._world.timeline.wall())
         if found := _CLUSTERS.match(constraint):
-            first, last = int(found[1] or found[2]), int(found[1] or found[3])
+            first, last = int(found[1] or found[2]), int(found[1] or found[3] or self._clusters)
             jobs = [job for job in jobs if first <= job.cluster <= last]
         test = expression(constraint)
         for job in jobs:

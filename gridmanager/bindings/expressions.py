@@ -12,6 +12,7 @@ from typing import NamedTuple
 from gridmanager.core.ids import split_id
 from gridmanager.core.jobs import Status
 
+_MOST_IN_A_TABLE = 250  # Ids.
 _AWKWARD = re.compile(r'\\"(?!\Z)|[^ -#%-\[\]-~]')  # An escaped quote; `$`, `\`, and all that isn't printable ASCII.
 
 
@@ -85,8 +86,18 @@ def _among(jobs: Iterable[str], frame: str, scope: str) -> str:
     for cluster, members in groupby(pairs, key=lambda pair: pair[0]):
         procs = _search(f"{scope}ProcId", _runs([(proc, "true") for _, proc in members]))
         clusters.append((cluster, procs))
-    tree = frame.format(_search(f"{scope}ClusterId", _runs(clusters)))
-    return f"(ClusterId >= {pairs[0][0]} && ClusterId <= {pairs[-1][0]} && {tree})"
+    tree, first = _search(f"{scope}ClusterId", runs := _runs(clusters)), pairs[0][0]
+    if len(runs) > 1 and len(pairs) <= _MOST_IN_A_TABLE:
+        return f"(ClusterId >= {first} && {frame.format(f'{_table(pairs, scope)} && {tree}')})"
+    return f"(ClusterId >= {first} && ClusterId <= {pairs[-1][0]} && {frame.format(tree)})"
+
+
+def _table(pairs: Sequence[tuple[int, int]], scope: str) -> str:
+    """False for most other jobs, for the price of two steps of the search."""
+    size = 8 * len(pairs) + 1
+    taken = {sum(pair) % size for pair in pairs}
+    table = ",".join("01"[place in taken] for place in range(size))
+    return f"{{{table}}}[({scope}ClusterId + {scope}ProcId) % {size}] == 1"
 
 
 def _runs(items: Sequence[tuple[int, str]]) -> list[tuple[int, int, str]]:
