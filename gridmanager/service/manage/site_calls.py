@@ -89,10 +89,9 @@ class SiteCalls:
         return sized.size(self._clock.now()) if sized else None
 
     def session(self, resource: Resource, step: Step | None = None) -> Session:
-        """A child keeps its security sessions, so one that writes serves a single credential at a single site."""
-        fingerprint = resource.inspection.fingerprint if resource.inspection else ""
-        reuse = "reads" if step in (Step.MIRROR, Step.COPY_USAGE) else f"{resource.key} {fingerprint}"
-        return self._calls.children.session(resource.identity.owner, reuse)
+        if step in (Step.MIRROR, Step.COPY_USAGE):
+            return self._calls.children.session(resource.identity.owner, "reads")
+        return self._calls.own_child(resource)
 
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
         """`wanted` is asked during a transfer, which is cut off once it says no."""

@@ -120,8 +120,8 @@ class Reconciler:
         return matching
 
     async def look(self, jobs: Collection[TrackedJob]) -> Failure | None:
-        """Asks the site about these jobs now."""
-        results = [await self._look(*each) for each in self._parts(jobs)]
+        """Asks the site about these jobs now. It takes a further question to confirm that one is missing."""
+        results = [await self._look(*each, routine=True) for each in self._parts(jobs)]
         self._follow_up()
         return next((each for each in results if isinstance(each, Failure)), None)
 
@@ -130,7 +130,9 @@ class Reconciler:
         there = (job for job in jobs if job.remote_id and job.resource.site is self._site)
         return [(part, some) for part, some in site_views.jobs_by_part(self._site, there).items() if part.owner]
 
-    async def _look(self, part: Part, jobs: list[TrackedJob]) -> tuple[float, list[TrackedJob]] | Failure | None:
+    async def _look(
+        self, part: Part, jobs: list[TrackedJob], routine: bool = False
+    ) -> tuple[float, list[TrackedJob]] | Failure | None:
         """Returns when the site was asked, and which jobs it lacks."""
         if (reader := self._site.machine.credentials.reader_for(*part)) is None or self._site.health.address is None:
             return None
@@ -139,7 +141,8 @@ class Reconciler:
         if self._mode.managing:
             known.unstarted = [copy for job, copy in copies.items() if _may_lack_input(job)]
         request = Look(resource.target, sorted(known.copies), known)
-        if isinstance(answer := await self._calls.ask(resource, request, self._calls.limiters.polls), Failure):
+        ask = self._calls.ask_in_own_child if routine else self._calls.ask
+        if isinstance(answer := await ask(resource, request, self._calls.limiters.polls), Failure):
             self._on_failure(resource, answer)
             return answer
         if answer.view != part.view:  # The credential has been replaced since it was inspected.
