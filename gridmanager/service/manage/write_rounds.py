@@ -22,6 +22,7 @@ WHOLE_AD = 3  # How many jobs one counts as if its whole ad is read.
 WALK_PER_JOB = 1.3e-6  # Seconds that the schedd takes to pass over one job.
 REST_PER_WALK = 4  # The schedd walks for a fifth of the time at most, unless changes pile up.
 LONGEST_REST = 2.0
+GATHER_PER_WALK, LONGEST_GATHERING = 8, 0.25  # News comes from many sites at once, and should share its walks.
 SLOWER_THAN_A_READ = 10
 STEP = "change it"
 PAUSED = Failure(Cause.CUT_SHORT, "no job may be acted on now", local=True)
@@ -38,6 +39,11 @@ def _weight(plan: JobPlan) -> int:
 def _needs_little(plan: JobPlan) -> bool:
     """Whether what can safely be read of any job is enough: so for a removal, or a lease."""
     return not plan.whole_ad and (plan.local.status is Status.REMOVED or not (plan.checked or plan.logs))
+
+
+def _walks(plan: JobPlan) -> bool:
+    """Whether it is likely to make the schedd walk its queue."""
+    return plan.whole_ad or not all(isinstance(change, Set) for change in plan.changes)
 
 
 @dataclass(eq=False)
@@ -84,11 +90,21 @@ class Writer:
 
     async def _keep_writing(self) -> None:
         try:
+            rest = 0.0
             while self._waiting:
+                if not rest and (gathering := self._gathering()):
+                    await asyncio.sleep(gathering)
                 if rest := await self._serve(self._next_round()):
                     await asyncio.sleep(rest)
         finally:
             self._running = False
+
+    def _gathering(self) -> float:
+        """For how long a small round that will walk waits for company."""
+        plans = [plan for each in self._waiting for plan in each.plans]
+        if self._tasks.stopping or len(plans) > SMALL or not any(map(_walks, plans)):
+            return 0.0
+        return min(len(self._fleet.jobs) * WALK_PER_JOB * GATHER_PER_WALK, LONGEST_GATHERING)
 
     async def _serve(self, joined: list[_Waiting]) -> float:
         """Returns for how long the schedd is to rest."""
