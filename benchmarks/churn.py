@@ -1,14 +1,17 @@
 """A queue that is never idle: each second, as many jobs are submitted, started and ended, evenly over the sites."""
 
+import contextlib
 import itertools
 import math
 import statistics
 import time
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks import meters, pilots, seeding
+from benchmarks.accounts import private_accounts
 from benchmarks.client import Client
 from benchmarks.seeding import Cluster
 from benchmarks.sides import TUNED, Side, sandboxed
@@ -17,6 +20,7 @@ from benchmarks.tasks import Bench
 KINDS = {"submission": meters.GRID_SUBMIT, "start": meters.EXECUTE, "end": meters.TERMINATED}
 RUNNING_SHARE = 0.15  # Of the jobs at the outset. The rest are enough for all the starts.
 PREPARED = 20  # Jobs at a site that are given their usage and output in one go, shortly before they end.
+ROUND_TRIP = 0.1  # Seconds to a factory's sites.
 TOLERANCE = 10.0  # Seconds by which a lag may grow at a rate that counts as sustained.
 LONGEST_LAG = 150.0  # Seconds. A change that takes longer is not waited for.
 
@@ -32,6 +36,11 @@ class Size:
     ramp: tuple[int, ...]  # The rates that follow.
     step: int  # Seconds at each of those.
     stock_interval: int = 60  # Seconds between its polls.
+    owners: int = 0  # Any makes it a factory: pilots with tokens and a policy, and distant sites. That needs root.
+
+    @property
+    def factory(self) -> bool:
+        return self.owners > 0
 
 
 @dataclass
@@ -68,6 +77,18 @@ def sustained(period: Period, first: Period, seen: Seen, now: float) -> bool | N
     return verdict
 
 
+@dataclass(eq=False)
+class _Stream:
+    """One owner's jobs at one site."""
+
+    client: Client
+    cluster: Cluster
+    folder: Path
+    for_new_jobs: dict[str, str]
+    to_start: Iterator[int]
+    to_end: Iterator[int]
+
+
 class Load:
     """Starts and ends are made in the sites' queues, oldest job first. New jobs go there through their manager.
 
@@ -75,75 +96,89 @@ class Load:
     have a folder of their own, and as in a site's spool, a folder there has few files.
     """
 
-    def __init__(self, side: Side, client: Client, size: Size) -> None:
-        self._side, self._client = side, client
-        self.sites = [side.site(f"site{number}") for number in range(size.sites)]
-        self._folders = [side.box.workdir(client.owner) for _ in self.sites]
-        self.logs = [folder / "pilots.log" for folder in self._folders]
-        each = size.jobs // size.sites
-        self._clusters = [self._cluster(number, each) for number in range(size.sites)]
-        seeding.seed(side, client, self._clusters)
-        running = round(each * RUNNING_SHARE)
-        for cluster, log in zip(self._clusters, self.logs, strict=True):
-            seeding.give_log(side, client, cluster.local_ids(range(each)), log)
-            client.enter(cluster.site, cluster.remote_ids(range(running)), pilots.RUNNING)
-        self.running = running * size.sites
-        self._to_start = [itertools.count(running) for _ in self.sites]
-        self._to_end = [itertools.count() for _ in self.sites]
-        self._turns = itertools.cycle(range(size.sites))
+    def __init__(self, side: Side, clients: Sequence[Client], size: Size) -> None:
+        self._side, self._extra = side, pilots.OF_A_FACTORY if size.factory else {}
+        self.sites = [side.site(f"site{number}", tokens=size.factory) for number in range(size.sites)]
+        ways = [side.box.relay(site, round_trip=ROUND_TRIP) if size.factory else site for site in self.sites]
+        each = size.jobs // size.sites // len(clients)
+        running, self._streams = round(each * RUNNING_SHARE), list[_Stream]()
+        for number, client in enumerate(clients, 1):
+            token = {"scitokens_file": str(client.folder / "token")} if size.factory else {}
+            streams = [
+                self._stream(client, Cluster(site, each, self._extra | token, self._extra, via=way.resource), running)
+                for site, way in zip(self.sites, ways, strict=True)
+            ]
+            seeding.seed(side, client, [stream.cluster for stream in streams], number)
+            self._streams += streams
+        for stream in self._streams:
+            cluster = stream.cluster
+            seeding.give_log(side, stream.client, cluster.local_ids(range(each)), stream.folder / "pilots.log")
+            stream.client.enter(cluster.site, cluster.remote_ids(range(running)), pilots.RUNNING)
+        self.logs = [stream.folder / "pilots.log" for stream in self._streams]
+        self.running = running * len(self._streams)
+        # Each second's changes are of several owners, and at every site.
+        order = sorted(range(len(self._streams)), key=lambda at: (at // size.sites - at % size.sites) % len(clients))
+        self._turns = itertools.cycle([self._streams[at] for at in order])
 
-    def _cluster(self, number: int, count: int) -> Cluster:
-        output, folder = {"output": "ended.$(Process)"}, self._folders[number]
-        here, there = {"initialdir": str(folder)}, {"MY.SUBMIT_Iwd": f'"{folder}"'}
-        return Cluster(self.sites[number], count, output | here, output | there)
+    def _stream(self, client: Client, cluster: Cluster, running: int) -> _Stream:
+        output, folder = {"output": "ended.$(Process)"}, self._side.box.workdir(client.owner)
+        for_new_jobs = {**cluster.description, "initialdir": "$(folder)"}
+        cluster.description = {**cluster.description, **output, "initialdir": str(folder)}
+        cluster.at_site = {**cluster.at_site, **output, "MY.SUBMIT_Iwd": f'"{folder}"'}
+        return _Stream(client, cluster, folder, for_new_jobs, itertools.count(running), itertools.count())
 
     def play(self, rate: int, seconds: int) -> Period:
         period, began = Period(rate), time.monotonic()
         for second in range(seconds):
             turns = list(itertools.islice(self._turns, rate))
             self._submit(turns, period)
-            for number in set(turns):
-                self._change(number, turns.count(number), period)
+            for stream, count in Counter(turns).items():
+                self._change(stream, count, period)
             time.sleep(max(began + second + 1 - time.monotonic(), 0))
         period.ended = time.monotonic()
         period.late = period.ended - began - seconds
         return period
 
-    def _submit(self, turns: Sequence[int], period: Period) -> None:
-        description = pilots.description(self._client.folder, "$(site)") | {"initialdir": "$(folder)"}
-        rows = [{"folder": str(self._folders[number]), "site": self.sites[number].resource} for number in turns]
-        cluster = self._client.submit(self._side.access, description, rows)
-        period.made.update(((meters.GRID_SUBMIT, f"{cluster}.{proc}"), time.monotonic()) for proc in range(len(rows)))
+    def _submit(self, turns: Sequence[_Stream], period: Period) -> None:
+        for client in dict.fromkeys(stream.client for stream in turns):
+            own = [stream for stream in turns if stream.client is client]
+            description = pilots.description(client.folder, "$(site)") | own[0].for_new_jobs
+            rows = [{"folder": str(stream.folder), "site": stream.cluster.resource} for stream in own]
+            made = client.submit(self._side.access, description, rows)
+            period.made.update(((meters.GRID_SUBMIT, f"{made}.{proc}"), time.monotonic()) for proc in range(len(rows)))
 
-    def _change(self, number: int, count: int, period: Period) -> None:
-        cluster = self._clusters[number]
-        starting, ending = (list(itertools.islice(each[number], count)) for each in (self._to_start, self._to_end))
+    def _change(self, stream: _Stream, count: int, period: Period) -> None:
+        client, cluster = stream.client, stream.cluster
+        starting, ending = (list(itertools.islice(each, count)) for each in (stream.to_start, stream.to_end))
         assert starting[-1] < cluster.count, "no seeded job is left to start"
         for first in (proc for proc in ending if proc % PREPARED == 0):
             procs = range(first, min(first + PREPARED, cluster.count))
-            spool = self._side.box.workdir(self._client.owner)
-            self._client.edit(cluster.site, cluster.remote_ids(procs), pilots.USAGE | {"Iwd": f'"{spool}"'})
+            spool = self._side.box.workdir(client.owner)
+            client.edit(cluster.site, cluster.remote_ids(procs), pilots.USAGE | {"Iwd": f'"{spool}"'})
             for proc in procs:
-                pilots.write_output(self._client, spool / f"ended.{proc}")
+                pilots.write_output(client, spool / f"ended.{proc}")
         for procs, status, code in (
             (starting, pilots.RUNNING, meters.EXECUTE),
             (ending, pilots.COMPLETED, meters.TERMINATED),
         ):
-            self._client.enter(cluster.site, cluster.remote_ids(procs), status)
+            client.enter(cluster.site, cluster.remote_ids(procs), status)
             period.made.update(((code, job), time.monotonic()) for job in cluster.local_ids(procs))
 
     def outputs(self) -> list[Path]:
-        return [path for folder in self._folders for path in folder.glob("ended.*") if path.stat().st_size]
+        return [path for each in self._streams for path in each.folder.glob("ended.*") if path.stat().st_size]
 
 
 def run(size: Size, bench: Bench) -> None:
     tuning = {**TUNED, "GRIDMANAGER_JOB_PROBE_INTERVAL": size.stock_interval}
-    with sandboxed(bench.side, tuning) as side, side.client() as client:
+    owners = private_accounts(size.owners) if size.factory else [None]
+    with sandboxed(bench.side, tuning) as side, contextlib.ExitStack() as cleanup:
+        side.box.security.admit(filter(None, owners))
+        clients = [cleanup.enter_context(side.client(owner, token=size.factory)) for owner in owners]
         bench.say(f"seeding {size.jobs:,} jobs")
-        load = Load(side, client, size)
+        load = Load(side, clients, size)
         with meters.following(load.logs) as seen:
             side.start()
-            seeding.wait_until_known(side, client, size.jobs)
+            seeding.wait_until_known(side, clients[0], size.jobs)
             meters.seconds_until(lambda: len(seen) >= load.running, time.monotonic(), "the running jobs to be known")
             bench.say(f"{size.rate} a second for {size.seconds} s")
             periods = _steady(side, load, size, bench)

@@ -28,6 +28,14 @@ USAGE = {
     "JobFinishedHookDone": "1",
 }
 
+# With these, a job has a glideinWMS pilot's 130 attributes, its long arguments, and its policy.
+OF_A_FACTORY = {
+    "arguments": " ".join(f"-param_GLIDEIN_Setting{number} value{number}" for number in range(30)),
+    "periodic_remove": "(JobStatus == 1 && time() - QDate > 604800)"
+    " || (JobStatus == 2 && time() - EnteredCurrentStatus > 172800)",
+    **{f"MY.GlideinValue{number}": f'"a value of the usual length, {number}"' for number in range(50)},
+}
+
 
 def description(folder: Path, resource: str) -> dict[str, str]:
     if not (folder / "pilot.sh").exists():

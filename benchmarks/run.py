@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from benchmarks import arc, at_size, churn, distance, idle, latency, owners, plot, side_by_side, slurm
+from benchmarks import arc, at_size, churn, distance, idle, latency, million, owners, plot, side_by_side, slurm
 from benchmarks.tasks import Bench, Result, Task, run_together
 from gridmanager_sandbox.install import STABLE
 
@@ -48,6 +48,14 @@ PARTS = {
         churn.Size(400, 2, 2, 5, (4,), 2, stock_interval=2),
         1200,
     ),
+    "factory-churn": Part(
+        churn.run,
+        BOTH,
+        churn.Size(100_000, 10, 10, 120, (), 0, owners=20),
+        churn.Size(400, 2, 2, 5, (), 0, stock_interval=2, owners=2),
+        1200,
+    ),
+    "million": Part(million.run, OURS, million.Size((100_000, 1_000_000), 20, 60), million.Size((32_000,), 2, 1), 1500),
     "arc": Part(arc.run, BOTH, arc.Size(500, 10, 6, 1), arc.Size(5, 3, 3, 1), 1500),
     "slurm": Part(slurm.run, BOTH, slurm.Size(1000, 30, 5, 45, 60, 100), slurm.Size(20, 2, 2, 20, 4, 20), 600),
     "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),

@@ -51,8 +51,8 @@ class Side:
         else:
             self.access.configure(f"GRIDMANAGER_JOB_PROBE_INTERVAL = {seconds}")
 
-    def site(self, name: str) -> Pool:
-        return self.box.pool(name, extra=AS_SHIPPED, quick=False)
+    def site(self, name: str, tokens: bool = False) -> Pool:
+        return self.box.pool(name, extra=AS_SHIPPED, tokens=tokens, quick=False)
 
     def client(self, owner: str | None = None, token: bool = False) -> Client:
         """With a new folder of its own."""

@@ -1,5 +1,6 @@
 """Makes a sandbox's pools trust its tokens and proxies, and some of them demand one."""
 
+from collections.abc import Iterable
 from pathlib import Path
 
 from gridmanager_sandbox.certificates import YEAR, Authority, distinguished_name
@@ -15,14 +16,19 @@ class Security:
         self.issuer = Issuer()
         self.authority = Authority()
         self._folder = make_folder(folder)
-        self._accounts = sorted({current_user(), *owners()})
+        self._accounts: list[str] = []
         self.ca_file = folder / "ca.pem"
         write_public(self.ca_file, self.authority.certificate.decode())
         self.ca_dir = make_folder(folder / "certificates")
         write_public(self.ca_dir / self.authority.file_name, self.authority.certificate.decode())
         self.host_file = write_secret(folder / "host.pem", self.authority.host(), daemon_user())
-        write_public(folder / "map", "".join(map(_map_lines, self._accounts)))
+        self.admit([current_user(), *owners()])
         self.issuer.fill_cache(folder / "cache")
+
+    def admit(self, accounts: Iterable[str]) -> None:
+        """Sites that start from now on map these accounts' tokens and proxies too."""
+        self._accounts = sorted({*self._accounts, *accounts})
+        write_public(self._folder / "map", "".join(map(_map_lines, self._accounts)))
 
     def client_settings(self) -> dict[str, object]:
         return {
