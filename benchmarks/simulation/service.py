@@ -123,9 +123,7 @@ class Service:
         observe = self._observe = ObserveMode(runtime, Mode(managing=True))
         manage = self._manage = ManageMode(runtime, observe, Relocation(runtime, observe.fleet, observe.registry))
         await manage.takeover.check()
-        self._commands = Commands(
-            runtime, observe.fleet, observe.local, observe.sites, manage.manager, self, None, None
-        )
+        self._commands = Commands(runtime, observe.fleet, observe.local, observe.sites, manage, self, None, None)
         observe.start()
         manage.start()
         Rounds(self._tasks, self._tick).start()

@@ -153,7 +153,7 @@ class Daemon:
         drains = Drains(runtime, quality.downtimes, fleet)
         reports = Reports(runtime, fleet, quality, self._history)
         forgetting = Forgetting(runtime, observe, quality.ledger, self._history)
-        commands = Commands(runtime, fleet, local, observe.sites, self._manager, queries, drains, forgetting)
+        commands = Commands(runtime, fleet, local, observe.sites, self._manage, queries, drains, forgetting)
         failures, tails = (
             Failures(runtime, fleet, quality.ledger, quality.causes, self._history),
             Tails(runtime, queries),

@@ -23,6 +23,7 @@ from gridmanager.service.api.queries import Queries
 from gridmanager.service.api.status_rows import resource_rows
 from gridmanager.service.api.views import Json
 from gridmanager.service.manage import eligibility
+from gridmanager.service.manage.assembly import ManageMode
 from gridmanager.service.manage.manager import Manager
 from gridmanager.service.manage.planner import case_of
 from gridmanager.service.manage.requested_steps import RequestedStep, Verdicts, carry_out
@@ -62,7 +63,7 @@ class Commands:
         fleet: Fleet,
         local: LocalQueue,
         loops: SiteLoops,
-        manager: Manager | None,
+        manage: ManageMode | None,
         queries: Queries,
         drains: Drains,
         forgetting: Forgetting,
@@ -70,26 +71,21 @@ class Commands:
         self._forgetting = forgetting
         self._settings, self._calls, self._announcer = runtime.settings, runtime.calls, runtime.announcer
         self._clock, self._fleet, self._local, self._local_state = runtime.clock, fleet, local, local.state
-        self._loops, self._mode, self._manager, self._queries, self._drains = (
-            loops,
-            loops.mode,
-            manager,
-            queries,
-            drains,
-        )
+        self._loops, self._mode, self._manage, self._queries, self._drains = loops, loops.mode, manage, queries, drains
 
-    def _managing(self, command: str) -> Manager:
-        if self._manager is None:
+    def _managing(self, command: str) -> ManageMode:
+        if self._manage is None:
             raise RefusalError(Exit.BAD_NEWS, f"{command} needs `mode: manage`; in observe mode nothing is changed")
-        return self._manager
+        return self._manage
 
     async def _ready(self, command: str) -> Manager:
         """A job that was removed or edited a moment ago must be seen as it is."""
-        manager, local = self._managing(command), self._local_state
+        manage, local = self._managing(command), self._local_state
         await self._local.read()
-        if not manager.may_act():
+        await manage.takeover.catch_up()
+        if not manage.manager.may_act():
             raise RefusalError(Exit.UNKNOWN, f"no job can be acted on now: {local.reason or self._mode.conflict}")
-        return manager
+        return manage.manager
 
     async def poll(self, request: protocol.Poll, caller: Caller) -> list[Json]:
         caller.require_privilege("ask for a poll")

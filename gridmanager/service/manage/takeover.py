@@ -1,5 +1,6 @@
 """Keeps manage mode still for as long as another manager could claim the same jobs."""
 
+import asyncio
 import os
 from collections.abc import Callable
 
@@ -27,7 +28,7 @@ class Takeover(Listener):
         self._calls, self._mode, self._local_state = runtime.calls, mode, local_state
         self._on_resume = on_resume
         self._spool_lock: SpoolLock | None = None
-        self._announced = False
+        self._announced, self._turn = False, asyncio.Lock()
         self.rounds = Rounds(runtime.tasks, self._round)
         self._mode.conflict = UNCHECKED
 
@@ -62,7 +63,17 @@ class Takeover(Listener):
         self._spool_lock = None
         return [second_manager(others[0], schedd)]
 
+    async def catch_up(self) -> None:
+        """So that a command just after a start, ours or the schedd's, waits for the check and is not refused."""
+        if self._mode.conflict == UNCHECKED:
+            await self._round()
+
     async def _round(self) -> float:
+        async with self._turn:
+            return await self._decide()
+
+    async def _decide(self) -> float:
+        """Returns how soon to check again."""
         local = self._local_state
         interval = min(self._settings().poll.interval, LONGEST_INTERVAL)
         if local.health is not Health.UP:
