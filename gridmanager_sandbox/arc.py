@@ -141,6 +141,13 @@ class ArcSite:
             rows = database.execute("SELECT id, uid FROM rec").fetchall()
         return {name: store.joinpath(*textwrap.wrap(uid, 3)) for name, uid in rows}
 
+    def cancel(self, job: str) -> None:
+        """As its administrator would. A-REX looks for the request only when its attention is drawn to the job."""
+        for tool, *arguments in (("gm-jobs", "-J", "-S", "-k", job), ("gm-kick", "-j", job)):
+            run = self._spawn(f"lib/arc/{tool}", tool, "-c", str(self._config.parsed), *arguments)
+            if run.wait():
+                raise SandboxError(f"{tool} failed:\n{tail(run.stderr)}")
+
     def alive(self) -> bool:
         return any(daemon.poll() is None for daemon in self._daemons.values())
 

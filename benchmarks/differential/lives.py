@@ -30,8 +30,9 @@ class StuckError(Exception):
 class Life:
     """`await_restart` returns once the round's restart has happened.
 
-    Stock gets two kinds of help, without which it is no oracle. It sees every run, also one that is to be quick. And
-    where it holds a job because it submits each only once, the attempt is counted and the job released.
+    Stock gets three kinds of help, without which it is no oracle. It sees every run, also one that is to be quick.
+    Where it holds a job because it submits each only once, the attempt is counted and the job released. And after a
+    restart it gets a look at the copy before the site can hold that, since it undoes a hold that it finds.
     """
 
     def __init__(
@@ -207,6 +208,13 @@ class Life:
         for action in actions:
             self._act(action)
 
+    def _await_a_poll(self) -> None:
+        """Changes a time on the copy by a second, which the manager then copies."""
+        name, local = "JobCurrentStartDate", self._side.pool.job
+        if started := (local(self.job) or {}).get(name):
+            self._at_site("condor_qedit", name, str(started - 1))
+            self._until("for a poll", lambda _: (local(self.job) or {}).get(name) != started)
+
     def _act(self, action: str) -> bool:
         """Returns once the action has shown its effect, and says whether that is to stop the run."""
         if not (before := self._view):
@@ -226,8 +234,8 @@ class Life:
                 self._as_user("condor_qedit", self.job, "GridResource", f'"{self._resource}"')
             case "site_hold":
                 self._at_site("condor_hold", "-reason", "Over its quota in c:\\tmp, and <more>", "-subcode", "7")
-            case "site_remove" if before.grid_job_id.startswith("arc "):
-                self._stage.cancel_at_arc(before.grid_job_id.split()[-1], self._owner)
+            case "site_remove" if self._stage.arc and before.grid_job_id.startswith("arc "):
+                self._stage.arc.cancel(before.grid_job_id.split()[-1])
             case "site_remove":
                 self._at_site("condor_rm")
             case "site_vacate":
@@ -235,6 +243,8 @@ class Life:
                 self._at_site("condor_vacate_job", "-fast")
             case "restart":
                 self._await_restart()
+                if self._side.is_stock and before.grid_job_id.startswith("condor "):
+                    self._await_a_poll()
             case assignment:
                 self._as_user("condor_qedit", self.job, *assignment.split(" = ", 1))
         if action in STOPPING:

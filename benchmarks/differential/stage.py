@@ -1,7 +1,6 @@
 """The pools of one round: two access points, one under each manager, and the sites that they share."""
 
 import os
-import shutil
 import threading
 import time
 from collections.abc import Callable
@@ -189,12 +188,6 @@ class Stage:
         }
         for step in restarts[what]:
             step()
-
-    def cancel_at_arc(self, copy: str, owner: str) -> None:
-        """As `arcctl job kill` does. A-REX takes no notice of a mark of root's."""
-        assert self.arc
-        (mark := self.arc.folder / "control" / "accepting" / f"{copy}.cancel").touch()
-        shutil.chown(mark, owner)
 
     def leftovers(self, arc_copies: set[str]) -> list[str]:
         """What the service has left at the sites, once it has had the time to clean up."""
