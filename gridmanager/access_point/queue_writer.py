@@ -98,7 +98,7 @@ class Round:
         jobs = self._begin(plans.values())
         self._advance(jobs)
         self._settle([job for job in jobs if job.staged and job.made])
-        return self._read_back(plans, {job.id for job in jobs if job.made})
+        return self._read_back(plans, {job.id: job for job in jobs if job.made})
 
     def _write(
         self, jobs: list[str], name: str, to: Field | Expression, where: str | None = None, durable: bool = True
@@ -236,8 +236,8 @@ class Round:
             jobs[0].stop()
             return 0
 
-    def _read_back(self, plans: dict[str, JobPlan], made: set[str]) -> Written:
-        written = Written(time.monotonic(), {}, made, {}, self._troubles, {}, self._walking)
+    def _read_back(self, plans: dict[str, JobPlan], made: dict[str, _Job]) -> Written:
+        written = Written(time.monotonic(), {}, set(made), {}, self._troubles, {}, self._walking)
         whole = {job for job in made if plans[job].whole_ad}
         known, again = frozenset(_event_names), set()
         for job, ad in self._read(plans.keys() - whole, _projection(known)):
@@ -251,6 +251,10 @@ class Round:
             self._take(written, plans[job], ad)
             if job in made and plans[job].logs and (letter := letters.due(ad, time.time())):
                 written.letters[job] = letter
+        for job in made.keys() - written.jobs.keys():
+            if (last := made[job].ad) is not None and plans[job].logs and plans[job].local.status is Status.REMOVED:
+                self._take(written, plans[job], last)
+                written.forced_out.add(job)
         written.reads = self._reads
         written.made = {job for job in made if _stands(plans[job], written.jobs.get(job))}
         written.ads = {job: each for job, each in written.ads.items() if job in written.made}

@@ -151,6 +151,7 @@ class Written(msgspec.Struct):
     pieced: bool = False
     letters: dict[str, Letter] = {}  # Those that the jobs' statuses call for, of plans that log.
     reads: int = 0
+    forced_out: set[str] = set()  # Removed jobs that left during the round. Their removal may be ours to log.
 
     def add(self, part: "Written") -> None:
         self.jobs |= part.jobs
@@ -160,6 +161,7 @@ class Written(msgspec.Struct):
         self.folders |= part.folders
         self.logs |= part.logs
         self.letters |= part.letters
+        self.forced_out |= part.forced_out
 
 
 class LogEntry(msgspec.Struct):

@@ -13,3 +13,4 @@ HOLDS_BEFORE = "GridManagerHoldsBefore"
 COPY = "GridManagerCopy"
 SUBMITTED = "GridManagerSubmittedValues"
 STAGED = "GridManagerStaged"  # A prefix, before the name of the attribute that is to get the value.
+ABORT_LOGGED = "JobAbortEventLogged"  # HTCondor's. The 25.14 schedd logs no removal of a job that has it.

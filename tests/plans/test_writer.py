@@ -12,7 +12,7 @@ from gridmanager.core.failures import CallError, Cause, Failure
 from gridmanager.core.jobs import Status
 from gridmanager.core.plans import holding
 from gridmanager.core.plans.changes import Enter, Set
-from gridmanager.core.plans.facts import Hold
+from gridmanager.core.plans.facts import Case, Hold, Result
 
 
 class Queue:
@@ -29,7 +29,7 @@ class Queue:
 
     def fetch(self, jobs, names=(), where=None):
         self.walks += bool(jobs)
-        return {job: classad2.ClassAd(repr(self.ads[job])) for job in self._matching(jobs, where)}
+        return {job: classad2.ClassAd(repr(self.ads[job])) for job in self._matching(self.ads.keys() & jobs, where)}
 
     def set(self, jobs, name, to, where=None, durable=True):
         if self.refused in jobs:
@@ -86,3 +86,20 @@ def test_a_job_that_the_schedd_refuses_to_edit_costs_the_others_nothing():
     queue.refused = "1.4"
     written = mixed(queue)
     assert (written.made, list(written.troubles)) == (queue.ads.keys() - {"1.4"}, ["1.4"])
+
+
+@pytest.mark.parametrize("forced_out", [False, True])
+def test_the_schedd_is_told_to_leave_a_removal_to_us_before_we_log_it(forced_out):
+    class Forcing(Queue):
+        def set(self, jobs, name, *arguments):
+            self.written = name
+            return super().set(jobs, name, *arguments) + bool(forced_out and self.ads.pop("1.0"))
+
+    queue = Forcing(1)
+    queue.ads["1.0"].update({"JobStatus": 3, "Managed": "External", "UserLog": "/log"})
+    local = local_job(queue.ads["1.0"])
+    plan = holding.log_status(Case(local, None, None), Result(), 0)
+    written = Round(queue, Write([JobPlan(local, plan.changes, logs=plan.logs)])).write()
+    assert queue.written == "JobAbortEventLogged"
+    assert written.made == written.ads.keys() == {"1.0"}
+    assert written.forced_out == ({"1.0"} if forced_out else set())

@@ -33,7 +33,9 @@ def log_status(case: Case, result: Result, now: float) -> Plan:
         return Plan()
     is_the_schedds = local.status is Status.HELD and (local.managed != EXTERNAL or local.schedd_is_logging_hold(now))
     owed = OWED.get(local.status) if local.status and not (is_the_schedds or local.removed_late) else None
-    return Plan(events=[owed] if owed else [], catches_up=True, unless_logged=local.schedd_logs_hold)
+    # First, or the schedd would log the removal too at a `condor_rm -forcex`. An older one does so anyway.
+    ours: list[Change] = [Set({attributes.ABORT_LOGGED: 1})] if owed is Kind.ABORTED else []
+    return Plan(ours, [owed] if owed else [], catches_up=True, unless_logged=local.schedd_logs_hold)
 
 
 def hand_back(case: Case, result: Result, now: float) -> Plan:

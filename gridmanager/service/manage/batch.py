@@ -193,7 +193,8 @@ class _Batch:
             self.outcome.unsure = True
             self.outcome.blameless.update(job for job in plans if job not in made)
         else:
-            parts.registry.refresh(LocalRead(written.asked_at, list(views.values()), [job.local.id for job in plans]))
+            present = [view for view in views.values() if view.id not in written.forced_out]
+            parts.registry.refresh(LocalRead(written.asked_at, present, [job.local.id for job in plans]))
         return set(made)
 
 
