@@ -232,7 +232,7 @@ def test_text_from_a_site_stays_text(folder, markup, hostile, expected):
 @FORMATS
 def test_a_jobs_own_bytes_reach_its_log(folder, markup):
     assert write(Kind.HELD, job(folder, UserLogUseXML=markup, HoldReason=classad2.ExprTree(r'"caf\351"'))) == {}
-    assert b"caf\xe9" in (folder / "log").read_bytes()
+    assert (rb"caf\351" if markup == 1 else b"caf\xe9") in (folder / "log").read_bytes()  # XML must stay valid.
 
 
 @FORMATS
@@ -264,7 +264,7 @@ def test_an_event_is_found_however_far_back_it_lies(folder):
 @pytest.mark.parametrize("chunk", [1500, 1777, 2**18])
 def test_each_log_gets_only_what_it_lacks(folder, configure, monkeypatch, markup, chunk):
     monkeypatch.setattr(scan, "CHUNK_BYTES", chunk)
-    copy = "condor <10.0.0.1:9618?a=b&c=d> ce/pool 7.0"
+    copy = "condor <10.0.0.1:9618?a=b&c=d> cé/pool 7.0"
     ads = [job(folder, proc, UserLogUseXML=markup, JobStatus=4, GridJobId=copy) for proc in range(5)]
     submit(folder / "log", markup, *range(5))
     write(Kind.GRID_SUBMIT, *ads[:3], job(folder, 4, UserLogUseXML=markup))  # The last is an earlier copy's.

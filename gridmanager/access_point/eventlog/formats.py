@@ -1,6 +1,7 @@
 """An event as text, XML or JSON."""
 
 import json
+import os
 import time
 from enum import IntFlag
 from functools import lru_cache
@@ -87,8 +88,9 @@ def _as_xml(fields: dict[str, Scalar]) -> str:
 
 def _element(field: Scalar) -> str:
     if isinstance(field, str):
-        # HTCondor's XML reader also undoes backslash escapes.
-        return "<s>" + escape(field, quote=False).replace("\\", "\\\\").replace("\t", "\\t") + "</s>"
+        # HTCondor's XML reader also undoes backslash escapes. With them, a byte that isn't UTF-8 leaves the XML valid.
+        text = escape(field, quote=False).replace("\\", "\\\\").replace("\t", "\\t")
+        return "<s>" + "".join(chr(byte) if byte < 128 else f"\\{byte:o}" for byte in os.fsencode(text)) + "</s>"
     if isinstance(field, bool):
         return '<b v="t"/>' if field else '<b v="f"/>'
     return f"<i>{field}</i>" if isinstance(field, int) else f"<r>{format(field, '.15E') if field else 0.0}</r>"

@@ -12,6 +12,7 @@ from gridmanager.core.plans.log_state import Logged, bare
 CHUNK_BYTES = 1 << 18  # Far more than any event that matters here.
 
 _END = re.compile(rb"\n(?:\.\.\.|</c>|\})(?=\n)")
+_ESCAPE = re.compile(r"\\(?:[0-7]{3}|.)")  # In XML. None stands for a letter or a digit.
 # Every mark begins a line, where quoted text can't be.
 _MARK = re.compile(
     rb"""\n(?:
@@ -71,7 +72,9 @@ def _whole_events(chunk: bytes, jobs: Collection[Job]) -> Iterator[tuple[Job, Lo
 
 def _copy(written: bytes) -> str:
     text = written.decode("latin-1")
-    return bare(html.unescape(text.removesuffix("</s></a>")) if text.endswith("</s></a>") else text)
+    if text.endswith("</s></a>"):
+        text = _ESCAPE.sub("", html.unescape(text.removesuffix("</s></a>")))
+    return bare(text)
 
 
 def _chunks_from_the_end(descriptor: int, end: int) -> Iterator[tuple[int, bytes]]:
