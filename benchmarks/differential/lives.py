@@ -1,8 +1,10 @@
 """Takes one scenario through one access point. It acts as the user and the site, each time that the job has settled."""
 
+import contextlib
 import os
 import pwd
 import re
+import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -116,8 +118,11 @@ class Life:
     def _runs(self) -> list[str]:
         return os.fsdecode((self._control / "runs").read_bytes()).splitlines()
 
+    def _pid(self, number: int) -> int:
+        return int(self._runs()[number - 1].partition(" ")[0])
+
     def _is_running(self, number: int) -> bool:
-        return is_alive(int(self._runs()[number - 1].partition(" ")[0]))
+        return is_alive(self._pid(number))
 
     def _has_left(self) -> bool:
         return (self._side.history / f"history.{self.job}").exists()
@@ -186,7 +191,8 @@ class Life:
             self._until("for the run to stop", lambda _: not self._is_running(number), patience)
         except StuckError:
             self._notes.append(f"run {number} went on")
-            self._end(number, Run())
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pid(number), signal.SIGKILL)
 
     def _end(self, number: int, run: Run) -> None:
         (draft := self._control / "draft").write_text(run.ending)
