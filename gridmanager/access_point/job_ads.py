@@ -27,13 +27,12 @@ def _intent(found: object) -> Intent | None:
     return intent if intent and is_sound and (intent.to or "").isprintable() else None
 
 
-def _read_holds_and_runs(local: LocalJob, get: Callable[[str], object]) -> None:
+def _read_holds(local: LocalJob, get: Callable[[str], object]) -> None:
     count, _, copy = (as_text(get(ours.HOLDS_BEFORE)) or "").partition(" ")
     if re.fullmatch("[0-9]{1,10}", count) and (local.grid_job_id or "").endswith(f" {copy}"):
         local.holds_before = int(count)
     local.hold_count = max(as_number(get("NumHolds")) or 0, 0)
     local.last_hold_code = as_number(get("LastHoldReasonCode"))
-    local.running_since, local.seconds_run = as_number(get("ShadowBday")), as_number(get("RemoteWallClockTime")) or 0
 
 
 def _read_copy(local: LocalJob, stored: str) -> None:
@@ -111,6 +110,9 @@ def local_job(ad: Ad, printed: str | None = None) -> LocalJob:
     )
     if stored := as_text(get(ours.COPY)):
         _read_copy(local, stored)
+    if kind and (not kind.holds or local.nonessential):
+        _read_holds(local, get)
     if kind and not kind.holds:
-        _read_holds_and_runs(local, get)
+        local.running_since = as_number(get("ShadowBday"))
+        local.seconds_run = as_number(get("RemoteWallClockTime")) or 0
     return local

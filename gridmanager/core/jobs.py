@@ -128,10 +128,11 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     plainly_external: bool = False  # Its `Managed` is that word, and not our `CLAIM`.
     removed_late: bool = False  # It was removed after it had completed, and its `status` says completed.
     unread: bool = False  # It is in the queue, but only its id, owner and status could be read.
-    # The rest is read only for a site that can't hold a copy, and keeps no account of a job's runs.
+    # These are read only if its copy is never held: its site can't do that, or the job is `nonessential`.
     hold_count: int | None = None
     holds_before: int | None = None  # The count when its copy was made, or when we first saw that.
     last_hold_code: int | None = None  # Of the hold that it was last released from.
+    # And these only for a site that keeps no account of a job's runs.
     running_since: int | None = None
     seconds_run: int = 0  # In the runs that are over.
 
@@ -176,7 +177,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
 
     @property
     def hold_ends_its_copy(self) -> bool:
-        """Its site can't hold a copy, and a person or policy has held the job, which may have been released since."""
+        """Its copy is never held, and a person or policy has held the job, which may have been released since."""
         if self.hold_count is None or not self.grid_job_id:
             return False
         if self.status is Status.HELD:

@@ -33,6 +33,11 @@ ROWS = {
     row("it runs between two polls", '+Experiment = "atlas.prod"', "arc", runs=(Run(quick=True),)): (["arc"], "4", [5]),
     row("edited to another site", runs=HELD, holds=(("move_far", "release"),)): (["near", "far"], "4", [12, 5]),
     row("edited at ARC", site="arc", runs=HELD, holds=((EDITED, "release"),)): (["arc"] * 2, "4", [12, 5]),
+    row("edited and not essential", "+Nonessential = true", runs=HELD, holds=((EDITED, "release"),)): (
+        ["near"] * 2,
+        "4",
+        [12, 5],
+    ),
     row("forced out", runs=(Run(during=("force_remove",)),)): (["near"], "3", [9]),
     row("lost and not essential", "+Nonessential = true", waiting=("site_remove",)): ([], "3", [9]),
     row("held, then removed", runs=HELD): (["near"], "3", [12, 9]),
@@ -43,7 +48,7 @@ ROWS = {
         [9],
     ),
 }
-GENERATED = [of_seed(seed, number) for seed in (2, 3, 10) for number in (0, 1, 3)]
+GENERATED = [of_seed(seed, number) for seed in (2, 3, 10) for number in range(3)]
 
 
 @pytest.fixture(scope="module")
@@ -68,7 +73,9 @@ def test_the_right_result(outcome, scenario):
     assert ([run.split()[0] for run in ours.runs], ours.attributes["jobstatus"], ends) == ROWS[scenario]
     assert not ours.notes
     assert len(ours.mail) == (scenario.name == "mail")
-    assert ("<as><edited>" in "".join(ours.runs[-1:])) == (scenario.name == "edited-at-ARC")
+    assert ("<as><edited>" in "".join(ours.runs[-1:])) == (
+        scenario.name in ("edited-at-ARC", "edited-and-not-essential")
+    )
 
 
 def test_nothing_is_left_at_a_site(outcome):

@@ -30,7 +30,7 @@ def arrived(case: Case, result: Result, now: float) -> Plan:
     Nor has one for which its site only has a new status of its own.
     """
     local, copy = case.local, case.copy
-    values: dict[str, Field] = _as_seen(copy) if copy and copy.site_status else {"GridJobStatus": Status.IDLE.name}
+    values: dict[str, Field] = _as_seen(copy) if copy else {"GridJobStatus": Status.IDLE.name}
     if local.holds_before is None:  # The stock gridmanager made the copy.
         values |= holding.holds_so_far(local, local.grid_job_id)
     return Plan([Set(values)], checked=False)

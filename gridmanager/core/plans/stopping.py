@@ -1,4 +1,4 @@
-"""A hold at a site that can't hold a copy. The copy is stopped, and a release submits the job as it is by then."""
+"""A hold that the copy can't share. The copy is stopped, and a release submits the job as it is by then."""
 
 from gridmanager.core.jobs import Intent, LocalJob, Status
 from gridmanager.core.plans import intents
@@ -25,7 +25,7 @@ def decide(case: Case, result: Result, now: float) -> Plan:
 def stopped(case: Case, result: Result, now: float) -> Plan:
     if result.copy and result.copy.status is not Status.REMOVED:
         return Plan(trouble="the site did not remove it")
-    plan = intents.leave_behind(case, result, now)
+    plan = intents.with_last_usage(intents.leave_behind(case, result, now), result)
     message = "The hold has stopped the job's copy. Once released, the job starts afresh."
     plan.announcements += announce("copy_removed", message, remote_id=case.remote_id)
     return plan
