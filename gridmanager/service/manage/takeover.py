@@ -66,7 +66,9 @@ class Takeover(Listener):
     async def catch_up(self) -> None:
         """So that a command just after a start, ours or the schedd's, waits for the check and is not refused."""
         if self._mode.conflict == UNCHECKED:
-            await self._round()
+            async with self._turn:
+                if self._mode.conflict == UNCHECKED:
+                    await self._decide()
 
     async def _round(self) -> float:
         async with self._turn:
