@@ -70,17 +70,18 @@ class Changes(NamedTuple):
     jobs: set[str]
     cursor: Cursor
     edited: set[str]
+    clusters: set[int]
 
 
 def changes(path: str, cursor: Cursor, names: Iterable[str], suspects: Iterable[str] = ()) -> Changes | None:
-    """The jobs that came, went, or had one of these attributes written. None if the log can't tell.
+    """The jobs that came or went, and those and the clusters with one of these attributes written. None if unknown.
 
     Of the `suspects`, those are `edited` that had any attribute written, other than as a matter of routine.
     """
     if (data := _since(path, cursor)) is None:
         return None
     watched = {name.lower().encode() for name in names}
-    jobs, new_clusters = set(), set()
+    jobs, clusters, new_clusters = set(), set(), set()
     wanted, edited = {job.encode() for job in suspects}, set()
     for operation, cluster, proc, name in _ENTRY.findall(data):
         if wanted and cluster + b"." + proc in wanted and name not in _ROUTINE:
@@ -92,7 +93,7 @@ def changes(path: str, cursor: Cursor, names: Iterable[str], suspects: Iterable[
         elif operation == b"1":
             new_clusters.add(cluster)
         elif operation != b"2" and cluster not in new_clusters:
-            return None
+            clusters.add(int(cluster))
     accounts = {} if _OF_A_USER.search(data) else dict(cursor.accounts)
     cursor = Cursor(cursor.header, cursor.inode, cursor.offset + len(data), accounts)
-    return Changes({job.decode() for job in jobs}, cursor, edited)
+    return Changes({job.decode() for job in jobs}, cursor, edited, clusters)

@@ -21,11 +21,11 @@ from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, job_id, number, text, value
 from gridmanager.bindings.collector import find_schedd
 from gridmanager.bindings.errors import classify
-from gridmanager.bindings.expressions import among, operand
+from gridmanager.bindings.expressions import among, in_clusters, operand
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.fairness import Quota
+from gridmanager.core.fairness import within_limit
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.text import printable
@@ -116,12 +116,20 @@ def read(queue: Queue, request: ReadLocal) -> QueueRead:
     elif request.page:
         result = _read_page(request.page, ours, request.limit, jobs)
     else:
-        result = _catch_up(request, found if found and len(found.jobs) <= MOST_CHANGES else None, jobs)
+        result = _catch_up(request, found and _with_clusters_jobs(queue, found), jobs)
     if result.asked == []:
         queue.answers()
     result.groups, result.refused = jobs.groups, jobs.screen.refused
     result.edited = sorted(found.edited) if found else []
     return result
+
+
+def _with_clusters_jobs(queue: Queue, found: queue_log.Changes) -> queue_log.Changes | None:
+    """An edit of a cluster changes all its jobs. None if a full read is cheaper."""
+    if found.clusters and len(found.jobs) <= MOST_CHANGES:
+        ads = queue.query(in_clusters(found.clusters), ("ClusterId", "ProcId"), MOST_CHANGES + 1)
+        found.jobs.update(map(job_id, ads))
+    return found if len(found.jobs) <= MOST_CHANGES else None
 
 
 def _catch_up(request: ReadLocal, found: queue_log.Changes | None, jobs: "_Jobs") -> QueueRead:
@@ -189,18 +197,6 @@ def _one_by_one(ads: list[Ad]) -> Iterator[Ad]:
         yield ads.pop()
 
 
-def within_limit(jobs: list[LocalJob], limit: int) -> list[LocalJob]:
-    """Jobs that are at a site come first: those are the ones that can come to harm."""
-    if len(jobs) <= limit:
-        return jobs
-    kept, quota = [], Quota()
-    for job in sorted(jobs, key=lambda job: (job.grid_job_id is None, len(job.id), job.id)):
-        if quota.admits(job.account, limit):
-            quota.add(job.account)
-            kept.append(job)
-    return kept
-
-
 def list_owners(queue: Queue) -> dict[str, list[str]]:
     owners = defaultdict(list)
     for ad in Screen(queue).query("JobUniverse =?= 9", ("ClusterId", "ProcId", "Owner")):
@@ -213,8 +209,8 @@ def count_jobs(queue: Queue, constraints: list[str]) -> list[int]:
 
 
 def _selected(selectors: list[str]) -> str:
-    clusters = [f"ClusterId == {int(each)}" for each in selectors if "." not in each]
-    return "(" + " || ".join([among(each for each in selectors if "." in each), *clusters]) + ")"
+    clusters = [int(each) for each in selectors if "." not in each]
+    return f"({among(each for each in selectors if '.' in each)} || {in_clusters(clusters)})"
 
 
 def read_jobs(queue: Queue, selectors: list[str] | None, constraint: str, set_aside: Iterable[str] = ()) -> LocalRead:

@@ -39,19 +39,23 @@ class Cursor(msgspec.Struct, frozen=True):
     accounts: dict[str, str | None] = {}  # What the schedd has said of these users, whose records are unchanged since.
 
 
+_FACTOR, _MODULUS = 7937, 1_000_003  # Primes.
+
+
 class Page(NamedTuple):
-    """A share of the queue."""
+    """A share of the queue. Ids are scrambled, so that the shares are even whatever the clusters' sizes and numbers."""
 
     number: int
     of: int
 
     @classmethod
     def holding(cls, job: str, of: int) -> "Page":
-        return cls(sum(split_id(job)) % of, of)
+        cluster, proc = split_id(job)
+        return cls((cluster * _FACTOR + proc) % _MODULUS % of, of)
 
     @property
     def constraint(self) -> str:
-        return f"(ClusterId + ProcId) % {self.of} == {self.number}"
+        return f"(ClusterId * {_FACTOR} + ProcId) % {_MODULUS} % {self.of} == {self.number}"
 
 
 class Paging(msgspec.Struct):

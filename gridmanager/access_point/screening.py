@@ -138,8 +138,9 @@ class Screen:
         return number(self._queue.summary(self._the_rest(where)), "Jobs") or 0
 
     def _sample(self, where: str, names: Sequence[str], one_in: int) -> int:
-        some = self._queue.query(f"(ClusterId + ProcId) % {one_in} == 0 && {self._the_rest(where)}", names, FEW)
-        return self._page_size(some, names, where)
+        rest = self._the_rest(where)
+        some = self._queue.query(f"{Page(0, one_in).constraint} && {rest}", names, FEW)
+        return self._page_size(some or self._queue.query(rest, names, SAMPLE), names, where)
 
     def _the_rest(self, where: str) -> str:
         return f"!{among(self.set_aside)} && {where}" if self.set_aside else where

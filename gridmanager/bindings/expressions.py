@@ -76,6 +76,11 @@ def acting_among(jobs: Iterable[str]) -> str:
     return _among(jobs, "[Among = {}].Among", ".")
 
 
+def in_clusters(clusters: Iterable[int]) -> str:
+    runs = _runs([(cluster, "true") for cluster in sorted(set(clusters))])
+    return _search("ClusterId", runs) if runs else "false"
+
+
 def _among(jobs: Iterable[str], frame: str, scope: str) -> str:
     pairs = sorted({split_id(job) for job in jobs})
     if not pairs:

@@ -78,6 +78,10 @@ class Rounds:
         self.due_at = min(self.due_at, asyncio.get_running_loop().time())
         self._hurried.set()
 
+    def made_progress(self) -> None:
+        """A long step that gets on is not overdue."""
+        self.due_at = asyncio.get_running_loop().time()
+
     async def _run(self) -> None:
         while True:
             self._hurried.clear()

@@ -4,8 +4,7 @@ from collections import Counter
 
 import pytest
 
-from gridmanager.access_point.reader import within_limit
-from gridmanager.core.fairness import FairQueue, Quota
+from gridmanager.core.fairness import FairQueue, Quota, within_limit
 from gridmanager.core.jobs import LocalJob
 
 

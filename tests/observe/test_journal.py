@@ -32,18 +32,22 @@ def after(log, cursor, added):
         (b"103 1.0 JobStatusOnRelease 1\n103 01.-1 Other 1\n", set()),
         (b'103 1.0 Note "caf\xe9 102 7.0"\n', set()),
         (b"103 0.0 NextClusterNum 3\n", set()),
-        (b"103 01.-1 JobStatus 5\n", None),
-        (b"104 01.-1 GridJobId\n", None),
-        (b"101 1.-100 JobSet\n103 01.-1 JobStatus 5\n", None),
     ],
 )
 def test_entries(log, added, jobs):
     found = after(log, queue_log.end(str(log)), added)
-    assert (found and found[0]) == jobs
+    assert (found.jobs, found.clusters) == (jobs, set())
+
+
+@pytest.mark.parametrize(
+    "added", [b"103 01.-1 JobStatus 5\n", b"104 01.-1 GridJobId\n", b"101 1.-100 JobSet\n103 01.-1 JobStatus 5\n"]
+)
+def test_an_edit_of_a_cluster(log, added):
+    assert after(log, queue_log.end(str(log)), added).clusters == {1}
 
 
 def test_a_half_written_line_waits_and_nothing_is_read_twice(log):
-    jobs, cursor, _ = after(log, queue_log.end(str(log)), b"102 1.0\n103 2.0 JobSt")
+    jobs, cursor, *_ = after(log, queue_log.end(str(log)), b"102 1.0\n103 2.0 JobSt")
     assert (jobs, cursor) == ({"1.0"}, queue_log.end(str(log)))
     assert after(log, cursor, b"atus 5\n")[0] == {"2.0"}
 

@@ -1,13 +1,14 @@
 """A queue that takes several pages: the real reader and `LocalQueue`, over a schedd in memory."""
 
 import asyncio
+from collections import Counter
 from types import SimpleNamespace
 
 import classad2
 import pytest
 
 from gridmanager.access_point import reader, screening
-from gridmanager.access_point.requests import Describe, LocalSchedd
+from gridmanager.access_point.requests import Describe, LocalSchedd, Page
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.health import Health
 from gridmanager.core.jobs import Status
@@ -149,3 +150,49 @@ def test_past_the_limit_that_is_said_before_any_page_and_jobs_at_a_site_come_fir
     world.read()
     assert said == [1] * PAGES
     assert len(world.statuses) == 8 and world.statuses.keys() >= set(at_a_site)
+
+
+def test_past_the_limit_no_job_that_is_known_is_dropped(world):
+    world.settings = Settings(limits=Limits(jobs=JOBS))
+    world.read()
+    known = world.statuses
+    world.put("3.0")
+    world.compact()
+    world.read()
+    assert (world.statuses, len(world.named("limit_reached"))) == (known, 1)
+
+
+def test_past_the_limit_jobs_at_a_site_come_first_also_if_one_page_has_them_all(world):
+    at_a_site = [f"1.{proc}" for proc in range(0, JOBS, PAGES)]
+    for job in at_a_site:
+        world.put(job, GridJobId=f"condor a b {job}")
+    world.settings = Settings(limits=Limits(jobs=len(at_a_site)))
+    world.read()
+    assert world.statuses.keys() == set(at_a_site)
+
+
+def test_an_edit_of_a_cluster_takes_no_full_read(world):
+    world.read()
+    world.before_page = lambda number: pytest.fail("a full read")
+    world.put("1.6", is_logged=False, JobStatus=5)
+    with world.log.open("a") as file:
+        file.write("103 01.-1 JobStatus 5\n")
+    assert world.read() and world.statuses["1.6"] is Status.HELD
+
+
+def test_a_long_read_that_gets_on_is_not_overdue(world):
+    due = []
+    world.before_page = lambda number: due.append(world.local.rounds.due_at)
+    world.read()
+    assert due[1] < due[2] < due[3]
+
+
+@pytest.mark.parametrize(
+    ("clusters", "procs"),
+    [(range(1, 101), 400), (range(1, 201), 1000), (range(16, 640_000, 16), 1), (range(5, 6), 40_000)],
+    ids=["a factory's", "large clusters", "every sixteenth number", "one cluster"],
+)
+def test_pages_and_samples_are_even_whatever_the_ids(clusters, procs):
+    jobs = [f"{cluster}.{proc}" for cluster in clusters for proc in range(procs)]
+    assert max(Counter(Page.holding(job, 16) for job in jobs).values()) < 1.2 * len(jobs) / 16
+    assert 25 < sum(not Page.holding(job, len(jobs) // screening.SAMPLE | 1).number for job in jobs) < 100

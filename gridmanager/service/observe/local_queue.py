@@ -154,18 +154,19 @@ class LocalQueue:
 
     async def _read_page(self, pages: Pages, ask: Ask) -> Failure | None:
         request = self._request(None, [])
-        request.page, request.limit = pages.next, pages.limit
+        request.page = pages.next
         if isinstance(read := await ask(request), Failure):
             return read
         pages.took(read)
+        self.rounds.made_progress()
         if self._fleet.known:
-            self._take(read)
+            pages.rest.left_out += self._take(read)
         else:
             self.isolation.set_aside(STEP, read.refused)
             pages.gather(read)
         if pages.done:
             if not self._fleet.known:  # No job is acted on before all are known, or a site could get too many.
-                self._registry.take(pages.rest, pages.gathered)
+                pages.rest.left_out = self._registry.take(pages.rest, pages.gathered)
                 self.isolation.was_read([job for job in self.isolation.jobs if job not in self._fleet.jobs], ())
             if not pages.rest.left_out:
                 self._registry.all_fit()
@@ -173,10 +174,11 @@ class LocalQueue:
         self._expect(None if pages.done else pages)
         return None
 
-    def _take(self, read: QueueRead, cleared: Collection[str] = ()) -> None:
+    def _take(self, read: QueueRead, cleared: Collection[str] = ()) -> int:
+        """Returns how many jobs were over the limit."""
         isolation = self.isolation
         isolation.take_back(cleared)
-        self._registry.take(read)
+        left_out = self._registry.take(read)
         isolation.set_aside(STEP, read.refused)
         asked = () if read.left_out else isolation.jobs if read.asked is None else read.asked
         isolation.was_read([job for job in asked if job not in read.jobs], read.edited)
@@ -184,6 +186,7 @@ class LocalQueue:
             self._listener.jobs_changed([self._fleet.jobs[job] for job in cleared if job in self._fleet.jobs])
         for jobs in isolation.take_due():
             self._tasks.spawn(self._try_again(jobs))
+        return left_out
 
     def _request(self, cursor: Cursor | None, also: list[str], cleared: Collection[str] = ()) -> ReadLocal:
         settings, journal = self._settings(), self.state.schedd.journal if self.state.schedd else None

@@ -122,8 +122,11 @@ class Registry:
     def all_fit(self) -> None:
         self._over_limit.discard("jobs")
 
-    def take(self, read: QueueRead, first_pages: Iterable[LocalJob] = ()) -> None:
-        """Applies a read of the local queue. Only this adds and drops jobs, and its calls never overlap."""
+    def take(self, read: QueueRead, first_pages: Iterable[LocalJob] = ()) -> int:
+        """Applies a read of the local queue, and returns how many jobs it had to leave out.
+
+        Only this adds and drops jobs, and its calls never overlap.
+        """
         jobs = self._fleet.jobs
         for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in read.jobs]:
             if job := jobs.get(gone):
@@ -157,6 +160,7 @@ class Registry:
             unlogged.all_found(self._store)
             self._fleet.known = True
         self._jobs_read(changed)
+        return left_out
 
     def refresh(self, read: LocalRead) -> None:
         """Applies what a step saw of its jobs when it was done. The step's own worker knows what it has changed.
