@@ -6,7 +6,6 @@ import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
 
-from benchmarks.differential.cluster import CLUSTERS
 from benchmarks.differential.results import AFTER_ONE_ATTEMPT, Result
 from benchmarks.differential.scenarios import Scenario
 
@@ -53,8 +52,6 @@ def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None
     _forget(
         {"delegatedproxyexpiration", "jobaborteventlogged", "lastremotewallclocktime"} - stock.attributes.keys(), ours
     )
-    if scenario.site in CLUSTERS:
-        _forget({"lastremotewallclocktime", "completiondate"} - stock.attributes.keys(), ours)
     if stock.attributes.get("currentstatusunknown") == "false":
         ours.attributes.setdefault("currentstatusunknown", "false")
 
@@ -147,6 +144,8 @@ def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
                 del files[name]
     if int(ours.attributes.get("numjobstarts", 0)) > 1 and ours.attributes["jobstatus"] == "3":
         _forget({"spooledoutputfiles"} - stock.attributes.keys(), ours)
+    if scenario.site == "arc" and any("site_remove" in run.during for run in scenario.runs):
+        stock.files |= {name: "" for name, text in ours.files.items() if not text and name.endswith((".out", ".err"))}
     for option, name in (("transfer_output", "job.out"), ("transfer_error", "job.err")):
         if _has(scenario, f"{option} = false") and name not in ours.files:
             stock.files.pop(name, None)

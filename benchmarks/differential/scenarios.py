@@ -1,6 +1,7 @@
 """What a job asks for, what it does, and what its user and its site do meanwhile, all drawn from a seed."""
 
 import random
+import re
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -108,6 +109,8 @@ def of_seed(seed: int, number: int) -> Scenario:
     groups = [*commands.ANYWHERE, *(commands.AT_ARC if at_arc else commands.AT_A_SCHEDD)]
     options = [chance.choice(group) for group in groups if chance.random() < 0.2]
     options = [each for each in options if CLASHES.get(each) not in options]
+    if at_arc and any(re.match(r"transfer_input_files .*\bplain\.in", each) for each in options):
+        options = [each for each in options if each != "input = below/plain.in"]  # A-REX refuses one name twice.
     lines = (chance.choice(commands.CREDENTIALS), *options, policy.lines)
     actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart"]
 

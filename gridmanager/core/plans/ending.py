@@ -51,6 +51,8 @@ def _judged(case: Case, result: Result, now: float) -> Plan:
         )
     if judged.counts:
         changes.append(Set({"NumJobCompletions": judged.attempt}))
+    if "CompletionDate" not in result.values:  # The schedd would give it the time of its next pass.
+        changes.append(Set({"CompletionDate": int(now)}))
     message = f"Fetched the output. The job {'was ' * (ending.exit_code is None)}{ending}."
     fields = {"exit_code": ending.exit_code, "exit_signal": ending.exit_signal, "seconds": round(result.seconds, 3)}
     return Plan(

@@ -10,7 +10,7 @@ from gridmanager.drivers.runs import so_far
 def at_end(ad: Ad, info: Info, counted: bool, now: int) -> dict[str, Field]:
     """`counted` is whether the job is known to have run at this site. ARC can't tell a signal from an exit code."""
     run = {} if counted else so_far(ad, Status.RUNNING, min(info.started or now, now))
-    exited: dict[str, Field] = {"ExitBySignal": False, "ExitCode": info.exit_code, "CompletionDate": now}
+    exited: dict[str, Field] = {"ExitBySignal": False, "ExitCode": info.exit_code}
     used: dict[str, Field] = {"RemoteWallClockTime": float(info.wall), "RemoteUserCpu": float(info.cpu)}
     # Each of these is written only if it adds something, or has an earlier attempt's value.
     cores = max(number(ad, "RequestCpus") or 1, 1)

@@ -155,5 +155,5 @@ def usage(ad: Ad, end: End, last_status: Status | None, now: int) -> dict[str, F
         values["CpusProvisioned"] = end.cpus
     if not end.failure:
         how: dict[str, Field] = {"ExitCode": end.code} if end.signal is None else {"ExitSignal": end.signal}
-        values |= {"ExitBySignal": end.signal is not None, **how, "CompletionDate": now}
+        values |= {"ExitBySignal": end.signal is not None, **how}
     return {**values, "ShadowBday": None}
