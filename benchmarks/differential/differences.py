@@ -92,8 +92,8 @@ def _stale_values(scenario: Scenario, stock: Result, ours: Result) -> None:
     _forget(["shadowbday"], stock, ours)
     if "numholds" in ours.attributes:
         _forget(OF_A_RUNS_END - stock.attributes.keys(), ours)
-    if "gridjobid" not in stock.attributes and "delegatedproxyexpiration" not in ours.attributes:
-        _forget(["delegatedproxyexpiration"], stock)
+    if "gridjobid" not in stock.attributes:
+        _forget({"delegatedproxyexpiration", "jobleaseexpiration"} - ours.attributes.keys(), stock)
     if ours.attributes["jobstatus"] == "3" and ours.attributes.get("gridjobstatus") in (None, '"REMOVED"'):
         _forget(["gridjobstatus"], stock, ours)
 

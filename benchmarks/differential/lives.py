@@ -201,7 +201,7 @@ class Life:
 
     def _while_held(self) -> None:
         assert self._view
-        if self._runs_seen and self._view.grid_job_id.startswith("condor "):
+        if self._runs() and self._view.grid_job_id.startswith("condor "):
             _, name, _, copy = self._view.grid_job_id.split()
             site = self._stage.schedds[name.partition("@")[0]]
             self._until("for the site to note the end of its run", lambda _: "RemoteHost" not in (site.job(copy) or ()))
