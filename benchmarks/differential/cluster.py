@@ -20,8 +20,8 @@ def of_seed(seed: int, number: int) -> Scenario:
     """It is drawn as for an ARC CE, which can't hold a copy either.
 
     What stock gets wrong has tests of its own, since it would be no oracle for the rest of such a life. It takes a
-    cancelled job for a success and a signal for an exit code, gives the shell a job's arguments, and deletes a proxy
-    that a job has read on this host.
+    cancelled job for a success and a signal for an exit code, can take 128 from an exit code, gives the shell a job's
+    arguments, and deletes a proxy that a job has read on this host.
     """
     name = f"{seed}.{number}"
     chance, drawn = random.Random(f"Slurm {name}"), scenarios.of_seed(seed * scenarios.ARC_EVERY, number)
@@ -34,7 +34,7 @@ def of_seed(seed: int, number: int) -> Scenario:
 
 def _with_an_oracle(run: Run) -> Run:
     during = tuple(each for each in run.during if each != "site_remove")
-    return run._replace(ending=run.ending.replace("signal", "137"), during=during)
+    return run._replace(ending=run.ending.replace("signal", "77"), during=during)
 
 
 class Cluster:

@@ -109,10 +109,9 @@ def _record_of_a_removed_job(scenario: Scenario, stock: Result, ours: Result) ->
 
 @listed("Exit status")
 def _exit_status(scenario: Scenario, stock: Result, ours: Result) -> None:
-    if "exitreason" not in ours.attributes and re.match(
-        r'"died on signal (9|15) ', stock.attributes.get("exitreason", "")
-    ):
-        _forget(["exitreason"], stock)
+    was_stopped = re.match(r'"died on signal (9|15) ', stock.attributes.get("exitreason", ""))
+    if was_stopped and ours.attributes.get("exitreason") in (None, '"Exited normally"'):
+        _forget(["exitreason"], stock, ours)
     if stock.attributes.get("exitsignal") in STOPS and "exitsignal" not in ours.attributes:
         _forget(["exitsignal"], stock)
         if stock.attributes["jobstatus"] != "4":
@@ -149,8 +148,10 @@ def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
     for option, name in (("transfer_output", "job.out"), ("transfer_error", "job.err")):
         if _has(scenario, f"{option} = false") and name not in ours.files:
             stock.files.pop(name, None)
-    if _has(scenario, "error = job.out") and ours.files.get("job.out", "").endswith(stock.files.get("job.out") or "\0"):
-        stock.files["job.out"] = ours.files["job.out"]
+    if _has(scenario, "error = job.out") and (both := re.fullmatch(r"(?s)(.+\n)(.+\n)", ours.files.get("job.out", ""))):
+        out, err = both.groups()
+        if stock.files.get("job.out") in (err, err + out[len(err) :]):
+            stock.files["job.out"] = ours.files["job.out"]
 
 
 def compare(scenario: Scenario, stock: Result, ours: Result) -> tuple[list[str], list[str]]:

@@ -1,10 +1,8 @@
 """Takes one scenario through one access point. It acts as the user and the site, each time that the job has settled."""
 
-import contextlib
 import os
 import pwd
 import re
-import signal
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -70,7 +68,10 @@ class Life:
             self._notes.append(f"stuck {error}: {self._view}")
             self._as_user("condor_rm", self.job)
         runs = [line.partition(" ")[2] for line in self._runs()]
-        return read_result(self._stage, self._side, self.job, self._folder, runs, self._notes)
+        result = read_result(self._stage, self._side, self.job, self._folder, runs, self._notes)
+        for number in filter(self._is_running, range(1, len(runs) + 1)):  # Only now, or it would add to the result.
+            self._end(number, Run())
+        return result
 
     def _write(self, name: str, text: str, mode: int = 0o644) -> None:
         path = self._folder / name
@@ -118,11 +119,8 @@ class Life:
     def _runs(self) -> list[str]:
         return os.fsdecode((self._control / "runs").read_bytes()).splitlines()
 
-    def _pid(self, number: int) -> int:
-        return int(self._runs()[number - 1].partition(" ")[0])
-
     def _is_running(self, number: int) -> bool:
-        return is_alive(self._pid(number))
+        return is_alive(int(self._runs()[number - 1].partition(" ")[0]))
 
     def _has_left(self) -> bool:
         return (self._side.history / f"history.{self.job}").exists()
@@ -191,8 +189,6 @@ class Life:
             self._until("for the run to stop", lambda _: not self._is_running(number), patience)
         except StuckError:
             self._notes.append(f"run {number} went on")
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pid(number), signal.SIGKILL)
 
     def _end(self, number: int, run: Run) -> None:
         (draft := self._control / "draft").write_text(run.ending)
