@@ -76,19 +76,19 @@ def end_of(row: Row | None, exit_file: str = "") -> End | None:
 
 
 def _judge(end: End, row: Row, said: str | None, by_script: str | None) -> None:
+    noted = 128 + end.signal if end.signal else end.code
+    code = row.code + 128 if row.state == "FAILED" and noted == row.code + 128 else row.code  # sacct 24.11 drops 128.
     if row.state in _CUT_SHORT:
         by = f" by uid {row.reason[3:]}" if re.fullmatch("by [0-9]+", row.reason) else ""
         end.failure = said if said == NO_MEMORY else _CUT_SHORT[row.state] + by
     elif row.state == "FAILED" and (said or by_script):
         end.failure = said or end.failure
-    elif row.state == "FAILED" and (
-        row.signal == _LAUNCH_FAILED or "Launch" in row.reason or not row.code + row.signal
-    ):
+    elif row.state == "FAILED" and (row.signal == _LAUNCH_FAILED or "Launch" in row.reason or not code + row.signal):
         end.failure = "its node could not start it, as when the job's folder is missing or read-only there"
-    elif row.signal or (end.signal and row.code == 128 + end.signal):
+    elif row.signal or (end.signal and code == noted):
         end.code, end.signal, end.failure = None, row.signal or end.signal, None
     else:
-        end.code, end.signal, end.failure = row.code, None, None
+        end.code, end.signal, end.failure = code, None, None
 
 
 def _line(exit_file: str, pattern: str) -> str | None:
