@@ -25,6 +25,7 @@ CREDENTIALS = [
     "x509userproxy = $(credentials)/proxy",
     "use_x509userproxy = true\nx509userproxy = $(credentials)/proxy\ndelegate_job_GSI_credentials_lifetime = 7200",
 ]
+RUNS_ELSEWHERE = "remote_initialdir = $(folder)"  # The site then misses the output, and holds the job.
 INPUTS = ("plain.in", "contents/a.in", "contents/b.in", "whole/c.in", "deep/er/d.in", "logs/keep", "below/plain.in")
 
 # A job has at most one entry of each group.
@@ -92,7 +93,7 @@ AT_A_SCHEDD = [
     [
         "retry_request_memory = 200",
         "retry_request_disk = 4000",
-        "remote_initialdir = $(folder)",
+        RUNS_ELSEWHERE,
         "stream_output = false\nstream_error = false\nstream_input = false",
     ],
 ]

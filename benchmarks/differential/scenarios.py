@@ -111,6 +111,8 @@ def of_seed(seed: int, number: int) -> Scenario:
     options = [each for each in options if CLASHES.get(each) not in options]
     if at_arc and any(re.match(r"transfer_input_files .*\bplain\.in", each) for each in options):
         options = [each for each in options if each != "input = below/plain.in"]  # A-REX refuses one name twice.
+    if "success_exit_code" in policy.lines:  # Stock asks a failed run for no output, so it misses none.
+        options = [each for each in options if each != commands.RUNS_ELSEWHERE]
     lines = (chance.choice(commands.CREDENTIALS), *options, policy.lines)
     actions = [*BY_THE_USER, *(("site_remove",) if at_arc else BY_A_SCHEDD), "restart"]
 

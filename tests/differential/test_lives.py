@@ -38,6 +38,7 @@ ROWS = {
         "4",
         [12, 5],
     ),
+    row("held between two polls", "transfer_output_files = absent", runs=(Run(quick=True),)): (["near"], "3", [12, 9]),
     row("forced out", runs=(Run(during=("force_remove",)),)): (["near"], "3", [9]),
     row("lost and not essential", "+Nonessential = true", waiting=("site_remove",)): ([], "3", [9]),
     row("held, then removed", runs=HELD): (["near"], "3", [12, 9]),

@@ -98,6 +98,7 @@ class Result(msgspec.Struct, omit_defaults=True):
     left_behind: bool = False
     to_purge: bool = False
     never_ran: bool = False  # It has `failed` before its start.
+    held_in_a_run: bool = False  # Its `copy` was running when it was held.
     unasked: bool = False  # Its `copy` is the task's own, and no news.
     remains: Remains | None = None  # From a fetch: what may explain a failure.
 

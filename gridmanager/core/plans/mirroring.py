@@ -58,6 +58,9 @@ def mirror(case: Case, result: Result, now: float) -> Plan:
     if local.status is Status.HELD:
         return Plan([usage] if copy.status in STARTED else [usage, grid_status])  # A start is written with its event.
     if copy.hold and copy.hold != OUR_HOLD and not local.released_from_sites_hold:
+        if result.held_in_a_run and local.status is Status.IDLE and local.grid_status in (None, Status.IDLE):
+            # It began and ended between two polls. The next step takes the hold.
+            return Plan([usage, Enter(Status.RUNNING), Set({"GridJobStatus": Status.RUNNING.name})], [Kind.EXECUTE])
         hold = Hold(copy.hold_reason or "", *copy.hold)
         return holding.commit(local, hold, [usage, *holding.reasons(local, hold), grid_status])
     wanted = mirrored_status(local.status, copy.status)

@@ -13,7 +13,7 @@ from gridmanager.core.plans.facts import Result
 from gridmanager.drivers.condor import clock, copy, delegation, diagnose_stages, output, peek, redirection
 from gridmanager.drivers.condor.site import RemoteSchedd
 from gridmanager.drivers.condor.submission import Submission
-from gridmanager.drivers.condor.usage import is_starting, usage
+from gridmanager.drivers.condor.usage import is_starting, usage, was_held_in_a_run
 from gridmanager.drivers.interface import Effort, Results, Stream, Task
 
 # The site tests these as it acts, so a copy that has just changed is left alone.
@@ -71,7 +71,7 @@ class CondorDriver(RemoteSchedd):
     def inspect(self, tasks: Collection[Task]) -> Results:
         for task, slim, ad in self._whole_copies(tasks):
             slim.starting = is_starting(ad)
-            yield task.local.id, Result(slim, usage(ad))
+            yield task.local.id, Result(slim, usage(ad), held_in_a_run=was_held_in_a_run(ad))
 
     def hold(self, tasks: Collection[Task]) -> Results:
         active = [task for task, ad in self._copies(tasks) if ad.status in ACTIVE]

@@ -10,7 +10,7 @@ from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, Scalar, has, number, source, text, value
 from gridmanager.bindings.configuration import configured_list
 from gridmanager.core.attributes import SUBMITTED
-from gridmanager.core.jobs import ACTIVE, Status
+from gridmanager.core.jobs import ACTIVE, STARTED, Status
 from gridmanager.core.text import printable
 
 LONGEST_COPIED_TEXT = 65_536
@@ -81,6 +81,13 @@ def _listed() -> Iterable[str]:
 
 def is_copied(name: str) -> bool:
     return name.lower() in map(str.lower, _listed())
+
+
+def was_held_in_a_run(copy: Ad) -> bool:
+    """A hold for input that could not be sent also follows the status RUNNING, but nothing has run."""
+    if number(copy, "JobStatus") != Status.HELD or number(copy, "LastJobStatus") not in STARTED:
+        return False
+    return (number(copy, "JobCurrentStartExecutingDate") or 0) >= (number(copy, "JobCurrentStartDate") or 1)
 
 
 def is_starting(copy: Ad) -> bool:
