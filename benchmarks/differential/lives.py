@@ -141,7 +141,7 @@ class Life:
         if view is None or (view.status == COMPLETED and view.managed == "ScheddDone"):
             stays = "leave_in_queue = JobStatus == 4" in self._scenario.lines or self._scenario.spooled
             return view is None or (stays and view.finished and not view.due)
-        if view.due or view.hold_code == "16":
+        if view.due or (view.status, view.hold_code) == (HELD, "16"):
             return False
         if view.status == HELD and view.managed != "External":
             is_being_stopped = view.hold_code != "0" and " slurm/" in view.grid_job_id

@@ -102,7 +102,7 @@ def play(
         theirs = threads.submit(live, stock, scenario)
         found = Comparison(scenario, live(ours, scenario), [theirs.result()])
         found.listed, found.unlisted = compare(scenario, found.stock[-1], found.ours)
-        while found.unlisted and len(found.stock) < stock_tries:
+        while found.unlisted and not found.ours.notes and len(found.stock) < stock_tries:
             turns.expect(1)
             found.stock.append(live(stock, scenario, len(found.stock) + 1))
             found.listed, found.unlisted = compare(scenario, found.stock[-1], found.ours)
