@@ -55,7 +55,7 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     early, late, fresh, parked = (Desk(box, pool) for _ in range(4))
     [ends_with_us], [goes_back] = early.submit(site), late.submit(site)
     [held] = parked.submit(site, "requirements = false")
-    for job in (ends_with_us, goes_back):  # Stock logs a start before it tells the schedd, and is killed below.
+    for job in (ends_with_us, goes_back):
         wait_ad(pool, job, JobStatus=RUNNING)
     parked.wait_logged([held], GRID_SUBMIT)
 
@@ -66,7 +66,10 @@ def test_jobs_in_flight_are_taken_over_and_handed_back(box):
     assert f"kill {rival.pid}" in said
     stop_stock(pool)
     parked.run("condor_hold", held)  # While it has no manager at all.
+    # As if stock had been stopped after it logged this start, and before it told the schedd.
+    pool.run("condor_qedit", goes_back, "JobStatus", "1", "GridJobStatus", '"IDLE"')
     service.start()
+    wait_ad(pool, goes_back, JobStatus=RUNNING)
     wait_ad(site, copy_id(pool, held), JobStatus=HELD)
     early.open_gate()
     early.wait_logged([ends_with_us], TERMINATE)

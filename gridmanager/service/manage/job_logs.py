@@ -68,7 +68,7 @@ class JobLogs:
                     entries.append(
                         LogEntry(job.local.id, ad, unlogged.expected(self._store, view), view, new_copy=job in new)
                     )
-                elif plan.unless_logged or job.local.id in written.forced_out:
+                elif plan.unless_logged or (kinds and job.inherited) or job.local.id in written.forced_out:
                     entries.append(LogEntry(job.local.id, ad, kinds, view, recent=True))
                 elif kinds:
                     entries.append(LogEntry(job.local.id, ad, kinds))

@@ -142,6 +142,10 @@ class Planner:
         failing, behind = tried.failed_step if tried else None, unlogged.is_behind(self._store, job)
         around = replace(around, proxy_expiry=job.proxy_expiry) if job.resource.proxies else around
         step = next_step(job, around, started_for, failing, ruled_on, _is_logged(job), behind)
+        if step is Step.ADOPT:
+            job.inherited = local.plainly_external and job.remote_id is not None
+        elif step is None and job.presence is Presence.FOUND:
+            job.inherited = False  # The queue has caught up with the site, so the log can't be ahead of it.
         if local.alternatives and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
             if isinstance(found, float):

@@ -62,6 +62,7 @@ class TrackedJob(Job):
     counts_for_stock: bool = False  # Against stock's limit: until its copy is gone, but not while it is held.
     at_start: bool = False  # It was at its site before we started, and no poll has shown it yet.
     foreign: bool = False  # It came into our scope while the stock gridmanager had it.
+    inherited: bool = False  # Stock had it, and logs a start or an eviction seconds before it tells the queue.
     departed: bool = False
     lost_copy: str | None = None  # The remote id that it had when it was held as missing.
     queued: StepQueue | None = None
