@@ -54,9 +54,7 @@ def _report(rows: list[dict[str, Any]], verb: str, suffix: str, dry_run: bool, a
 
 @click.command()
 @click.argument("jobs", nargs=-1, metavar="[JOB]...")
-@click.option(
-    "--to", required=True, metavar="GRIDRESOURCE", help="The new site: 'condor <schedd> <pool>' or 'arc <host>'."
-)
+@click.option("--to", required=True, metavar="GRIDRESOURCE", help="The new site, as grid_resource would name it.")
 @click.option("--from", "source", metavar="SITE", help="Move all of this site's waiting jobs.")
 @click.option("--force", is_flag=True, help="Also if running, or at an unreachable site. It may then run twice.")
 @click.option("--timeout", type=Duration(), default="10m", show_default=True, help="Stop watching after this long.")

@@ -1,4 +1,4 @@
-"""`incidents`: spells of trouble at the sites."""
+"""`incidents`: periods of trouble at the sites."""
 
 import time
 from typing import Any
@@ -24,7 +24,7 @@ from gridmanager.settings.schema import Settings
 @json_option
 @with_settings_or_host
 def incidents(asked: Settings | Host, as_json: bool, **options: Any) -> None:
-    """List the spells in which sites were down, denied, drained or doing badly."""
+    """List the periods in which sites were down, denied, drained or doing badly."""
     request = protocol.Incidents(**options)
     show_rows(asked, request, as_json, lambda rows: table(rows, request, time.time()), lambda row: row["start"])
 
