@@ -129,6 +129,8 @@ def of_seed(seed: int, number: int) -> Scenario:
     runs = [run() for _ in range(chance.choice((1, 1, 2, 3)))]
     if policy.triggers:
         runs[chance.choice((0, 0, -1))] = Run(fires=chance.choice(policy.triggers))
+    if "max_retries" in policy.lines:  # Stock counts no attempts, and after a restart it gives no chance to help.
+        runs = [each._replace(during=tuple(action for action in each.during if action != "restart")) for each in runs]
     # A spooled job's credential would go with it, and then no manager can reach its copy.
     is_forced_out = any("force_remove" in each.during for each in runs)
     waits = not at_arc and chance.random() < 0.15
