@@ -1,12 +1,17 @@
 """What goes into a copy, what comes back from one, and which copies share a cluster. No daemon is needed."""
 
+from types import SimpleNamespace
+
 import classad2
 import htcondor2
 import pytest
 
 from gridmanager.access_point.job_ads import local_job
+from gridmanager.core.jobs import RemoteAd, Status
 from gridmanager.drivers import files
 from gridmanager.drivers.condor import copy, usage
+from gridmanager.drivers.condor.driver import CondorDriver
+from gridmanager.drivers.interface import Task
 
 
 def job(attributes="", number=1):
@@ -162,3 +167,23 @@ def test_a_start_that_the_site_has_yet_to_count(attributes, wanted):
 @pytest.mark.parametrize(("status", "wanted"), [(2, None), (6, None), (4, 42), (5, 42)])
 def test_an_exit_code_comes_back_only_with_the_end_of_its_run(status, wanted):
     assert usage.usage(classad2.ClassAd({"JobStatus": status, "ExitCode": 42})).get("ExitCode") == wanted
+
+
+@pytest.mark.parametrize(
+    ("seen", "now", "is_held"),
+    [
+        pytest.param(Status.IDLE, Status.IDLE, True, id="it waits"),
+        pytest.param(Status.RUNNING, Status.RUNNING, True, id="it runs"),
+        pytest.param(Status.RUNNING, Status.IDLE, True, id="it was evicted meanwhile"),
+        pytest.param(Status.IDLE, Status.RUNNING, False, id="it started meanwhile, perhaps after a release"),
+    ],
+)
+def test_a_hold_that_is_late_stops_no_new_run(seen, now, is_held):
+    def act(action, jobs, reason, where, subcode):
+        held.extend(jobs if classad2.ExprTree(where).eval(job(f"JobStatus = {int(now)}")) else ())
+        return 0
+
+    held, task = [], Task(local_job(job()), "7.0", copy=RemoteAd("7.0", seen))
+    site = SimpleNamespace(queue=SimpleNamespace(act=act), _copies=lambda tasks: [(task, task.copy)])
+    list(CondorDriver.hold(site, [task]))
+    assert held == ["7.0"] * is_held

@@ -74,8 +74,12 @@ class CondorDriver(RemoteSchedd):
             yield task.local.id, Result(slim, usage(ad), held_in_a_run=was_held_in_a_run(ad))
 
     def hold(self, tasks: Collection[Task]) -> Results:
+        """A run that began while this call waited is left to the next, since its job may have been released."""
         active = [task for task, ad in self._copies(tasks) if ad.status in ACTIVE]
-        refused = self.queue.act("Hold", _ids(active), "held at the access point", _ACTIVE, OUR_HOLD[1])
+        refused = 0
+        for was_idle, where in ((True, status_in(Status.IDLE)), (False, _ACTIVE)):
+            some = [task for task in active if bool(task.copy and task.copy.status is Status.IDLE) is was_idle]
+            refused += self.queue.act("Hold", _ids(some), "held at the access point", where, OUR_HOLD[1])
         for task, ad in self._copies(tasks):
             yield task.local.id, Result(ad, trouble="the site refused" if refused and ad.status in ACTIVE else None)
 
