@@ -187,6 +187,11 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         return was_held and self.release_reason is not None and (self.last_hold_code or 0) in HOLDS_THAT_STOP
 
     @property
+    def has_stale_hold_reason(self) -> bool:
+        """A schedd that restarts gives a job that was submitted on hold, or spooled, its first reason back."""
+        return self.status in ACTIVE and self.hold_reason is not None and self.release_reason is not None
+
+    @property
     def claimed(self) -> bool:
         return self.managed == EXTERNAL and not self.plainly_external
 

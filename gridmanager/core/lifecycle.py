@@ -276,7 +276,11 @@ def _mirroring(local: LocalJob, ad: RemoteAd, around: Circumstances) -> Step | N
     if local.grid_status is not ad.status or local.status is not mirrored_status(local.status, ad.status):
         return Step.MIRROR
     is_adopted = local.hold_count is not None and local.holds_before is None
-    if is_adopted or (ad.site_status, ad.user) != (local.grid_site_status, local.site_user):
+    if (
+        is_adopted
+        or local.has_stale_hold_reason
+        or (ad.site_status, ad.user) != (local.grid_site_status, local.site_user)
+    ):
         return Step.ARRIVE
     if around.proxy_expiry and ad.status is not Status.REMOVED and proxy_is_due(local, around.proxy_expiry, around.now):
         return Step.REFRESH_PROXY

@@ -266,3 +266,8 @@ def test_a_status_written_with_no_guard_is_caught(monkeypatch):
     monkeypatch.setattr(mirroring, "Enter", lambda status: Set({"JobStatus": int(status)}))
     with pytest.raises(AssertionError):
         list(interruptions(STORIES["plain"], hold))
+
+
+def test_a_hold_reason_that_the_schedd_brings_back_is_cleared():
+    story = Story(lambda world: world.schedd.ad.update({"HoldReason": "Spooling", "ReleaseReason": "Spooled"}))
+    assert value(play(story).schedd.ad, "HoldReason") is None

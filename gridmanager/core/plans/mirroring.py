@@ -4,7 +4,7 @@ from gridmanager.core import attributes
 from gridmanager.core.events import Field
 from gridmanager.core.jobs import OUR_HOLD, STARTED, RemoteAd, Status, mirrored_status, name_of
 from gridmanager.core.plans import holding
-from gridmanager.core.plans.changes import Enter, Kind, Plan, Set, announce
+from gridmanager.core.plans.changes import Enter, Guard, Kind, Plan, Set, SetIf, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
 
 SHORTEST_PROXY_GAP = 60  # Seconds between two sendings of one proxy, however short a life the job asks for.
@@ -33,7 +33,8 @@ def arrived(case: Case, result: Result, now: float) -> Plan:
     values: dict[str, Field] = _as_seen(copy) if copy else {"GridJobStatus": Status.IDLE.name}
     if local.holds_before is None:  # The stock gridmanager made the copy.
         values |= holding.holds_so_far(local, local.grid_job_id)
-    return Plan([Set(values)], checked=False)
+    stale = [SetIf("HoldReason", None, Guard.ACTIVE)] if local.has_stale_hold_reason else []
+    return Plan([Set(values), *stale], checked=False)
 
 
 def _as_seen(copy: RemoteAd) -> dict[str, Field]:
