@@ -5,9 +5,10 @@ import difflib
 import re
 from collections.abc import Callable, Iterable
 from dataclasses import fields
+from itertools import pairwise
 
 from benchmarks.differential.results import AFTER_ONE_ATTEMPT, Result
-from benchmarks.differential.scenarios import Scenario
+from benchmarks.differential.scenarios import SCHEDDS, Scenario
 
 Allowance = Callable[[Scenario, Result, Result], None]
 """Takes one difference out of stock's result and ours, and nothing else."""
@@ -23,7 +24,7 @@ OF_A_RUNS_END = {
 }
 OF_HOLDS = (
     *("numholds", "numholdsbyreason", "numsystemholds", "lastholdreason", "lastholdreasoncode"),
-    *("lastholdreasonsubcode", "releasereason", "lastreleasereason"),
+    *("lastholdreasonsubcode", "holdreasoncode", "releasereason", "lastreleasereason"),
 )
 
 
@@ -59,7 +60,8 @@ def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None
 @listed("A removal at the end")
 def _removal_at_the_end(scenario: Scenario, stock: Result, ours: Result) -> None:
     """Stock has then lost the race with its own policy, and only its runs are left to compare."""
-    completed = (ours.attributes["jobstatus"], ours.attributes.get("exitcode")) == ("4", "42")
+    statuses = (ours.attributes["jobstatus"], ours.attributes.get("lastjobstatus"))  # One that stays is then removed.
+    completed = "4" in statuses and ours.attributes.get("exitcode") == "42"
     if completed and "PeriodicRemove expression 'ExitCode =?= 42" in stock.attributes.get("removereason", ""):
         stock.attributes, stock.files, stock.logs, stock.mail = copy.deepcopy(
             (ours.attributes, ours.files, ours.logs, ours.mail)
@@ -80,6 +82,13 @@ def _retries(scenario: Scenario, stock: Result, ours: Result) -> None:
             released = [event[:3] for event in log[found[0] + 1 : found[0] + 2]] == ["013"]
             del log[found[0] : found[0] + 1 + released]
             _forget(OF_HOLDS, stock, ours)
+
+
+@listed("An eviction of a held job")
+def _eviction_of_a_held_job(scenario: Scenario, stock: Result, ours: Result) -> None:
+    if scenario.site not in SCHEDDS and any("restart" in run.during for run in scenario.runs):
+        for log in stock.logs.values():
+            log[:] = [event for last, event in pairwise(["", *log]) if (last[:3], event[:3]) != ("012", "004")]
 
 
 @listed("Longer hold reasons")
