@@ -12,6 +12,7 @@ from benchmarks.sides import Side, sandboxed
 from benchmarks.tasks import Bench, Figures
 
 PAUSE = 5.0  # Seconds between new jobs, and between calls of `status`.
+NEW_JOBS = 1000  # At most.
 
 
 @dataclass(frozen=True)
@@ -23,7 +24,8 @@ class Size:
 
 def run(size: Size, bench: Bench) -> None:
     for jobs in size.jobs:
-        with bench.attempt(), sandboxed("ours") as side, side.client() as client:
+        limits = {"limits": {"jobs": jobs + NEW_JOBS}}
+        with bench.attempt(), sandboxed("ours", settings=limits) as side, side.client() as client:
             bench.say(f"seeding {jobs:,} jobs")
             trial = _Trial(side, client, jobs, size.sites)
             bench.report(f"{jobs} jobs, start", trial.measure(trial.start))

@@ -29,7 +29,7 @@ class Side:
         self.box = box
         if name == "ours":  # It would inherit these.
             tuning = {key: value for key, value in tuning.items() if not key.startswith("GRIDMANAGER_")}
-        self.access = box.pool("access", extra={**AS_SHIPPED, "MAX_JOBS_PER_OWNER": 1_000_000, **tuning}, quick=False)
+        self.access = box.pool("access", extra={**AS_SHIPPED, "MAX_JOBS_PER_OWNER": 2_000_000, **tuning}, quick=False)
         self.service = box.service(self.access, {"mode": "manage", **settings}, quick=False) if name == "ours" else None
         if self.service:
             self.service.take_over()
