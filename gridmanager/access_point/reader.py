@@ -25,7 +25,7 @@ from gridmanager.bindings.expressions import among, in_clusters, operand
 from gridmanager.bindings.queue import LONGEST_HISTORY_CONSTRAINT, Queue
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause, Failure
-from gridmanager.core.fairness import within_limit
+from gridmanager.core.fairness import Quota
 from gridmanager.core.jobs import Ending, LocalJob
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.text import printable
@@ -195,6 +195,18 @@ def _one_by_one(ads: list[Ad]) -> Iterator[Ad]:
     ads.reverse()
     while ads:
         yield ads.pop()
+
+
+def within_limit(jobs: list[LocalJob], limit: int) -> list[LocalJob]:
+    """Jobs that are at a site come first: those are the ones that can come to harm."""
+    if len(jobs) <= limit:
+        return jobs
+    kept, quota = [], Quota()
+    for job in sorted(jobs, key=lambda job: (job.grid_job_id is None, len(job.id), job.id)):
+        if quota.admits(job.account, limit):
+            quota.add(job.account)
+            kept.append(job)
+    return kept
 
 
 def list_owners(queue: Queue) -> dict[str, list[str]]:

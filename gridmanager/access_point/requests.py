@@ -47,6 +47,7 @@ class Page(NamedTuple):
 
     number: int
     of: int
+    only_at_a_site: bool = False
 
     @classmethod
     def holding(cls, job: str, of: int) -> "Page":
@@ -55,7 +56,8 @@ class Page(NamedTuple):
 
     @property
     def constraint(self) -> str:
-        return f"(ClusterId * {_FACTOR} + ProcId) % {_MODULUS} % {self.of} == {self.number}"
+        share = f"(ClusterId * {_FACTOR} + ProcId) % {_MODULUS} % {self.of} == {self.number}"
+        return f"{share} && GridJobId =!= undefined" if self.only_at_a_site else share
 
 
 class Paging(msgspec.Struct):

@@ -5,8 +5,6 @@ from collections.abc import Hashable, Iterator
 from itertools import chain
 from typing import Generic, TypeVar
 
-from gridmanager.core.jobs import LocalJob
-
 T = TypeVar("T", bound=Hashable)
 
 
@@ -91,15 +89,3 @@ def _count_down(counts: Counter[str], owner: str) -> None:
     counts[owner] -= 1
     if not counts[owner]:
         del counts[owner]
-
-
-def within_limit(jobs: list[LocalJob], limit: int) -> list[LocalJob]:
-    """Jobs that are at a site come first: those are the ones that can come to harm."""
-    if len(jobs) <= limit:
-        return jobs
-    kept, quota = [], Quota()
-    for job in sorted(jobs, key=lambda job: (job.grid_job_id is None, len(job.id), job.id)):
-        if quota.admits(job.account, limit):
-            quota.add(job.account)
-            kept.append(job)
-    return kept

@@ -4,7 +4,8 @@ from collections import Counter
 
 import pytest
 
-from gridmanager.core.fairness import FairQueue, Quota, within_limit
+from gridmanager.access_point.reader import within_limit
+from gridmanager.core.fairness import FairQueue, Quota
 from gridmanager.core.jobs import LocalJob
 
 

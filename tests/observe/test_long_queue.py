@@ -45,7 +45,9 @@ class World:
             announcer=announcer,
             calls=SimpleNamespace(children=self, local_timeout=60),
         )
-        self.local = LocalQueue(runtime, self.fleet, Registry(runtime, self.fleet, Listener()), Listener())
+        listener, self.told = Listener(), []
+        listener.jobs_changed = self.told.extend
+        self.local = LocalQueue(runtime, self.fleet, Registry(runtime, self.fleet, listener), Listener())
 
     def compact(self):
         self.log.write_text(f"107 {len(self.ads)}\n")
@@ -100,11 +102,12 @@ def test_the_number_of_walks(jobs, fitting, pages):
     assert screening.pages_for(jobs, fitting) == pages
 
 
-def test_a_first_read_shows_its_progress_and_no_job_until_it_has_all(world):
+def test_a_first_read_shows_its_progress_and_tells_of_no_job_until_it_has_all(world):
     seen = []
-    world.before_page = lambda number: seen.append((world.local.state.progress, len(world.fleet.jobs)))
+    world.before_page = lambda number: seen.append((world.local.state.progress, len(world.told)))
     assert world.read()
-    assert seen == [((read, JOBS), 0) for read in (0, 4, 9, 14)]
+    assert sorted(job.local.id for job in world.told) == sorted(world.ads)
+    assert seen == [((read, JOBS), 0) for read in (0, 0, 9, 9)]
     assert (world.statuses.keys(), world.local.state.progress, world.named("job_seen")) == (world.ads.keys(), None, [])
 
 
@@ -136,7 +139,8 @@ def test_a_page_that_fails_drops_no_job(world, is_first):
     world.compact()
     world.before_page = lambda number: Failure(Cause.REFUSED, "refused") if number == 2 else None
     assert not world.read()
-    assert (world.statuses, world.local.state.health, world.local.state.progress) == (before, Health.DOWN, None)
+    assert world.statuses.items() >= before.items() and world.fleet.known is not is_first
+    assert (world.local.state.health, world.local.state.progress) == (Health.DOWN, None)
     world.before_page = lambda number: None
     assert world.read() and world.statuses.keys() == world.ads.keys()
 
@@ -148,7 +152,7 @@ def test_past_the_limit_that_is_said_before_any_page_and_jobs_at_a_site_come_fir
     world.settings = Settings(limits=Limits(jobs=8))
     world.before_page = lambda number: said.append(len(world.named("limit_reached")))
     world.read()
-    assert said == [1] * PAGES
+    assert said == [1] * 2 * PAGES
     assert len(world.statuses) == 8 and world.statuses.keys() >= set(at_a_site)
 
 
@@ -184,7 +188,7 @@ def test_a_long_read_that_gets_on_is_not_overdue(world):
     due = []
     world.before_page = lambda number: due.append(world.local.rounds.due_at)
     world.read()
-    assert due[1] < due[2] < due[3]
+    assert due[-1] < world.local.rounds.due_at < due[0]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ from functools import partial
 from typing import TypeAlias
 
 import psutil
+from msgspec.structs import replace
 
 from gridmanager.access_point.requests import Cursor, Describe, ListOwners, QueueRead, ReadLocal
 from gridmanager.core.failures import Cause, Failure
@@ -28,6 +29,7 @@ Ask: TypeAlias = Callable[[ReadLocal], Awaitable[QueueRead | Failure]]
 FULL_READ_SHARE = 0.05  # Of the time, at most, when there is no job queue log to follow.
 ASK_EVERY = 12  # Times `local.interval`, while that log stands still. Each question makes the schedd fork.
 SIZE_CHECKS = 10  # At the size of that log, in each `local.interval` after one in which no job changed.
+FIRST_PAGES_AT_ONCE = 2
 STEP = "read it"
 _AWAKE = (psutil.STATUS_RUNNING, psutil.STATUS_SLEEPING)
 
@@ -126,22 +128,20 @@ class LocalQueue:
         if read.asked is None or read.paging:
             self._full_at, self._full_terms = read.asked_at, terms
             self._expect(None)
-        if self._fleet.known or not read.paging:
-            self._take(read, cleared)
-        else:
-            self.isolation.set_aside(STEP, read.refused)
+        self._take(read, cleared, more_to_come=read.paging is not None)
         if not read.paging:
             return None
-        self._expect(Pages(read.paging, {*self._fleet.jobs, *self.isolation.jobs}, request.limit))
-        if read.paging.jobs > request.limit:
-            self._registry.too_many(read.paging.jobs - request.limit)
+        if excess := max(read.paging.jobs - request.limit, 0):
+            self._registry.too_many(excess)
+        known = {*self._fleet.jobs, *self.isolation.jobs}
+        self._expect(Pages(read.paging, known, sites_first=excess > 0 and not self._fleet.known))
         return await self._read_pages(ask) if read.paging.behind else None
 
     async def _read_pages(self, ask: Ask) -> Failure | None:
         """Between them it follows the log, for as long as that works."""
         follows = self._fleet.known and self._cursor is not None
         while self._pages:
-            if failure := await self._read_page(self._pages, ask):
+            if failure := await self._read_next(self._pages, ask):
                 return failure
             if follows and self._pages:
                 request = self._request(self._cursor, [])
@@ -152,33 +152,30 @@ class LocalQueue:
     def _expect(self, pages: Pages | None) -> None:
         self._pages, self.state.progress = pages, pages.progress if pages else None
 
-    async def _read_page(self, pages: Pages, ask: Ask) -> Failure | None:
-        request = self._request(None, [])
-        request.page = pages.next
-        if isinstance(read := await ask(request), Failure):
-            return read
+    async def _read_next(self, pages: Pages, ask: Ask) -> Failure | None:
+        """One page, or several side by side while all jobs wait for the last."""
+        coming = pages.coming(1 if self._fleet.known else FIRST_PAGES_AT_ONCE)
+        for read in await asyncio.gather(*(ask(replace(self._request(None, []), page=page)) for page in coming)):
+            if isinstance(read, Failure):
+                return read
+            self._take_page(pages, read)
+        return None
+
+    def _take_page(self, pages: Pages, read: QueueRead) -> None:
         pages.took(read)
         self.rounds.made_progress()
-        if self._fleet.known:
-            pages.rest.left_out += self._take(read)
-        else:
-            self.isolation.set_aside(STEP, read.refused)
-            pages.gather(read)
+        pages.left_out += self._take(read, more_to_come=not pages.done)
         if pages.done:
-            if not self._fleet.known:  # No job is acted on before all are known, or a site could get too many.
-                pages.rest.left_out = self._registry.take(pages.rest, pages.gathered)
-                self.isolation.was_read([job for job in self.isolation.jobs if job not in self._fleet.jobs], ())
-            if not pages.rest.left_out:
+            if not pages.left_out:
                 self._registry.all_fit()
             self._full_at = self._clock.now()
         self._expect(None if pages.done else pages)
-        return None
 
-    def _take(self, read: QueueRead, cleared: Collection[str] = ()) -> int:
+    def _take(self, read: QueueRead, cleared: Collection[str] = (), more_to_come: bool = False) -> int:
         """Returns how many jobs were over the limit."""
         isolation = self.isolation
         isolation.take_back(cleared)
-        left_out = self._registry.take(read)
+        left_out = self._registry.take(read, more_to_come)
         isolation.set_aside(STEP, read.refused)
         asked = () if read.left_out else isolation.jobs if read.asked is None else read.asked
         isolation.was_read([job for job in asked if job not in read.jobs], read.edited)
@@ -212,7 +209,7 @@ class LocalQueue:
         elif due:
             request.whole = True
         failure = await self._follow(request, self._ask, cleared)
-        return await self._read_page(self._pages, self._ask) if and_a_page and self._pages and not failure else failure
+        return await self._read_next(self._pages, self._ask) if and_a_page and self._pages and not failure else failure
 
     async def _start_afresh(self) -> Failure | None:
         settings, children, timeout = self._settings(), self._calls.children, self._calls.local_timeout

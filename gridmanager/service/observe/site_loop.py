@@ -19,7 +19,7 @@ from gridmanager.service.observe.health_reporter import HealthReporter
 from gridmanager.service.observe.reconciler import Reconciler
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
-from gridmanager.service.state.fleet import Resource, SiteState, TrackedJob
+from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 
 SMALL_POLL = 1000  # Jobs. Up to here, a fresh child and its handshake would cost more than the reply.
 
@@ -29,6 +29,7 @@ class SiteLoop:
         self,
         runtime: Runtime,
         site: SiteState,
+        fleet: Fleet,
         mode: Mode,
         reconciler: Reconciler,
         credentials: CredentialWatch,
@@ -42,13 +43,17 @@ class SiteLoop:
         self._timer: asyncio.Handle | None = None
         self._reported: object = None
         self._waiting: list[asyncio.Event] = []  # For the refresh that is under way.
-        self._refreshing = asyncio.Lock()
+        self._fleet, self._refreshing = fleet, asyncio.Lock()
         self._jobs: dict[Part, list[TrackedJob]] | None = None  # As the first poll of a round found them.
         self._driver_states: dict[str, bytes] = {}
         self._tally: Counter[str] = Counter()
         self._polled_whole = self._stopped = False
 
     # What the rest of the service reports.
+
+    def start(self) -> None:
+        """All local jobs are known now."""
+        self._wake()
 
     def add(self, resource: Resource) -> None:
         self._machine.credentials.add(resource.credential)
@@ -103,7 +108,8 @@ class SiteLoop:
         self._timer = asyncio.get_running_loop().call_at(at, self._turn) if at < NEVER else None
 
     def _turn(self) -> None:
-        if self._stopped or self._runtime.tasks.stopping or (self._mode.once and not self._waiting):
+        is_early = not self._fleet.known or (self._mode.once and not self._waiting)
+        if self._stopped or self._runtime.tasks.stopping or is_early:
             return
         machine, now = self._machine, self._clock.now()
         self._wake(now + self._site.settings.ping.interval)  # In case of a bug below.

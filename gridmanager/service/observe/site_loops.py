@@ -25,12 +25,13 @@ class SiteLoops(Listener):
         self.credentials = CredentialWatch(runtime, fleet, listener)
         self.stale_copies = StaleCopies(runtime, fleet, local, mode)
         self._loops: dict[SiteState, SiteLoop] = {}
+        self._started = False
 
     def _loop(self, site: SiteState) -> SiteLoop:
         runtime, fleet, local, listener = self._runtime, self._fleet, self._local, self._listener
         orphans = OrphanWatch(runtime, site, fleet, local.state, self.stale_copies)
         reconciler = Reconciler(runtime, site, fleet, local, self.mode, orphans, listener, self.call_failed)
-        return SiteLoop(runtime, site, self.mode, reconciler, self.credentials, listener)
+        return SiteLoop(runtime, site, fleet, self.mode, reconciler, self.credentials, listener)
 
     def settings_changed(self) -> None:
         for loop in self._loops.values():
@@ -93,6 +94,10 @@ class SiteLoops(Listener):
             loop.stop()
 
     def jobs_read(self, jobs: Collection[TrackedJob]) -> None:
+        if not self._started:
+            self._started = True
+            for each in self._loops.values():
+                each.start()
         for job in () if self.mode.managing else jobs:
             if job.presence is Presence.UNASKED and job.remote_id and (loop := self._loops.get(job.resource.site)):
                 loop.reconciler.expect(job)

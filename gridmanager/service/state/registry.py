@@ -1,7 +1,6 @@
 """Groups the local jobs into resources, follows them as they come and go, and remembers resources across restarts."""
 
-from collections.abc import Collection, Iterable
-from itertools import chain
+from collections.abc import Collection
 
 import msgspec
 
@@ -122,17 +121,18 @@ class Registry:
     def all_fit(self) -> None:
         self._over_limit.discard("jobs")
 
-    def take(self, read: QueueRead, first_pages: Iterable[LocalJob] = ()) -> int:
+    def take(self, read: QueueRead, more_to_come: bool = False) -> int:
         """Applies a read of the local queue, and returns how many jobs it had to leave out.
 
-        Only this adds and drops jobs, and its calls never overlap.
+        Only this adds and drops jobs, and its calls never overlap. Nobody hears of a job until the last page of the
+        first read, or a site could get too many, and its other copies would pass for orphans.
         """
         jobs = self._fleet.jobs
         for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in read.jobs]:
             if job := jobs.get(gone):
                 self._drop(job, announce=not read.left_out)
         changed, left_out = [], read.left_out
-        for local in chain(first_pages, read.decoded()):
+        for local in read.decoded():
             job = jobs.get(local.id)
             if job and local.unread:
                 local = msgspec.structs.replace(job.local, status=local.status, unread=True)
@@ -155,10 +155,10 @@ class Registry:
             self.too_many(left_out)
         elif read.asked is None:
             self.all_fit()
-        if not self._fleet.known:
+        if not (self._fleet.known or more_to_come):
             self._recall()
             unlogged.all_found(self._store)
-            self._fleet.known = True
+            self._fleet.known, changed = True, list(jobs.values())
         self._jobs_read(changed)
         return left_out
 
@@ -180,8 +180,9 @@ class Registry:
             self._jobs_read(parted)
 
     def _jobs_read(self, jobs: Collection[TrackedJob]) -> None:
-        self._listener.jobs_read(jobs)
-        self._listener.jobs_changed(jobs)
+        if self._fleet.known:
+            self._listener.jobs_read(jobs)
+            self._listener.jobs_changed(jobs)
 
     def _add(self, local: LocalJob, asked_at: float) -> TrackedJob:
         job = self._fleet.jobs[local.id] = TrackedJob(local, location_of, asked_at, answered_at=self._clock.now())
