@@ -10,8 +10,9 @@ from benchmarks.client import Client
 from benchmarks.seeding import Cluster
 from benchmarks.sides import Side, sandboxed
 from benchmarks.tasks import Bench, Figures
+from gridmanager_sandbox import SandboxError
 
-PAUSE = 5.0  # Seconds between new jobs, and between calls of `status`.
+PAUSE = 10.0  # Seconds between new jobs, and between calls of `status`.
 NEW_JOBS = 1000  # At most.
 
 
@@ -78,7 +79,13 @@ class _Trial:
         began, times, shown = time.monotonic(), dict[str, float](), set[int]()
 
         def known() -> bool:
-            status = self._service.status()
+            asked_at = time.monotonic()
+            try:
+                status = self._service.status()
+            except SandboxError:
+                return False
+            finally:
+                times["slowest_status_s"] = max(times.get("slowest_status_s", 0), time.monotonic() - asked_at)
             if status["reading"]:
                 shown.add(status["reading"]["read"])
             if status["queue_read"]:

@@ -8,6 +8,7 @@ from gridmanager.workers.limiter import Limiter
 
 SITES_PER_CHILD = 10  # It probes them one after another, and one across an ocean takes half a second.
 MOST_SHARED = 32  # Children of one owner. Past that, probes come late instead of costing more memory.
+LARGE_POLL = 10_000  # Jobs.
 
 
 class SharedChild(NamedTuple):
@@ -22,6 +23,7 @@ class Limiters:
 
     def __init__(self) -> None:
         self.polls = Limiter(working=4, most=256, patience=0.25)
+        self._large_polls = Limiter(working=2, most=16, patience=20)
         self.pings = Limiter(working=4, most=64, patience=0.25, behind=self.polls)
         self.silent = Limiter(working=8, most=8, patience=0.25)  # Pings of sites that seem frozen.
         self.lookups = Limiter(working=4, most=16, patience=0.25)  # For sites that are down: they may well hang.
@@ -32,6 +34,10 @@ class Limiters:
         self._children: dict[str, SharedChild] = {}
         self._sites: dict[SiteState, tuple[str, int]] = {}  # The owner and the number of each one's child.
         self._loads: defaultdict[str, Counter[int]] = defaultdict(Counter)  # By owner.
+
+    def for_poll(self, jobs: int) -> Limiter:
+        """A large one keeps a processor busy for seconds. Many at once would all run out of time, again and again."""
+        return self._large_polls if jobs > LARGE_POLL else self.polls
 
     def shared_child(self, resource: Resource) -> SharedChild:
         """Only a site that can be probed is asked so often that it has to keep its place."""

@@ -164,7 +164,9 @@ def test_a_bug_in_planning_one_job_drops_no_other():
     async def main():
         service = Service()
         service.read(local("1.1", alternatives="condor other pool"))
-        planner = Planner(service.runtime, service.isolation, SimpleNamespace(motive=motive), lambda resource: None)
+        planner = Planner(
+            service.runtime, service.isolation, SimpleNamespace(motive=motive), lambda: True, lambda resource: None
+        )
         planner.only_owner = None
         for _ in range(2):
             planner.reconsider(service.fleet.jobs.values())
@@ -174,6 +176,17 @@ def test_a_bug_in_planning_one_job_drops_no_other():
         assert (service.named("job_set_aside"), service.named("internal_error")) == (["1.1"], [None])
 
     asyncio.run(main())
+
+
+def test_a_site_that_stays_silent_costs_a_look_at_its_jobs_only_when_something_changes():
+    service, looks = Service(), []
+    planner = Planner(service.runtime, service.isolation, None, lambda: True, lambda resource: None)
+    planner.reconsider = lambda jobs: looks.append(len(list(jobs)))
+    resource = service.fleet.jobs["1.0"].resource
+    for seconds in (0, 0, resource.site.settings.poll.stale_after + 1, 0):
+        resource.site.made_at -= seconds
+        planner.sweep(resource)
+    assert looks == [3, 0, 3, 0]
 
 
 @pytest.mark.parametrize("job", ["1.0", "3.0"], ids=["known before", "never read"])

@@ -88,7 +88,7 @@ class Manager(Listener):
         self._clock, self._fleet, self._local, self.may_act = runtime.clock, fleet, local, may_act
         self._performer, self._loops, self.permissions = performer, performer.loops, performer.permissions
         self._failed_steps = FailedSteps(runtime, local.state, self._loops.call_failed)
-        self.planner = Planner(runtime, local.isolation, relocation, on_work=self._start_workers)
+        self.planner = Planner(runtime, local.isolation, relocation, may_act, on_work=self._start_workers)
         self._capacities: dict[SiteState, _SiteCapacity] = defaultdict(_SiteCapacity)
         self._transfers, self._troubled = _places(IN_ALL), _places(FOR_TROUBLE)
         self._swept_at = 0.0
@@ -110,11 +110,12 @@ class Manager(Listener):
 
     def sweep(self) -> None:
         """Some steps fall due with time alone."""
-        if self._clock.now() - self._swept_at >= min(self._settings().poll.interval, SWEEP_INTERVAL):
+        is_due = self._clock.now() - self._swept_at >= min(self._settings().poll.interval, SWEEP_INTERVAL)
+        if is_due and self.may_act():
             self._swept_at = self._clock.now()
             for resource in self._fleet.resources():
                 if resource.health is not Health.UP or not resource.site.answering:
-                    self.planner.reconsider(resource.jobs.values())
+                    self.planner.sweep(resource)
 
     def site_polled(self, site: SiteState, failure: Failure | None) -> None:
         for resource in () if failure else site.resources.values():

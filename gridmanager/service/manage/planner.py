@@ -41,11 +41,16 @@ RELEASE_GRACE = 180.0  # Seconds for a renewed credential to be noticed, before 
 
 class Planner:
     def __init__(
-        self, runtime: Runtime, isolation: Isolation, relocation: Relocation, on_work: Callable[[Resource], None]
+        self,
+        runtime: Runtime,
+        isolation: Isolation,
+        relocation: Relocation,
+        may_act: Callable[[], bool],
+        on_work: Callable[[Resource], None],
     ) -> None:
         self._clock, self._settings, self.relocation = runtime.clock, runtime.settings, relocation
         self._tasks, self._isolation, self._on_work = runtime.tasks, isolation, on_work
-        self._store = runtime.store
+        self._store, self._may_act = runtime.store, may_act
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
@@ -53,6 +58,8 @@ class Planner:
         self.only_owner = None if os.geteuid() == 0 else pwd.getpwuid(os.geteuid()).pw_name
 
     def reconsider(self, jobs: Iterable[TrackedJob]) -> None:
+        if not self._may_act():  # All jobs are reconsidered when that changes.
+            return
         self._dirty.update(dict.fromkeys(jobs))
         if not self._scheduled:
             self._scheduled = True
@@ -60,6 +67,7 @@ class Planner:
 
     def polled(self, resource: Resource) -> None:
         """Steps fall due with time too, for a job of which the poll had no news."""
+        resource.work.swept_in = None
         wall, expiry, running = self._clock.wall(), resource.proxy_expiry, Status.RUNNING
         usage_due = self._clock.now() - resource.site.settings.poll.usage_interval
         self.reconsider(
@@ -71,6 +79,12 @@ class Planner:
             or (job.local.status is running and (job.usage_at is None or job.usage_at < usage_due))
             or not is_at_rest(job, wall, expiry)
         )
+
+    def sweep(self, resource: Resource) -> None:
+        """The same, for a resource that has no polls. A long outage must not cost a look at each job every time."""
+        around, work = replace(self._circumstances(resource), now=0.0), resource.work
+        is_new, work.swept_in = around != work.swept_in, around
+        self.reconsider(job for job in resource.jobs.values() if is_new or job.tried or job.local.alternatives)
 
     def _think(self) -> None:
         jobs, self._dirty, self._scheduled = self._dirty, {}, False

@@ -210,7 +210,7 @@ class SiteLoop:
             waited = self._clock.now() - began > self._site.settings.poll.timeout / 2
             if not isinstance(answer, Failure) or waited or (answer.local and answer.cause is Cause.TIMED_OUT):
                 return answer
-        return await self._calls.ask(resource, request, self._calls.limiters.polls)
+        return await self._calls.ask(resource, request, self._calls.limiters.for_poll(self._site.submitted))
 
     async def _ask_for_changes(self, resource: Resource) -> Changed | Failure:
         copies, limit = self._machine.copies, self._runtime.settings().limits.reply

@@ -19,7 +19,7 @@ from gridmanager.core.fairness import Quota
 from gridmanager.core.health import Health
 from gridmanager.core.ids import Site, job_of
 from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status
-from gridmanager.core.lifecycle import Step
+from gridmanager.core.lifecycle import Circumstances, Step
 from gridmanager.core.plans.facts import Ruling
 from gridmanager.core.retries import Attempts
 from gridmanager.core.site.calls import Part
@@ -113,6 +113,7 @@ class Work:
     paused_until: dict[Step, float] = field(default_factory=dict)
     full_until: float = 0.0
     emptied_at: dict[StepQueue, float] = field(default_factory=dict)  # When a batch last took all of its jobs.
+    swept_in: Circumstances | None = None  # Those of the last sweep since a good poll.
 
     @property
     def to_submit(self) -> Iterator[TrackedJob]:
