@@ -24,7 +24,7 @@ OF_A_RUNS_END = {
 }
 OF_HOLDS = (
     *("numholds", "numholdsbyreason", "numsystemholds", "lastholdreason", "lastholdreasoncode"),
-    *("lastholdreasonsubcode", "holdreasoncode", "releasereason", "lastreleasereason"),
+    *("lastholdreasonsubcode", "releasereason", "lastreleasereason"),
 )
 
 
@@ -60,7 +60,8 @@ def _further_attributes(scenario: Scenario, stock: Result, ours: Result) -> None
 @listed("A removal at the end")
 def _removal_at_the_end(scenario: Scenario, stock: Result, ours: Result) -> None:
     """Stock has then lost the race with its own policy, and only its runs are left to compare."""
-    statuses = (ours.attributes["jobstatus"], ours.attributes.get("lastjobstatus"))  # One that stays is then removed.
+    stays = _has(scenario, "leave_in_queue = JobStatus == 4") or scenario.spooled  # Then policy removes it later.
+    statuses = (ours.attributes["jobstatus"], stays and ours.attributes.get("lastjobstatus"))
     completed = "4" in statuses and ours.attributes.get("exitcode") == "42"
     if completed and "PeriodicRemove expression 'ExitCode =?= 42" in stock.attributes.get("removereason", ""):
         stock.attributes, stock.files, stock.logs, stock.mail = copy.deepcopy(
@@ -152,7 +153,8 @@ def _output(scenario: Scenario, stock: Result, ours: Result) -> None:
                 del files[name]
     if int(ours.attributes.get("numjobstarts", 0)) > 1 and ours.attributes["jobstatus"] == "3":
         _forget({"spooledoutputfiles"} - stock.attributes.keys(), ours)
-    if scenario.site == "arc" and any("site_remove" in run.during for run in scenario.runs):
+    was_killed = any("site_remove" in run.during for run in scenario.runs[: len(ours.runs)])
+    if scenario.site == "arc" and was_killed and ours.attributes["jobstatus"] == "3":
         stock.files |= {name: "" for name, text in ours.files.items() if not text and name.endswith((".out", ".err"))}
     for option, name in (("transfer_output", "job.out"), ("transfer_error", "job.err")):
         if _has(scenario, f"{option} = false") and name not in ours.files:

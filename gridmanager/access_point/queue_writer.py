@@ -21,10 +21,11 @@ from gridmanager.bindings import attributes
 from gridmanager.bindings.ads import Ad, has, is_written_as, job_id, print_ad, value
 from gridmanager.bindings.expressions import Expression, literal, status_in
 from gridmanager.bindings.queue import Action, Queue
-from gridmanager.core.attributes import STAGED
+from gridmanager.core.attributes import ABORT_LOGGED, STAGED
 from gridmanager.core.events import Field
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import (
+    ABORT_IS_OURS,
     ACTIVE,
     CLAIM,
     DISAPPEARED,
@@ -284,7 +285,8 @@ def _stands(plan: JobPlan, view: LocalJob | None) -> bool:
 
 
 def _as_written(name: str, to: Field) -> Field | Expression:
-    return Expression(str(to)) if name == "Managed" and to in (CLAIM, DONE_UNLESS_REMOVED) else to
+    ours = (("Managed", CLAIM), ("Managed", DONE_UNLESS_REMOVED), (ABORT_LOGGED, ABORT_IS_OURS))
+    return Expression(str(to)) if (name, to) in ours else to
 
 
 def _names(change: Change) -> Iterable[str]:

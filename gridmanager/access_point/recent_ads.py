@@ -12,14 +12,14 @@ from dataclasses import dataclass, field
 from gridmanager.access_point import queue_log
 from gridmanager.access_point.requests import Cursor
 from gridmanager.bindings.ads import Ad, parsed, print_ad
-from gridmanager.core.jobs import CLAIM, DONE_UNLESS_REMOVED
+from gridmanager.core.jobs import ABORT_IS_OURS, CLAIM, DONE_UNLESS_REMOVED
 
 KEPT_FOR = 20.0  # Seconds. A schedd leaves some of its own changes out of the log, or logs them late.
 MOST_ADS = 3000
 LARGEST_AD = 16_000  # Characters.
 # Values that refer to nothing, and mean the same in the log's syntax as in ours.
 _PLAIN = re.compile(rb'"[ !#-\[\]-~]{0,1000}"|-?\d{1,18}(\.\d{1,30})?([eE][-+]?\d{1,3})?|true|false|undefined')
-_OURS = (CLAIM.encode(), DONE_UNLESS_REMOVED.encode())  # These refer only to what every read takes.
+_OURS = {each.encode() for each in (CLAIM, DONE_UNLESS_REMOVED, ABORT_IS_OURS)}  # They refer to what every read takes.
 
 
 @dataclass(slots=True)

@@ -29,6 +29,8 @@ CLAIM = (
 # A completed job stays until the schedd's next periodic pass. Should it be removed meanwhile, the schedd would log that
 # after its end, unless the job is then a manager's again.
 DONE_UNLESS_REMOVED = f'ifThenElse(JobStatus == 3,"{EXTERNAL}","{DONE}")'
+# Tells the schedd to leave a removal's event to us. It lapses, so that the schedd logs a forced one if we have failed.
+ABORT_IS_OURS = "ifThenElse(time() - EnteredCurrentStatus < 30,2,0)"
 
 
 class Status(IntEnum):

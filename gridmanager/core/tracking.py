@@ -154,9 +154,10 @@ class Job:
 
     @property
     def hold_ends_its_copy(self) -> bool:
-        """A job that the schedd has back can be held once more. That must not cost output that waits at its site."""
+        """A second hold, or one of a `nonessential` job, must not cost output that waits at the site."""
         is_under_way = self.presence is Presence.FOUND and self.remote_status is not Status.COMPLETED
-        return bool(self.remote_id) and self.local.hold_ends_its_copy and (self.local.managed != SCHEDD or is_under_way)
+        keeps_output = self.local.managed == SCHEDD or self.local.nonessential
+        return bool(self.remote_id) and self.local.hold_ends_its_copy and (is_under_way or not keeps_output)
 
     @property
     def names_another_site(self) -> bool:

@@ -271,3 +271,12 @@ def test_a_status_written_with_no_guard_is_caught(monkeypatch):
 def test_a_hold_reason_that_the_schedd_brings_back_is_cleared():
     story = Story(lambda world: world.schedd.ad.update({"HoldReason": "Spooling", "ReleaseReason": "Spooled"}))
     assert value(play(story).schedd.ad, "HoldReason") is None
+
+
+def test_a_hold_of_a_nonessential_job_costs_no_output_that_waits_at_its_site():
+    def held_as_it_ends(world):
+        world.copy.enter(Status.COMPLETED)
+        world.schedd.hold()
+
+    world = play(Story(held_as_it_ends, Status.RUNNING, {"Nonessential": "true"}))
+    assert (world.runs, world.fetched) == (1, 1)

@@ -1,5 +1,7 @@
 """How the writer joins the plans of many jobs."""
 
+import time
+
 import classad2
 import pytest
 
@@ -101,5 +103,8 @@ def test_the_schedd_is_told_to_leave_a_removal_to_us_before_we_log_it(forced_out
     plan = holding.log_status(Case(local, None, None), Result(), 0)
     written = Round(queue, Write([JobPlan(local, plan.changes, logs=plan.logs)])).write()
     assert queue.written == "JobAbortEventLogged"
+    for age, is_left_to_us in () if forced_out else ((1, True), (60, False)):  # We may have died.
+        queue.ads["1.0"]["EnteredCurrentStatus"] = int(time.time()) - age
+        assert bool(value(queue.ads["1.0"], queue.written)) is is_left_to_us
     assert written.made == written.ads.keys() == {"1.0"}
     assert written.forced_out == ({"1.0"} if forced_out else set())

@@ -86,7 +86,7 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
     # The schedd logs the removal as it drops the job. Only the latest can be told that we have, and others log a job
     # that stays at each of their restarts.
     no_logs = Set({"UserLog": None, "DAGManNodesLog": None})
-    logged = Set({attributes.ABORT_LOGGED: 1}, if_kept=True)
+    logged = Set({attributes.ABORT_LOGGED: 1})
     if case.local.removed_late:
         return Plan([no_logs, logged, Set({"Managed": DONE}, if_kept=True), Dequeue()])
     gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []

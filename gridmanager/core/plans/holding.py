@@ -3,7 +3,7 @@
 from gridmanager.core import attributes
 from gridmanager.core.events import Field
 from gridmanager.core.failures import shortened
-from gridmanager.core.jobs import BY_A_USER, CLAIM, EXTERNAL, SCHEDD, LocalJob, Status
+from gridmanager.core.jobs import ABORT_IS_OURS, BY_A_USER, CLAIM, EXTERNAL, SCHEDD, LocalJob, Status
 from gridmanager.core.plans.changes import OWED, Change, Enter, Guard, Kind, Plan, Set, SetIf, announce
 from gridmanager.core.plans.facts import Case, Hold, Result
 
@@ -34,7 +34,7 @@ def log_status(case: Case, result: Result, now: float) -> Plan:
     is_the_schedds = local.status is Status.HELD and (local.managed != EXTERNAL or local.schedd_is_logging_hold(now))
     owed = OWED.get(local.status) if local.status and not (is_the_schedds or local.removed_late) else None
     # First, or the schedd would log the removal too at a `condor_rm -forcex`. An older one does so anyway.
-    ours: list[Change] = [Set({attributes.ABORT_LOGGED: 1})] if owed is Kind.ABORTED else []
+    ours: list[Change] = [Set({attributes.ABORT_LOGGED: ABORT_IS_OURS})] if owed is Kind.ABORTED else []
     return Plan(ours, [owed] if owed else [], catches_up=True, unless_logged=local.schedd_logs_hold)
 
 

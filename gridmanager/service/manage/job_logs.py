@@ -25,6 +25,7 @@ REACH = 2**26  # Bytes from the end of a log that a first search reads. One that
 SEARCH_TAKES = 2.0  # Seconds for that.
 SLOWEST_SEARCH = 5e6  # Bytes a second.
 WAYS = 8
+LOGGED_EARLY = {Kind.EXECUTE, Kind.EVICTED}  # By stock, before it tells the schedd.
 
 
 class JobLogs:
@@ -68,7 +69,11 @@ class JobLogs:
                     entries.append(
                         LogEntry(job.local.id, ad, unlogged.expected(self._store, view), view, new_copy=job in new)
                     )
-                elif plan.unless_logged or (kinds and job.inherited) or job.local.id in written.forced_out:
+                elif (
+                    plan.unless_logged
+                    or (job.inherited and {*kinds} & LOGGED_EARLY)
+                    or job.local.id in written.forced_out
+                ):
                     entries.append(LogEntry(job.local.id, ad, kinds, view, recent=True))
                 elif kinds:
                     entries.append(LogEntry(job.local.id, ad, kinds))

@@ -84,7 +84,11 @@ class Planner:
         """The same, for a resource that has no polls. A long outage must not cost a look at each job every time."""
         around, work = replace(self._circumstances(resource), now=0.0), resource.work
         is_new, work.swept_in = around != work.swept_in, around
-        self.reconsider(job for job in resource.jobs.values() if is_new or job.tried or job.local.alternatives)
+        self.reconsider(
+            job
+            for job in resource.jobs.values()
+            if is_new or job.tried or job.local.alternatives or (around.usable and job.local.delegation_due)
+        )
 
     def _think(self) -> None:
         jobs, self._dirty, self._scheduled = self._dirty, {}, False

@@ -184,7 +184,7 @@ class SiteLoop:
             request.known.afresh = call.thorough or not request.known.copies or self.reconciler.orphans.expects_copies
             request.known.listing_may_take = None if call.thorough else site.settings.poll.timeout / 2
         question = request if part.owner is None else Look(resource.target, [*request.known.copies], request.known)
-        answer = await self._ask_for_jobs(resource, question, call.fresh)
+        answer = await self._ask_for_jobs(resource, question, call.fresh, site.submitted if is_whole else len(copies))
         if isinstance(answer, Failure):
             return answer
         if answer.view != part.view:
@@ -201,7 +201,7 @@ class SiteLoop:
         self._polled_whole = is_whole
         return Polled(answer.asked_at, self._clock.wall(), matching.ads, answer.cursor)
 
-    async def _ask_for_jobs(self, resource: Resource, request: Poll | Look, fresh: bool) -> Answer | Failure:
+    async def _ask_for_jobs(self, resource: Resource, request: Poll | Look, fresh: bool, jobs: int) -> Answer | Failure:
         began, child = self._clock.now(), self._calls.limiters.shared_child(resource)
         self._machine.schedule.probe_key = child.name
         if not fresh and self._site.submitted <= SMALL_POLL and child.limiter.has_capacity(turn_of(resource)):
@@ -210,7 +210,7 @@ class SiteLoop:
             waited = self._clock.now() - began > self._site.settings.poll.timeout / 2
             if not isinstance(answer, Failure) or waited or (answer.local and answer.cause is Cause.TIMED_OUT):
                 return answer
-        return await self._calls.ask(resource, request, self._calls.limiters.for_poll(self._site.submitted))
+        return await self._calls.ask(resource, request, self._calls.limiters.for_poll(jobs))
 
     async def _ask_for_changes(self, resource: Resource) -> Changed | Failure:
         copies, limit = self._machine.copies, self._runtime.settings().limits.reply
