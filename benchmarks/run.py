@@ -55,7 +55,7 @@ PARTS = {
         churn.Size(400, 2, 2, 5, (), 0, stock_interval=2, owners=2),
         1200,
     ),
-    "million": Part(million.run, OURS, million.Size((100_000, 1_000_000), 20, 60), million.Size((32_000,), 2, 1), 1500),
+    "million": Part(million.run, OURS, million.Size((100_000, 1_000_000), 20, 60), million.Size((32_000,), 2, 1), 2400),
     "arc": Part(arc.run, BOTH, arc.Size(500, 10, 6, 1), arc.Size(5, 3, 3, 1), 1500),
     "slurm": Part(slurm.run, BOTH, slurm.Size(1000, 30, 5, 45, 60, 100), slurm.Size(20, 2, 2, 20, 4, 20), 600),
     "at-size": Part(at_size.run, OURS, at_size.Size(100_000, 200, 120, 130), at_size.Size(400, 4, 2, 2), 1200),
