@@ -85,12 +85,13 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
         return Plan([no_policy, done, Set({"Managed": DONE}, if_kept=True)])
     # The schedd logs the removal as it drops the job. Only the latest can be told that we have, and others log a job
     # that stays at each of their restarts.
+    # A job that leaves needs its event in the global log from the schedd.
     no_logs = Set({"UserLog": None, "DAGManNodesLog": None})
-    logged = Set({attributes.ABORT_LOGGED: 1})
+    logged = Set({attributes.ABORT_LOGGED: 1}, if_kept=True), Set({attributes.ABORT_LOGGED: None}, if_leaving=True)
     if case.local.removed_late:
-        return Plan([no_logs, logged, Set({"Managed": DONE}, if_kept=True), Dequeue()])
+        return Plan([no_logs, *logged, Set({"Managed": DONE}, if_kept=True), Dequeue()])
     gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []
     return Plan(
-        [*stopping.end_of_run(case.local, now), no_logs, logged, *gone, Set({"Managed": DONE}), Dequeue()],
+        [*stopping.end_of_run(case.local, now), no_logs, *logged, *gone, Set({"Managed": DONE}), Dequeue()],
         announcements=announce("job_removed", "The job is removed."),
     )
