@@ -139,7 +139,8 @@ def test_holds_retries_refusals_and_orphans(point, slurm):
     assert point.wait_held(lacking).startswith("File stage-in failed: can't read /absent")
     wait_refusal(point.service, refused, "invalid partition")
     assert "/absent" not in prose(point.service, "failures")
-    assert "invalid partition" in str(answer(point.service, "diagnose", slurm.resource, "--owner", point.owner))
+    ticket = point.service.cli("diagnose", slurm.resource, "--owner", point.owner, "--json")
+    assert "invalid partition" in ticket.stdout  # Its exit status depends on the verdict that earlier tests have left.
     point.run("condor_rm", refused, lacking)
 
     job = running(point, slurm)
