@@ -82,6 +82,7 @@ def test_a_job_that_ends_the_read_is_set_aside_and_keeps_its_copy_and_its_lease(
 
     point.run("condor_rm", cluster([culprit]))
     wait_gone(point.pool, culprit, sibling)
+    wait_for(lambda: not copies(site), "the site to drop the other owner's finished copy too", PATIENCE)
     assert (point.final_events(culprit), copies(site)) == ([ABORT], [])
     assert [each["job"] for each in service.events("job_set_aside", after=seen)] == [culprit]
 
