@@ -185,7 +185,8 @@ class _Jobs:
 def _read_page(page: Page, ours: str, limit: int, reader: _Jobs) -> QueueRead:
     asked_at, screen = time.monotonic(), reader.screen
     jobs = reader.of(_one_by_one(screen.page(page, ours, reader.names)))
-    jobs += reader.set_aside([job for job in screen.set_aside if Page.holding(job, page.of) == page], ours)
+    its_own = [job for job in screen.set_aside if Page.holding(job, page.of).number == page.number]
+    jobs += reader.set_aside(its_own, f"{page.constraint} && {ours}")
     kept = within_limit(jobs, limit)
     return replace(QueueRead.of(asked_at, kept, None), left_out=len(jobs) - len(kept))
 

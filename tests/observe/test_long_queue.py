@@ -200,3 +200,11 @@ def test_pages_and_samples_are_even_whatever_the_ids(clusters, procs):
     jobs = [f"{cluster}.{proc}" for cluster in clusters for proc in range(procs)]
     assert max(Counter(Page.holding(job, 16) for job in jobs).values()) < 1.2 * len(jobs) / 16
     assert 25 < sum(not Page.holding(job, len(jobs) // screening.SAMPLE | 1).number for job in jobs) < 100
+
+
+def test_past_the_limit_a_job_that_is_set_aside_comes_first_too_if_it_is_at_a_site(world):
+    world.put("1.14", GridJobId="condor a b 1.14")
+    world.local.isolation.set_aside("read it", {"1.14": "it is too large"})
+    world.settings = Settings(limits=Limits(jobs=5))
+    world.read()
+    assert "1.14" in world.statuses
