@@ -29,8 +29,9 @@ def _intent(found: object) -> Intent | None:
 
 def _read_holds(local: LocalJob, get: Callable[[str], object]) -> None:
     count, _, copy = (as_text(get(ours.HOLDS_BEFORE)) or "").partition(" ")
-    if re.fullmatch("[0-9]{1,10}", count) and (local.grid_job_id or "").endswith(f" {copy}"):
-        local.holds_before = int(count)
+    if (local.grid_job_id or "").endswith(f" {copy}"):
+        local.holds_before = int(count) if re.fullmatch("[0-9]{1,10}", count) else None
+        local.output_waits = count == ours.OUTPUT_WAITS
     local.hold_count = max(as_number(get("NumHolds")) or 0, 0)
     local.last_hold_code = as_number(get("LastHoldReasonCode"))
 

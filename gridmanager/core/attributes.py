@@ -10,6 +10,7 @@ PROXY_DUE = "GridManagerProxyRefreshTime"
 SITE_USER = "GridManagerSiteUser"
 DENIED = "GridManagerDeniedBySite"
 HOLDS_BEFORE = "GridManagerHoldsBefore"
+OUTPUT_WAITS = "output"  # Takes the place of the count in HOLDS_BEFORE.
 COPY = "GridManagerCopy"
 SUBMITTED = "GridManagerSubmittedValues"
 STAGED = "GridManagerStaged"  # A prefix, before the name of the attribute that is to get the value.

@@ -120,6 +120,24 @@ def test_a_hold_of_a_job_that_is_held_already_stops_only_a_copy_that_has_not_end
     assert world.runs == world.fetched == runs
 
 
+@pytest.mark.parametrize("is_seen", [True, False], ids=["the second hold is seen", "it is released before we look"])
+def test_output_that_could_not_be_written_is_kept_through_a_hold_that_follows_ours_at_once(is_seen):
+    def held_twice(world):
+        world.copy.enter(Status.COMPLETED)
+        world.output_is_blocked = True
+        while world.schedd.status is not Status.HELD:
+            world.serve()
+        assert world.schedd.external
+        world.output_is_blocked = False
+        world.schedd.hold(once_more=True)
+        while is_seen and world.serve():
+            pass
+        world.schedd.release()
+
+    world = play(Story(held_twice, Status.RUNNING))
+    assert world.runs == world.fetched == 1
+
+
 def test_a_count_of_holds_that_was_noted_for_another_copy_stops_nothing():
     def resubmitted_by_stock(world):
         unseen(world)

@@ -162,7 +162,7 @@ class World:
         self.copies = {}
         self.now, self.down, self.move, self.proxy_expiry = 10**9, False, None, None
         self.runs = self.fetched = 0
-        self.full_disk = self.refused = False
+        self.full_disk = self.refused = self.output_is_blocked = False
         self.away = None  # The copies that a site denies having, if it is one whose word on that is no proof.
         self._logged = None
         self.noted = None  # The events that were on their way, if the database says that the log may lack some.
@@ -220,7 +220,8 @@ class World:
             return False
         if job.local.intent and self.move == "barred":
             step, self.refused = Step.REFUSE_INTENT, True
-        case = Case(job.local, job.remote_id, reason="the reason", ruling=ruling, proxy_expiry=self.proxy_expiry)
+        case = Case(job.local, job.remote_id, job.ad, reason="the reason", ruling=ruling)
+        case.proxy_expiry = self.proxy_expiry
         case.intent, case.flags = Intent("move", to=THERE, force=self.move == "forced"), wanted_flags(job, around)
         case.logged = logged and not behind
         self._step = step
@@ -289,6 +290,8 @@ class World:
             return Result(delegation=Delegation(0, 0.25) if self.proxy_expiry else None)
         if (copy := self.copies.get(case.remote_id)) is None:
             return Result()
+        if action is Action.FETCH_OUTPUT and self.output_is_blocked:
+            return Result(unfit="its output can't be written")
         if action is Action.FETCH_OUTPUT:
             self.fetched, values = copy.run, {"ExitCode": int(copy.run == 1), "ExitBySignal": False}
             return Result(values=values, judgement=policy.at_exit(self.schedd.fetch([ID])[ID], values, SystemPolicy()))

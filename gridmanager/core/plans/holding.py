@@ -22,9 +22,13 @@ def adopt(case: Case, result: Result, now: float) -> Plan:
 
 def holds_so_far(local: LocalJob, grid_job_id: str | None) -> dict[str, Field]:
     """By this, a hold still shows once it has been released. It names the copy, as stock may replace that."""
+    return _about_copy(local, grid_job_id, local.hold_count)
+
+
+def _about_copy(local: LocalJob, grid_job_id: str | None, note: object) -> dict[str, Field]:
     if local.hold_count is None or grid_job_id is None:
         return {}
-    return {attributes.HOLDS_BEFORE: f"{local.hold_count} {grid_job_id.rpartition(' ')[2]}"}
+    return {attributes.HOLDS_BEFORE: f"{note} {grid_job_id.rpartition(' ')[2]}"}
 
 
 def log_status(case: Case, result: Result, now: float) -> Plan:
@@ -75,8 +79,16 @@ def held(local: LocalJob, hold: Hold) -> Plan:
     return commit(local, hold, reasons(local, hold))
 
 
+def held_for_trouble(case: Case, reason: str) -> Plan:
+    """Output that waits at the site is noted first, since a user's hold may follow ours at any moment."""
+    local, hold = case.local, Hold(reason)
+    has_ended = case.copy is not None and case.copy.status is Status.COMPLETED
+    note = _about_copy(local, local.grid_job_id, attributes.OUTPUT_WAITS) if has_ended else {}
+    return commit(local, hold, [*([Set(note)] if note else []), *reasons(local, hold)])
+
+
 def hold(case: Case, result: Result, now: float) -> Plan:
-    return held(case.local, Hold(case.reason))
+    return held_for_trouble(case, case.reason)
 
 
 def enforce(case: Case, result: Result, now: float) -> Plan:

@@ -7,7 +7,7 @@ from gridmanager.core.jobs import ENDED
 from gridmanager.core.lifecycle import Step
 from gridmanager.core.plans import absence, ending, holding, intents, mirroring, stopping, submitting
 from gridmanager.core.plans.changes import Plan
-from gridmanager.core.plans.facts import Action, Case, Hold, Result
+from gridmanager.core.plans.facts import Action, Case, Result
 
 
 def _go_on(case: Case, result: Result, now: float) -> Plan:
@@ -30,7 +30,7 @@ class Stage(NamedTuple):
     def plan(self, case: Case, result: Result, now: float) -> Plan:
         if result.trouble:
             return Plan(trouble=result.trouble)
-        return holding.held(case.local, Hold(result.unfit)) if result.unfit else self.rule(case, result, now)
+        return holding.held_for_trouble(case, result.unfit) if result.unfit else self.rule(case, result, now)
 
 
 STAGES: dict[Step, tuple[Stage, ...]] = {
