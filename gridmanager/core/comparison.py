@@ -148,11 +148,12 @@ class Comparison:
 
     @cached_property
     def bad_elsewhere(self) -> Share:
-        """What is usual for the owner."""
+        """What is usual for the owner. A site that is bad, or looks bad in another way than this one, is left out."""
         sites = []
         for each in self.elsewhere:
             counts = self._with_running(each.counts, each.ended, each.running, SLOWER * self._time_to_fail)
-            if not (each.is_bad and counts.bad):
+            is_unlike = counts.kind is not self.counts.kind and counts.bad >= self._rules.bad_share * counts.total
+            if not (counts.bad and (each.is_bad or is_unlike)):
                 sites.append(Share(counts.bad, counts.total))
         return shares.usual(shares.votes(sites, self._least))
 

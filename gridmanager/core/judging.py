@@ -134,7 +134,7 @@ def _failing(standing: Standing, owners: Sequence[Comparison], rules: Rules) -> 
     if old is not Verdict.HOLDING and not any(each.bad.part for each in owners):
         return None
     counts = Counts.sum(each.counts for each in owners)
-    kind = Verdict.HOLDING if counts.held > counts.failed else Verdict.FAILING
+    kind = counts.kind
     if old in (Verdict.FAILING, Verdict.HOLDING) and old and 2 * counts.of(old) >= counts.of(kind):
         kind = old
     # Silence is no recovery while the site sits on the jobs that it held.

@@ -63,6 +63,11 @@ class Counts(NamedTuple):
     def bad(self) -> int:
         return self.failed + self.held
 
+    @property
+    def kind(self) -> Verdict:
+        """Of most of the bad outcomes."""
+        return Verdict.HOLDING if self.held > self.failed else Verdict.FAILING
+
     def of(self, kind: Verdict) -> int:
         return self.held if kind is Verdict.HOLDING else self.failed
 

@@ -9,13 +9,16 @@ import pytest
 from gridmanager.cli.status_table import site_table
 from gridmanager.core.comparison import Census
 from gridmanager.core.credentials import Identity
+from gridmanager.core.jobs import OUR_HOLD, LocalJob, RemoteAd, Status
 from gridmanager.core.outcomes import Evidence, Outcome
+from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import Run, Sample
 from gridmanager.drivers import parse_resource
 from gridmanager.service.announcer import Announcer
 from gridmanager.service.api.status_rows import resource_rows, site_row
 from gridmanager.service.clock import Clock
 from gridmanager.service.quality.judge import Judge
+from gridmanager.service.quality.reviews import take_census
 from gridmanager.service.state.facts import Unsaved
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState
 from gridmanager.settings.schema import Settings
@@ -210,3 +213,11 @@ def test_such_a_history_keeps_the_beginning_of_a_verdict_that_all_of_a_sites_res
     court.restart()
     standing = court.resource("it").site.standing
     assert (court.review(60), standing.verdict, standing.since) == ([], "failing", began)
+
+
+@pytest.mark.parametrize(("hold", "held"), [(OUR_HOLD, 0), ((12, 2), 1)], ids=["a user's, carried there", "the site's"])
+def test_the_hold_of_a_copy_whose_job_is_being_removed_counts_only_if_it_is_the_sites(court, hold, held):
+    resource, local = court.resource("it"), LocalJob("1.0", "ap#1.0#1", "ann", Status.REMOVED, "condor it cm")
+    ad = RemoteAd("7.0", Status.HELD, hold=hold)
+    resource.jobs[local.id] = SimpleNamespace(local=local, ad=ad, presence=Presence.FOUND, group=None)
+    assert take_census(resource)[None].held == held

@@ -52,6 +52,8 @@ CASES = {
     "one failure elsewhere": ("f" * 10, [Counts(failed=1)], "failing"),
     "a second black hole is no excuse": ("f" * 10, [Counts(failed=9000), FINE], "failing"),
     "nor is a site that holds": ("f" * 10, [HOLDING], "failing"),
+    "even while the only good site has had few jobs": ("f" * 10, [Counts(held=5), Counts(succeeded=5)], "failing"),
+    "and the other way round": ("h" * 10, [Counts(failed=5), Counts(succeeded=5)], "holding"),
 }
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeAlias
 from gridmanager.core import comparison, judging, outcomes
 from gridmanager.core.comparison import Census, Comparison, Elsewhere
 from gridmanager.core.health import Health
-from gridmanager.core.jobs import STARTED, Status
+from gridmanager.core.jobs import OUR_HOLD, STARTED, Status
 from gridmanager.core.tracking import Presence
 from gridmanager.core.verdicts import Run, Standing, Verdict
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
@@ -51,7 +51,7 @@ def take_census(resource: Resource) -> Censuses:
         elif ad.status in STARTED:
             start = job.running_since or min(max(ad.entered, job.local.entered), now)
             counts[job.group].running.append(Run(start, max(int(job.last_seen or 0) - start, 0)))
-        elif ad.status is Status.HELD and not ad.never_started:
+        elif ad.status is Status.HELD and not ad.never_started and ad.hold != OUR_HOLD:
             reason = outcomes.site_hold(job.local, ad)
             # After a restart the reason takes a moment to come.
             is_unexplained = ad.hold_reason is None and not outcomes.may_be_held_here(job.local)
