@@ -18,7 +18,8 @@ from gridmanager.access_point.standby_signals import SIGNALS, STOP, Signals
 from gridmanager.bindings.configuration import configured
 
 LIFETIME = 600.0  # Seconds from its start or last waking. The schedd starts another if the owner still has grid jobs.
-SHORTEST_GAP = 2.0  # Seconds between two questions, each of which makes the schedd walk its queue.
+SHORTEST_GAP, LONGEST_GAP = 2.0, 30.0  # Seconds between two questions, each of which makes the schedd walk its queue.
+WALK_RATE = 4000  # Jobs a second, that one owner's questions may make it walk. Between those two, this sets the gap.
 QUIET_AFTER = 15.0  # Seconds with no question, after which the bindings are given up until the next.
 
 # What condor_gridmanager asks for as it starts. While none runs, no job of its own can become External.
@@ -41,18 +42,25 @@ def wait_for_job(constraint: str) -> bool:
     return True
 
 
+def gap_for(jobs: int) -> float:
+    """In a queue of that many jobs. The schedd wakes an owner's standby at each submission and removal."""
+    return min(max(jobs / WALK_RATE, SHORTEST_GAP), LONGEST_GAP)
+
+
 def _wait(address: str, constraint: str) -> bool:
     queue = htcondor2.Schedd(classad2.ClassAd({"MyAddress": address, "MyType": "Scheduler", "CondorVersion": ""}))
     schedd, ends = os.getppid(), time.monotonic() + LIFETIME
     signals = Signals()
     due: float | None = 0.0
-    wanted, asked, leaving = _AT_FIRST, 0.0, signal.SIGHUP in signal.sigpending()
+    wanted, asked, gap, leaving = _AT_FIRST, 0.0, 0.0, signal.SIGHUP in signal.sigpending()
     while os.getppid() == schedd:
         now = time.monotonic()
         leaving = leaving or now >= ends
         if leaving or (due is not None and now >= due):
-            if queue.query(f"{wanted} && {constraint}", ["ClusterId"], limit=1):
+            (counts,) = queue.query(f"{wanted} && {constraint}", opts=htcondor2.QueryOpt.SummaryOnly)
+            if counts.get("Jobs") != 0:
                 return True
+            gap = gap_for(counts.get("AllusersJobs") or 0)
             wanted, asked, due = _LATER, time.monotonic(), None
         if leaving:
             break
@@ -64,5 +72,5 @@ def _wait(address: str, constraint: str) -> bool:
             if received & STOP:
                 return False
             leaving = signal.SIGHUP in received  # The next one gets the new configuration.
-            due = asked + SHORTEST_GAP
+            due = asked + gap
     return False

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from gridmanager.access_point import standby_signals
+from gridmanager.access_point import standby, standby_signals
 from gridmanager.access_point.standby_signals import SIGNALS
 
 WRAPPER = [sys.executable, "-c", "import signal; print('woken', *(each.name for each in signal.sigpending()))"]
@@ -39,3 +39,8 @@ def test_what_ends_the_wait(sent, lifetime, is_parent, printed):
         assert (process.communicate(timeout=60)[0], process.returncode) == (printed, 0)
     finally:
         process.kill()
+
+
+@pytest.mark.parametrize(("jobs", "seconds"), [(0, 2), (8000, 2), (100_000, 25), (1_000_000, 30)])
+def test_the_longer_the_queue_the_less_often_the_wrapper_has_it_walked(jobs, seconds):
+    assert standby.gap_for(jobs) == seconds
