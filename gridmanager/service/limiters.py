@@ -6,7 +6,9 @@ from typing import NamedTuple
 from gridmanager.service.state.fleet import Resource, SiteState
 from gridmanager.workers.limiter import Limiter
 
-SITES_PER_CHILD = 10  # It probes them one after another, and one across an ocean takes half a second.
+# A child asks its sites one after another, and a busy one across an ocean takes a second and a half each time.
+FEW_SITES, SITES_PER_CHILD = 3, 10
+FEW_CHILDREN = 16  # Up to this many in all, each has only few sites.
 MOST_SHARED = 32  # Children of one owner. Past that, probes come late instead of costing more memory.
 LARGE_POLL = 10_000  # Jobs.
 
@@ -45,8 +47,9 @@ class Limiters:
         if site.kind.probes:
             if site not in self._sites or self._sites[site][0] != owner:
                 self.forget(site)
-                loads = self._loads[owner]
-                number = min(range(MOST_SHARED), key=lambda each: loads[each] // SITES_PER_CHILD)
+                loads, children = self._loads[owner], sum(len(+each) for each in self._loads.values())
+                room = FEW_SITES if children < FEW_CHILDREN else SITES_PER_CHILD
+                number = min(range(MOST_SHARED), key=lambda each: loads[each] // room)
                 self._sites[site] = owner, number
                 loads[number] += 1
             number = self._sites[site][1]

@@ -45,7 +45,7 @@ class Capacity(NamedTuple):
     for_all: int
 
 
-AT_A_SITE = {Step.SUBMIT: Capacity(4, 6), Step.FINISH: Capacity(6, 8)}
+AT_A_SITE = {Step.SUBMIT: Capacity(4, 10), Step.FINISH: Capacity(6, 8)}
 IN_ALL = {Step.SUBMIT: Capacity(64, 80), Step.FINISH: Capacity(32, 40)}
 FOR_TROUBLE = {step: Capacity(8, 12) for step in IN_ALL}  # Jobs that may hang take nobody else's room.
 
@@ -55,11 +55,13 @@ def _places(capacities: dict[Step, Capacity]) -> dict[Step, FairSemaphore]:
 
 
 class _SiteCapacity:
-    """One submission is with the site and the next is ready for it. More would only go stale while they wait."""
+    """One of an owner's submissions is with the site and the next is ready. More would only go stale as they wait."""
 
     def __init__(self) -> None:
         self.transfers = _places(AT_A_SITE)
-        self.uncreated = Limiter(working=2, most=AT_A_SITE[Step.SUBMIT].for_all, patience=10)
+        self.uncreated: dict[str, Limiter] = defaultdict(
+            lambda: Limiter(working=2, most=AT_A_SITE[Step.SUBMIT].for_an_owner, patience=10)
+        )
 
 
 def _gathering(resource: Resource, queue: StepQueue) -> float:
@@ -162,17 +164,25 @@ class Manager(Listener):
             resource.work.workers[queue] -= 1
 
     async def _serve(self, resource: Resource, queue: StepQueue) -> None:
-        """Waits for room, and only then picks the batch."""
+        """Waits for room, and only then picks the batch. A fetch gives its room back before its results are written."""
         step, owner, capacity = queue.step, resource.identity.owner, self._capacities[resource.site]
         async with contextlib.AsyncExitStack() as held:
-            created: Callable[[], None] = lambda: None  # noqa: E731
+            places: dict[Action, list[Callable[[], None]]] = defaultdict(list)  # By the last call that needs them.
+
+            async def take(place: FairSemaphore | Limiter, until: Action = Action.FETCH_OUTPUT) -> None:
+                places[until].append(await held.enter_async_context(place.acquire(owner)))
+
+            def after_call(action: Action) -> None:
+                for give_up in places.pop(action, ()):
+                    give_up()
+
             if queue.trouble and step in FOR_TROUBLE:
-                await held.enter_async_context(self._troubled[step].acquire(owner))
+                await take(self._troubled[step])
             elif step in IN_ALL:
-                await held.enter_async_context(capacity.transfers[step].acquire(owner))
+                await take(capacity.transfers[step])
                 if step is Step.SUBMIT:
-                    created = await held.enter_async_context(capacity.uncreated.acquire(owner))
-                await held.enter_async_context(self._transfers[step].acquire(owner))
+                    await take(capacity.uncreated[owner], until=Action.CREATE)
+                await take(self._transfers[step])
             if step is Step.SUBMIT:
                 await self._store.flush()  # So that after a crash we still know to look at this site.
             if self._has_work(resource, queue) and (
@@ -180,7 +190,7 @@ class Manager(Listener):
             ):
                 self._let_gather(resource, queue)
                 self._start_workers(resource)
-                await self.perform(resource, step, cases, lambda action: created() if action is Action.CREATE else None)
+                await self.perform(resource, step, cases, after_call)
             else:
                 self._start_workers(resource)
 

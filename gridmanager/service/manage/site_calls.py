@@ -14,6 +14,7 @@ from gridmanager.core.plans.facts import Action
 from gridmanager.core.text import span
 from gridmanager.drivers.interface import GridType
 from gridmanager.drivers.requests import Act, Report
+from gridmanager.service.manage.inspections import Inspections
 from gridmanager.service.manage.write_rounds import PAUSED
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Resource, SiteState
@@ -72,9 +73,11 @@ class SiteCalls:
             Action.RENEW_LEASE: Limiter(working=4, most=64, patience=0.25),
         }
         self._changes = Limiter(working=4, most=32, patience=0.25)
+        self._inspections = Inspections(runtime)
 
     def forget(self, site: SiteState) -> None:
         self._sites.pop(site, None)
+        self._inspections.forget(site)
 
     def _of(self, resource: Resource) -> _Site:
         """Where an owner can make calls slow, each has turns and sizes of their own."""
@@ -96,7 +99,7 @@ class SiteCalls:
     async def act(self, session: Session, resource: Resource, request: Act, wanted: Callable[[], bool]) -> Report:
         """`wanted` is asked during a transfer, which is cut off once it says no."""
         site, action = self._of(resource), request.action
-        if action is Action.INSPECT and (report := await self._inspect_in_shared_child(resource.site, request)):
+        if action is Action.INSPECT and (report := await self._inspections.ask(resource.site, request)):
             self._measure(site, request, report)
             return report
         async with self._place(site, action, session, resource.identity.owner):
@@ -113,14 +116,6 @@ class SiteCalls:
         if report.results or not report.failure:
             self._on_progress(resource.site)
         return report
-
-    async def _inspect_in_shared_child(self, site: SiteState, request: Act) -> Report | None:
-        """A handshake for each resource would cost both ends far more than the read. Any failure is left to that."""
-        if not (site.kind.probes and site.answering and not site.kind.view_of and (reader := site.reader())):
-            return None
-        request.target = reader.target
-        report = await self._calls.ask_in_shared_child(reader, request)
-        return None if isinstance(report, Failure) or report.failure else report
 
     @contextlib.asynccontextmanager
     async def _place(self, site: _Site, action: Action, session: Session, owner: str) -> AsyncIterator[None]:
