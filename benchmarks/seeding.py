@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from benchmarks import meters
-from benchmarks.client import Client
+from benchmarks.client import CallError, Client
 from benchmarks.sides import Side
 from gridmanager.core.jobs import CLAIM
 from gridmanager_sandbox import SandboxError, Schedd
@@ -125,6 +125,9 @@ def wait_until_known(side: Side, client: Client, jobs: int) -> None:
     def known() -> bool:
         if side.service:
             return sum(row["idle"] + row["running"] for row in side.service.status()["resources"]) == jobs
-        return not client.has(side.access, "GridJobStatus =?= undefined")
+        try:
+            return not client.has(side.access, "GridJobStatus =?= undefined")
+        except CallError:  # While many stock gridmanagers start, the schedd can be too busy to answer in time.
+            return False
 
     meters.seconds_until(known, time.monotonic(), "every job to be known")
