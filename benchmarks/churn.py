@@ -207,7 +207,7 @@ def _steady(side: Side, load: Load, size: Size, bench: Bench) -> list[Period]:
     before, began = totals(), time.monotonic()
     periods, memory = [], []
     for number in range(1, 6):
-        with meters.sampling(sizes, 3) as samples:
+        with meters.sampling(sizes, 12 if size.factory else 3) as samples:  # Each process takes milliseconds.
             periods.append(load.play(size.rate, size.seconds // 5))
         medians = {name: statistics.median(each[name] for each in samples) for name in samples[0]}
         bench.report(f"period {number}", medians)

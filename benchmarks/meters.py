@@ -104,7 +104,7 @@ def following(logs: Iterable[Path]) -> Iterator[dict[tuple[int, str], float]]:
             for event in job_events("\n".join(reader.new_lines())):
                 seen.setdefault(event, time.monotonic())
 
-    with sampling(read, 0.1):
+    with sampling(read, max(0.1, len(readers) / 400)):  # Or 200 logs would take a tenth of a core.
         yield seen
 
 

@@ -51,9 +51,9 @@ PARTS = {
     "factory-churn": Part(
         churn.run,
         BOTH,
-        churn.Size(100_000, 10, 10, 120, (), 0, owners=20),
+        churn.Size(100_000, 10, 3, 120, (), 0, owners=20),
         churn.Size(400, 2, 2, 5, (), 0, stock_interval=2, owners=2),
-        1200,
+        1800,
     ),
     "million": Part(million.run, OURS, million.Size((100_000, 1_000_000), 20, 60), million.Size((32_000,), 2, 1), 2400),
     "arc": Part(arc.run, BOTH, arc.Size(500, 10, 6, 1), arc.Size(5, 3, 3, 1), 1500),

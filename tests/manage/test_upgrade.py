@@ -1,11 +1,7 @@
 """The released service is stopped with jobs in flight, and this one starts on its settings and its state."""
 
-import subprocess
-from pathlib import Path
-
-import pytest
-
 from gridmanager_sandbox import wait_for
+from tests.harness.arc import PROXY, ArcPoint, wait_cleaned
 from tests.harness.desk import NEVER, Desk
 from tests.harness.queues import (
     ABORT,
@@ -14,6 +10,7 @@ from tests.harness.queues import (
     GRID_SUBMIT,
     HELD,
     HOLD,
+    PATIENCE,
     RELEASE,
     RUNNING,
     SUBMIT,
@@ -25,29 +22,17 @@ from tests.harness.queues import (
     wait_count,
     wait_empty,
 )
+from tests.harness.release import as_released
 from tests.harness.services import alarms, answer, recorded
 
-RELEASED = "1ac06bc"
 CLOSED = "condor closed@localhost localhost"
-
-
-@pytest.fixture
-def release(box):
-    """A folder that holds the released package."""
-    git = ["git", "-C", Path(__file__).parents[2]]
-    if subprocess.run([*git, "cat-file", "-e", RELEASED], capture_output=True).returncode:
-        pytest.skip("this checkout lacks the history that holds the release")
-    folder = box.workdir(box.owners[0])
-    archive = subprocess.run([*git, "archive", RELEASED, "gridmanager"], capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-x", "-C", folder], input=archive, check=True)
-    return folder
 
 
 def written_managed(pool, job):
     return pool.run("condor_q", job, "-af:r", "Managed").strip()
 
 
-def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, release, monkeypatch):
+def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box):
     pool, site = box.pool("ap", stock=False), box.pool("site", slots=4)
     desk = Desk(box, pool, gated=False)
     service = box.service(pool, {"mode": "manage", "poll": {"timeout": "30s"}, "submit": {"retry_delay": "1h"}})
@@ -56,8 +41,7 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
     idle, held = desk.submit(site, NEVER, 2)
     [retried] = desk.submit(site, "max_retries = 1", codes="1 0")
 
-    with monkeypatch.context() as patch:
-        patch.setitem(service.env, "PYTHONPATH", str(release))
+    with as_released(box, service):
         service.take_over()
         service.start()
         desk.wait_logged([running, ended, removed], EXECUTE)
@@ -106,3 +90,41 @@ def test_jobs_that_the_release_left_in_flight_are_adopted_as_they_are(box, relea
         return [row[name] for name in ("submitted", "succeeded", "failed", "removed")]
 
     wait_for(lambda: totals() == [8, 6, 1, 1], "both releases' attempts, each counted once")
+
+
+def test_so_are_its_jobs_at_an_arc_ce(box):
+    point, site = ArcPoint(box), box.arc("arc", slots=4)
+    service, pool = point.service, point.pool
+    gates = {name: point.gate(name) for name in ("running", "ended", "removed", "released")}
+    [running] = point.submit(site, PROXY, name="running")
+    ended, removed, released = (point.submit(site, name=name)[0] for name in ("ended", "removed", "released"))
+
+    with as_released(box, service):
+        service.start()
+        point.wait_logged([running, ended, removed, released], EXECUTE)
+        [waiting] = point.submit(site)
+        point.run("condor_hold", released)  # Under the release, that leaves its copy running.
+        point.wait_logged([released], HOLD)
+        point.run("condor_release", released)
+        wait_ad(pool, released, JobStatus=RUNNING)
+        point.wait_logged([waiting], GRID_SUBMIT)
+        assert written_managed(pool, running) == '"External"'
+        assert service.stop() == 0
+    copies = {job: point.copy(job) for job in (running, ended, removed, released, waiting)}
+    gates["ended"].unlink()
+    wait_for(lambda: site.jobs()[copies[ended]] == "FINISHED", "a copy to end unseen", PATIENCE)
+    point.run("condor_rm", removed)
+
+    service.start()
+    point.assert_done([waiting])
+    for job in (running, released):
+        wait_for(lambda job=job: written_managed(pool, job).startswith("ifThenElse"), "the claim of this release")
+        assert point.copy(job) == copies[job]
+    for name in ("running", "released"):
+        gates[name].unlink()
+    wait_empty(pool)
+    wait_cleaned(site)
+    assert [(point.runs(name), point.fetched_run(name)) for name in gates] == [(1, 1), (1, 1), (1, None), (1, 1)]
+    assert [point.events(job) for job in (running, ended)] == [WHOLE_LIFE] * 2
+    assert [point.final_events(job) for job in (removed, released)] == [[ABORT], [TERMINATE]]
+    assert alarms(service) == []
