@@ -21,6 +21,8 @@ from gridmanager_sandbox.slurm import Slurm
 from gridmanager_sandbox.tokens import Issuer
 
 QUICK_INFO_PERIOD, SHIPPED_INFO_PERIOD = 1, 60
+# While it has a child, A-REX looks for its end thousands of times a second. This lets each such pause last 20 ms.
+COARSE_TIMERS = ("sh", "-c", 'echo 20000000 > /proc/self/timerslack_ns; exec "$@"', "sh")
 STATUS_FOLDERS = ("accepting", "restarting", "processing", "finished")  # In the order that a job passes them.
 
 
@@ -230,7 +232,9 @@ class ArcSite:
 
     def _spawn(self, program: str, name: str, *arguments: str) -> Process:
         output = self.folder / "log" / f"{name}.out"
-        command = [self._config.usr / program, *arguments]
+        command: list[str | Path] = [self._config.usr / program, *arguments]
+        if self._config.quick and name == "manager":
+            command = [*COARSE_TIMERS, *command]
         if self._is_arc_6 and name == "web" and os.geteuid() == 0:
             command = [*self._with_grid_authorities(), *command]
         return self._keeper.spawn(list(map(str, command)), self._config.environment(), self.folder, output, output)

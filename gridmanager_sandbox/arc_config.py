@@ -8,6 +8,7 @@ import pwd
 from dataclasses import dataclass
 from pathlib import Path
 
+from gridmanager_sandbox.arc_install import HELPERS
 from gridmanager_sandbox.certificates import distinguished_name
 from gridmanager_sandbox.host import LOOPBACK, current_user, owners
 from gridmanager_sandbox.tokens import AUDIENCE
@@ -45,7 +46,7 @@ class ArcConfig:
 
     def environment(self) -> dict[str, str]:
         return {
-            "PATH": "/usr/bin:/bin",
+            "PATH": f"{self.usr / HELPERS}:/usr/bin:/bin",
             "HOME": f"{self.folder}/tmp",
             "TMPDIR": f"{self.folder}/tmp",
             "HOSTNAME": "localhost",

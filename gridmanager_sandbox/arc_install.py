@@ -1,8 +1,11 @@
 """Unpacks Debian's build of A-REX, the server of an ARC CE, into the cache folder."""
 
+import shutil
+import zlib
 from functools import cache
 from pathlib import Path
 
+from gridmanager_sandbox.host import make_folder, write_program
 from gridmanager_sandbox.install import STABLE, SandboxError, unpacked
 
 PACKAGE = "nordugrid-arc-arex"
@@ -24,6 +27,13 @@ STILL_RUNS = """
         grami_file=$control_dir/jobs/${{job%"$rest"}}/${{rest%"$end"}}/${{end%???}}/${{end#???}}/grami
         [ -f "$grami_file" ] && . "$grami_file" && [ -d "/proc/${{joboption_jobid:-none}}" ] && continue
 """
+# Its scripts ask these two programs the same questions over and over. A quick site remembers the answers.
+REMEMBERS = """[ -n "$SANDBOX_CONTROL" ] || exec {program} "$@"
+answer=$SANDBOX_CONTROL/../tmp/answer.$(id -u).$(echo "$0 $*" | cksum | tr ' ' .)
+[ -e "$answer" ] || {{ {program} "$@" > "$answer.$$" && mv "$answer.$$" "$answer"; }} || exec {program} "$@"
+exec cat "$answer"
+"""
+HELPERS = "lib/arc/sandbox"  # First in the daemons' PATH.
 # A script, a text in it, and what takes its place.
 EDITS = (
     ("lib/python3/dist-packages/arc/paths_dist.py", "'/usr", "'{usr}"),
@@ -44,7 +54,7 @@ EDITS = (
 def find(suite: str = STABLE) -> Path:
     """The `usr` folder, which is ARC_LOCATION. An installed A-REX is never used, as its scripts can't be edited."""
     return unpacked(
-        "arc" if suite == STABLE else f"arc-{suite}",
+        f"arc-{suite}-{zlib.crc32(repr((EDITS, REMEMBERS)).encode()):08x}",
         suite,
         PACKAGE,
         PROGRAMS,
@@ -60,3 +70,7 @@ def _edit(usr: Path) -> None:
         if old not in text:
             raise SandboxError(f"its {name} no longer holds {old!r}.")
         (usr / name).write_text(text.replace(old, new.format(usr=usr)))
+    parser = usr / "lib/arc/arcconfig-parser"
+    write_program(parser, REMEMBERS.format(program=parser.rename(parser.with_suffix(".py"))))
+    if openssl := shutil.which("openssl", path="/usr/bin:/bin"):
+        write_program(make_folder(usr / HELPERS) / "openssl", REMEMBERS.format(program=openssl))

@@ -49,7 +49,10 @@ COMMAND_GROUPS = {
     ),
 }
 COMMAND_RECEIVED = re.compile(r"Calling HandleReq <.*> \(\d+\) for command \d+ \((\w+)\)")
-HOST_VARIABLES = ("_CONDOR_", "CONDOR_", "BEARER_TOKEN", "X509_", "GRIDMANAGER_CONFIG", "NOTIFY_SOCKET", "WATCHDOG_")
+HOST_VARIABLES = (
+    *("_CONDOR_", "CONDOR_", "BEARER_TOKEN", "X509_", "SSL_CERT_"),
+    *("GRIDMANAGER_CONFIG", "NOTIFY_SOCKET", "WATCHDOG_"),
+)
 ENDPOINT = re.compile(r"<[\d.:]+|sock=\w+")
 LOGS = {"schedd": "SchedLog", "startd": "StartLog"}
 _numbers = itertools.count(1)

@@ -1,5 +1,6 @@
 """Fixtures for all tests. Those that need HTCondor fail when it can't be had: a skip would hide that."""
 
+import math
 import os
 import signal
 
@@ -9,9 +10,11 @@ from hypothesis import HealthCheck, settings
 from gridmanager_sandbox import Sandbox
 from gridmanager_sandbox.keeper import Keeper
 
-# These start daemons of their own, or take longest. They go first, so that the workers finish together.
-OWN_DAEMONS = ("chaos/test_runs", "product/")
-LONGEST_FIRST = (*OWN_DAEMONS, "arc/", "manage/", "security/", "quality/", "isolation/", "recovery/")
+OWN_DAEMONS = ("chaos/test_runs", "product/")  # These take no sandbox from a fixture.
+# Each of these keeps a core busy. Side by side they would starve one another, so other files go between them.
+HEAVY = ("chaos/test_runs", "arc/test_faults", "arc/test_operating", "arc/", "product/test_installed", "differential/")
+LIGHT_PER_HEAVY = 5
+LONGEST_FIRST = ("manage/", "security/", "quality/", "isolation/", "recovery/")  # So that the workers finish together.
 
 pytest.register_assert_rewrite("tests.harness")
 settings.register_profile(
@@ -51,13 +54,23 @@ def module_box():
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     """Marks the tests that need daemons, and puts their files first."""
-    ranks = {}
+    files = {}
     for item in items:
         name = item.nodeid.removeprefix("tests/")
         if name.startswith(OWN_DAEMONS) or {"box", "module_box"} & set(item.fixturenames):
             item.add_marker(pytest.mark.daemons)
-            ranks[item.path] = [not name.startswith(start) for start in LONGEST_FIRST]
-    items.sort(key=lambda item: (item.path not in ranks, ranks.get(item.path)))
+            files[item.path] = name
+
+    def in_order(starts, paths):
+        return sorted(paths, key=lambda path: [not files[path].startswith(start) for start in starts])
+
+    heavy = in_order(HEAVY, [path for path in files if files[path].startswith(HEAVY)])
+    places = {
+        path: place
+        for place, path in enumerate(in_order(LONGEST_FIRST, [*filter(lambda each: each not in heavy, files)]))
+    }
+    places |= {path: (place - 1) * LIGHT_PER_HEAVY - 0.5 for place, path in enumerate(heavy)}
+    items.sort(key=lambda item: places.get(item.path, math.inf))
 
 
 @pytest.hookimpl(wrapper=True)
