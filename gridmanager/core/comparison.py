@@ -99,6 +99,10 @@ def other_sites(sites: Mapping[str, Elsewhere], min_jobs: int) -> Callable[[str]
     return besides
 
 
+def _is_bad_unlike(counts: Counts, kind: Verdict, share: float) -> bool:
+    return counts.kind is not kind and counts.bad >= max(share * counts.total, 1)
+
+
 class Comparison:
     """For one review. Nothing is worked out until it is asked for, and a site that does well is asked little."""
 
@@ -148,12 +152,20 @@ class Comparison:
 
     @cached_property
     def bad_elsewhere(self) -> Share:
-        """What is usual for the owner. A site that is bad, or looks bad in another way than this one, is left out."""
+        """What is usual for the owner."""
+        return self._usual(self.elsewhere)
+
+    @cached_property
+    def bad_where_alike(self) -> Share:
+        """The same without the sites that seem bad in another way than this one, and have no verdict yet."""
+        share, kind = self._rules.bad_share, self.counts.kind
+        return self._usual([each for each in self.elsewhere if not _is_bad_unlike(each.counts, kind, share)])
+
+    def _usual(self, elsewhere: Sequence[Elsewhere]) -> Share:
         sites = []
-        for each in self.elsewhere:
+        for each in elsewhere:
             counts = self._with_running(each.counts, each.ended, each.running, SLOWER * self._time_to_fail)
-            is_unlike = counts.kind is not self.counts.kind and counts.bad >= self._rules.bad_share * counts.total
-            if not (counts.bad and (each.is_bad or is_unlike)):
+            if not (each.is_bad and counts.bad):
                 sites.append(Share(counts.bad, counts.total))
         return shares.usual(shares.votes(sites, self._least))
 

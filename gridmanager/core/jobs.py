@@ -133,7 +133,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     # These are read only if its copy is never held: its site can't do that, or the job is `nonessential`.
     hold_count: int | None = None
     holds_before: int | None = None  # The count when its copy was made, or when we first saw that.
-    output_waits: bool = False  # We held it over output that is still at its site, so no hold stops its copy.
+    output_waits: bool = False  # We held it over output that was still at its site.
     last_hold_code: int | None = None  # Of the hold that it was last released from.
     # And these only for a site that keeps no account of a job's runs.
     running_since: int | None = None
@@ -181,7 +181,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
     @property
     def hold_ends_its_copy(self) -> bool:
         """Its copy is never held, and a person or policy has held the job, which may have been released since."""
-        if self.hold_count is None or not self.grid_job_id or self.output_waits:
+        if self.hold_count is None or not self.grid_job_id:
             return False
         if self.status is Status.HELD:
             return self.hold_code in HOLDS_THAT_STOP

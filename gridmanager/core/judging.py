@@ -151,7 +151,7 @@ def _failing(standing: Standing, owners: Sequence[Comparison], rules: Rules) -> 
 def _is_worse(owners: Sequence[Comparison]) -> bool:
     """Than a run of bad luck would make it, at the rate that is usual for these owners."""
     here = Share.sum(each.bad for each in owners)
-    expected = sum(each.bad.whole * each.bad_elsewhere.rate for each in owners)
+    expected = sum(each.bad.whole * each.bad_where_alike.rate for each in owners)
     return expected > here.whole / 2 or shares.by_chance(here, shares.known(Share(expected, here.whole).rate)) < CLEARLY
 
 

@@ -156,7 +156,7 @@ class Job:
     def hold_ends_its_copy(self) -> bool:
         """A second hold, or one of a `nonessential` job, must not cost output that waits at the site."""
         is_under_way = self.presence is Presence.FOUND and self.remote_status is not Status.COMPLETED
-        keeps_output = self.local.managed == SCHEDD or self.local.nonessential
+        keeps_output = self.local.managed == SCHEDD or self.local.nonessential or self.local.output_waits
         return bool(self.remote_id) and self.local.hold_ends_its_copy and (is_under_way or not keeps_output)
 
     @property

@@ -147,7 +147,7 @@ def test_a_hold_for_output_that_cannot_be_written_keeps_that_output(point, site)
 
 def test_a_copy_whose_input_never_came_is_replaced_and_never_runs(module_box, point, site):
     link = module_box.arc_link(site, round_trip=0.4)
-    for number in range(10):
+    for number in range(60):  # Six go at once, so the upload lasts for ten round trips.
         point.write(f"more/{number}", "")
     point.open_gate()
     [job] = point.submit(link, "transfer_input_files = input, more")

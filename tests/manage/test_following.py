@@ -303,7 +303,7 @@ def test_a_running_job_rides_out_a_restart_of_the_local_schedd(desk, pool, site,
 
 def test_an_outage_is_marked_in_pairs_and_published(box):
     pool, site = box.pool("ap"), box.pool("site")
-    manager(box, pool, poll={"stale_after": "4s"}).start()
+    manager(box, pool, poll={"stale_after": "8s"}).start()
     desk = Desk(box, pool)
     [job] = desk.submit(site)
     wait_ad(pool, job, GridJobStatus="IDLE")

@@ -138,6 +138,14 @@ def test_output_that_could_not_be_written_is_kept_through_a_hold_that_follows_ou
     assert world.runs == world.fetched == 1
 
 
+def test_an_owners_note_that_output_waits_does_not_keep_a_held_job_running():
+    def forged(world):
+        world.schedd.ad["GridManagerHoldsBefore"] = f"output {next(iter(world.copies))}"
+        world.schedd.hold()
+
+    assert play(Story(forged, Status.RUNNING)).runs == 2
+
+
 def test_a_count_of_holds_that_was_noted_for_another_copy_stops_nothing():
     def resubmitted_by_stock(world):
         unseen(world)

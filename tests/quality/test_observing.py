@@ -46,7 +46,7 @@ def test_every_attempt_counts_once_whether_or_not_it_was_seen(box):
     service.kill()
     service.start()
     expect(submitted=7, succeeded=1, failed=4, held=1, removed=2)
-    assert wait_for(verdict, "the resource to be recalled") == [("failing", 1, 4)]
+    wait_for(lambda: verdict() == [("failing", 1, 4)], "the verdict to be recalled")
 
     seconds = sum(ad["RemoteWallClockTime"] for ad in access.history("JobStatus == 4"))
     assert answer(service, "report")[0]["core_hours"] * 3600 > seconds

@@ -140,8 +140,8 @@ def test_each_kind_of_bad_site_is_named_once(world):
 def test_jobs_that_fail_everywhere_are_not_the_sites_fault(world):
     if world.other.owner == world.ap.owner:
         pytest.skip("a second owner needs root")
-    for site in (world.good, world.hole):
-        world.other.submit(site, count=FEW, codes="3")
+    jobs = [job for site in (world.good, world.hole) for job in world.other.submit(site, "hold = true", FEW, codes="3")]
+    world.other.run("condor_release", *jobs)
     for site in (world.good, world.hole):
         wait_row(world, site, world.other, verdict="bad_jobs")
         world.service.wait_event("jobs_failing", schedd=site.name, owner=world.other.owner)
@@ -271,7 +271,7 @@ def test_a_downtime_begins_and_ends_across_restarts(world):
     assert f"{datetime.now().year + 1}-03-02 08:00:00" in prose(
         service, "drain", "good@*", "--start", f"{datetime.now().year + 1}-03-02 08:00", "--dry-run"
     )
-    (planned,) = answer(service, "drain", "good@*", "--start", "4s", "--until", "30s", "--reason", "new disks")
+    (planned,) = answer(service, "drain", "good@*", "--start", "4s", "--until", "45s", "--reason", "new disks")
     assert [(each["resource"], each["sites"]) for each in answer(service, "downtimes")] == [
         ("good@*", [world.good.resource])
     ]

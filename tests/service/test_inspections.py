@@ -12,7 +12,7 @@ from gridmanager.core.policy import SystemPolicy
 from gridmanager.drivers.interface import Effort
 from gridmanager.drivers.requests import Act, Report
 from gridmanager.service.limiters import Limiters
-from gridmanager.service.manage.inspections import APART_FOR, MOST_SHARING, SHARED_TIMEOUT, Inspections
+from gridmanager.service.manage.inspections import APART_FOR, MOST_SHARING, TIMEOUT, Inspections
 from gridmanager.service.tasks import Tasks
 from gridmanager.settings.schema import Settings
 
@@ -61,13 +61,14 @@ class Reads:
 def test_batches_that_wait_together_share_a_call_of_limited_size():
     reads, many = Reads(), [str(number) for number in range(MOST_SHARING)]
     assert reads.at_once(["a"], ["b", "c"], many) == [True] * 3
-    assert reads.made == [(["a", "b", "c"], SHARED_TIMEOUT), (many, POLL.timeout)]
+    assert reads.made == [(["a", "b", "c"], TIMEOUT), (many, TIMEOUT)]
 
 
 def test_an_owner_whose_copies_cannot_be_read_costs_the_others_one_call():
     reads = Reads()
     assert reads.at_once(["a"], ["huge"]) == [False, False]
-    assert reads.at_once(["a"], ["huge"], ["b"]) == [True, False, True]
+    assert reads.at_once(["a"], ["huge"], ["b"]) == [False] * 3
+    assert reads.made == []  # Each owner's own child reads them.
     reads.now += APART_FOR + 1
     assert reads.at_once(["a"], ["b"]) == [True, True]
     assert len(reads.made) == 1

@@ -45,7 +45,7 @@ class Capacity(NamedTuple):
     for_all: int
 
 
-AT_A_SITE = {Step.SUBMIT: Capacity(4, 10), Step.FINISH: Capacity(6, 8)}
+AT_A_SITE = {Step.SUBMIT: Capacity(4, 8), Step.FINISH: Capacity(6, 8)}
 IN_ALL = {Step.SUBMIT: Capacity(64, 80), Step.FINISH: Capacity(32, 40)}
 FOR_TROUBLE = {step: Capacity(8, 12) for step in IN_ALL}  # Jobs that may hang take nobody else's room.
 
@@ -55,13 +55,16 @@ def _places(capacities: dict[Step, Capacity]) -> dict[Step, FairSemaphore]:
 
 
 class _SiteCapacity:
-    """One of an owner's submissions is with the site and the next is ready. More would only go stale as they wait."""
+    """One of an owner's submissions is with the site and the next is ready. More would only go stale as they wait.
+
+    Small ones take longer to get ready than to make, so several owners together may have twice as many.
+    """
 
     def __init__(self) -> None:
+        most = AT_A_SITE[Step.SUBMIT].for_an_owner
         self.transfers = _places(AT_A_SITE)
-        self.uncreated: dict[str, Limiter] = defaultdict(
-            lambda: Limiter(working=2, most=AT_A_SITE[Step.SUBMIT].for_an_owner, patience=10)
-        )
+        self.uncreated = Limiter(working=4, most=2 * most, patience=10)
+        self.owners_uncreated: dict[str, Limiter] = defaultdict(lambda: Limiter(working=2, most=most, patience=10))
 
 
 def _gathering(resource: Resource, queue: StepQueue) -> float:
@@ -181,7 +184,8 @@ class Manager(Listener):
             elif step in IN_ALL:
                 await take(capacity.transfers[step])
                 if step is Step.SUBMIT:
-                    await take(capacity.uncreated[owner], until=Action.CREATE)
+                    await take(capacity.owners_uncreated[owner], until=Action.CREATE)
+                    await take(capacity.uncreated, until=Action.CREATE)
                 await take(self._transfers[step])
             if step is Step.SUBMIT:
                 await self._store.flush()  # So that after a crash we still know to look at this site.

@@ -77,7 +77,6 @@ class SiteCalls:
 
     def forget(self, site: SiteState) -> None:
         self._sites.pop(site, None)
-        self._inspections.forget(site)
 
     def _of(self, resource: Resource) -> _Site:
         """Where an owner can make calls slow, each has turns and sizes of their own."""
