@@ -77,6 +77,8 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_makereport(item):
     report = yield
     if report.failed:
+        if item.get_closest_marker("in_sequence"):
+            item.parent.add_marker(pytest.mark.skip(reason=f"it goes on from {item.name}, which failed"))
         for sandbox in getattr(item, "funcargs", {}).values():
             for service in sandbox.services if isinstance(sandbox, Sandbox) else ():
                 report.sections.append((f"end of the log of {service.folder.name}", service.tail()))

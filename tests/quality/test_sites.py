@@ -26,6 +26,8 @@ CONFIG = Path(__file__).parents[2] / "config"
 HOSTILE = "[bold]x[/bold] job=9.9 *"
 FEW = 4
 
+pytestmark = pytest.mark.in_sequence
+
 
 @pytest.fixture(scope="module")
 def world(module_box):
