@@ -65,7 +65,7 @@ class Neighbour:
 
     def _hanging_files(self) -> None:
         """With a token each, its jobs can't share a transfer, and want more places than a site has."""
-        for site in (NEAR, ARC, BATCH) * 7:
+        for site in (NEAR, ARC, BATCH) * 9:
             self._files.hanging_jobs.update(job.record.id for job in self._submit([site], self._token()))
 
     def _many_tokens(self) -> None:
