@@ -113,7 +113,7 @@ class Load:
         for stream in self._streams:
             cluster = stream.cluster
             seeding.give_log(side, stream.client, cluster.local_ids(range(each)), stream.folder / "pilots.log")
-            stream.client.enter(cluster.site, cluster.remote_ids(range(running)), pilots.RUNNING)
+            stream.client.start(cluster.site, cluster.remote_ids(range(running)), ago=600)
         self.logs = [stream.folder / "pilots.log" for stream in self._streams]
         self.running = running * len(self._streams)
         # Each second's changes are of several owners, and at every site.
@@ -157,12 +157,10 @@ class Load:
             client.edit(cluster.site, cluster.remote_ids(procs), pilots.USAGE | {"Iwd": f'"{spool}"'})
             for proc in procs:
                 pilots.write_output(client, spool / f"ended.{proc}")
-        for procs, status, code in (
-            (starting, pilots.RUNNING, meters.EXECUTE),
-            (ending, pilots.COMPLETED, meters.TERMINATED),
-        ):
-            client.enter(cluster.site, cluster.remote_ids(procs), status)
-            period.made.update(((code, job), time.monotonic()) for job in cluster.local_ids(procs))
+        client.start(cluster.site, cluster.remote_ids(starting))
+        period.made.update(((meters.EXECUTE, job), time.monotonic()) for job in cluster.local_ids(starting))
+        client.enter(cluster.site, cluster.remote_ids(ending), pilots.COMPLETED)
+        period.made.update(((meters.TERMINATED, job), time.monotonic()) for job in cluster.local_ids(ending))
 
     def outputs(self) -> list[Path]:
         return [path for each in self._streams for path in each.folder.glob("ended.*") if path.stat().st_size]

@@ -60,6 +60,13 @@ class Client:
         """Changes the status, as a shadow does."""
         self.edit(schedd, jobs, {"JobStatus": str(status), "EnteredCurrentStatus": str(int(time.time()))})
 
+    def start(self, schedd: Schedd, jobs: list[str], ago: int = 0) -> None:
+        """A running job that lacks these dates counts as still starting, and is asked about again and again."""
+        self.edit(
+            schedd, jobs, dict.fromkeys(("ShadowBday", "JobCurrentStartExecutingDate"), str(int(time.time()) - ago))
+        )
+        self.enter(schedd, jobs, 2)
+
     def hold(self, schedd: Schedd, jobs: list[str] | str) -> None:
         self._call(_hold, schedd, jobs)
 
@@ -78,6 +85,9 @@ def _begin(env: Mapping[str, str], owner: str, folder: Path) -> None:
     import htcondor2  # The owner may be unable to read this Python.
 
     htcondor2.reload_config()  # The main module may have imported it before this environment was set.
+    htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = (
+        "3600"  # Or the load's own handshakes would keep the sites busy.
+    )
     become(owner)
     os.chdir(folder)
 
