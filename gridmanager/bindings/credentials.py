@@ -100,9 +100,12 @@ def _proxy_expiry(pem: bytes) -> float:
     raise ValueError("does not hold a proxy")
 
 
-def expiry_of_proxy(path: str) -> float:
-    """Raises ValueError with the end of a sentence about the file."""
-    return _proxy_expiry(read_file(path))
+def read_proxy(path: str) -> tuple[bytes, float]:
+    """Its contents and its expiry. Raises ValueError with a sentence about the file, which may be half rewritten."""
+    found = _examine("proxy", path, served=True)
+    if found.problem or found.expiry is None:
+        raise ValueError(found.problem)
+    return found.contents, found.expiry
 
 
 def own_certificate(pem: bytes) -> x509.Certificate:

@@ -11,11 +11,13 @@ from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.jobs import LocalJob, Status
 from gridmanager.drivers import parse_resource
 from gridmanager.drivers.interface import Effort, Known, Target, Task
-from gridmanager.drivers.slurm import marks, ssh
+from gridmanager.drivers.slurm import marks, sandboxes, ssh
 from gridmanager.drivers.slurm.driver import SlurmDriver
 from gridmanager.drivers.slurm.names import Login
+from gridmanager.drivers.transfers import File
 from gridmanager.service.observe.reconciler import status_in_words
 from gridmanager_sandbox.host import write_program
+from gridmanager_sandbox.security import Security
 
 ME, GLOBAL_ID = pwd.getpwuid(os.geteuid()).pw_name, "ap#1.0#7"
 OURS, STOCKS, ANOTHERS = f"/tmp/{marks.script_name(ME, GLOBAL_ID)}", "/tmp/bl_aB3xYz", "/home/thesis.sh"
@@ -49,6 +51,11 @@ class Tools:
 
     def called(self, tool):
         return [each for each in (self.folder / "calls").read_text().splitlines() if each.startswith(tool)]
+
+
+@pytest.fixture(scope="module")
+def authority(tmp_path_factory):
+    return Security(tmp_path_factory.mktemp("security")).authority
 
 
 @pytest.fixture
@@ -116,6 +123,27 @@ def test_the_limit_of_one_jobs_account_keeps_no_other_job_back(tools):
     with pytest.raises(CallError) as raised:
         submit("spent")
     assert raised.value.failure.cause is Cause.FULL
+
+
+@pytest.mark.parametrize(
+    ("lifetime", "length", "trouble"),
+    [
+        pytest.param(3600, 0, "is empty", id="emptied"),
+        pytest.param(3600, 200, "does not hold a proxy", id="half written"),
+        pytest.param(-60, None, "expired at", id="expired"),
+    ],
+)
+def test_a_proxy_that_is_caught_in_a_renewal_holds_no_job_and_replaces_no_good_one(
+    tools, authority, lifetime, length, trouble
+):
+    (proxy := tools.folder / "proxy").write_bytes(authority.proxy(ME, lifetime)[:length])
+    job = LocalJob("1.0", GLOBAL_ID, ME, Status.IDLE, "batch slurm")
+    task = Task(job, ad=f'[Cmd = "/bin/true"; Iwd = "{tools.folder}"; x509userproxy = "{proxy}"]')
+    ((_, result),) = tools.driver.prepare([task], None)
+    assert (result.unfit, trouble in result.trouble) == (None, True)
+    assert trouble in sandboxes.replace(None, "folder", File("proxy", str(proxy)))
+    proxy.write_bytes(authority.proxy(ME, 3600))
+    assert not list(tools.driver.prepare([task], None))
 
 
 def test_a_release_goes_in_lots_and_stops_at_one_that_fails(tools):

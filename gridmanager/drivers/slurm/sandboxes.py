@@ -83,9 +83,9 @@ def upload(shell: Shell, uploads: Mapping[str, Upload], then: str = "") -> dict[
 def replace(shell: Shell, folder: str, proxy: File) -> str | None:
     """Puts a renewed proxy in place in one step, in a folder that is a word of the shell. Returns the trouble."""
     try:
-        contents = credentials.read_file(proxy.place) + b"\n"
+        contents = credentials.read_proxy(proxy.place)[0] + b"\n"
     except ValueError as error:
-        return clipped(f"{proxy.place} {error}")
+        return str(error)
     name, draft = quote(f"./{proxy.name}"), quote(f"./.{proxy.name}.new")
     put = f'umask 077; cd {folder} && cp "$gm/proxy" {draft} && mv -f {draft} {name}'
     shell.send(f'head -c {len(contents)} >"$gm/proxy"; gm_put() ( {put} ); gm_run gm_put', [contents])

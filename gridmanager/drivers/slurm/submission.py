@@ -67,6 +67,10 @@ class _Draft:
         return marks.exit_file(self.job.folder, self.local.global_id, commands.split(self.remote_id)[0])
 
 
+class _BadProxyError(Exception):
+    """The file may be in the midst of a renewal, so the job is tried again."""
+
+
 def sandbox_for(global_id: str) -> str:
     return marks.sandbox_of(str(configured("COLLECTOR_HOST") or ""), global_id)
 
@@ -109,6 +113,8 @@ class Submission:
             for task in tasks:
                 try:
                     drafts.append(self._draft(task, spool))
+                except _BadProxyError as error:
+                    yield task.local.id, Result(trouble=str(error))
                 except UnfitError as error:
                     yield task.local.id, _unfit(error)
             unsure = adopt(cluster, drafts)
@@ -126,6 +132,7 @@ class Submission:
         sandbox = sandbox_in(local.grid_job_id) or sandbox_for(local.global_id)
         in_sandbox = over_ssh and not job.own_folder(ad)
         far_folder = job.own_folder(ad) or os.path.join(config.sandboxes, marks.sandbox_path(sandbox))
+        proxy_expiry = _proxy_expiry(ad)
         wanted, uploads = job.read(ad, far_folder if over_ssh else job.local_folder(ad), spool, over_ssh), []
         if over_ssh:
             if text(ad, "OutputDestination"):
@@ -139,7 +146,7 @@ class Submission:
         else:
             _check_files(wanted, script.copied(wanted, config), files.transfers(ad, "Executable"))
         variables = job.hook_variables(ad, wanted, sandbox, config.passed) if config.hook else {}
-        return _Draft(local, ad, sandbox, wanted, in_sandbox, uploads, job.options(ad), variables, _proxy_expiry(ad))
+        return _Draft(local, ad, sandbox, wanted, in_sandbox, uploads, job.options(ad), variables, proxy_expiry)
 
     def _run_hooks(self, cluster: Cluster, drafts: list[_Draft]) -> Iterator[Ran]:
         if not self._config.hook:
@@ -247,6 +254,11 @@ class Submission:
     def _upload(self, cluster: Cluster, drafts: dict[str, _Draft]) -> dict[str, str | None]:
         """The exit file also shows which copy a sandbox is for."""
         uploads = {local_id: sandboxes.Upload(each.job.folder, each.uploads) for local_id, each in drafts.items()}
+        for local_id, draft in drafts.items():
+            try:
+                _proxy_expiry(draft.ad)
+            except _BadProxyError as error:
+                uploads[local_id].trouble = str(error)
         return sandboxes.upload(
             cluster.shell, uploads, "\n".join(f": >{quote(each.exit_file)}" for each in drafts.values())
         )
@@ -269,9 +281,9 @@ def _proxy_expiry(ad: Ad) -> int | None:
     if (proxy := proxy_of(ad)) is None:
         return None
     try:
-        return int(credentials.expiry_of_proxy(proxy.place))
+        return int(credentials.read_proxy(proxy.place)[1])
     except ValueError as error:
-        raise UnfitError(f"the proxy file {proxy.place} {error}") from None
+        raise _BadProxyError(error) from None
 
 
 def _unfit(error: UnfitError) -> Result:
