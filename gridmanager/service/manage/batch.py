@@ -186,7 +186,8 @@ class _Batch:
                 self.outcome.announced[job].add(each.event)
             if view := views.get(job):
                 self._cases[job].local = view
-                job.logged = None if view.managed == SCHEDD and view.status is Status.HELD else job.logged
+                if view.managed == SCHEDD and view.status is Status.HELD:
+                    unlogged.set_logged(parts.runtime.store, job, None)
             if whole_ads and job.local.id in written.ads:
                 self._ads[job.local.id], self._folders[job] = written.ads[job.local.id], written.folders[job.local.id]
         if written.pieced:

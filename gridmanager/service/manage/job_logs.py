@@ -93,7 +93,7 @@ class JobLogs:
                 unlogged.clear(self._store, view)
                 if job in behind or any(kind in OWED.values() for kind in plan.events):
                     is_owed = view.status in OWED and (view.status is not Status.HELD or view.managed == EXTERNAL)
-                    job.logged = Logged(view.status, view.entered) if is_owed else None
+                    unlogged.set_logged(self._store, job, Logged(view.status, view.entered) if is_owed else None)
         for reason, jobs in lost.items():
             message = f"Could not write to the event log of {plural(len(jobs), 'job')}."
             alone = {"job": jobs[0].local.id} if len(jobs) == 1 else {}

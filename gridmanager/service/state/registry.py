@@ -31,7 +31,8 @@ FACTS_OF_JOBS = (
     "unmovable",
     "intent",
     "set_aside",
-    "unlogged",
+    unlogged.FACT,
+    unlogged.OUR_HOLD_FACT,
     "mailed",
 )  # By global id.
 

@@ -5,9 +5,10 @@ from collections.abc import Iterable
 from gridmanager.core.jobs import DONE, ENDED, EXTERNAL, LocalJob, Status
 from gridmanager.core.plans.changes import Kind
 from gridmanager.service.state.facts import Facts
-from gridmanager.service.state.fleet import TrackedJob
+from gridmanager.service.state.fleet import Logged, TrackedJob
 
 FACT = "unlogged"
+OUR_HOLD_FACT = "our_hold"  # We have logged a hold, and the schedd may have logged its release first.
 _NEW_COPY = "new"
 _KEPT = ("event_logs", "followed")  # A database that lacks this fact is new, and knows nothing of earlier events.
 
@@ -36,6 +37,15 @@ def clear(store: Facts, local: LocalJob) -> None:
     store.drop_fact(FACT, local.global_id)
 
 
+def set_logged(store: Facts, job: TrackedJob, logged: Logged | None) -> None:
+    """A hold is stored too, until the job is handed back, so that a restart still looks for an early release."""
+    job.logged = logged
+    if logged and logged.status is Status.HELD:
+        store.set_fact(OUR_HOLD_FACT, job.local.global_id, "")
+    else:
+        store.drop_fact(OUR_HOLD_FACT, job.local.global_id)
+
+
 def is_behind(store: Facts, job: TrackedJob) -> bool:
     """A job that has left our hold before it was handed back may have had its release logged first."""
     left_early = job.logged is not None and job.logged.status is Status.HELD and not job.logged.is_about(job.local)
@@ -48,6 +58,7 @@ def found(store: Facts, local: LocalJob) -> None:
         doubtful = local.managed == EXTERNAL or (local.managed != DONE and bool(local.grid_job_id))
     else:
         doubtful = local.status is Status.HELD and local.managed == EXTERNAL
+    doubtful = doubtful or local.global_id in store.facts(OUR_HOLD_FACT)
     if doubtful or (local.claimed and _KEPT[1] not in store.facts(_KEPT[0])):
         note(store, local)
 
