@@ -233,6 +233,7 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
             and self.grid_status == other.grid_status
             and self.managed == other.managed
             and self.intent == other.intent
+            and self.hold_count == other.hold_count  # A hold and its release can fall into the second of `entered`.
         )
 
 

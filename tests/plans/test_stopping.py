@@ -138,6 +138,17 @@ def test_output_that_could_not_be_written_is_kept_through_a_hold_that_follows_ou
     assert world.runs == world.fetched == 1
 
 
+def test_a_hold_and_release_during_the_fetch_are_noticed_although_they_fall_into_one_second():
+    def in_the_same_second(world):
+        entered = world.schedd.ad["EnteredCurrentStatus"]
+        unseen(world)
+        world.schedd.ad["EnteredCurrentStatus"] = entered
+
+    story = Story(lambda world: (world.start(), world.copy.enter(Status.COMPLETED)))
+    fetch = [name for _, name in play(story).points].index(Action.FETCH_OUTPUT) + 1
+    assert play(story, in_the_same_second, fetch).runs == 2
+
+
 def test_an_owners_note_that_output_waits_does_not_keep_a_held_job_running():
     def forged(world):
         world.schedd.ad["GridManagerHoldsBefore"] = f"output {next(iter(world.copies))}"
