@@ -163,7 +163,7 @@ class _Batch:
     async def _write(self, plans: dict[TrackedJob, Plan], whole_ads: bool) -> set[TrackedJob]:
         parts = self._parts
         await parts.permissions.before_writing(plans)
-        new_copies = await parts.logs.before_writing(plans)
+        await parts.logs.before_writing(plans)
         written = await parts.writer.write(
             [
                 JobPlan(self._cases[job].local, plan.changes, plan.checked, plan.logs, whole_ads)
@@ -179,7 +179,7 @@ class _Batch:
         self.outcome.troubles.update((job, why) for job in plans if (why := written.troubles.get(job.local.id)))
         logging = {job: plan for job, plan in made.items() if plan.logs and job in views}
         await parts.outbox.post({job: letter for job in logging if (letter := written.letters.get(job.local.id))})
-        self.outcome.troubles |= await parts.logs.log(self._resource, logging, self._behind, new_copies, written)
+        self.outcome.troubles |= await parts.logs.log(self._resource, logging, self._behind, written)
         for job, plan in made.items():
             for each in plan.announcements:
                 parts.runtime.announcer.say_of(job, each.event, each.message, **each.fields)

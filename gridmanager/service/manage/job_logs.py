@@ -35,29 +35,29 @@ class JobLogs:
         # One owner's hung file system delays nobody else, and only briefly that owner's other logs.
         self._limiters: dict[str, Limiter] = defaultdict(lambda: Limiter(working=1, most=WAYS, patience=1))
 
-    async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> set[TrackedJob]:
-        """Returns the jobs whose copy is surely not logged. The plans go ahead even if the database fails."""
-        new = {job for job, plan in plans.items() if plan.logs and unlogged.take_new_copy(self._store, job.local)}
+    async def before_writing(self, plans: Mapping[TrackedJob, Plan]) -> None:
+        """The plans go ahead even if the database fails."""
         noted = {job: plan for job, plan in plans.items() if plan.events or plan.later_events}
         for job, plan in noted.items():
             kinds = [*plan.events, *plan.later_events]
             unlogged.note(self._store, job.local, kinds, new_copy=Kind.GRID_SUBMIT in plan.later_events)
-        if new or any(plan.changes for plan in noted.values()):
+        if any(plan.changes for plan in noted.values()):
             await self._store.flush()
-        return new
 
     async def log(
         self,
         resource: Resource,
         plans: Mapping[TrackedJob, Plan],
         behind: Collection[TrackedJob],
-        new: Collection[TrackedJob],
         written: Written,
     ) -> dict[TrackedJob, str]:
         """Logs the events of plans that were made, and all that is lacking for the jobs that were `behind`.
 
         Returns why each job must wait, whose plan was only to log or whose status calls for an event.
         """
+        # Their copies are surely not logged. From here until they are, only a search could tell, so this comes last.
+        if new := {job for job in plans if unlogged.take_new_copy(self._store, job.local)}:
+            await self._store.flush()
         entries, moved_on = [], set()
         for job, plan in plans.items():
             view, kinds = written.jobs[job.local.id], plan.events
