@@ -85,9 +85,8 @@ def _begin(env: Mapping[str, str], owner: str, folder: Path) -> None:
     import htcondor2  # The owner may be unable to read this Python.
 
     htcondor2.reload_config()  # The main module may have imported it before this environment was set.
-    htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = (
-        "3600"  # Or the load's own handshakes would keep the sites busy.
-    )
+    # Or the load's own handshakes would keep the sites busy.
+    htcondor2.param["SEC_TOOL_CLIENT_SESSION_DURATION"] = "3600"
     become(owner)
     os.chdir(folder)
 

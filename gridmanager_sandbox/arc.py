@@ -21,7 +21,7 @@ from gridmanager_sandbox.slurm import Slurm
 from gridmanager_sandbox.tokens import Issuer
 
 QUICK_INFO_PERIOD, SHIPPED_INFO_PERIOD = 1, 60
-# While it has a child, A-REX looks for its end thousands of times a second. This lets each such pause last 20 ms.
+# While it has a child, A-REX keeps looking for its end, with tiny pauses. This lets each such pause last 20 ms.
 COARSE_TIMERS = ("sh", "-c", 'echo 20000000 > /proc/self/timerslack_ns; exec "$@"', "sh")
 STATUS_FOLDERS = ("accepting", "restarting", "processing", "finished")  # In the order that a job passes them.
 

@@ -65,10 +65,8 @@ def pytest_collection_modifyitems(items):
         return sorted(paths, key=lambda path: [not files[path].startswith(start) for start in starts])
 
     heavy = in_order(HEAVY, [path for path in files if files[path].startswith(HEAVY)])
-    places = {
-        path: place
-        for place, path in enumerate(in_order(LONGEST_FIRST, [*filter(lambda each: each not in heavy, files)]))
-    }
+    light = in_order(LONGEST_FIRST, [path for path in files if path not in heavy])
+    places = {path: place for place, path in enumerate(light)}
     places |= {path: (place - 1) * LIGHT_PER_HEAVY - 0.5 for place, path in enumerate(heavy)}
     items.sort(key=lambda item: places.get(item.path, math.inf))
 
