@@ -7,9 +7,13 @@ NEVER = math.inf
 LONGEST_RETRY_DELAY = 600.0
 
 
-def slot_from(key: str, interval: float, earliest: float) -> float:
-    """Each key has a fixed offset within the interval, so that slots are spread out and never drift."""
+def slot_from(key: str, interval: float, earliest: float, step: float = 0.0) -> float:
+    """Each key has a fixed offset within the interval, so that slots are spread out and never drift.
+
+    With a `step`, the offset is a multiple of that.
+    """
     offset = zlib.crc32(key.encode()) / 2**32 * interval
+    offset -= offset % step if step else 0.0
     return offset + math.ceil((earliest - offset) / interval) * interval
 
 

@@ -9,13 +9,13 @@ from gridmanager.core.pacing import NEVER, backoff, next_slot, slot_from
 class PollSchedule:
     """Regular polls come from the site's slots, early ones from what probes can't explain, and the first at once.
 
-    Sites with the same `probe_key` have the same slots for probes, so that the child that they share wakes once.
+    All sites have the same slots for probes, and a poll takes the place of one. Their news then comes together, and
+    shares the writer's walks of the local queue.
     """
 
     key: str
     interval: float
     probe_interval: float | None
-    probe_key: str = ""
     early_at: float = 0.0
     probe_at: float = NEVER
     _regular_at: float = NEVER
@@ -29,16 +29,20 @@ class PollSchedule:
 
     def configure(self, interval: float, probe_interval: float | None, now: float) -> None:
         """It moves no poll unless the interval has changed."""
-        if interval != self.interval and self._regular_at < NEVER:
-            self._regular_at = slot_from(self.key, interval, max(self._began_at + interval / 2, now))
-        self.interval, self.probe_interval = interval, probe_interval
+        has_changed, self.interval, self.probe_interval = interval != self.interval, interval, probe_interval
+        if has_changed and self._regular_at < NEVER:
+            self._regular_at = self._slot(max(self._began_at + interval / 2, now))
+
+    def _slot(self, earliest: float) -> float:
+        probes = self.probe_interval
+        return slot_from(self.key, self.interval, earliest, step=probes if probes and probes < self.interval else 0)
 
     def poll_by(self, latest: float) -> None:
         self.early_at = min(self.early_at, latest)
 
     def polled(self, began_at: float, now: float) -> None:
         """A slot within half an interval is left out. A site that is slow to answer gets that rest after the answer."""
-        self._regular_at = slot_from(self.key, self.interval, max(began_at, now - 1) + self.interval / 2)
+        self._regular_at = self._slot(max(began_at, now - 1) + self.interval / 2)
         self._began_at, self.early_at, self.probe_at, self._probes_fail = began_at, NEVER, NEVER, False
 
     def bring_forward(self) -> None:
@@ -64,6 +68,6 @@ class PollSchedule:
             return
         half = self.probe_interval / 2
         after = max(self.probe_at, now - half) if self.probe_at <= now else now  # Its turn may have come late.
-        self.probe_at = next_slot(self.probe_key, self.probe_interval, after)
+        self.probe_at = next_slot("", self.probe_interval, after)
         if self.poll_at <= self.probe_at + half:  # So near a poll, it could gain little.
-            self.probe_at = next_slot(self.probe_key, self.probe_interval, max(self.poll_at, now))
+            self.probe_at = next_slot("", self.probe_interval, max(self.poll_at, now))
