@@ -13,14 +13,15 @@ from benchmarks.simulation.timeline import Gate, Script
 from benchmarks.simulation.world import Blocked, Killed, TimedRecord, World
 from gridmanager.access_point import dispatch as local
 from gridmanager.access_point import requests
+from gridmanager.access_point.eventlog import past_of
 from gridmanager.access_point.recent_ads import RecentAds
-from gridmanager.bindings.ads import number, parse_ad, text
+from gridmanager.bindings.ads import parse_ad, text
 from gridmanager.bindings.queue import Queue
 from gridmanager.bindings.requests import Inspect
 from gridmanager.core.failures import CallError, Cause, Failure, clipped, where_raised
 from gridmanager.core.plans.changes import Kind
 from gridmanager.core.plans.facts import Action
-from gridmanager.core.plans.log_state import SUBMIT, Logged, bare, lacking, state_of
+from gridmanager.core.plans.log_state import SUBMIT, Logged, Past, bare, lacking, may_be_released, state_of
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.drivers import dispatch as site
 from gridmanager.drivers import load_drivers
@@ -31,6 +32,7 @@ from gridmanager.workers.children import KEPT_FOR_CALLS, WATCH_EVERY, Children, 
 from gridmanager.workers.protocol import HEADER, Call, Frame, framed
 
 LATENCY = 0.02  # Seconds for a call to reach its child, and for the reply to come back, each at most.
+PAGE_TAKES = 0.5  # Seconds, so that jobs come while a long queue is being read.
 SCHEDD_PID = 1
 _POLICY = SystemPolicy(interval=schedd.POLICY_INTERVAL)
 _decode = msgspec.msgpack.Decoder(Call).decode
@@ -157,6 +159,8 @@ class Child:
                 return True
             case requests.Describe() | requests.FindConflicts() | requests.ReadPolicy():
                 return self._describe(request)
+            case requests.ReadLocal() if request.page:
+                self.spent += PAGE_TAKES
         return local.answer(request, Queue(call.local_address or ""), None, self._recent)
 
     def _describe(self, request: object) -> object:
@@ -179,22 +183,23 @@ class Child:
             if entry.job in world.files.hanging_jobs:
                 raise Blocked
             ad = parse_ad(entry.ad)
-            for kind in _wanted(entry, record, number(ad, "LastHoldReasonCode")) if text(ad, "UserLog") else ():
+            for kind in _wanted(entry, record, past_of(ad)) if text(ad, "UserLog") else ():
                 world.pass_by(SERVICE)
                 record.log.append(int(kind))
                 record.logged_copies += [bare(text(ad, "GridJobId") or "")] if kind is Kind.GRID_SUBMIT else []
         return {}
 
 
-def _wanted(entry: requests.LogEntry, record: TimedRecord, last_hold_code: int | None) -> list[Kind]:
+def _wanted(entry: requests.LogEntry, record: TimedRecord, past: Past) -> list[Kind]:
     """As the search of a real log would find."""
     if entry.local is None:
         return entry.kinds
     copies = iter(record.logged_copies)
     events = [Logged(each, next(copies) if each == Kind.GRID_SUBMIT else "") for each in record.log]
-    holds = [at for at, each in enumerate(record.log) if entry.recent and each in (Kind.HELD, Kind.RELEASED)]
-    state = state_of(events[holds[-1] :] if holds else [Logged(SUBMIT), *events], entry.new_copy)
-    lacks = lacking(state, entry.local, last_hold_code, entry.kinds, time.time())
+    places = [at for at, each in enumerate(record.log) if entry.recent and each in (Kind.HELD, Kind.RELEASED)]
+    recent = events[places[-1] :] if places else []
+    read = recent if recent and not may_be_released(recent, entry.local) else [Logged(SUBMIT), *events]
+    lacks = lacking(state_of(read, entry.new_copy), entry.local, past, entry.kinds, time.time())
     return [kind for kind in Kind if kind in lacks]
 
 

@@ -144,6 +144,8 @@ class Schedd(Daemon):
             raise htcondor2.HTCondorException("CEDAR:6001")
 
     def write(self, job: QueuedJob, name: str, value: Any, text: str = "") -> None:
+        if name == "JobStatus" and value != (last := job.get(name)):
+            self.write(job, "LastJobStatus", last, str(last))
         self._unsynced.append((job, name, job.written(name), value))
         job.put(name, value)
         self._append(f"103 {job.record.id} {name} {text}")
@@ -201,6 +203,8 @@ class Schedd(Daemon):
 
     def remove(self, job: QueuedJob) -> bool:
         if removed := job.get("JobStatus") not in (REMOVED, COMPLETED):
+            if job.get("HoldReasonCode") is not None:
+                self.write(job, "LastHoldReasonCode", job.get("HoldReasonCode"))
             self._enter(job, REMOVED, RemoveReason="via condor_rm")
             self._tidy(job)
         return removed
@@ -253,6 +257,8 @@ class Connection:
                 break
         if opts == htcondor2.QueryOpt.SummaryOnly:
             return [classad2.ClassAd({"Jobs": len(jobs)})]
+        if opts == htcondor2.QueryOpt.GroupBy:
+            return [classad2.ClassAd({**{name: job.get(name) for name in names}, "JobCount": 1}) for job in jobs]
         long_texts = sum(len(job.values.get("gridalternatives", "")) >= LONG_TEXT for job in jobs)
         if long_texts > MOST_LONG_TEXTS and (not names or "GridAlternatives" in names):
             raise MemoryError

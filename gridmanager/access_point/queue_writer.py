@@ -40,12 +40,14 @@ from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Releas
 from gridmanager.drivers.files import iwd_of
 
 MOST_VALUES = 2  # Of one attribute that get a guarded write each. More than that go by way of a staged attribute.
+FEW_NEW = 200  # Jobs that are read whole as they are claimed, which saves the walk for their submission.
 
 _ACTIVE = status_in(*sorted(ACTIVE))
 GUARDS = {
     Guard.UNCLAIMED: f"{_ACTIVE} && Managed =!= {literal(EXTERNAL)}",
     Guard.ACTIVE: _ACTIVE,
     Guard.TO_HOLD: f"{_ACTIVE} && HoldReason =!= undefined && ReleaseReason =?= undefined",
+    Guard.NOT_HELD_SINCE: _ACTIVE,
     Guard.HELD: status_in(Status.HELD),
     Guard.NOT_OVER: f"!{status_in(*sorted(ENDED))}",
 }
@@ -60,12 +62,13 @@ _event_names: set[str] = {*eventlog.ATTRIBUTES, "JobNotification"}  # It grows b
 class _Job:
     """`ad` is None if its plan is not checked. `staged` has the values that its ad so far only refers to.
 
-    `reason` is that of the hold that it is to get.
+    `reason` is that of the hold that it is to get, and `holds` how many it has had as far as its plan knows.
     """
 
     id: str
     changes: deque[Change]
-    ad: Ad | None = None
+    ad: Ad | None
+    holds: int | None
     made: bool = True
     staged: dict[str, Field] = field(default_factory=dict)
     reason: Field = None
@@ -138,7 +141,7 @@ class Round:
         for plan in plans:
             ad = ads.get(plan.local.id)
             if plan.local.id not in checked or (ad is not None and local_job(ad).agrees_with(plan.local)):
-                jobs.append(_Job(plan.local.id, deque(plan.changes), ad))
+                jobs.append(_Job(plan.local.id, deque(plan.changes), ad, plan.local.hold_count))
         return jobs
 
     def _advance(self, jobs: list[_Job]) -> None:
@@ -210,7 +213,8 @@ class Round:
 
     def _guarded(self, jobs: list[_Job], name: str, to: Field | Expression, guard: Guard) -> None:
         began, durable = time.monotonic(), name in ("JobStatus", "GridJobId", "Managed")
-        count = self._edit(jobs, lambda ids: self._write(ids, name, to, GUARDS[guard], durable))
+        where = f"{GUARDS[guard]} && {_no_further_hold(jobs)}" if guard is Guard.NOT_HELD_SINCE else GUARDS[guard]
+        count = self._edit(jobs, lambda ids: self._write(ids, name, to, where, durable))
         for job in jobs:
             job.written.add(name)
         if count < len(jobs):
@@ -240,6 +244,8 @@ class Round:
     def _read_back(self, plans: dict[str, JobPlan], made: dict[str, _Job]) -> Written:
         written = Written(time.monotonic(), {}, set(made), {}, self._troubles, {}, self._walking)
         whole = {job for job in made if plans[job].whole_ad}
+        if len(new := [job for job in made if _is_new(plans[job])]) <= FEW_NEW:
+            whole.update(new)
         known, again = frozenset(_event_names), set()
         for job, ad in self._read(plans.keys() - whole, _projection(known)):
             self._take(written, plans[job], ad)
@@ -273,6 +279,17 @@ class Round:
             written.ads[job], written.folders[job] = print_ad(ad), os.fsencode(iwd_of(ad))
         elif logs:
             written.ads[job] = eventlog.printed_for_events(ad)
+
+
+def _is_new(plan: JobPlan) -> bool:
+    return plan.local.awaits_submission and not (plan.local.claimed or plan.set_aside)
+
+
+def _no_further_hold(jobs: Iterable[_Job]) -> str:
+    """The counts are in one string, because the schedd visits each part of a constraint for each job in its queue."""
+    counts = literal(",".join(f"{job.id}:{job.holds}" for job in jobs if job.holds))
+    own = 'strcat(ClusterId, ".", ProcId, ":", int(NumHolds))'
+    return f"((NumHolds >= 1) =!= true || stringListMember({own}, {counts}))"
 
 
 def _stands(plan: JobPlan, view: LocalJob | None) -> bool:

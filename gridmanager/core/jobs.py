@@ -190,9 +190,18 @@ class LocalJob(msgspec.Struct, array_like=True, gc=False):
         return was_held and self.release_reason is not None and (self.last_hold_code or 0) in HOLDS_THAT_STOP
 
     @property
+    def hold_spares_an_ended_copy(self) -> bool:
+        """A second hold, or one of a `nonessential` job, must not cost output that waits at the site."""
+        return self.managed == SCHEDD or self.nonessential or self.output_waits
+
+    @property
     def has_stale_hold_reason(self) -> bool:
         """A schedd that restarts gives a job that was submitted on hold, or spooled, its first reason back."""
         return self.status in ACTIVE and self.hold_reason is not None and self.release_reason is not None
+
+    @property
+    def awaits_submission(self) -> bool:
+        return self.status is Status.IDLE and not self.grid_job_id
 
     @property
     def claimed(self) -> bool:

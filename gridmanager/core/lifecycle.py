@@ -101,7 +101,8 @@ def next_step(
         return None
     if local.status in ACTIVE and not local.claimed:
         return Step.ADOPT
-    if not behind and _flags_differ(job, around):
+    has_its_last_event = logged and local.status is Status.REMOVED
+    if not (behind or has_its_last_event) and _flags_differ(job, around):
         return Step.FLAG
     step = _by_status(job, around, started_for, failing, ruled_on, logged)
     if not behind or step in _LOG_FIRST:

@@ -11,7 +11,7 @@ from enum import Enum, StrEnum, auto
 from msgspec.structs import replace
 
 from gridmanager.core.ids import JobLocation, Site
-from gridmanager.core.jobs import ENDED, SCHEDD, LocalJob, RemoteAd, Status, name_of
+from gridmanager.core.jobs import ENDED, LocalJob, RemoteAd, Status, name_of
 
 STAGING_GRACE = 600  # Seconds for which an unowned job that waits for its input counts as on its way in.
 
@@ -154,10 +154,9 @@ class Job:
 
     @property
     def hold_ends_its_copy(self) -> bool:
-        """A second hold, or one of a `nonessential` job, must not cost output that waits at the site."""
         is_under_way = self.presence is Presence.FOUND and self.remote_status is not Status.COMPLETED
-        keeps_output = self.local.managed == SCHEDD or self.local.nonessential or self.local.output_waits
-        return bool(self.remote_id) and self.local.hold_ends_its_copy and (is_under_way or not keeps_output)
+        is_spared = self.local.hold_spares_an_ended_copy and not is_under_way
+        return bool(self.remote_id) and self.local.hold_ends_its_copy and not is_spared
 
     @property
     def names_another_site(self) -> bool:

@@ -294,6 +294,29 @@ def test_a_new_copy_is_logged_though_an_earlier_one_had_its_id(folder, new_copy,
     assert numbers(folder / "log") == [0, 27, *added]
 
 
+LATE = {
+    "released since it was read": ([12, 13], {"JobStatus": 5, "NumHolds": 1}, []),
+    "held again": ([12, 13], {"JobStatus": 5, "NumHolds": 2}, [12]),
+    "removed just after our hold": ([], {"JobStatus": 3, "LastJobStatus": 5, "LastHoldReasonCode": 13}, [12, 9]),
+    "removed after a hold that is logged": ([12], {"JobStatus": 3, "LastJobStatus": 5, "LastHoldReasonCode": 13}, [9]),
+    "removed while held from the start": ([], {"JobStatus": 3, "LastJobStatus": 5, "LastHoldReasonCode": 15}, [9]),
+    "removed just after an attempt": ([1], {"JobStatus": 3, "LastJobStatus": 1}, [4, 9]),
+    "removed while it ran": ([1], {"JobStatus": 3, "LastJobStatus": 2}, [9]),
+}
+
+
+@pytest.mark.parametrize(("logged", "values", "added"), LATE.values(), ids=LATE)
+def test_a_user_acts_between_our_change_and_its_event(folder, logged, values, added):
+    ad = job(folder, Managed="External", **values)
+    submit(folder / "log", 0, 0)
+    for kind in (Kind.GRID_SUBMIT, *logged):
+        write(Kind(kind), ad)
+    with closing(EventLog()) as log:
+        is_held = values["JobStatus"] == 5
+        log.write_all([LogEntry("12.0", repr(ad), [Kind.HELD] * is_held, local_job(ad), recent=is_held)])
+    assert numbers(folder / "log") == [0, 27, *logged, *added]
+
+
 def test_a_log_that_its_user_has_emptied_gets_no_old_event_again(folder):
     running = job(folder, JobStatus=2, CurrentStatusUnknown=True)
     for _ in range(2):

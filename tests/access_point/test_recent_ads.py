@@ -122,6 +122,19 @@ def test_when_the_schedd_is_asked_again(queue, monkeypatch, why):
             queue.write()
         case "old":
             monkeypatch.setattr(recent_ads, "KEPT_FOR", 0)
+        case "more is wanted":
+            queue.ads["1.0"]["GridJobId"] = "condor here pool 7.0"  # A new job is read whole anyway.
+            queue.recent.forget(["1.0"])
+            queue.write()
         case "large":
             queue.write(Set({"Err": "x" * recent_ads.LARGEST_AD}))
     assert queue.write(whole_ad=why == "more is wanted")[1] == 1
+
+
+def test_one_read_serves_a_new_jobs_claim_and_its_submission(queue):
+    queue.recent.forget(["1.0"])
+    plan = JobPlan(local_job(queue.ads["1.0"]), [SetIf("Managed", CLAIM, Guard.UNCLAIMED)], checked=False)
+    before = queue.reads
+    Round(queue, Write([plan]), queue.recent).write()
+    written, _ = queue.write(whole_ad=True)
+    assert (queue.reads - before, list(written.ads)) == (1, ["1.0"])

@@ -235,3 +235,9 @@ BY_A_PERSON, BY_POLICY = "via condor_release (by user ann)", "The job attribute 
 def test_a_denial_that_is_no_proof_never_becomes_one(local, step):
     job = Job(replace(LOCAL, **local), location_of, presence=Presence.MISSING, missing_reason="it keeps no history")
     assert next_step(job, Circumstances(NOW, proves_absence=False)) is step
+
+
+@pytest.mark.parametrize(("logged", "step"), [(False, Step.FLAG), (True, None)])
+def test_no_outage_is_logged_after_a_jobs_removal(logged, step):
+    job = Job(replace(LOCAL, status=REMOVED), location_of)
+    assert next_step(job, Circumstances(NOW, **DOWN), logged=logged) is step

@@ -192,7 +192,7 @@ def assert_well(story, fault, world):
 def assert_each_event_is_logged_once(story, fault, world):
     schedd, log = world.schedd, world.schedd.log
     assert log.count(Kind.GRID_SUBMIT) == len(schedd.stored)
-    assert log.count(Kind.HELD) == schedd.holds or world.users_removal
+    assert log.count(Kind.HELD) == schedd.holds
     # Only a release in the instant before we log a hold of our own is ever out of order. It is then repeated.
     assert list(disorder(log, early_releases=int(fault in (release, hold_and_release) and story.holds > 0))) == []
     if fault not in (hold, release, remove, hold_and_release):

@@ -5,10 +5,15 @@ from dataclasses import replace
 import pytest
 
 from gridmanager import drivers
+from gridmanager.access_point.job_ads import local_job
+from gridmanager.access_point.queue_writer import Round
+from gridmanager.access_point.requests import JobPlan, Write
 from gridmanager.bindings.ads import value
-from gridmanager.core.jobs import Status
+from gridmanager.core.jobs import Intent, Status
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans import intents
 from gridmanager.core.plans.changes import Kind
-from gridmanager.core.plans.facts import Action
+from gridmanager.core.plans.facts import Action, Case, Result
 from tests.plans.test_interruptions import (
     STORIES,
     Story,
@@ -24,7 +29,7 @@ from tests.plans.test_interruptions import (
     remove,
     restart_the_schedd,
 )
-from tests.plans.world import RELEASED
+from tests.plans.world import RELEASED, THERE
 
 
 @pytest.fixture(autouse=True)
@@ -163,3 +168,20 @@ def test_a_count_of_holds_that_was_noted_for_another_copy_stops_nothing():
         world.schedd.ad["GridManagerHoldsBefore"] = "0 another"
 
     assert play(Story(resubmitted_by_stock, Status.RUNNING)).runs == 1
+
+
+@pytest.mark.parametrize("earlier_holds", [0, 2])
+def test_a_hold_and_release_just_before_the_job_is_marked_as_completed_cost_that_run(earlier_holds):
+    story = Story(attributes={"NumHolds": str(earlier_holds)})
+    last_write = len(points := play(story).points) - points[::-1].index((Step.FINISH, "JobStatus"))
+    assert (play(story).runs, play(story, unseen, last_write).runs) == (1, 2)
+
+
+def test_a_move_that_is_asked_for_just_after_a_hold_stops_the_copy_too():
+    def held_and_moved(world):
+        held(world)
+        case = Case(local_job(world.schedd.ad), intent=Intent("move", to=THERE))
+        Round(world.schedd, Write([JobPlan(case.local, intents.request_move(case, Result(), 0).changes)])).write()
+
+    world = play(Story(held_and_moved, Status.RUNNING))
+    assert (world.runs, world.schedd.ad["GridResource"]) == (2, THERE)

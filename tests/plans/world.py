@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import classad2
 
 from gridmanager.access_point import policy
+from gridmanager.access_point.eventlog import past_of
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.queue_writer import Round
 from gridmanager.access_point.requests import JobPlan, Write
@@ -113,6 +114,7 @@ class Schedd:
             self._drop()
 
     def _user(self, status, **values):
+        self.ad["LastJobStatus"] = self.ad["JobStatus"]
         self.ad.update({"JobStatus": int(status), "EnteredCurrentStatus": self.ad["EnteredCurrentStatus"] + 100})
         self.ad.update({name: classad2.ExprTree(literal(each)) for name, each in values.items()})
         self.sync()
@@ -136,6 +138,8 @@ class Schedd:
 
     def remove(self):
         if removed := self.left is None and self.status not in ENDED:
+            if value(self.ad, "HoldReasonCode") is not None:
+                self.ad["LastHoldReasonCode"] = self.ad["HoldReasonCode"]
             self._user(Status.REMOVED, RemoveReason=USERS_REASON)
             self.tidy()
         return removed
@@ -260,7 +264,7 @@ class World:
         if behind or (kinds and plan.unless_logged):
             copies = iter(schedd.logged_copies)
             events = [Logged(kind, next(copies) if kind is Kind.GRID_SUBMIT else "") for kind in (SUBMIT, *schedd.log)]
-            lacks = lacking(state_of(events), local, value(schedd.ad, "LastHoldReasonCode"), kinds, self.now)
+            lacks = lacking(state_of(events), local, past_of(schedd.ad), kinds, self.now)
             kinds = [kind for kind in Kind if kind in lacks and (behind or kind in kinds)]
         for kind in kinds if value(schedd.ad, "UserLog") else ():
             self._point(kind.name)

@@ -7,6 +7,7 @@ from gridmanager.access_point.eventlog.needs import (
     files_of,
     further_attributes,
     is_wanted,
+    past_of,
     printed_for_events,
 )
 from gridmanager.core.plans.changes import Kind
@@ -19,5 +20,6 @@ __all__ = [
     "files_of",
     "further_attributes",
     "is_wanted",
+    "past_of",
     "printed_for_events",
 ]

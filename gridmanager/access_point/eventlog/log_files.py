@@ -13,13 +13,13 @@ from gridmanager.access_point.eventlog.events import Event, describe, informatio
 from gridmanager.access_point.eventlog.fields import attribute_names, integer, one_line, words
 from gridmanager.access_point.eventlog.formats import Job, Style, parse_style, render
 from gridmanager.access_point.eventlog.locks import locked
-from gridmanager.access_point.eventlog.needs import path_of
+from gridmanager.access_point.eventlog.needs import past_of, path_of
 from gridmanager.access_point.eventlog.scan import TooFarError, events_since
 from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogFailure
-from gridmanager.bindings.ads import Ad, number, parse_ad, text, value
+from gridmanager.bindings.ads import Ad, parse_ad, text, value
 from gridmanager.bindings.configuration import configured
 from gridmanager.core.plans.changes import Kind
-from gridmanager.core.plans.log_state import AWAITS_THE_SCHEDD, SUBMIT, Logged, lacking, state_of
+from gridmanager.core.plans.log_state import AWAITS_THE_SCHEDD, SUBMIT, Logged, lacking, may_be_released, state_of
 from gridmanager.core.stray_bytes import as_bytes
 
 LOG_MODE = 0o664
@@ -111,9 +111,8 @@ class EventLog:
                 readers[path][_job(ad)] = entry
         found: dict[str, dict[str, set[Kind]]] = defaultdict(dict)
         for path, jobs in readers.items():
-            firsts = {job: _LATEST_HOLD if entry.recent else (SUBMIT,) for job, entry in jobs.items()}
             try:
-                events = self._read(path, firsts, reach)
+                events = self._events(path, jobs, reach)
             except TooFarError as error:
                 far = LogFailure(one_line(f"{path} is too long to search"), unsearched=error.size)
                 failures |= {entry.job: far for entry in jobs.values()}
@@ -124,12 +123,21 @@ class EventLog:
                 events = {}
             for job, entry in jobs.items():
                 assert entry.local is not None
-                last_code = number(ads[entry.job], "LastHoldReasonCode")
-                state = state_of(events.get(job, ()), entry.new_copy)
-                found[entry.job][path] = lacking(state, entry.local, last_code, entry.kinds, now := time.time())
+                state, past = state_of(events.get(job, ()), entry.new_copy), past_of(ads[entry.job])
+                found[entry.job][path] = lacking(state, entry.local, past, entry.kinds, now := time.time())
                 if entry.local.schedd_is_logging_hold(now) and not state.held:
                     failures.setdefault(entry.job, LogFailure(AWAITS_THE_SCHEDD))
         return found
+
+    def _events(self, path: str, jobs: Mapping[Job, LogEntry], reach: int | None) -> dict[Job, list[Logged]]:
+        firsts = {job: _LATEST_HOLD if entry.recent else (SUBMIT,) for job, entry in jobs.items()}
+        events = self._read(path, firsts, reach)
+        further = {
+            job: (SUBMIT,)
+            for job, entry in jobs.items()
+            if entry.recent and entry.local and may_be_released(events.get(job, ()), entry.local)
+        }
+        return events | self._read(path, further, reach) if further else events
 
     def _read(self, path: str, firsts: Mapping[Job, Collection[int]], reach: int | None) -> dict[Job, list[Logged]]:
         """Nothing, of a log that is not there yet or that the write will find to be no log."""

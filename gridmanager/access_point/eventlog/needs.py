@@ -4,9 +4,10 @@ import os
 
 from gridmanager.access_point.eventlog.fields import LONGEST_TEXT_BYTES, attribute_names
 from gridmanager.access_point.eventlog.usage import usage_attributes
-from gridmanager.bindings.ads import Ad, print_ad, put, source, text
+from gridmanager.bindings.ads import Ad, as_status, number, print_ad, put, source, text
 from gridmanager.bindings.configuration import configured
 from gridmanager.core.failures import clipped
+from gridmanager.core.plans.log_state import Past
 
 MOST_ATTRIBUTES = 500
 ATTRIBUTES = (
@@ -31,6 +32,10 @@ def path_of(ad: Ad, attribute: str) -> str | None:
     if not path or path.startswith("/"):
         return path
     return os.path.join(text(ad, "Iwd") or "", path)
+
+
+def past_of(ad: Ad) -> Past:
+    return Past(number(ad, "NumHolds") or 0, number(ad, "LastHoldReasonCode"), as_status(number(ad, "LastJobStatus")))
 
 
 def printed_for_events(ad: Ad) -> str:

@@ -16,6 +16,7 @@ class Guard(StrEnum):
     UNCLAIMED = auto()  # Active, and nobody has made it `External`.
     ACTIVE = auto()  # Neither held nor over.
     TO_HOLD = auto()  # Active, with a reason for a hold, and not released since that was written.
+    NOT_HELD_SINCE = auto()  # Active, with no more holds behind it than the rule saw.
     HELD = auto()
     NOT_OVER = auto()
 

@@ -5,8 +5,8 @@ from gridmanager.core.events import Field
 from gridmanager.core.failures import clipped
 from gridmanager.core.jobs import DONE, DONE_UNLESS_REMOVED, STARTED, Ending, Intent, Status
 from gridmanager.core.pacing import backoff
-from gridmanager.core.plans import holding, intents, stopping
-from gridmanager.core.plans.changes import Change, Dequeue, Enter, Kind, Plan, Set, announce
+from gridmanager.core.plans import holding, intents
+from gridmanager.core.plans.changes import Change, Dequeue, Enter, Guard, Kind, Plan, Set, announce
 from gridmanager.core.plans.facts import Case, Result
 from gridmanager.core.text import plural
 
@@ -55,9 +55,9 @@ def _judged(case: Case, result: Result, now: float) -> Plan:
         changes.append(Set({"CompletionDate": int(now)}))
     message = f"Fetched the output. The job {'was ' * (ending.exit_code is None)}{ending}."
     fields = {"exit_code": ending.exit_code, "exit_signal": ending.exit_signal, "seconds": round(result.seconds, 3)}
-    return Plan(
-        [*changes, Enter(Status.COMPLETED)], [*events, Kind.TERMINATED], announce("job_completed", message, **fields)
-    )
+    # Where a hold ends the copy, one that is released at once must still throw this run away.
+    changes.append(Enter(Status.COMPLETED, Guard.ACTIVE if local.hold_count is None else Guard.NOT_HELD_SINCE))
+    return Plan(changes, [*events, Kind.TERMINATED], announce("job_completed", message, **fields))
 
 
 def _ending(job: str, values: dict[str, Field]) -> Ending:
@@ -92,6 +92,6 @@ def let_go(case: Case, result: Result, now: float) -> Plan:
         return Plan([no_logs, *logged, Set({"Managed": DONE}, if_kept=True), Dequeue()])
     gone = [Set({"GridJobStatus": Status.REMOVED.name})] if case.remote_id and not case.local.grid_site_status else []
     return Plan(
-        [*stopping.end_of_run(case.local, now), no_logs, *logged, *gone, Set({"Managed": DONE}), Dequeue()],
+        [*intents.end_of_run(case.local, now), no_logs, *logged, *gone, Set({"Managed": DONE}), Dequeue()],
         announcements=announce("job_removed", "The job is removed."),
     )

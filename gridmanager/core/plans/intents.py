@@ -25,6 +25,17 @@ def intend(intent: Intent) -> Set:
     return Set({attributes.INTENT: msgspec.json.encode(intent).decode()}, durable=True)
 
 
+def end_of_run(local: LocalJob, now: float) -> list[Change]:
+    """Adds the time of a run that is cut short to the job's. In this order, no interruption can add it twice."""
+    if not local.running_since:
+        return []
+    run = float(max(int(now) - local.running_since, 0))
+    return [
+        Set({"ShadowBday": None}),
+        Set({"RemoteWallClockTime": local.seconds_run + run, "LastRemoteWallClockTime": run}),
+    ]
+
+
 def lose(case: Case, result: Result, now: float) -> Plan:
     """A job that is held already keeps its reason, and one release submits it afresh."""
     local = case.local
@@ -41,12 +52,15 @@ def lose(case: Case, result: Result, now: float) -> Plan:
 def request_move(case: Case, result: Result, now: float) -> Plan:
     if (intent := case.intent) is None:
         return Plan()
-    if (earlier := case.local.intent) and earlier.kind == "stop":
-        intent = msgspec.structs.replace(intent, kind="stop")
+    local, earlier, changes = case.local, case.local.intent, list[Change]()
+    # The request may come between a hold and our decision to stop the copy, and must not take that decision's place.
+    if (earlier.kind == "stop") if earlier else (local.hold_ends_its_copy and not local.hold_spares_an_ended_copy):
+        intent, changes = msgspec.structs.replace(intent, kind="stop"), end_of_run(local, now)
     elif earlier:
         intent = msgspec.structs.replace(intent, killing=earlier.killing, killed=earlier.killed)
     fields = {"to": intent.to, "force": intent.force, "by": case.by, "reason": case.reason or None}
-    return Plan([intend(intent)], [], announce("move_requested", f"The job is to move to {intent.to}.", **fields))
+    said = announce("move_requested", f"The job is to move to {intent.to}.", **fields)
+    return Plan([*changes, intend(intent)], [], said)
 
 
 def follow_edit(case: Case, result: Result, now: float) -> Plan:

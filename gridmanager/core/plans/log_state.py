@@ -3,7 +3,7 @@
 A change is made before its event is written. If anything comes between the two, this comparison finds the event.
 """
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,6 +22,14 @@ class Logged(NamedTuple):
     copy: str = ""
 
 
+class Past(NamedTuple):
+    """What a job's ad says of the time before its present status."""
+
+    holds: int
+    last_hold_code: int | None
+    last_status: Status | None
+
+
 def bare(grid_job_id: str) -> str:
     """The part of it that no format of log changes."""
     return "".join(char for char in grid_job_id if char.isascii() and char.isalnum())
@@ -34,6 +42,7 @@ class LogState:
     ran: bool = False  # The copy has started, and has not been evicted since.
     running: bool = False  # Nor has the job been held since.
     held: bool = False
+    holds: int = 0
     released_early: bool = False  # The schedd logged a release before we had logged the hold.
     down: bool = False
     unknown: bool = False
@@ -48,7 +57,7 @@ class LogState:
             case Kind.EVICTED:
                 self.ran = self.running = False
             case Kind.HELD:
-                self.held, self.running = True, False
+                self.held, self.running, self.holds = True, False, self.holds + 1
             case Kind.RELEASED:
                 self.released_early, self.held, self.running = not self.held, False, False
             case Kind.RESOURCE_DOWN | Kind.RESOURCE_UP:
@@ -70,9 +79,12 @@ def state_of(events: Iterable[Logged], new_copy: bool = False) -> LogState:
     return state
 
 
-def lacking(
-    log: LogState, local: LocalJob, last_hold_code: int | None, expected: Collection[Kind], now: float
-) -> set[Kind]:
+def may_be_released(since_its_last_hold: Sequence[Logged], local: LocalJob) -> bool:
+    """Whether the log may have gone on since the job was read. Only a count of all its holds can tell."""
+    return local.status is Status.HELD and any(event.number == Kind.RELEASED for event in since_its_last_hold)
+
+
+def lacking(log: LogState, local: LocalJob, past: Past, expected: Collection[Kind], now: float) -> set[Kind]:
     """A log that isn't whole can't show what was written before, so it gets only the `expected` events, and an end."""
     new_copy = bool(local.grid_job_id) and bare(local.grid_job_id or "") != log.copy
     is_same_run = not new_copy or not (log.whole or log.copy)
@@ -82,19 +94,23 @@ def lacking(
     # An attempt that has ended is logged as evicted only once the job has let go of it.
     has_stopped = not has_run and local.status in (Status.IDLE, Status.REMOVED)
     is_back = has_stopped and (local.status is Status.IDLE or local.grid_status is Status.IDLE)
+    removed_while = past.last_status if local.status is Status.REMOVED else None
     is_ours = local.managed == EXTERNAL or (local.status in ENDED and bool(local.grid_job_id))
     is_held = local.status is Status.HELD
     # The release is repeated after the hold, or readers would take the job to be held.
-    missed_hold = log.released_early and not is_held and last_hold_code not in _HELD_FROM_THE_START
+    last_has_event = past.last_hold_code not in _HELD_FROM_THE_START
+    missed_hold = log.released_early and not is_held and last_has_event
+    has_every_hold = log.whole and 0 < log.holds == past.holds  # It may have been released since it was read.
+    owes_hold = (is_held and not local.schedd_is_logging_hold(now)) or (removed_while is Status.HELD and last_has_event)
     rules = {
         Kind.GRID_SUBMIT: new_copy,
         Kind.EXECUTE: (local.status is Status.RUNNING and not running) or (has_run and not ran),
-        Kind.EVICTED: running and is_back,
+        Kind.EVICTED: running and (is_back or removed_while is Status.IDLE),
         Kind.RESOURCE_DOWN: local.flagged_down and not log.down,
         Kind.STATUS_UNKNOWN: local.flagged_unknown and not log.unknown,
         Kind.RESOURCE_UP: log.down and not local.flagged_down,
         Kind.STATUS_KNOWN: log.unknown and not local.flagged_unknown,
-        Kind.HELD: not log.held and (missed_hold or (is_held and is_ours and not local.schedd_is_logging_hold(now))),
+        Kind.HELD: not log.held and (missed_hold or (owes_hold and is_ours and not has_every_hold)),
         Kind.RELEASED: missed_hold,
     }
     kinds = set() if log.ends else {kind for kind in rules if rules[kind]}
