@@ -18,6 +18,7 @@ from gridmanager.service.clock import Clock
 from gridmanager.service.manage.assembly import ManageMode
 from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.observe.assembly import ObserveMode
+from gridmanager.service.quality.limits import Recounts
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import Mode
 from gridmanager.service.state.facts import Unsaved
@@ -122,6 +123,7 @@ class Service:
         runtime = Runtime(self._clock, self._tasks, timetable, lambda: SETTINGS, self._store, self._announcer, calls)
         observe = self._observe = ObserveMode(runtime, Mode(managing=True))
         manage = self._manage = ManageMode(runtime, observe, Relocation(runtime, observe.fleet, observe.registry))
+        observe.listeners.add(Recounts(manage.manager.limits_changed))
         await manage.takeover.check()
         self._commands = Commands(runtime, observe.fleet, observe.local, observe.sites, manage, self, None, None)
         observe.start()

@@ -24,6 +24,8 @@ def answer(request: requests.LocalRequest, queue: Queue, log: EventLog | None, r
             return reader.list_owners(queue)
         case requests.CountJobs():
             return reader.count_jobs(queue, request.constraints)
+        case requests.CountCopies():
+            return reader.count_copies(queue, request.constraint)
         case requests.ReadJobs():
             return reader.read_jobs(queue, request.selectors, request.constraint, request.set_aside)
         case requests.Write():

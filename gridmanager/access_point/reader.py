@@ -15,7 +15,16 @@ from msgspec.structs import replace
 from gridmanager.access_point import policy, queue_log, stock_configuration, users
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.processes import belongs_to
-from gridmanager.access_point.requests import Describe, LocalRead, LocalSchedd, Page, Paging, QueueRead, ReadLocal
+from gridmanager.access_point.requests import (
+    Copies,
+    Describe,
+    LocalRead,
+    LocalSchedd,
+    Page,
+    Paging,
+    QueueRead,
+    ReadLocal,
+)
 from gridmanager.access_point.screening import Screen, careful_job, read_carefully
 from gridmanager.bindings import attributes, handshake
 from gridmanager.bindings.ads import Ad, ending, job_id, number, text, value
@@ -32,6 +41,7 @@ from gridmanager.core.text import printable
 
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 LONGEST_GROUP = 100
+MOST_KINDS = 20_000  # Of jobs, in a count of copies.
 _SCHEDD = htcondor2.DaemonType.Schedd
 
 
@@ -219,6 +229,19 @@ def list_owners(queue: Queue) -> dict[str, list[str]]:
 
 def count_jobs(queue: Queue, constraints: list[str]) -> list[int]:
     return [number(queue.summary(each), "Jobs") or 0 for each in constraints]
+
+
+def count_copies(queue: Queue, constraint: str) -> list[Copies]:
+    where = f"GridJobId =!= undefined && ({constraint})"
+    ads = queue.count_by(where, ("GridResource", "Owner", "User", "JobStatus"), MOST_KINDS + 1)
+    if len(ads) > MOST_KINDS:
+        raise CallError(Failure(Cause.TOO_LARGE, f"there are more than {MOST_KINDS:,} kinds of job", local=True))
+    jobs = [local_job(ad) for ad in ads]
+    users.set_accounts(queue, jobs, {})
+    return [
+        Copies(job.grid_resource, job.account, job.status, number(ad, "JobCount") or 0)
+        for job, ad in zip(jobs, ads, strict=True)
+    ]
 
 
 def _selected(selectors: list[str]) -> str:

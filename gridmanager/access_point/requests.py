@@ -8,7 +8,7 @@ import msgspec
 from gridmanager.core import stray_bytes
 from gridmanager.core.events import Field
 from gridmanager.core.ids import split_id
-from gridmanager.core.jobs import Ending, LocalJob
+from gridmanager.core.jobs import Ending, LocalJob, Status
 from gridmanager.core.outcomes import Account
 from gridmanager.core.plans.changes import Change, Kind
 from gridmanager.core.plans.facts import Ruling
@@ -251,6 +251,22 @@ class CountJobs(Request[list[int]]):
     constraints: list[str]
 
 
+class Copies(msgspec.Struct, array_like=True):
+    """How many jobs of one kind have a copy at a site."""
+
+    grid_resource: str
+    account: str
+    status: Status | None
+    number: int
+
+
+class CountCopies(Request[list[Copies]]):
+    """Of the jobs that meet the constraint, in one walk."""
+
+    reply = list[Copies]
+    constraint: str
+
+
 class ReadJobs(Request[LocalRead]):
     """Reads these jobs or clusters, or with None all, that meet the constraint."""
 
@@ -370,6 +386,7 @@ LocalRequest: TypeAlias = (
     | ReadLocal
     | ListOwners
     | CountJobs
+    | CountCopies
     | ReadJobs
     | Write
     | LogEvents

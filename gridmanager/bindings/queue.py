@@ -72,6 +72,12 @@ class Queue:
         with self.calling(reading=True) as schedd:
             return schedd.query(constraint, opts=htcondor2.QueryOpt.SummaryOnly)[0]
 
+    def count_by(self, constraint: str, names: Sequence[str], limit: int) -> list[Ad]:
+        """An ad with a `JobCount` for each combination of these attributes' values."""
+        where = f"JobCount =!= undefined || ({constraint})"  # The schedd tries it on those ads too.
+        with self.calling(reading=True) as schedd:
+            return list(schedd.query(where, list(names), limit=limit, opts=htcondor2.QueryOpt.GroupBy))
+
     def select(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[Ad]:
         ordered = sorted(jobs, key=split_id)
         for start in range(0, len(ordered), IDS_PER_QUERY):

@@ -15,6 +15,9 @@ class Listener:
     def jobs_read(self, jobs: Collection[TrackedJob]) -> None:
         """The local queue has news of these jobs. `jobs_changed` follows."""
 
+    def jobs_came_early(self, jobs: Collection[TrackedJob]) -> None:
+        """They wait to be submitted, and the first read of the local queue is still under way."""
+
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
         """There is news of these jobs, from either queue. Those that have left are `departed`."""
 
@@ -49,7 +52,7 @@ class Listener:
         """It has been added to the totals."""
 
     def local_changed(self) -> None:
-        """The local schedd has gone or come back."""
+        """The local schedd has gone or come back, or the first read of a long queue has begun or failed."""
 
 
 class Listeners(Listener):

@@ -208,3 +208,16 @@ def test_past_the_limit_a_job_that_is_set_aside_comes_first_too_if_it_is_at_a_si
     world.settings = Settings(limits=Limits(jobs=5))
     world.read()
     assert "1.14" in world.statuses
+
+
+@pytest.mark.parametrize(("spare", "early"), [(1, {"2.2"}), (0, set())], ids=["with room", "at the limit"])
+def test_a_job_that_comes_during_the_first_read_is_served_early_and_takes_no_other_jobs_place(world, spare, early):
+    def submit(number):
+        served.update(job.local.id for job in world.fleet.early)
+        if number == 1:
+            world.put("2.2")  # In the first page, which is past.
+
+    world.settings, world.before_page, served = Settings(limits=Limits(jobs=JOBS + spare)), submit, set()
+    world.read()
+    assert (served, world.fleet.early) == (early, set())
+    assert world.statuses.keys() == {f"1.{proc}" for proc in range(JOBS)} | early

@@ -148,12 +148,14 @@ class SiteMachine:
                 self._site_answered(call.credential)
         self._resume(work, result)
 
-    def advance(self, now: float, has_copies: bool = True) -> float:
+    def advance(self, now: float, has_copies: bool = True, may_poll: bool = True) -> float:
         """Returns when it is to be called again, if nothing happens before."""
         self._now, reach = now, self.reach
         self._cut_off_if_silent()
         if self._round and not self._parts:
             self._end_round()
+        if not (may_poll or reach.reached or reach.awaits_ping):
+            reach.ping_at = now  # The first poll would have shown that it is up.
         if not self._ping and now >= reach.ping_at and (credential := self.credentials.for_ping()):
             self._resume(work := self._find_out_if_up(credential))
             self._ping = work
@@ -161,8 +163,9 @@ class SiteMachine:
             due = [reach.ping_at]
         else:
             self._start_verifications()
-            self._start_polls()
-            self._start_probe(has_copies)
+            if may_poll:
+                self._start_polls()
+                self._start_probe(has_copies)
             due = [self.credentials.next_due_at, self.schedule.poll_at, self.schedule.probe_at]
         if self._awaited is not None and not self._ping and (reach.awaits_ping or not self._awaited):
             self._awaited = None

@@ -2,8 +2,8 @@
 
 from collections.abc import Collection
 
-from gridmanager.core.health import Health
 from gridmanager.service.manage.batch import Performer
+from gridmanager.service.manage.early_jobs import EarlyJobs
 from gridmanager.service.manage.job_logs import JobLogs
 from gridmanager.service.manage.leases import Leases
 from gridmanager.service.manage.manager import Manager
@@ -26,7 +26,7 @@ class ManageMode:
         fleet, local, mode, loops = observe.fleet, observe.local.state, observe.mode, observe.sites
 
         def may_act() -> bool:
-            return local.health is Health.UP and mode.may_act
+            return local.answers and mode.may_act
 
         def resume() -> None:
             observe.registry.no_other_manager()
@@ -38,7 +38,7 @@ class ManageMode:
 
         isolation = observe.local.isolation
         writer = Writer(runtime, fleet, isolation, local, may_act)
-        policy = PolicyPass(runtime, fleet, isolation, local, may_act, ruled)
+        policy = PolicyPass(runtime, fleet, isolation, local, lambda: fleet.known and may_act(), ruled)
         sites = SiteCalls(runtime, may_act, loops.saw_progress)
         leases = Leases(runtime, may_act, writer, sites, loops.call_failed)
         self._outbox = Outbox(runtime)
@@ -59,7 +59,8 @@ class ManageMode:
         self.manager: Manager = Manager(runtime, fleet, observe.local, may_act, performer, relocation)
         self.takeover = Takeover(runtime, mode, local, resume)
         publisher = Publisher(runtime, fleet, local, mode, writer)
-        observe.listeners.add(self.manager, leases, self.takeover, publisher, ProxyWatch(runtime, self.manager))
+        early, proxies = EarlyJobs(runtime, fleet, self.manager.limits_changed), ProxyWatch(runtime, self.manager)
+        observe.listeners.add(early, self.manager, leases, self.takeover, publisher, proxies)
         self._rounds = self.takeover.rounds, publisher.rounds, policy.rounds
 
     def start(self) -> None:

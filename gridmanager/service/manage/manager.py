@@ -93,12 +93,15 @@ class Manager(Listener):
         self._clock, self._fleet, self._local, self.may_act = runtime.clock, fleet, local, may_act
         self._performer, self._loops, self.permissions = performer, performer.loops, performer.permissions
         self._failed_steps = FailedSteps(runtime, local.state, self._loops.call_failed)
-        self.planner = Planner(runtime, local.isolation, relocation, may_act, on_work=self._start_workers)
+        self.planner = Planner(runtime, fleet, local.isolation, relocation, may_act, on_work=self._start_workers)
         self._capacities: dict[SiteState, _SiteCapacity] = defaultdict(_SiteCapacity)
         self._transfers, self._troubled = _places(IN_ALL), _places(FOR_TROUBLE)
         self._swept_at = 0.0
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
+        self.planner.reconsider(jobs)
+
+    def jobs_came_early(self, jobs: Collection[TrackedJob]) -> None:
         self.planner.reconsider(jobs)
 
     def site_forgotten(self, site: SiteState) -> None:
@@ -116,7 +119,7 @@ class Manager(Listener):
     def sweep(self) -> None:
         """Some steps fall due with time alone."""
         is_due = self._clock.now() - self._swept_at >= min(self._settings().poll.interval, SWEEP_INTERVAL)
-        if is_due and self.may_act():
+        if is_due and self._fleet.known and self.may_act():
             self._swept_at = self._clock.now()
             for resource in self._fleet.resources():
                 if resource.health is not Health.UP or not resource.site.answering:

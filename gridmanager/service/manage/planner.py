@@ -31,7 +31,7 @@ from gridmanager.service.manage.relocation import Relocation
 from gridmanager.service.quality import limits
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state import unlogged
-from gridmanager.service.state.fleet import NOWHERE, Resource, StepQueue, TrackedJob
+from gridmanager.service.state.fleet import NOWHERE, Fleet, Resource, StepQueue, TrackedJob
 
 TICK = 0.25  # Seconds. Wake-ups are rounded up to this, so that jobs share timers and batches.
 SITE_STARTS_IN = 1.1  # Seconds that a site is given to let a copy go, before it is asked about it.
@@ -43,6 +43,7 @@ class Planner:
     def __init__(
         self,
         runtime: Runtime,
+        fleet: Fleet,
         isolation: Isolation,
         relocation: Relocation,
         may_act: Callable[[], bool],
@@ -50,7 +51,7 @@ class Planner:
     ) -> None:
         self._clock, self._settings, self.relocation = runtime.clock, runtime.settings, relocation
         self._tasks, self._isolation, self._on_work = runtime.tasks, isolation, on_work
-        self._store, self._may_act = runtime.store, may_act
+        self._store, self._fleet, self._may_act = runtime.store, fleet, may_act
         self._alarms: dict[int, set[TrackedJob]] = {}
         self._dirty: dict[TrackedJob, None] = {}
         self._scheduled = False
@@ -60,7 +61,7 @@ class Planner:
     def reconsider(self, jobs: Iterable[TrackedJob]) -> None:
         if not self._may_act():  # All jobs are reconsidered when that changes.
             return
-        self._dirty.update(dict.fromkeys(jobs))
+        self._dirty.update(dict.fromkeys(jobs if self._fleet.known else filter(self._fleet.early.__contains__, jobs)))
         if not self._scheduled:
             self._scheduled = True
             asyncio.get_running_loop().call_soon(self._think)
@@ -160,11 +161,13 @@ class Planner:
         failing, behind = tried.failed_step if tried else None, unlogged.is_behind(self._store, job)
         around = replace(around, proxy_expiry=job.proxy_expiry) if job.resource.proxies else around
         step = next_step(job, around, started_for, failing, ruled_on, _is_logged(job), behind)
+        if not (self._fleet.known or self._may_go_early(job, step)):
+            return None
         if step is Step.ADOPT:
             job.inherited = local.plainly_external and job.remote_id is not None
         elif step is None and job.presence is Presence.FOUND:
             job.inherited = False  # The queue has caught up with the site, so the log can't be ahead of it.
-        if local.alternatives and self.relocation.motive(job, step):
+        if local.alternatives and self._fleet.known and self.relocation.motive(job, step):
             found = self.relocation.destination(job)
             if isinstance(found, float):
                 self._wake(job, now + found)
@@ -181,6 +184,11 @@ class Planner:
             self._wake(job, ready_at)
             return None
         return step
+
+    def _may_go_early(self, job: TrackedJob, step: Step | None) -> bool:
+        """Other steps may need what only a poll can tell, and no site is polled before all its jobs are known."""
+        is_early = job in self._fleet.early and job.resource.early_limits is not None
+        return is_early and job.local.awaits_submission and step in (Step.ADOPT, Step.SUBMIT)
 
     def _while_idle(self, job: TrackedJob, around: Circumstances, now: float) -> Step | None:
         local = job.local

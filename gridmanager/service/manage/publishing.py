@@ -74,7 +74,7 @@ class Publisher(Listener):
         lifetime = round(AD_LIFETIME * max(interval, len(resources) / ADS_PER_SECOND))
         ads = [{**self._ad(resource), "ClassAdLifetime": lifetime} for resource in resources]
         self._rests_until = now + max(len(ads) / ADS_PER_SECOND, 1)  # Changes come in bursts.
-        if ads and self._mode.conflict is None:
+        if ads and self._fleet.known and self._mode.conflict is None:
             send = partial(
                 self._calls.children.call,
                 Advertise(ads),

@@ -7,7 +7,6 @@ from collections.abc import Callable
 from gridmanager.access_point.requests import Conflict, Describe, FindConflicts, LocalSchedd
 from gridmanager.access_point.spool_lock import LockError, SpoolLock
 from gridmanager.core.failures import Failure, is_outage
-from gridmanager.core.health import Health
 from gridmanager.service.listeners import Listener
 from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.current import LocalState, Mode
@@ -33,7 +32,7 @@ class Takeover(Listener):
         self._mode.conflict = UNCHECKED
 
     def local_changed(self) -> None:
-        if self._local_state.health is not Health.UP:
+        if not self._local_state.answers:
             self._mode.conflict = self._mode.conflict or UNCHECKED  # It may come back with another configuration.
         elif self._mode.conflict:
             self.rounds.hurry()
@@ -78,13 +77,13 @@ class Takeover(Listener):
         """Returns how soon to check again."""
         local = self._local_state
         interval = min(self._settings().poll.interval, LONGEST_INTERVAL)
-        if local.health is not Health.UP:
+        if not local.answers:
             return interval
         began = self._clock.wall()
         found = await self.check()
         reason = found.reason if isinstance(found, Failure) and self._mode.conflict and not is_outage(found) else None
         self._announcer.chore_done("rule out a second manager", reason, "No job is acted on until this works.")
-        if isinstance(found, Failure) or local.health is not Health.UP or local.since > began:
+        if isinstance(found, Failure) or not local.answers or local.since > began:
             return min(self._settings().local.interval, 1.0) if self._mode.conflict else interval
         if found:
             reason = " Also, ".join(each.reason for each in found)

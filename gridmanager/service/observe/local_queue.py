@@ -134,23 +134,42 @@ class LocalQueue:
         if excess := max(read.paging.jobs - request.limit, 0):
             self._registry.too_many(excess)
         known = {*self._fleet.jobs, *self.isolation.jobs}
-        self._expect(Pages(read.paging, known, sites_first=excess > 0 and not self._fleet.known))
+        self._expect(Pages(read.paging, known, request.limit, sites_first=excess > 0 and not self._fleet.known))
         return await self._read_pages(ask) if read.paging.behind else None
 
     async def _read_pages(self, ask: Ask) -> Failure | None:
         """Between them it follows the log, for as long as that works."""
-        follows = self._fleet.known and self._cursor is not None
+        follows = self._cursor is not None
         while self._pages:
             if failure := await self._read_next(self._pages, ask):
                 return failure
-            if follows and self._pages:
-                request = self._request(self._cursor, [])
-                request.whole = False
-                follows = not await self._follow(request, self._ask)
+            if follows and (pages := self._pages):
+                request = replace(self._request(self._cursor, []), whole=False)
+                if self._fleet.known:
+                    follows = not await self._follow(request, self._ask)
+                else:
+                    follows = await self._follow_early(request, pages)
         return None
+
+    async def _follow_early(self, request: ReadLocal, pages: Pages) -> bool:
+        """New jobs must not take the places under `limits.jobs` of those that are still to be read."""
+        if isinstance(read := await self._ask(request), Failure):
+            return False
+        pages.spare -= sum(job not in self._fleet.jobs for job in read.jobs)
+        if pages.spare < 0:
+            return False
+        self._cursor = read.cursor
+        self._take(read, more_to_come=True)
+        self._registry.serve_early(read.jobs)
+        return True
 
     def _expect(self, pages: Pages | None) -> None:
         self._pages, self.state.progress = pages, pages.progress if pages else None
+        # Once it is known, it is about to come up.
+        if not self._fleet.known and self.state.in_first_read is not (pages is not None):
+            self.state.in_first_read = pages is not None
+            self._registry.serve_none_early()
+            self._listener.local_changed()
 
     async def _read_next(self, pages: Pages, ask: Ask) -> Failure | None:
         """One page, or several side by side while all jobs wait for the last."""
@@ -262,7 +281,7 @@ class LocalQueue:
 
     def _came_up(self) -> None:
         local = self.state
-        local.health, local.reason, local.since = Health.UP, None, self._clock.wall()
+        local.health, local.reason, local.since, local.in_first_read = Health.UP, None, self._clock.wall(), False
         if since := self._store.facts("outage").get(""):
             self._store.drop_fact("outage", "")
             seconds = round(local.since - float(since), 1)

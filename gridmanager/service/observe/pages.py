@@ -14,10 +14,11 @@ class Pages:
     With `sites_first`, each page is first read for its jobs that are at a site, so that the limit leaves out others.
     """
 
-    def __init__(self, paging: Paging, known: Iterable[str], sites_first: bool) -> None:
+    def __init__(self, paging: Paging, known: Iterable[str], limit: int, sites_first: bool) -> None:
         rounds = (True, False) if sites_first else (False,)
         self._to_read = deque(Page(number, paging.pages, each) for each in rounds for number in range(paging.pages))
         self.progress, self.left_out = Progress(0, paging.jobs), 0
+        self.spare = limit - paging.jobs
         self._known: list[list[str]] = [[] for _ in range(paging.pages)]
         for job in known:
             self._known[Page.holding(job, paging.pages).number].append(job)

@@ -47,12 +47,13 @@ class SiteLoop:
         self._jobs: dict[Part, list[TrackedJob]] | None = None  # As the first poll of a round found them.
         self._driver_states: dict[str, bytes] = {}
         self._tally: Counter[str] = Counter()
-        self._polled_whole = self._stopped = False
+        self._polled_whole = self._is_wanted = self._stopped = False
 
     # What the rest of the service reports.
 
     def start(self) -> None:
-        """All local jobs are known now."""
+        """All local jobs are known now. Or else one is to be submitted early, and the site is not polled yet."""
+        self._is_wanted = True
         self._wake()
 
     def add(self, resource: Resource) -> None:
@@ -108,12 +109,12 @@ class SiteLoop:
         self._timer = asyncio.get_running_loop().call_at(at, self._turn) if at < NEVER else None
 
     def _turn(self) -> None:
-        is_early = not self._fleet.known or (self._mode.once and not self._waiting)
+        is_early = not (self._fleet.known or self._is_wanted) or (self._mode.once and not self._waiting)
         if self._stopped or self._runtime.tasks.stopping or is_early:
             return
         machine, now = self._machine, self._clock.now()
         self._wake(now + self._site.settings.ping.interval)  # In case of a bug below.
-        self._wake(machine.advance(now, has_copies=self._site.submitted > 0))
+        self._wake(machine.advance(now, has_copies=self._site.submitted > 0, may_poll=self._fleet.known))
         self._cancel_abandoned()
         for call in machine.calls:
             if call not in self._tasks:

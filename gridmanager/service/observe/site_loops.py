@@ -102,6 +102,11 @@ class SiteLoops(Listener):
             if job.presence is Presence.UNASKED and job.remote_id and (loop := self._loops.get(job.resource.site)):
                 loop.reconciler.expect(job)
 
+    def jobs_came_early(self, jobs: Collection[TrackedJob]) -> None:
+        for site in {job.resource.site for job in jobs} if self.mode.managing else ():
+            if loop := self._loops.get(site):
+                loop.start()
+
     def copy_left(self, resource: Resource, remote_id: str) -> None:
         if loop := self._loops.get(resource.site):
             loop.reconciler.orphans.expect(remote_id, resource)

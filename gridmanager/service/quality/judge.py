@@ -17,6 +17,7 @@ from gridmanager.report.history import History
 from gridmanager.service.quality.reviews import Censuses, Reviewed, Round, is_unseen, take_census
 from gridmanager.service.quality.tallies import key_of, tally_of
 from gridmanager.service.runtime import Runtime
+from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 from gridmanager.service.tasks import Rounds
 
@@ -25,6 +26,17 @@ CENSUS_INTERVAL = (10.0, 60.0)  # Seconds between counts of a quiet site's jobs,
 CENSUS_RATE = 1000  # Jobs a second, between those two.
 FIRST_POLLS = 120.0  # Seconds after a start for which a verdict by comparison waits for the other sites' first polls.
 UPTIME_INTERVAL = 60.0  # Seconds between additions to the sites' availability.
+
+
+def last_known_as_degraded(store: Facts) -> set[str]:
+    """The keys of the sites with any such verdict from before this start."""
+    sites = set()
+    for kind in ("standing", "site_standing"):
+        for key, stored in store.facts(kind).items():
+            if msgspec.json.decode(stored, type=Standing).verdict in DEGRADED:
+                holder = msgspec.json.decode(key)[0]
+                sites.add(msgspec.json.decode(holder)[0] if kind == "standing" else holder)
+    return sites
 
 
 class Judge:

@@ -87,6 +87,8 @@ class Ledger(Listener):
             history.set_fact("accounts", "began", str(int(self._clock.wall())))
 
     def jobs_changed(self, jobs: Collection[TrackedJob]) -> None:
+        if not self._fleet.known:
+            return
         at_start, self._started = not self._started, True
         if at_start:
             self._judge.recall()

@@ -29,6 +29,11 @@ class LocalState:
     health: Health = Health.UNKNOWN
     reason: str | None = None
     progress: Progress | None = None
+    in_first_read: bool = False  # Of a long queue.
+
+    @property
+    def answers(self) -> bool:
+        return self.health is Health.UP or self.in_first_read
 
 
 @dataclass

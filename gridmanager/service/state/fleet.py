@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import msgspec
 
 from gridmanager.core import downtimes
-from gridmanager.core.admission import Allowance
+from gridmanager.core.admission import Allowance, Limit
 from gridmanager.core.causes import Remains
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.downtimes import Drain
@@ -152,6 +152,7 @@ class Resource:
     standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's
     allowance: Allowance | None = None  # quality.limits, with the next
     served_at: float = 0.0
+    early_limits: list[Limit] | None = None  # EarlyJobs: while it has such jobs
 
     def __post_init__(self) -> None:
         self.made_at = self.wanted_at = self.site.clock.now()
@@ -366,9 +367,13 @@ class FeedState:
 
 @dataclass
 class Fleet:
-    """Written by `Registry`. It is `known` once the local queue has been read."""
+    """Written by `Registry`. It is `known` once the local queue has been read.
+
+    Until then, `early` are the jobs that have come or changed since that read began.
+    """
 
     known: bool = False
+    early: set[TrackedJob] = field(default_factory=set)
     jobs: dict[str, TrackedJob] = field(default_factory=dict)
     sites: dict[str, SiteState] = field(default_factory=dict)
     site_quota: Quota = field(default_factory=Quota)

@@ -1,6 +1,6 @@
 """Groups the local jobs into resources, follows them as they come and go, and remembers resources across restarts."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 import msgspec
 
@@ -125,8 +125,8 @@ class Registry:
     def take(self, read: QueueRead, more_to_come: bool = False) -> int:
         """Applies a read of the local queue, and returns how many jobs it had to leave out.
 
-        Only this adds and drops jobs, and its calls never overlap. Nobody hears of a job until the last page of the
-        first read, or a site could get too many, and its other copies would pass for orphans.
+        Only this adds and drops jobs, and its calls never overlap. Only the `early` jobs are heard of before the last
+        page of the first read, or a site could get too many, and its other copies would pass for orphans.
         """
         jobs = self._fleet.jobs
         for gone in [each for each in (jobs if read.asked is None else read.asked) if each not in read.jobs]:
@@ -160,8 +160,19 @@ class Registry:
             self._recall()
             unlogged.all_found(self._store)
             self._fleet.known, changed = True, list(jobs.values())
+            self.serve_none_early()
         self._jobs_read(changed)
         return left_out
+
+    def serve_early(self, ids: Iterable[str]) -> None:
+        """The log has shown these during the first read."""
+        found = filter(None, map(self._fleet.jobs.get, ids))
+        if jobs := [job for job in found if job.local.awaits_submission]:
+            self._fleet.early.update(jobs)
+            self._listener.jobs_came_early(jobs)
+
+    def serve_none_early(self) -> None:
+        self._fleet.early.clear()
 
     def refresh(self, read: LocalRead) -> None:
         """Applies what a step saw of its jobs when it was done. The step's own worker knows what it has changed.
