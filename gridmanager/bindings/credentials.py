@@ -108,6 +108,14 @@ def read_proxy(path: str) -> tuple[bytes, float]:
     return found.contents, found.expiry
 
 
+def expiry_of_proxy(path: str) -> float:
+    """Like `read_proxy`, but one that has expired will do."""
+    found = _examine("proxy", path, served=True)
+    if found.expiry is None:
+        raise ValueError(found.problem)
+    return found.expiry
+
+
 def own_certificate(pem: bytes) -> x509.Certificate:
     """The one that the proxies were made from, which is the one that a site maps."""
     chain = x509.load_pem_x509_certificates(pem)

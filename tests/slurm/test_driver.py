@@ -139,8 +139,8 @@ def test_a_proxy_that_is_caught_in_a_renewal_holds_no_job_and_replaces_no_good_o
     (proxy := tools.folder / "proxy").write_bytes(authority.proxy(ME, lifetime)[:length])
     job = LocalJob("1.0", GLOBAL_ID, ME, Status.IDLE, "batch slurm")
     task = Task(job, ad=f'[Cmd = "/bin/true"; Iwd = "{tools.folder}"; x509userproxy = "{proxy}"]')
-    ((_, result),) = tools.driver.prepare([task], None)
-    assert (result.unfit, trouble in result.trouble) == (None, True)
+    waiting = [(result.unfit, trouble in result.trouble) for _, result in tools.driver.prepare([task], None)]
+    assert waiting == ([] if lifetime < 0 else [(None, True)])  # The stock gridmanager submits an expired one too.
     assert trouble in sandboxes.replace(None, "folder", File("proxy", str(proxy)))
     proxy.write_bytes(authority.proxy(ME, 3600))
     assert not list(tools.driver.prepare([task], None))

@@ -277,11 +277,11 @@ def _refusal(ran: Ran) -> Result:
 
 
 def _proxy_expiry(ad: Ad) -> int | None:
-    """It is read before the file is sent, so that no renewal goes unnoticed."""
+    """It is read before the file is sent, so that no renewal goes unnoticed. Slurm needs no valid one."""
     if (proxy := proxy_of(ad)) is None:
         return None
     try:
-        return int(credentials.read_proxy(proxy.place)[1])
+        return int(credentials.expiry_of_proxy(proxy.place))
     except ValueError as error:
         raise _BadProxyError(error) from None
 
