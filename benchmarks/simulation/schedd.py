@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -258,7 +259,9 @@ class Connection:
         if opts == htcondor2.QueryOpt.SummaryOnly:
             return [classad2.ClassAd({"Jobs": len(jobs)})]
         if opts == htcondor2.QueryOpt.GroupBy:
-            return [classad2.ClassAd({**{name: job.get(name) for name in names}, "JobCount": 1}) for job in jobs]
+            kinds = Counter(tuple((name, job.get(name)) for name in names) for job in jobs)
+            rows = ({**dict(kind), "Id": at, "JobCount": kinds[kind]} for at, kind in enumerate(kinds))
+            return list(map(classad2.ClassAd, rows))
         long_texts = sum(len(job.values.get("gridalternatives", "")) >= LONG_TEXT for job in jobs)
         if long_texts > MOST_LONG_TEXTS and (not names or "GridAlternatives" in names):
             raise MemoryError

@@ -42,6 +42,11 @@ from gridmanager.core.text import printable
 MOST_CHANGES = 20_000  # Beyond this many changed jobs, a full read is cheaper.
 LONGEST_GROUP = 100
 MOST_KINDS = 20_000  # Of jobs, in a count of copies.
+_QUOTE = operand('"')
+_NAMES_ITS_SITE = (  # In a short string, and not by an expression that may refer to something huge.
+    "((size(unparse(GridResource)) < 1000 && unparse(GridResource) =?="
+    f" strcat({_QUOTE}, split(unparse(GridResource), {_QUOTE})[0], {_QUOTE})) =?= true)"
+)
 _SCHEDD = htcondor2.DaemonType.Schedd
 
 
@@ -232,10 +237,9 @@ def count_jobs(queue: Queue, constraints: list[str]) -> list[int]:
 
 
 def count_copies(queue: Queue, constraint: str) -> list[Copies]:
-    where = f"GridJobId =!= undefined && ({constraint})"
-    ads = queue.count_by(where, ("GridResource", "Owner", "User", "JobStatus"), MOST_KINDS + 1)
-    if len(ads) > MOST_KINDS:
-        raise CallError(Failure(Cause.TOO_LARGE, f"there are more than {MOST_KINDS:,} kinds of job", local=True))
+    where, names = f"GridJobId =!= undefined && ({constraint})", ("Owner", "User", "JobStatus")
+    ads = queue.count_by(f"{where} && {_NAMES_ITS_SITE}", ("GridResource", *names), MOST_KINDS)
+    ads += queue.count_by(f"{where} && !{_NAMES_ITS_SITE}", names, MOST_KINDS)
     jobs = [local_job(ad) for ad in ads]
     users.set_accounts(queue, jobs, {})
     return [

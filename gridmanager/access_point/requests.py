@@ -252,7 +252,7 @@ class CountJobs(Request[list[int]]):
 
 
 class Copies(msgspec.Struct, array_like=True):
-    """How many jobs of one kind have a copy at a site."""
+    """How many jobs of one kind have a copy at a site. With an empty `grid_resource`, that may be any site."""
 
     grid_resource: str
     account: str
@@ -261,7 +261,7 @@ class Copies(msgspec.Struct, array_like=True):
 
 
 class CountCopies(Request[list[Copies]]):
-    """Of the jobs that meet the constraint, in one walk."""
+    """Of the jobs that meet the constraint."""
 
     reply = list[Copies]
     constraint: str

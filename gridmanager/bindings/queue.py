@@ -73,10 +73,13 @@ class Queue:
             return schedd.query(constraint, opts=htcondor2.QueryOpt.SummaryOnly)[0]
 
     def count_by(self, constraint: str, names: Sequence[str], limit: int) -> list[Ad]:
-        """An ad with a `JobCount` for each combination of these attributes' values."""
-        where = f"JobCount =!= undefined || ({constraint})"  # The schedd tries it on those ads too.
+        """An ad with a `JobCount` for each combination of these attributes' values, which must refer to nothing."""
+        where = f"ProcId =?= undefined || ({constraint})"  # The schedd tries it on those ads too.
         with self.calling(reading=True) as schedd:
-            return list(schedd.query(where, list(names), limit=limit, opts=htcondor2.QueryOpt.GroupBy))
+            ads = schedd.query(where, list(names), limit=limit, opts=htcondor2.QueryOpt.GroupBy)
+        if len(ads) >= limit:
+            raise CallError(Failure(Cause.TOO_LARGE, f"there are {limit:,} kinds of job or more"))
+        return list({number(ad, "Id"): ad for ad in ads}.values())  # It repeats one whenever its socket was full.
 
     def select(self, jobs: Collection[str], names: Sequence[str] = (), where: str = "true") -> Iterator[Ad]:
         ordered = sorted(jobs, key=split_id)

@@ -11,6 +11,7 @@ from msgspec.structs import astuple
 from gridmanager.access_point import reader
 from gridmanager.access_point.queue_writer import Round
 from gridmanager.access_point.requests import JobPlan, Write
+from gridmanager.bindings.expressions import Expression
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.jobs import Status
 from gridmanager.core.plans.changes import Enter, Guard
@@ -30,6 +31,8 @@ def count_and_complete(address):
     hold_and_release("1.2", "1.3")
     queue.set(["1.0", "1.1", "1.2"], "GridJobId", f"{SITE} 7")
     queue.set(["1.2"], "JobStatus", 2)
+    queue.set(["1.1"], "GridResource", Expression(f'ProcId > 0 ? "{SITE}" : Cmd'))
+    queue.set(["1.3"], "JobCount", 1)
     counts = [astuple(each) for each in reader.count_copies(queue, "JobUniverse == 9")]
     jobs = reader.read_jobs(queue, None, "true").jobs
     hold_and_release("1.1", "1.3")
@@ -46,4 +49,4 @@ def test_copies_are_counted_by_kind_and_a_job_that_was_held_since_it_was_read_is
     env = pool.env | {"PYTHONPATH": ":".join(sys.path)}
     ran = subprocess.run([sys.executable, "-c", script], env=env, capture_output=True, text=True, timeout=60)
     assert ran.returncode == 0, ran.stderr
-    assert json.loads(ran.stdout) == [[[SITE, owner, 1, 2], [SITE, owner, 2, 1]], ["1.0", "1.2"]]
+    assert json.loads(ran.stdout) == [[["", owner, 1, 1], [SITE, owner, 1, 1], [SITE, owner, 2, 1]], ["1.0", "1.2"]]

@@ -5,8 +5,9 @@ or group. That may leave a job waiting for which there is room, and never sends 
 """
 
 import contextlib
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Collection
+from typing import TypeAlias
 
 from gridmanager.access_point.requests import CountCopies
 from gridmanager.core.admission import Limit
@@ -20,34 +21,36 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import Fleet, Resource, SiteState, TrackedJob
 
 REASON = "waiting until the local queue has been read"
+_ANYWHERE = ""
+
+Counts: TypeAlias = Counter[tuple[str, str, Status | None]]  # By a site's key, an account and a status.
 
 
 class _Room:
     """What one count leaves. Each job that is sent takes from it."""
 
-    def __init__(self, copies: dict[str, Counter[tuple[str, Status | None]]], degraded: Collection[str]) -> None:
+    def __init__(self, copies: Counts, degraded: Collection[str]) -> None:
         self._copies, self._degraded = copies, degraded
-        self._limits: dict[tuple[str, str | None], Limit] = {}
+        self._limits: dict[tuple[str, str], Limit] = {}
 
-    def limits(self, resource: Resource) -> list[Limit]:
-        site, account = resource.site, resource.identity.owner
-        limits = [self._limits.setdefault((site.key, account), Limit(self._for_account(site, account), REASON))]
-        if most := site.settings.submit.site_max_jobs:
-            room = most - self._copies[site.key].total()
-            limits.append(self._limits.setdefault((site.key, None), Limit(room, REASON)))
-        return limits
+    def limit(self, site: SiteState, account: str) -> Limit:
+        return self._limits.setdefault((site.key, account), Limit(self._room(site, account), REASON))
 
-    def _for_account(self, site: SiteState, account: str) -> int:
-        submit, copies = site.settings.submit, self._copies[site.key]
-        is_throttled = site.settings.quality.throttle and site.key in self._degraded
-        if is_throttled or (submit.max_held and copies[account, Status.HELD] >= submit.max_held):
+    def _room(self, site: SiteState, account: str) -> int:
+        """A fair share of `site_max_jobs` would take the other owners' waiting jobs, which are still unread."""
+
+        def count(*statuses: Status | None) -> int:
+            return sum(self._copies[key, account, each] for key in (site.key, _ANYWHERE) for each in statuses)
+
+        submit, is_throttled = site.settings.submit, site.settings.quality.throttle and site.key in self._degraded
+        if is_throttled or submit.site_max_jobs or (submit.max_held and count(Status.HELD) >= submit.max_held):
             return 0
-        room = submit.max_jobs - sum(copies[account, status] for status in (*Status, None))
-        return min(room, submit.max_idle - copies[account, Status.IDLE]) if submit.max_idle else room
+        room = submit.max_jobs - count(*Status, None)
+        return min(room, submit.max_idle - count(Status.IDLE)) if submit.max_idle else room
 
 
 class EarlyJobs(Listener):
-    """Writes `Resource.early_limits`. `on_capacity` is told when they may have room."""
+    """Writes `Resource.early_limit`. `on_capacity` is told when they may have room."""
 
     def __init__(self, runtime: Runtime, fleet: Fleet, on_capacity: Callable[[Resource], None]) -> None:
         self._runtime, self._fleet, self._on_capacity = runtime, fleet, on_capacity
@@ -67,23 +70,27 @@ class EarlyJobs(Listener):
     def local_changed(self) -> None:
         """The read is over, or has failed."""
         for resource in self._resources:
-            resource.early_limits = resource.allowance = None
+            resource.early_limit = resource.allowance = None
         self._resources, self._room = set(), None
 
     def _limit(self, resource: Resource) -> None:
-        resource.early_limits = self._room.limits(resource) if self._room else [Limit(0, REASON)]
+        room = self._room
+        resource.early_limit = room.limit(resource.site, resource.identity.owner) if room else Limit(0, REASON)
         resource.allowance = None
 
     async def _count(self, resources: set[Resource]) -> None:
         """If it fails, the jobs wait for the end of the read."""
         calls, request = self._runtime.calls, CountCopies(self._runtime.settings().our_jobs())
+        copies: Counts = Counter()
+        for resource in self._fleet.resources():  # An earlier attempt at the read may have left a batch on its way.
+            copies[resource.site.key, resource.identity.owner, Status.IDLE] += len(resource.work.submitting)
         found = await calls.ask_locally(request, calls.limiters.chores)
         if isinstance(found, Failure) or resources is not self._resources:
             return
-        copies: dict[str, Counter[tuple[str, Status | None]]] = defaultdict(Counter)
         for each in found:
             with contextlib.suppress(MalformedError):
-                copies[parse_resource(each.grid_resource).key][each.account, each.status] += each.number
+                site = parse_resource(each.grid_resource).key if each.grid_resource else _ANYWHERE
+                copies[site, each.account, each.status] += each.number
         self._room = _Room(copies, last_known_as_degraded(self._runtime.store))
         for resource in resources:
             self._limit(resource)

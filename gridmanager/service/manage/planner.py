@@ -187,7 +187,7 @@ class Planner:
 
     def _may_go_early(self, job: TrackedJob, step: Step | None) -> bool:
         """Other steps may need what only a poll can tell, and no site is polled before all its jobs are known."""
-        is_early = job in self._fleet.early and job.resource.early_limits is not None
+        is_early = job in self._fleet.early and job.resource.early_limit is not None
         return is_early and job.local.awaits_submission and step in (Step.ADOPT, Step.SUBMIT)
 
     def _while_idle(self, job: TrackedJob, around: Circumstances, now: float) -> Step | None:

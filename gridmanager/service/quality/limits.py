@@ -27,7 +27,7 @@ def is_throttled(resource: Resource) -> bool:
 def is_limited(resource: Resource) -> bool:
     submit, site = resource.site.settings.submit, resource.site
     capped = submit.max_idle or submit.max_held or submit.site_max_jobs or _shares_stock_limit(resource)
-    return bool(capped or resource.early_limits or any(drain.group for drain in site.drains) or is_throttled(resource))
+    return bool(capped or resource.early_limit or any(drain.group for drain in site.drains) or is_throttled(resource))
 
 
 def _shares_stock_limit(resource: Resource) -> bool:
@@ -133,7 +133,7 @@ def _survey(resource: Resource) -> None:
 def _allowance(resource: Resource) -> Allowance:
     submit = resource.site.settings.submit
     allowance = Allowance(Counter(job.group for job in resource.work.to_submit), _waiting_jobs(resource))
-    allowance.shared += resource.early_limits or ()
+    allowance.shared += [resource.early_limit] if resource.early_limit else []
     if submit.max_idle or submit.max_held:
         for group, (idle, held) in _count(resource).items():
             place = f"group {group} has" if group else "it has"

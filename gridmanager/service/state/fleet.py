@@ -152,7 +152,7 @@ class Resource:
     standings: dict[str | None, Standing] = field(default_factory=dict)  # Judge: its own, and each group's
     allowance: Allowance | None = None  # quality.limits, with the next
     served_at: float = 0.0
-    early_limits: list[Limit] | None = None  # EarlyJobs: while it has such jobs
+    early_limit: Limit | None = None  # EarlyJobs: while it has such jobs
 
     def __post_init__(self) -> None:
         self.made_at = self.wanted_at = self.site.clock.now()
