@@ -165,7 +165,12 @@ def test_a_bug_in_planning_one_job_drops_no_other():
         service = Service()
         service.read(local("1.1", alternatives="condor other pool"))
         planner = Planner(
-            service.runtime, service.isolation, SimpleNamespace(motive=motive), lambda: True, lambda resource: None
+            service.runtime,
+            service.fleet,
+            service.isolation,
+            SimpleNamespace(motive=motive),
+            lambda: True,
+            lambda resource: None,
         )
         planner.only_owner = None
         for _ in range(2):
@@ -180,7 +185,7 @@ def test_a_bug_in_planning_one_job_drops_no_other():
 
 def test_a_site_that_stays_silent_costs_a_look_at_its_jobs_only_when_something_changes():
     service, looks = Service(), []
-    planner = Planner(service.runtime, service.isolation, None, lambda: True, lambda resource: None)
+    planner = Planner(service.runtime, service.fleet, service.isolation, None, lambda: True, lambda resource: None)
     planner.reconsider = lambda jobs: looks.append(len(list(jobs)))
     resource = service.fleet.jobs["1.0"].resource
     for seconds in (0, 0, resource.site.settings.poll.stale_after + 1, 0):

@@ -39,7 +39,7 @@ class Service:
 
     def __init__(self, folder, events, outcomes, managing=False):
         self.ahead, self.spawned, self.history = 0, [], History(folder, events.append)
-        clock, fleet = Clock(lambda: time.monotonic() + self.ahead, time.time), Fleet()
+        clock, fleet = Clock(lambda: time.monotonic() + self.ahead, time.time), Fleet(known=True)
         self.site = fleet.sites[SITE.key] = SiteState(SITE, Settings().for_site(SITE), clock, "ann")
         resource = self.site.resources[Identity("ann")] = Resource(self.site, Identity("ann"))
         runtime = SimpleNamespace(
