@@ -21,13 +21,14 @@ def of_seed(seed: int, number: int) -> Scenario:
 
     What stock gets wrong has tests of its own, since it would be no oracle for the rest of such a life. It takes a
     cancelled job for a success and a signal for an exit code, can take 128 from an exit code, gives the shell a job's
-    arguments, and deletes a proxy that a job has read on this host.
+    arguments, and on this host deletes a proxy that a job has read, and splits the name of its stdout at a space.
     """
     name = f"{seed}.{number}"
     chance, drawn = random.Random(f"Slurm {name}"), scenarios.of_seed(seed * scenarios.ARC_EVERY, number)
     own = [chance.choice(group) for group in commands.AT_SLURM if chance.random() < 0.2]
     site = chance.choice(CLUSTERS)
     left_out = r'arc_|arguments = .*(DOLLAR|\\")|arguments = .*""' + "|(use_)?x509" * (site == "slurm")
+    left_out += "|output = with space" * (site == "slurm" and not drawn.spooled)
     lines = (*(line for line in drawn.lines if not re.match(left_out, line)), *own)
     return replace(drawn, name=name, site=site, lines=lines, runs=tuple(map(_with_an_oracle, drawn.runs)))
 

@@ -106,6 +106,9 @@ def _stale_values(scenario: Scenario, stock: Result, ours: Result) -> None:
         _forget({"delegatedproxyexpiration", "jobleaseexpiration"} - ours.attributes.keys(), stock)
     if ours.attributes["jobstatus"] == "3" and ours.attributes.get("gridjobstatus") in (None, '"REMOVED"'):
         _forget(["gridjobstatus"], stock, ours)
+    # An ARC CE's word for a job that it has cleaned away, which one more poll may bring. The exit code tells the last.
+    if (scenario.site, *map(stock.attributes.get, ("jobstatus", "gridjobstatus"))) == ("arc", "4", '"None"'):
+        stock.attributes["gridjobstatus"] = '"FINISHED"' if stock.attributes.get("exitcode") == "0" else '"FAILED"'
 
 
 @listed("The record of a removed job")

@@ -55,3 +55,11 @@ def test_scenarios_repeat_and_have_every_action():
     assert drawn == [scenarios.of_seed(1, number) for number in range(300)]
     plans = [plan for each in drawn for plan in (each.waiting, *each.holds, *(run.during for run in each.runs))]
     assert {action for plan in plans for action in plan if " = " not in action} == set(lives.ACTIONS)
+
+
+@pytest.mark.parametrize(("ours", "differs"), [('"FINISHED"', False), ('"FAILED"', True), ('"None"', True)])
+def test_a_status_that_stock_has_lost_at_an_arc_ce_must_still_be_the_right_one(ours, differs):
+    def completed(status):
+        return replace(SAME, attributes={"jobstatus": "4", "exitcode": "0", "gridjobstatus": status})
+
+    assert bool(compare(Scenario("x", site="arc"), completed('"None"'), completed(ours))[1]) is differs
