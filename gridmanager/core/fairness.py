@@ -1,7 +1,7 @@
 """Sharing among owners, so that none can use up what the others need."""
 
 from collections import Counter
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Generic, TypeVar
 
@@ -89,3 +89,15 @@ def _count_down(counts: Counter[str], owner: str) -> None:
     counts[owner] -= 1
     if not counts[owner]:
         del counts[owner]
+
+
+def in_turns(by_owner: Iterable[Sequence[T]], most: int | None = None, attempt: int = 0) -> list[T]:
+    """Each owner's first, then each one's second, and so on.
+
+    With `most`, an owner has no more than that. The first is always among them, and each attempt brings further ones.
+    """
+    lists = []
+    for first, *others in by_owner:
+        start = attempt * (most - 1) % len(others) if most and others else 0
+        lists.append([first, *others[start:], *others[:start]][:most])
+    return [own[turn] for turn in range(max(map(len, lists), default=0)) for own in lists if turn < len(own)]

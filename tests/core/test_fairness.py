@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from gridmanager.access_point.reader import within_limit
-from gridmanager.core.fairness import FairQueue, Quota
+from gridmanager.core.fairness import FairQueue, Quota, in_turns
 from gridmanager.core.jobs import LocalJob
 
 
@@ -52,3 +52,12 @@ def test_quotas(counts, owner, admitted):
 def test_a_full_read_past_the_limit_keeps_another_owners_jobs():
     jobs = [LocalJob(f"{number}.0", "", "ann" if number < 30 else "bob", None, "") for number in range(33)]
     assert Counter(job.owner for job in within_limit(jobs, 10)) == {"ann": 10, "bob": 3}
+
+
+@pytest.mark.parametrize(
+    ("most", "attempt", "order"),
+    [(None, 0, "axybcdef"), (3, 0, "axybc"), (3, 1, "axyde"), (3, 2, "axyfb")],
+    ids=["all", "a few of each", "the next few", "round again"],
+)
+def test_an_owner_with_many_keeps_no_other_from_its_turn(most, attempt, order):
+    assert "".join(in_turns(["abcdef", "x", "y"], most, attempt)) == order

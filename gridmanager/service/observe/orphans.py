@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gridmanager.access_point.requests import LocalEndings, ReadJobs
 from gridmanager.core.failures import Cause, Failure, is_outage
+from gridmanager.core.fairness import in_turns
 from gridmanager.core.health import Health
 from gridmanager.core.ids import MalformedError, job_of, submitter_of
 from gridmanager.core.jobs import LocalJob, RemoteAd, Status, name_of
@@ -19,6 +20,7 @@ from gridmanager.service.state.facts import is_news
 from gridmanager.service.state.fleet import Fleet, Orphan, Resource, SiteState
 
 RECHECK_AFTER = 10  # Poll intervals for which a job that turned out to be someone else's business is left alone.
+MOST_TRIED = 3  # Of one owner's credentials, after one poll. Meanwhile no job at the site is confirmed as missing.
 
 
 class _FormerOwner(NamedTuple):
@@ -41,7 +43,7 @@ class OrphanWatch:
         self._candidates: list[RemoteAd] = []
         self._cleared: dict[str, tuple[object, float]] = {}  # By remote id: how it looked, and until when.
         self._removed: dict[str, str | None] = {}  # Global ids by remote id. A site may be slow to drop them.
-        self._sweep_due = False
+        self._sweep_due, self._attempts = False, 0
         self._shown: set[str] = set()  # The unowned copies of the last poll.
 
     @property
@@ -128,7 +130,9 @@ class OrphanWatch:
                 self._clear(ad)
             else:
                 self._announce(ad)
-        for ad, resource in await self._remove(filter(self._is_harmless, found), "its submission was interrupted"):
+        harmless = list(filter(self._is_harmless, found))
+        self._attempts += bool(harmless)
+        for ad, resource in await self._remove(harmless, "its submission was interrupted", MOST_TRIED):
             if (ad.id, ad.global_id) in self._removed.items():
                 continue
             self._removed[ad.id] = ad.global_id
@@ -277,13 +281,23 @@ class OrphanWatch:
             self._announcer.say_of_resource(resource, "orphan_removed", message, **fields, by=who, reason=reason)
         return {ad.id for ad, _ in removed}
 
-    async def _remove(self, ads: Iterable[RemoteAd], reason: str) -> list[tuple[RemoteAd, Resource]]:
+    def _to_try(self, ad: RemoteAd, most: int | None) -> list[Resource]:
+        """An owner with thousands of credentials must not keep the right one from its turn."""
+        by_owner = defaultdict(list)
+        for each in self._likely_owners(ad):
+            if each.health is Health.UP and _may_own(each, ad):
+                by_owner[each.identity.owner].append(each)
+        return in_turns(by_owner.values(), most, self._attempts)
+
+    async def _remove(
+        self, ads: Iterable[RemoteAd], reason: str, most: int | None = None
+    ) -> list[tuple[RemoteAd, Resource]]:
         """Returns those that went, each with the resource whose credential did it.
 
         Only a credential that a job named for this site is ever tried. The site's own check tells which is right.
         """
         removed = []
-        untried = [(ad, [each for each in self._likely_owners(ad) if _may_own(each, ad)]) for ad in ads]
+        untried = [(ad, self._to_try(ad, most)) for ad in ads]
         while untried := [(ad, owners) for ad, owners in untried if owners]:
             turns: dict[Resource, dict[str, RemoteAd]] = defaultdict(dict)
             for ad, owners in untried:
