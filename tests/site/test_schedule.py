@@ -91,10 +91,11 @@ def test_a_probe_whose_turn_came_late_keeps_the_next_slot():
     assert (schedule.probe_at, schedule.poll_at) == (10, 60)
 
 
-def test_all_sites_give_their_news_at_the_same_moments_and_their_polls_are_spread_over_those():
-    schedules = [PollSchedule(f"site{number}", 60, 5) for number in range(200)]
+@pytest.mark.parametrize("is_large", [True, False])
+def test_all_sites_are_probed_at_the_same_moments_and_only_large_polls_come_then(is_large):
+    schedules = [PollSchedule(f"site{number}", 60, 5, is_large) for number in range(200)]
     for number, schedule in enumerate(schedules):
         schedule.polled(number / 10, number / 10)
         schedule.plan_probe(number / 10)
     assert {each.probe_at % 5 for each in schedules} == {0}
-    assert {round(each.poll_at, 6) % 60 for each in schedules} == set(range(0, 60, 5))
+    assert {round(each.poll_at, 6) % 60 for each in schedules} & set(range(0, 60, 5)) == set(range(0, 60 * is_large, 5))

@@ -9,13 +9,14 @@ from gridmanager.core.pacing import NEVER, backoff, next_slot, slot_from
 class PollSchedule:
     """Regular polls come from the site's slots, early ones from what probes can't explain, and the first at once.
 
-    All sites have the same slots for probes, and a poll takes the place of one. Their news then comes together, and
-    shares the writer's walks of the local queue.
+    All sites have the same slots for probes, so that their news shares the writer's walks of the local queue. A poll
+    takes a probe's place only if it `is_large`. A small one needs the child that probes, which is busy just then.
     """
 
     key: str
     interval: float
     probe_interval: float | None
+    is_large: bool = False
     early_at: float = 0.0
     probe_at: float = NEVER
     _regular_at: float = NEVER
@@ -34,7 +35,7 @@ class PollSchedule:
             self._regular_at = self._slot(max(self._began_at + interval / 2, now))
 
     def _slot(self, earliest: float) -> float:
-        probes = self.probe_interval
+        probes = self.probe_interval if self.is_large else None
         return slot_from(self.key, self.interval, earliest, step=probes if probes and probes < self.interval else 0)
 
     def poll_by(self, latest: float) -> None:

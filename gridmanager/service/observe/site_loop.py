@@ -204,7 +204,8 @@ class SiteLoop:
 
     async def _ask_for_jobs(self, resource: Resource, request: Poll | Look, fresh: bool, jobs: int) -> Answer | Failure:
         began, child = self._clock.now(), self._calls.limiters.shared_child(resource)
-        if not fresh and self._site.submitted <= SMALL_POLL and child.limiter.has_capacity(turn_of(resource)):
+        is_large = self._machine.schedule.is_large = self._site.submitted > SMALL_POLL
+        if not fresh and not is_large and child.limiter.has_capacity(turn_of(resource)):
             answer = await self._calls.ask_in_shared_child(resource, request)
             # An old session can be the cause of a quick failure, but not of a long silence, nor of our own trouble.
             waited = self._clock.now() - began > self._site.settings.poll.timeout / 2
