@@ -100,12 +100,12 @@ def _proxy_expiry(pem: bytes) -> float:
     raise ValueError("does not hold a proxy")
 
 
-def read_proxy(path: str) -> tuple[bytes, float]:
-    """Its contents and its expiry. Raises ValueError with a sentence about the file, which may be half rewritten."""
+def read_proxy(path: str) -> bytes:
+    """Raises ValueError with a sentence about the file, which may be half rewritten."""
     found = _examine("proxy", path, served=True)
     if found.problem or found.expiry is None:
         raise ValueError(found.problem)
-    return found.contents, found.expiry
+    return found.contents
 
 
 def expiry_of_proxy(path: str) -> float:

@@ -83,7 +83,7 @@ def upload(shell: Shell, uploads: Mapping[str, Upload], then: str = "") -> dict[
 def replace(shell: Shell, folder: str, proxy: File) -> str | None:
     """Puts a renewed proxy in place in one step, in a folder that is a word of the shell. Returns the trouble."""
     try:
-        contents = credentials.read_proxy(proxy.place)[0] + b"\n"
+        contents = credentials.read_proxy(proxy.place) + b"\n"
     except ValueError as error:
         return str(error)
     name, draft = quote(f"./{proxy.name}"), quote(f"./.{proxy.name}.new")
