@@ -1,7 +1,7 @@
 """Lets the jobs that are submitted during a long first read go to their sites before that is over.
 
 Our own counts are partial until then. So the schedd counts the copies for us, by site and account but not by credential
-or group. That may leave a job waiting for which there is room, and never sends one for which there is none.
+or group. That may leave a job waiting for which there is room. A copy counts at the site that its job now names.
 """
 
 import contextlib
