@@ -2,10 +2,12 @@
 
 import contextlib
 import os
+import re
 import shutil
 import signal
 import sqlite3
 import textwrap
+from collections.abc import Callable
 from pathlib import Path
 
 import psutil
@@ -178,7 +180,8 @@ class ArcSite:
 
     def freeze_manager(self) -> None:
         """Until `thaw`, requests are answered and none is carried out."""
-        self._daemons["manager"].send_signal(signal.SIGSTOP)
+        manager = psutil.Process(self._daemons["manager"].pid)
+        wait_for(lambda: _stall(lambda: [manager]), f"the manager of {self.name} to hold no lock")
 
     def thaw(self) -> None:
         for daemon in self._daemons.values():
@@ -199,10 +202,8 @@ class ArcSite:
         The manager and the running jobs stand still meanwhile, or they would fail for want of their files. So a new job
         is accepted, and waits. Don't `thaw`, `revive` or `kill` the site in between.
         """
+        self._stalled = wait_for(lambda: _stall(self._session_users), f"the manager of {self.name} to hold no lock")
         self.freeze()
-        while more := [each for each in self._session_users() if each not in self._stalled]:  # One may have forked.
-            self._stalled += more
-            _send(more, signal.SIGSTOP)
         self._sessions.rename(self._hidden)
         make_folder(self._sessions)
         self._daemons["web"].send_signal(signal.SIGCONT)
@@ -216,10 +217,11 @@ class ArcSite:
         self.thaw()
 
     def _session_users(self) -> list[psutil.Process]:
-        """The manager's helpers, and the jobs, which it has detached."""
-        helpers = psutil.Process(self._daemons["manager"].pid).children(recursive=True)
+        """The manager, its helpers, and the jobs, which it has detached."""
+        manager = psutil.Process(self._daemons["manager"].pid)
         folders = {each: each.info["cwd"] for each in psutil.process_iter(["cwd"])}
-        return helpers + [each for each, cwd in folders.items() if cwd and Path(cwd).is_relative_to(self._sessions)]
+        jobs = [each for each, cwd in folders.items() if cwd and Path(cwd).is_relative_to(self._sessions)]
+        return [manager, *manager.children(recursive=True), *jobs]
 
     def _make_spool(self) -> None:
         make_folder(self._sessions)
@@ -281,6 +283,22 @@ def _send(processes: list[psutil.Process], number: int) -> None:
     for process in processes:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.send_signal(number)
+
+
+def _stall(find: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
+    """Stops those processes and returns them. If one holds a file's lock, all go on, and none is returned.
+
+    The web service would wait for that lock, and so answer no request that names the job.
+    """
+    stalled: list[psutil.Process] = []
+    while more := [each for each in find() if each not in stalled]:  # One may have forked.
+        stalled += more
+        _send(more, signal.SIGSTOP)
+    holders = re.findall(r"(?:READ|WRITE) +(\d+) ", Path("/proc/locks").read_text())
+    if any(str(each.pid) in holders for each in stalled):
+        _send(stalled, signal.SIGCONT)
+        return []
+    return stalled
 
 
 def _merge(source: Path, destination: Path) -> None:
