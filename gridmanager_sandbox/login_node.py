@@ -19,6 +19,9 @@ from gridmanager_sandbox.service import Service
 
 PACKAGES = ("openssh-server", "openssh-client", "libnss-wrapper")
 PROGRAMS = ["sbin/sshd", "lib/openssh/sshd-*", "bin/ssh", "bin/ssh-keygen"]
+# Stock draws its tunnel's port from the ephemeral range, and holds its jobs if that is taken. Here the busy access
+# point is the login node too, so that would happen often. Its copy of remote_gahp draws from below that range.
+TUNNEL_PORTS = ("${RANDOM}+32768", "${RANDOM}%16384+16384")
 
 
 @cache
@@ -48,8 +51,9 @@ class LoginNode:
         keys = [self._configure_client(owner, host_key) for owner in owners]
         write_public(folder / "authorized_keys", "".join(keys))
         write_program(self.bin / "ssh", f'exec {self._usr}/bin/ssh -F "{folder}/client-$(id -un)/config" "$@"')
-        remote_gahp = condor.program("remote_gahp")
-        write_program(self.bin / "remote_gahp", f'PATH={self.bin}:$PATH exec {remote_gahp} "$@"')
+        remote_gahp = folder / "remote_gahp"
+        write_public(remote_gahp, condor.program("remote_gahp").read_text().replace(*TUNNEL_PORTS))
+        write_program(self.bin / "remote_gahp", f'PATH={self.bin}:$PATH exec bash {remote_gahp} "$@"')
         self.settings: dict[str, object] = {"REMOTE_GAHP": self.bin / "remote_gahp"}
 
     def client(self, owner: str) -> Path:
