@@ -2,13 +2,14 @@
 
 import re
 
-from gridmanager_sandbox import wait_for
+from gridmanager_sandbox import SandboxError, wait_for
 
 IDLE, RUNNING, REMOVED, COMPLETED, HELD = 1, 2, 3, 4, 5
 SUBMIT, EXECUTE, EVICT, TERMINATE, ABORT, HOLD, RELEASE = 0, 1, 4, 5, 9, 12, 13
 UP, DOWN, GRID_SUBMIT, INFORMATION, UNKNOWN, KNOWN = 25, 26, 27, 28, 29, 30
 WHOLE_LIFE = [SUBMIT, GRID_SUBMIT, EXECUTE, TERMINATE]
 PATIENCE = 180  # Seconds.
+WHY_IT_STAYS = ["ClusterId", "ProcId", "JobStatus", "HoldReason", "Managed", "GridJobId", "GridJobStatus"]
 
 
 def id_of(ad):
@@ -46,10 +47,13 @@ def wait_count(pool, constraint, count):
 
 
 def wait_gone(pool, *jobs):
-    def gone():
-        return not set(jobs) & {id_of(ad) for ad in pool.jobs(attributes=["ClusterId", "ProcId"])}
+    def left():
+        return [ad for ad in pool.jobs(attributes=WHY_IT_STAYS) if id_of(ad) in jobs]
 
-    wait_for(gone, f"{' '.join(jobs)} to leave {pool.name}", PATIENCE)
+    try:
+        wait_for(lambda: not left(), f"{' '.join(jobs)} to leave {pool.name}", PATIENCE)
+    except SandboxError as error:
+        raise SandboxError(f"{error}. Still there: {left()[:5]}") from None
 
 
 def wait_empty(*pools):
