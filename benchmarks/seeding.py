@@ -46,8 +46,7 @@ def submit_here(side: Side, client: Client, cluster: Cluster) -> None:
         "executable": "/bin/true",
         "skip_filechecks": "true",
         "MY.GridJobId": f'"{resource} {cluster.remote}.$(Process)"',
-        "MY.Managed": '"External"',
-        **({"MY.GridJobStatus": '"IDLE"'} if side.service else {}),
+        **({"MY.Managed": CLAIM, "MY.GridJobStatus": '"IDLE"'} if side.service else {"MY.Managed": '"External"'}),
     }
     cluster.local = client.submit(side.access, description | dict(cluster.description), cluster.count)
 
