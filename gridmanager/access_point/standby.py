@@ -15,7 +15,7 @@ import htcondor2
 
 from gridmanager.access_point import standby_signals
 from gridmanager.access_point.standby_signals import SIGNALS, STOP, Signals
-from gridmanager.bindings.configuration import configured
+from gridmanager.bindings.configuration import is_on
 
 LIFETIME = 600.0  # Seconds from its start or last waking. The schedd starts another if the owner still has grid jobs.
 SHORTEST_GAP, LONGEST_GAP = 2.0, 30.0  # Seconds between two questions, each of which makes the schedd walk its queue.
@@ -30,7 +30,7 @@ _LATER = 'Managed =!= "External" && Managed =!= "ScheddDone" && JobStatus != 5'
 def wait_for_job(constraint: str) -> bool:
     """True when condor_gridmanager is to run, which is also the answer if the schedd can't be asked."""
     inherited = os.environ.get("CONDOR_INHERIT", "").split()  # The schedd's process id and address come first.
-    if len(inherited) < 2 or configured("NEVER_USE_KILL_FOR_DC_SIGNALS"):
+    if len(inherited) < 2 or is_on("NEVER_USE_KILL_FOR_DC_SIGNALS"):
         return True
     signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)  # So they stay pending until condor_gridmanager can take them.
     try:

@@ -16,7 +16,7 @@ from gridmanager.access_point.reader import location, running_settings, runs_her
 from gridmanager.access_point.requests import Conflict, FindConflicts, Neighbour
 from gridmanager.bindings import confinement, handshake
 from gridmanager.bindings.ads import Ad, text
-from gridmanager.bindings.configuration import configured, override
+from gridmanager.bindings.configuration import configured, is_on, override
 from gridmanager.bindings.expressions import operand
 from gridmanager.bindings.queue import Queue
 from gridmanager.core.failures import CallError, Cause, Failure
@@ -125,7 +125,7 @@ def _write_problem(where: Ad, settings: Any) -> Iterator[Conflict]:
 
 
 def _lacks_channel_binding(where: Ad) -> bool:
-    return bool(configured(BINDING, True)) and not binds_channels(text(where, "CondorVersion") or "")
+    return is_on(BINDING, True) and not binds_channels(text(where, "CondorVersion") or "")
 
 
 def _why_no_writes(where: Ad, settings: Any) -> str | None:

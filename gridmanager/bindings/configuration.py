@@ -17,6 +17,11 @@ def configured(name: str, default: object = None) -> Any:
         return os.fsdecode(error.object)
 
 
+def is_on(name: str, default: bool = False) -> bool:
+    """A setting that is not in HTCondor's table of types comes as text, and "false" would count as true."""
+    return str(configured(name, default)).strip().lower() in ("true", "1")
+
+
 def configured_list(name: str) -> list[str]:
     return str(configured(name) or "").replace(",", " ").split()
 

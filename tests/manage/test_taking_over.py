@@ -156,6 +156,7 @@ def test_a_schedd_without_channel_binding_is_diagnosed(box):
     pool.configure("SEC_FS_ENFORCE_CHANNEL_BINDING = false")
     service.reload()
     service.wait_event("poll")
+    assert "CHANNEL_BINDING" not in service.cli("check").stdout
 
 
 def test_manage_mode_pauses_while_the_configuration_is_gone(box):

@@ -1,7 +1,7 @@
 """Sends renewed proxies to a remote schedd."""
 
 from gridmanager.bindings.ads import Ad, parse_ad, value
-from gridmanager.bindings.configuration import configured
+from gridmanager.bindings.configuration import configured, is_on
 from gridmanager.bindings.queue import Queue, spelled
 from gridmanager.core.failures import CallError, Cause
 from gridmanager.core.plans.facts import Delegation, Result
@@ -12,7 +12,7 @@ def terms(ad: Ad) -> Delegation:
     asked = value(ad, "DelegateJobGSICredentialsLifetime")
     lifetime = asked if isinstance(asked, int) else configured("DELEGATE_JOB_GSI_CREDENTIALS_LIFETIME") or 0
     spare = float(configured("DELEGATE_JOB_GSI_CREDENTIALS_REFRESH", 0.25))
-    return Delegation(int(lifetime) if configured("DELEGATE_JOB_GSI_CREDENTIALS", True) else 0, spare)
+    return Delegation(int(lifetime) if is_on("DELEGATE_JOB_GSI_CREDENTIALS", True) else 0, spare)
 
 
 def refresh(queue: Queue, task: Task) -> Result:
