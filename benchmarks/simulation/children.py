@@ -199,7 +199,7 @@ def _wanted(entry: requests.LogEntry, record: TimedRecord, past: Past) -> list[K
     places = [at for at, each in enumerate(record.log) if entry.recent and each in (Kind.HELD, Kind.RELEASED)]
     recent = events[places[-1] :] if places else []
     read = recent if recent and not may_be_released(recent, entry.local) else [Logged(SUBMIT), *events]
-    lacks = lacking(state_of(read, entry.new_copy), entry.local, past, entry.kinds, time.time())
+    lacks = lacking(state_of(read, entry.copy_age), entry.local, past, entry.kinds, time.time())
     return [kind for kind in Kind if kind in lacks]
 
 

@@ -12,6 +12,7 @@ from gridmanager.core.jobs import Ending, LocalJob, Status
 from gridmanager.core.outcomes import Account
 from gridmanager.core.plans.changes import Change, Kind
 from gridmanager.core.plans.facts import Ruling
+from gridmanager.core.plans.log_state import CopyAge
 from gridmanager.core.policy import SystemPolicy
 from gridmanager.core.requests import Request
 
@@ -178,7 +179,7 @@ class LogEntry(msgspec.Struct):
     kinds: list[Kind]
     local: LocalJob | None = None
     recent: bool = False
-    new_copy: bool = False  # Its copy is not logged, even if an earlier one had the same id.
+    copy_age: CopyAge = CopyAge.ANY
 
 
 GLOBAL_LOG = "EVENT_LOG"  # In place of a job id, for a failure that is no job's.

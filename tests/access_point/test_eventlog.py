@@ -22,6 +22,7 @@ from gridmanager.access_point.eventlog.fields import literal
 from gridmanager.access_point.eventlog.formats import Style, render
 from gridmanager.access_point.job_ads import local_job
 from gridmanager.access_point.requests import LogEntry
+from gridmanager.core.plans.log_state import CopyAge
 from gridmanager_sandbox.install import CURRENT, STABLE, find
 from gridmanager_sandbox.pool import Pool, owners, wait_for
 
@@ -285,13 +286,24 @@ def test_each_log_gets_only_what_it_lacks(folder, configure, monkeypatch, markup
         assert numbers(folder / "global") == [0, 27, 1, 5, 5, 5, 5, 5]
 
 
-@pytest.mark.parametrize(("new_copy", "added"), [(False, []), (True, [27])])
-def test_a_new_copy_is_logged_though_an_earlier_one_had_its_id(folder, new_copy, added):
+@pytest.mark.parametrize(
+    ("since", "copy_age", "added"),
+    [
+        pytest.param([], CopyAge.ANY, [], id="the same copy"),
+        pytest.param([], CopyAge.UNLOGGED, [27], id="nobody has tried to log it"),
+        pytest.param([12, 13], CopyAge.ANY, [], id="the same copy, held and released"),
+        pytest.param([12, 13], CopyAge.THIS_STATUS, [27], id="a crash came before its event"),
+        pytest.param([12, 13, 27], CopyAge.THIS_STATUS, [], id="a crash came after its event"),
+    ],
+)
+def test_a_new_copy_is_logged_though_an_earlier_one_had_its_id(folder, since, copy_age, added):
     submit(folder / "log", 0, 0)
-    write(Kind.GRID_SUBMIT, ad := job(folder, JobStatus=1))
+    ad = job(folder, JobStatus=1)
+    for kind in (27, *since):
+        write(Kind(kind), ad)
     with closing(EventLog()) as log:
-        log.write_all([LogEntry("12.0", repr(ad), [Kind.GRID_SUBMIT], local_job(ad), new_copy=new_copy)])
-    assert numbers(folder / "log") == [0, 27, *added]
+        log.write_all([LogEntry("12.0", repr(ad), [Kind.GRID_SUBMIT], local_job(ad), copy_age=copy_age)])
+    assert numbers(folder / "log") == [0, 27, *since, *added]
 
 
 LATE = {

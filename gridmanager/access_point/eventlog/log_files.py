@@ -17,7 +17,7 @@ from gridmanager.access_point.eventlog.needs import past_of, path_of
 from gridmanager.access_point.eventlog.scan import TooFarError, events_since
 from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogFailure
 from gridmanager.bindings.ads import Ad, parse_ad, text, value
-from gridmanager.bindings.configuration import configured
+from gridmanager.bindings.configuration import configured, is_on
 from gridmanager.core.plans.changes import Kind
 from gridmanager.core.plans.log_state import AWAITS_THE_SCHEDD, SUBMIT, Logged, lacking, may_be_released, state_of
 from gridmanager.core.stray_bytes import as_bytes
@@ -46,16 +46,16 @@ class EventLog:
         # HTCondor lets only the job choose XML or JSON for its log, whatever the default options say.
         default = parse_style(_setting("DEFAULT_USERLOG_FORMAT_OPTIONS"), Style.ISO_DATE) & ~(Style.XML | Style.JSON)
         self._styles = [default | choice for choice in range(4)]
-        self._sync = _enabled("ENABLE_USERLOG_FSYNC")
-        self._lock = _enabled("ENABLE_USERLOG_LOCKING")
+        self._sync = is_on("ENABLE_USERLOG_FSYNC")
+        self._lock = is_on("ENABLE_USERLOG_LOCKING")
         self._lock_folder = _lock_folder()
         self._global_path = _setting("EVENT_LOG")
         self._global_style = parse_style(_setting("EVENT_LOG_FORMAT_OPTIONS"), Style(0))
-        if _enabled("EVENT_LOG_USE_XML"):
+        if is_on("EVENT_LOG_USE_XML"):
             self._global_style = self._global_style & ~Style.JSON | Style.XML
         self._global_attributes = attribute_names(_setting("EVENT_LOG_JOB_AD_INFORMATION_ATTRS"))
-        self._global_sync = _enabled("EVENT_LOG_FSYNC")
-        self._global_lock = _enabled("EVENT_LOG_LOCKING")
+        self._global_sync = is_on("EVENT_LOG_FSYNC")
+        self._global_lock = is_on("EVENT_LOG_LOCKING")
         _create_global(self._global_path)
         self._global_inode = _inode(self._global_path)
         self._global = _open_global(self._global_path)
@@ -123,7 +123,7 @@ class EventLog:
                 events = {}
             for job, entry in jobs.items():
                 assert entry.local is not None
-                state, past = state_of(events.get(job, ()), entry.new_copy), past_of(ads[entry.job])
+                state, past = state_of(events.get(job, ()), entry.copy_age), past_of(ads[entry.job])
                 found[entry.job][path] = lacking(state, entry.local, past, entry.kinds, now := time.time())
                 if entry.local.schedd_is_logging_hold(now) and not state.held:
                     failures.setdefault(entry.job, LogFailure(AWAITS_THE_SCHEDD))
@@ -271,12 +271,8 @@ def _setting(name: str) -> str:
     return str(configured(name, ""))
 
 
-def _enabled(name: str) -> bool:
-    return _setting(name).lower() in ("true", "1")
-
-
 def _lock_folder() -> str | None:
-    if not _enabled("CREATE_LOCKS_ON_LOCAL_DISK"):
+    if not is_on("CREATE_LOCKS_ON_LOCAL_DISK"):
         return None
     temporary = _setting("TMP_DIR") or _setting("TEMP_DIR") or "/tmp"
     return _setting("LOCAL_DISK_LOCK_DIR") or os.path.join(temporary, "condorLocks")

@@ -5,6 +5,7 @@ A change is made before its event is written. If anything comes between the two,
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import NamedTuple
 
 from gridmanager.core.jobs import ENDED, EXTERNAL, STARTED, LocalJob, Status
@@ -20,6 +21,14 @@ class Logged(NamedTuple):
 
     number: int
     copy: str = ""
+
+
+class CopyAge(Enum):
+    """What is known of the job's copy. Its id can't say, since a schedd that loses its spool hands ids out again."""
+
+    ANY = auto()
+    THIS_STATUS = auto()  # It was made after the job's last release or eviction.
+    UNLOGGED = auto()  # Nobody has tried to log it.
 
 
 class Past(NamedTuple):
@@ -68,14 +77,16 @@ class LogState:
                 self.ends += (event.number,)
 
 
-def state_of(events: Iterable[Logged], new_copy: bool = False) -> LogState:
-    """From one job's events, oldest first. A schedd that loses its spool hands the same id out again."""
+def state_of(events: Iterable[Logged], copy_age: CopyAge = CopyAge.ANY) -> LogState:
+    """From one job's events, oldest first."""
     state = LogState()
     for event in events:
         if event.number == SUBMIT:
             state = LogState(whole=True)
         state.add(event)
-    state.copy = "" if new_copy else state.copy
+        if copy_age is CopyAge.THIS_STATUS and event.number in (Kind.RELEASED, Kind.EVICTED):
+            state.copy = ""
+    state.copy = "" if copy_age is CopyAge.UNLOGGED else state.copy
     return state
 
 

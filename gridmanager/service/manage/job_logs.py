@@ -13,6 +13,7 @@ from gridmanager.access_point.requests import GLOBAL_LOG, LogEntry, LogEvents, L
 from gridmanager.core.failures import Cause, Failure
 from gridmanager.core.jobs import EXTERNAL, Status
 from gridmanager.core.plans.changes import OWED, Kind, Plan
+from gridmanager.core.plans.log_state import CopyAge
 from gridmanager.core.text import plural
 from gridmanager.service.isolation import PATIENCE, Isolation, may_be_a_jobs_fault, narrow
 from gridmanager.service.runtime import Runtime
@@ -58,7 +59,7 @@ class JobLogs:
         # Their copies are surely not logged. From here until they are, only a search could tell, so this comes last.
         if new := {job for job in plans if unlogged.take_new_copy(self._store, job.local)}:
             await self._store.flush()
-        entries, moved_on = [], set()
+        entries, moved_on = dict[str, LogEntry](), set()
         for job, plan in plans.items():
             view, kinds = written.jobs[job.local.id], plan.events
             if any(kind in OWED.values() and (view.status, kind) not in OWED.items() for kind in kinds):
@@ -66,17 +67,17 @@ class JobLogs:
                 moved_on.add(job)
             if ad := written.ads.get(job.local.id) if job.local.id in written.logs else None:
                 if job in behind:
-                    entries.append(
-                        LogEntry(job.local.id, ad, unlogged.expected(self._store, view), view, new_copy=job in new)
-                    )
+                    age = CopyAge.UNLOGGED if job in new else unlogged.copy_age(self._store, view)
+                    expected = unlogged.expected(self._store, view)
+                    entries[job.local.id] = LogEntry(job.local.id, ad, expected, view, copy_age=age)
                 elif (
                     plan.unless_logged
                     or (job.inherited and {*kinds} & LOGGED_EARLY)
                     or job.local.id in written.forced_out
                 ):
-                    entries.append(LogEntry(job.local.id, ad, kinds, view, recent=True))
+                    entries[job.local.id] = LogEntry(job.local.id, ad, kinds, view, recent=True)
                 elif kinds:
-                    entries.append(LogEntry(job.local.id, ad, kinds))
+                    entries[job.local.id] = LogEntry(job.local.id, ad, kinds)
         failures = await self._write(resource.identity.owner, entries, written)
         troubles: dict[TrackedJob, str] = {}
         lost: dict[str, list[TrackedJob]] = defaultdict(list)
@@ -91,7 +92,9 @@ class JobLogs:
                 lost[failure.reason].append(job)
             if job not in moved_on:
                 unlogged.clear(self._store, view)
-                if job in behind or any(kind in OWED.values() for kind in plan.events):
+                # A search also writes the event that the job's status calls for.
+                was_searched = job in behind or ((entry := entries.get(job.local.id)) and entry.local)
+                if was_searched or any(kind in OWED.values() for kind in plan.events):
                     is_owed = view.status in OWED and (view.status is not Status.HELD or view.managed == EXTERNAL)
                     unlogged.set_logged(self._store, job, Logged(view.status, view.entered) if is_owed else None)
         for reason, jobs in lost.items():
@@ -100,9 +103,9 @@ class JobLogs:
             self._announcer.say_of_resource(resource, "action_failed", message, **alone, step="log", reason=reason)
         return troubles
 
-    async def _write(self, account: str, entries: list[LogEntry], written: Written) -> dict[str, LogFailure]:
-        """Returns what went wrong, by job."""
-        by_job, logs = {entry.job: entry for entry in entries}, written.logs
+    async def _write(self, account: str, by_job: dict[str, LogEntry], written: Written) -> dict[str, LogFailure]:
+        """Returns what went wrong, by job. After a call that was cut off, it turns the entries into searches."""
+        logs = written.logs
         failures: dict[str, LogFailure] = {}
 
         async def attempt(jobs: list[str]) -> Failure | None:
@@ -119,14 +122,15 @@ class JobLogs:
             failures.update(found)
             return None
 
-        if not entries or not (failure := await attempt(list(by_job))):
+        if not by_job or not (failure := await attempt(list(by_job))):
             return failures
         failing = [(list(by_job), failure)]
         if may_be_a_jobs_fault(failure) and not await attempt([]):
             files = defaultdict(list)  # Any of the events may have been written.
-            for entry in entries:
-                by_job[entry.job] = replace(entry, local=written.jobs[entry.job], new_copy=False)
-                files[logs.get(entry.job)].append(entry.job)
+            for job, entry in by_job.items():
+                view = written.jobs[job]
+                by_job[job] = replace(entry, local=view, copy_age=unlogged.copy_age(self._store, view))
+                files[logs.get(job)].append(job)
             failing = [
                 ([job], replace(why, reason=f"{logs.get(job) or 'EVENT_LOG'}: {why.reason}"))
                 for jobs, why in await narrow(list(files.values()), attempt, WAYS)

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from gridmanager.core.jobs import DONE, ENDED, EXTERNAL, LocalJob, Status
 from gridmanager.core.plans.changes import Kind
+from gridmanager.core.plans.log_state import CopyAge
 from gridmanager.service.state.facts import Facts
 from gridmanager.service.state.fleet import Logged, TrackedJob
 
@@ -14,7 +15,7 @@ _KEPT = ("event_logs", "followed")  # A database that lacks this fact is new, an
 
 
 def note(store: Facts, local: LocalJob, kinds: Iterable[Kind] = (), new_copy: bool = False) -> None:
-    words = {*_words(store, local), *map(str, kinds), *([_NEW_COPY] if new_copy else [])}
+    words = {*_words(store, local), *map(str, kinds), *([_NEW_COPY, _made_in(local)] if new_copy else [])}
     store.set_fact(FACT, local.global_id, " ".join(sorted(words)))
 
 
@@ -27,6 +28,15 @@ def take_new_copy(store: Facts, local: LocalJob) -> bool:
     if is_new := _NEW_COPY in (words := _words(store, local)):
         store.set_fact(FACT, local.global_id, " ".join(word for word in words if word != _NEW_COPY))
     return is_new
+
+
+def copy_age(store: Facts, local: LocalJob) -> CopyAge:
+    return CopyAge.THIS_STATUS if _made_in(local) in _words(store, local) else CopyAge.ANY
+
+
+def _made_in(local: LocalJob) -> str:
+    """Names the stay in a status during which a copy was made."""
+    return f"since:{local.entered}"
 
 
 def _words(store: Facts, local: LocalJob) -> list[str]:
