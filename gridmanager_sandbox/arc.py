@@ -294,11 +294,19 @@ def _stall(find: Callable[[], list[psutil.Process]]) -> list[psutil.Process]:
     while more := [each for each in find() if each not in stalled]:  # One may have forked.
         stalled += more
         _send(more, signal.SIGSTOP)
+    wait_for(lambda: all(map(_stands_still, stalled)), "the signal to take effect")
     holders = re.findall(r"(?:READ|WRITE) +(\d+) ", Path("/proc/locks").read_text())
     if any(str(each.pid) in holders for each in stalled):
         _send(stalled, signal.SIGCONT)
         return []
     return stalled
+
+
+def _stands_still(process: psutil.Process) -> bool:
+    """A thread that waits for a child of vfork can't stop, nor take a lock."""
+    with contextlib.suppress(psutil.NoSuchProcess):
+        return all(psutil.Process(each.id).status() not in ("running", "sleeping") for each in process.threads())
+    return not process.is_running()
 
 
 def _merge(source: Path, destination: Path) -> None:

@@ -52,7 +52,9 @@ class LoginNode:
         write_public(folder / "authorized_keys", "".join(keys))
         write_program(self.bin / "ssh", f'exec {self._usr}/bin/ssh -F "{folder}/client-$(id -un)/config" "$@"')
         remote_gahp = folder / "remote_gahp"
-        write_public(remote_gahp, condor.program("remote_gahp").read_text().replace(*TUNNEL_PORTS))
+        if TUNNEL_PORTS[0] not in (script := condor.program("remote_gahp").read_text()):
+            raise SandboxError("this HTCondor's remote_gahp chooses its tunnel's port in a new way")
+        write_public(remote_gahp, script.replace(*TUNNEL_PORTS))
         write_program(self.bin / "remote_gahp", f'PATH={self.bin}:$PATH exec bash {remote_gahp} "$@"')
         self.settings: dict[str, object] = {"REMOTE_GAHP": self.bin / "remote_gahp"}
 
