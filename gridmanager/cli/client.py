@@ -38,7 +38,7 @@ def _connect(settings: Settings, timeout: float | None, trusted_only: bool = Fal
             problems.append(f"{folder}: {error.strerror or 'timed out'}")
         else:
             return connection
-    advice = "Start it with `gridmanager run`, or use `gridmanager audit`, which needs none."
+    advice = "Start it with systemctl or `gridmanager run`, or use `gridmanager audit`, which needs none."
     raise NoDaemonError(f"no daemon answers ({'; '.join(problems)})", advice)
 
 

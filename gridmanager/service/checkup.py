@@ -85,7 +85,7 @@ def _log_problems(settings: Settings) -> list[Finding]:
 async def _check(settings: Settings) -> list[Finding]:
     async with observing(settings) as (runtime, observe):
         if not await observe.local.read() or not (schedd := observe.local.state.schedd):
-            reason = observe.local.state.reason
+            reason = (observe.local.state.reason or "").rstrip(".")
             return [Finding(Exit.UNKNOWN, f"the local schedd can't be read: {reason}. {FIND_THE_SCHEDD}")]
         jobs = plural(len(observe.fleet.jobs), "job")
         findings = [Finding(Exit.FINE, f"The local schedd {schedd.name} answers, and has {jobs} of ours.")]
