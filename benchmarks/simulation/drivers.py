@@ -289,10 +289,9 @@ class ArcLike(InMemory):
         ad.status, ad.kept = self.statuses[ad.site_status or ""] if copy.staged else copy.status, ad.output_ready
         return ad
 
-    def start(self, tasks: Collection[Task]) -> Results:
-        yield from super().start(tasks)
+    def drop_made(self, besides: Collection[str]) -> None:
         site = self._step(write=True)
-        for job in sorted(self._made.keys() - {task.local.id for task in tasks}):
+        for job in sorted(self._made.keys() - set(besides)):
             site.let_leave(self._made[job])
 
     def discard(self, submitters: Collection[str], copies: Mapping[str, str | None], reason: str) -> list[str]:
@@ -307,6 +306,15 @@ class ArcLike(InMemory):
         return ((task.local.id, Result(left_behind=True)) for task in tasks if self._is_denied(task.remote_id))
 
     cancel = purge
+
+    def kill(self, tasks: Collection[Task]) -> Results:
+        site, pairs = self._copies(tasks)
+        for _, copy in pairs:
+            if copy.status not in ENDED:
+                site.remove(copy)
+        self._step()
+        killed = {task.local.id for task, _ in pairs}
+        return ((task.local.id, Result(trouble="the site denies it")) for task in tasks if task.local.id not in killed)
 
     def withdraw(self, tasks: Collection[Task]) -> Results:
         """One call asks the site to kill a copy, and a later one finds that it has."""

@@ -70,12 +70,14 @@ class Intent(msgspec.Struct, frozen=True, omit_defaults=True):
     to: str | None = None
     force: bool = False
     killing: bool = False  # The site has taken a request to kill the copy, which can't be recalled.
-    killed: bool = False  # The site has shown the copy as dead. Once it is cleaned away, nothing could prove that.
+    # The site has shown the copy as dead, or for a `stop` has agreed to kill it. Once it is cleaned away, nothing
+    # could prove that.
+    killed: bool = False
 
     @property
     def is_final(self) -> bool:
         """Whether it goes ahead whatever has become of the copy."""
-        return self.kind != "move" or self.force or self.killed
+        return self.kind not in ("move", "stop") or self.force or self.killed
 
     @property
     def stops_a_run(self) -> bool:

@@ -35,6 +35,7 @@ class Step(StrEnum):
     HOLD_REMOTE = "hold at the site"
     RELEASE_REMOTE = "release at the site"
     DECIDE_STOP = "note that its copy must stop"
+    KILL = "kill its copy"
     STOP = "stop its copy"
     HOLD = "hold"
     LOSE = "hold as missing"
@@ -252,7 +253,8 @@ def _carrying_out_intent(job: Job, around: Circumstances) -> Step | None:
     if job.remote_id is None or intent.kind == "lost":
         return Step.LEAVE_BEHIND
     if intent.kind == "stop":
-        return Step.STOP if around.usable else Step.LEAVE_BEHIND if around.unusable and intent.force else None
+        step = Step.STOP if around.proves_absence or intent.is_final else Step.KILL
+        return step if around.usable else Step.LEAVE_BEHIND if around.unusable and intent.force else None
     cannot_run_twice = intent.kind == "rerun" or intent.killed
     if around.usable:
         return Step.RERUN if cannot_run_twice else Step.DETACH

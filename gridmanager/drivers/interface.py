@@ -209,6 +209,10 @@ class Driver(ABC):
     def start(self, tasks: Collection[Task]) -> Results:
         """Sends the input of these, whose ids are now stored. The others of the last `create` must never run."""
 
+    def drop_made(self, besides: Collection[str]) -> None:
+        """Removes the copies of the last `create` but those of these jobs, if the site would otherwise keep them."""
+        return
+
     @abstractmethod
     def inspect(self, tasks: Collection[Task]) -> Results:
         """Each copy as it is now, with the values to copy to its job."""
@@ -241,6 +245,10 @@ class Driver(ABC):
     @abstractmethod
     def purge(self, tasks: Collection[Task]) -> Results:
         """Lets the site forget copies for which we have no more use. It yields only those that are `left_behind`."""
+
+    def kill(self, tasks: Collection[Task]) -> Results:
+        """Kills copies and leaves them at the site. Only a grid type that never `proves_absence` is asked to."""
+        raise NotImplementedError
 
     def renew_lease(self, tasks: Collection[Task]) -> Results:
         """Moves each copy's lease to its job's `lease_expiry`, if the site has leases."""

@@ -152,6 +152,7 @@ class Act(SiteRequest[Report]):
     budget: int = 0
     driver_state: str = ""
     staging_name: str = ""
+    held: tuple[str, ...] = ()  # For `start`: jobs that were held as their copies were made, and have yet to stop them.
 
 
 SiteQuestion: TypeAlias = (

@@ -42,6 +42,9 @@ def _results(driver: Driver, request: Act, effort: Effort) -> Results:
             yield from driver.prepare(tasks, request.spool)
         case Action.CREATE:
             yield from driver.create(request.budget, effort)
+        case Action.START:
+            yield from driver.start(tasks)
+            driver.drop_made(besides=[*(task.local.id for task in tasks), *request.held])
         case Action.FETCH_OUTPUT:
             ads = {task.local.id: task.ad for task in tasks}
             for job, result in driver.fetch_output(tasks, request.staging_name):

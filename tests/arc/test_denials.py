@@ -4,7 +4,7 @@ import pytest
 
 from gridmanager_sandbox import wait_for
 from tests.harness.arc import ArcPoint, wait_cleaned
-from tests.harness.queues import HELD, HOLD, PATIENCE, RUNNING, wait_ad, wait_gone
+from tests.harness.queues import HELD, HOLD, PATIENCE, RUNNING, TERMINATE, wait_ad, wait_gone
 from tests.harness.services import answer, polls, refused
 
 
@@ -55,6 +55,26 @@ def test_only_a_persons_release_risks_a_second_run(point, site):
     assert "may run twice" in point.service.events("job_released", job=released)[0]["message"]
     [row] = answer(point.service, "report")
     assert (row["submitted"], row["succeeded"], row["missing"]) == (5, 3, 2)
+    wait_cleaned(site)
+
+
+def test_a_hold_does_not_take_a_denial_for_the_end_of_a_copy(point, site):
+    point.close_gate()
+    [job] = point.submit(site)
+    wait_ad(point.pool, job, JobStatus=RUNNING)
+    copy = point.copy(job)
+    site.hide_sessions()
+    try:
+        point.run("condor_hold", job)
+        point.run("condor_release", job)
+        assert "may run twice" in point.wait_held(job)
+        assert point.copy(job) == copy
+    finally:
+        site.restore_sessions()
+    wait_for(lambda: point.copy(job) != copy, "a new copy", PATIENCE)
+    point.open_gate()
+    wait_gone(point.pool, job)
+    assert point.final_events(job) == [TERMINATE]
     wait_cleaned(site)
 
 

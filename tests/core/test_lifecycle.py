@@ -229,6 +229,8 @@ BY_A_PERSON, BY_POLICY = "via condor_release (by user ann)", "The job attribute 
         ),
         pytest.param({"intent": MOVE}, Step.HOLD_DENIED, id="an unforced move"),
         pytest.param({"intent": FORCED}, Step.DETACH, id="a forced move"),
+        pytest.param({"intent": Intent("stop")}, Step.HOLD_DENIED, id="a hold and release that never reached the copy"),
+        pytest.param({"intent": Intent("stop", killed=True)}, Step.STOP, id="a hold whose kill the site took"),
         pytest.param({"intent": replace(MOVE, killed=True)}, Step.RERUN, id="a move whose copy was seen dead"),
     ],
 )

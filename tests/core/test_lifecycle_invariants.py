@@ -11,6 +11,7 @@ from gridmanager.drivers import location_of
 STATES = 60_000
 INTENTS = (
     Intent("stop"),
+    Intent("stop", killed=True),
     Intent("lost", hold=True),
     Intent("rerun"),
     Intent("move", to="x"),
@@ -80,7 +81,8 @@ def harm(job, around, step):
         and local.release_reason
         and "other" in local.grid_resource
         and (around.usable or local.grid_status is Status.HELD),
-        Step.STOP: intent and intent.kind == "stop",
+        Step.KILL: intent and intent.kind == "stop" and not around.proves_absence,
+        Step.STOP: intent and intent.kind == "stop" and (around.proves_absence or intent.killed),
         Step.RERUN: intent and intent.kind == "rerun",
         Step.LOSE: local.status not in ENDED and job.presence is Presence.MISSING and around.proves_absence,
         Step.HOLD_DENIED: live and job.presence is Presence.MISSING,

@@ -245,7 +245,8 @@ def test_the_stories_reach_every_step():
     }
     assert set(STAGES) == set(Step) - {Step.LOOK}
     reached_stages = {STAGES[step] for step in reached} | {STAGES[Step.MIRROR][1:]}  # That part copies the usage.
-    assert reached_stages == set(STAGES.values()) - {STAGES[Step.DECIDE_STOP], STAGES[Step.STOP]}  # test_stopping.py
+    stopping = {STAGES[each] for each in (Step.DECIDE_STOP, Step.KILL, Step.STOP)}  # In test_stopping.py.
+    assert reached_stages == set(STAGES.values()) - stopping
 
 
 def test_a_plain_job_logs_its_three_events():

@@ -24,6 +24,7 @@ class Action(StrEnum):
     INSPECT = auto()
     HOLD = auto()
     RELEASE = auto()
+    KILL = auto()
     CANCEL = auto()
     CANCEL_UNSTARTED = auto()
     WITHDRAW = auto()

@@ -56,7 +56,7 @@ def request_move(case: Case, result: Result, now: float) -> Plan:
     # The request may come between a hold and our decision to stop the copy, and must not take that decision's place.
     if (earlier.kind == "stop") if earlier else (local.hold_ends_its_copy and not local.hold_spares_an_ended_copy):
         intent, changes = msgspec.structs.replace(intent, kind="stop"), end_of_run(local, now)
-    elif earlier:
+    if earlier:
         intent = msgspec.structs.replace(intent, killing=earlier.killing, killed=earlier.killed)
     fields = {"to": intent.to, "force": intent.force, "by": case.by, "reason": case.reason or None}
     said = announce("move_requested", f"The job is to move to {intent.to}.", **fields)

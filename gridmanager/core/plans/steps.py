@@ -41,6 +41,7 @@ STAGES: dict[Step, tuple[Stage, ...]] = {
     Step.HOLD_REMOTE: (Stage(None, _look_again), Stage(Action.HOLD)),
     Step.RELEASE_REMOTE: (Stage(None, _look_again), Stage(Action.RELEASE, holding.released)),
     Step.DECIDE_STOP: (Stage(None, stopping.decide),),
+    Step.KILL: (Stage(Action.KILL, stopping.killed),),
     Step.STOP: (Stage(Action.CANCEL, stopping.stopped),),
     Step.SUBMIT: (
         Stage(None, _look_again),

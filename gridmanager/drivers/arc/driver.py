@@ -70,13 +70,25 @@ class ArcDriver(ArcSite):
         yield from self._submission.create(budget, effort, delegation)
 
     def start(self, tasks: Collection[Task]) -> Results:
-        yield from self._submission.start(tasks)
-        self.remove(self._submission.made_besides(tasks))
+        return self._submission.start(tasks)
+
+    def drop_made(self, besides: Collection[str]) -> None:
+        self.remove(self._submission.made_besides(besides))
 
     def inspect(self, tasks: Collection[Task]) -> Results:
         yield from self._others(tasks)
         for task, ad, _ in self._found(tasks):
             yield task.local.id, Result(ad, runs.so_far(parse_ad(task.ad), ad.status, int(time.time())))
+
+    def kill(self, tasks: Collection[Task]) -> Results:
+        yield from self._others(tasks)
+        own = self._own(tasks)
+        rows = {row.id: row for row in self.rest.act("kill", [task.remote_id for task in own])}
+        for task in own:
+            if (row := rows.get(task.remote_id)) is None:
+                yield task.local.id, Result(trouble=_DENIES)
+            elif row.code != "202":
+                yield task.local.id, Result(trouble=clipped(f"the site refused: {row.reason}"))
 
     def cancel(self, tasks: Collection[Task]) -> Results:
         yield from self._others(tasks)

@@ -97,8 +97,8 @@ class Submission:
             sent = Result(remote_id=remote_id, site_status="ACCEPTING", delegation=delegation, seconds=seconds)
             yield task.local.id, Result(trouble=trouble) if trouble else sent
 
-    def made_besides(self, tasks: Collection[Task]) -> list[str]:
-        return [self._made[job][0] for job in self._made.keys() - {task.local.id for task in tasks}]
+    def made_besides(self, jobs: Collection[str]) -> list[str]:
+        return [self._made[job][0] for job in self._made.keys() - set(jobs)]
 
     def _upload(self, task: Task) -> str | None:
         """Returns the job's own trouble."""

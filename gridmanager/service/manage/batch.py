@@ -116,6 +116,8 @@ class _Batch:
         tasks = [Task(case.local, case.remote_id or "", self._ads.pop(case.local.id, ""), case.copy) for case in cases]
         schedd = parts.local_state.schedd
         request = Act(resource.target, action, tasks, parts.policy(), schedd.spool if schedd else None)
+        if action is Action.START:
+            request.held = tuple(case.local.id for case in self._cases.values() if case.local.hold_ends_its_copy)
         act = partial(parts.sites.act, self._session, resource, request, lambda: any(map(_needs_transfer, jobs)))
         if action is Action.FETCH_OUTPUT:
             folders = [self._folders[job] for job in jobs]

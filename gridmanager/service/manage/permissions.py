@@ -20,7 +20,7 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import TrackedJob
 
 _FACT = "intent"
-_CARRY_OUT_INTENTS = (Step.DETACH, Step.STOP, Step.RERUN, Step.LEAVE_BEHIND)
+_CARRY_OUT_INTENTS = (Step.DETACH, Step.KILL, Step.STOP, Step.RERUN, Step.LEAVE_BEHIND)
 
 
 class Permissions:

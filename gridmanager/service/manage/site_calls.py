@@ -43,7 +43,7 @@ _KINDS = {
     Action.INSPECT: _Kind(Limits(target=3, first=50, most=250, least=50)),
     **dict.fromkeys((Action.HOLD, Action.RELEASE, Action.PURGE), _BULK),
     Action.RENEW_LEASE: _BULK._replace(turn=None),  # It waits for no other call, nor for another owner.
-    **dict.fromkeys((Action.CANCEL, Action.CANCEL_UNSTARTED, Action.WITHDRAW), _BULK),
+    **dict.fromkeys((Action.KILL, Action.CANCEL, Action.CANCEL_UNSTARTED, Action.WITHDRAW), _BULK),
 }
 # Where a submission blocks nobody, small batches let the uploads of several overlap.
 _SHARED_CREATE = Limits(target=2.6, first=32, most=64)
