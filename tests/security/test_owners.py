@@ -1,16 +1,22 @@
 """An owner gets nothing through the service that the local schedd would not give it."""
 
+import asyncio
 import json
 import os
 from unittest.mock import MagicMock
 
 import pytest
+from msgspec.structs import replace
 
 from gridmanager.core.credentials import Identity, Inspection
 from gridmanager.core.edit_rules import EditRules
-from gridmanager.core.jobs import LocalJob
+from gridmanager.core.jobs import Intent, LocalJob
+from gridmanager.core.lifecycle import Step
+from gridmanager.core.plans.facts import Case
 from gridmanager.core.site.credentials import Credential, Credentials
+from gridmanager.service.manage.permissions import Permissions
 from gridmanager.service.observe.site_views import jobs_by_part
+from gridmanager.service.state.facts import Unsaved
 from gridmanager_sandbox import CURRENT, STABLE, SandboxError, wait_for
 from tests.harness.desk import NEVER, AccessPoint, Desk, alternatives
 from tests.harness.queues import PATIENCE, copies, copy_id, settle
@@ -161,6 +167,16 @@ LOCKED = frozenset({"gridresource"})
 )
 def test_who_may_move_a_job(rules, by_operator, allowed):
     assert (rules.obstacle_to_moving(JOB, by_operator) is None) is allowed
+
+
+@pytest.mark.parametrize("step", [Step.DETACH, Step.KILL, Step.GIVE_UP])
+def test_no_step_makes_an_owners_forged_move_ours(step):
+    async def read_rules():
+        return EditRules(protected=LOCKED)
+
+    permissions = Permissions(MagicMock(store=Unsaved()), read_rules)
+    forged = Case(replace(JOB, intent=Intent("move", to="condor other pool")))
+    assert "PROTECTED_JOB_ATTRS" in asyncio.run(permissions.obstacles(step, {"job": forged}))["job"]
 
 
 @pytest.mark.parametrize(

@@ -21,6 +21,7 @@ from gridmanager.service.state.fleet import TrackedJob
 
 _FACT = "intent"
 _CARRY_OUT_INTENTS = (Step.DETACH, Step.KILL, Step.STOP, Step.RERUN, Step.LEAVE_BEHIND)
+_CHECKED = (*_CARRY_OUT_INTENTS, Step.GIVE_UP)  # That one stores the job's intent again, and so makes it ours.
 
 
 class Permissions:
@@ -32,7 +33,7 @@ class Permissions:
     async def obstacles(self, step: Step, cases: Mapping[TrackedJob, Case]) -> dict[TrackedJob, str] | Failure:
         """Why each of the jobs that must not take this step must not."""
         if step is not Step.REQUEST_MOVE:
-            cases = {job: case for job, case in cases.items() if step in _CARRY_OUT_INTENTS and self._needs_rules(case)}
+            cases = {job: case for job, case in cases.items() if step in _CHECKED and self._needs_rules(case)}
         if not cases:
             return {}
         if isinstance(rules := await self.read_rules(), Failure):
