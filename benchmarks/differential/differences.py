@@ -138,7 +138,10 @@ def _forced_removal(scenario: Scenario, stock: Result, ours: Result) -> None:
     """Whether a manager hears of the removal before the job is forced out is a matter of timing, for either."""
     if "force_remove" not in (action for run in scenario.runs for action in run.during):
         return
-    stock.notes = [note for note in stock.notes if not note.endswith("went on")]
+    if went_on := [note for note in stock.notes if note.endswith("went on")]:
+        stock.notes = [note for note in stock.notes if note not in went_on]
+        # In Slurm on this host, the run that goes on has its working folder in the job's.
+        stock.files = {name: text for name, text in stock.files.items() if not name.startswith("home_bl_")}
     for log in stock.logs.values():
         for again in [event for event in log if event[:3] == "009"][1:2]:
             log.remove(again)
