@@ -69,6 +69,7 @@ def test_a_hold_does_not_take_a_denial_for_the_end_of_a_copy(point, site):
         point.run("condor_release", job)
         assert "may run twice" in point.wait_held(job)
         assert point.copy(job) == copy
+        assert "the hold will stop its copy" in answer(point.service, "why", job)[0]["advice"]
     finally:
         site.restore_sessions()
     wait_for(lambda: point.copy(job) != copy, "a new copy", PATIENCE)

@@ -140,9 +140,12 @@ class Explainer:
         if self._mode.managing and self._mode.conflict:
             return f"No job is being acted on: {self._mode.conflict}"
         if state is State.MISSING and self._mode.managing and job.remote_id and not resource.site.kind.proves_absence:
-            once = "" if local.held_as_missing else "Once it is held as missing, "
+            first = ", which takes a first release" if local.status is Status.HELD else ""
+            once = "" if local.held_as_missing else f"Once it is held as missing{first}, "
+            is_stopping = local.intent and local.intent.kind == "stop"
+            then = "the hold will stop its copy if that" if is_stopping else "the job carries on if its copy"
             return (
-                f"Wait, or ask the site: the job carries on if its copy returns. {once}`condor_release {local.id}`"
+                f"Wait, or ask the site: {then} returns. {once}`condor_release {local.id}`"
                 f" submits it afresh, and it may then run twice; `condor_rm {local.id}` gives it up."
             )
         if state is State.MISSING:
