@@ -76,7 +76,8 @@ def test_hold_release_and_remove_reach_the_site(desk, pool, site):
     desk.wait_logged([job], EXECUTE)
     copy = copy_id(pool, job)
     desk.run("condor_hold", "-reason", "my own words", job)
-    wait_ad(site, copy, JobStatus=HELD)
+    # A quiet schedd overlooks a job that is released before its shadow has gone, for up to 20 minutes.
+    wait_ad(site, copy, JobStatus=HELD, CurrentHosts=0)
     assert wait_ad(pool, job, GridJobStatus="HELD", JobStatus=HELD)["HoldReason"].startswith("my own words")
     desk.run("condor_release", job)
     desk.wait_logged([job], EXECUTE, 2)

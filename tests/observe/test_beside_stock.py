@@ -24,7 +24,7 @@ def test_a_whole_lifecycle_raises_no_alarm(box):
     access.run("condor_rm", removed)
     access.run("condor_hold", held)
     service.wait_event("job_local_status", job=held, local_status="HELD")
-    wait_for(lambda: len(site.jobs("JobStatus == 2", ["ProcId"])) == 1, "the site to stop both", 120)
+    wait_for(lambda: len(site.jobs("CurrentHosts > 0", ["ProcId"])) == 1, "the site to stop both", 120)
     access.run("condor_release", held)
     gate.touch()
 
