@@ -28,6 +28,7 @@ QUICK = {
 }
 _printed: dict[str, str] = {}  # By `condor-config`, for the settings that it goes by.
 TEXT_EVENT = re.compile(r"\b(debug|info|warning|error)\s+(\w+):?\s*(.*)", re.IGNORECASE)
+QUIET_POLL = '"changed": 0, "missing": 0'
 
 
 def merged(base: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
@@ -158,7 +159,9 @@ class Service:
         return wait_for(look, f"the event {name} {fields or ''}", timeout)
 
     def tail(self, lines: int = 40) -> str:
-        return "\n".join(filter(None, (tail(path, lines) for path in dict.fromkeys((self.log, self.output)))))
+        """Polls that found nothing are left out, since a long wait would show nothing else."""
+        ends = (tail(path, 50 * lines).splitlines() for path in dict.fromkeys((self.log, self.output)))
+        return "\n".join(line for end in ends for line in [each for each in end if QUIET_POLL not in each][-lines:])
 
     def spawn(self, *arguments: str, user: str | None = None) -> Process:
         """Starts a command in the background, with this service's settings."""
