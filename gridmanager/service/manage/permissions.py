@@ -20,8 +20,8 @@ from gridmanager.service.runtime import Runtime
 from gridmanager.service.state.fleet import TrackedJob
 
 _FACT = "intent"
-_CARRY_OUT_INTENTS = (Step.DETACH, Step.KILL, Step.STOP, Step.RERUN, Step.LEAVE_BEHIND)
-_CHECKED = (*_CARRY_OUT_INTENTS, Step.GIVE_UP)  # That one stores the job's intent again, and so makes it ours.
+# These carry a job's intent out, or store it again and so make it ours.
+_CHECKED = (Step.DETACH, Step.KILL, Step.STOP, Step.RERUN, Step.LEAVE_BEHIND, Step.GIVE_UP)
 
 
 class Permissions:
