@@ -245,7 +245,8 @@ def test_the_stories_reach_every_step():
     }
     assert set(STAGES) == set(Step) - {Step.LOOK}
     reached_stages = {STAGES[step] for step in reached} | {STAGES[Step.MIRROR][1:]}  # That part copies the usage.
-    stopping = {STAGES[each] for each in (Step.DECIDE_STOP, Step.KILL, Step.STOP)}  # In test_stopping.py.
+    # These are in test_stopping.py, except KILL, which is in tests/arc/test_denials.py and the simulation.
+    stopping = {STAGES[each] for each in (Step.DECIDE_STOP, Step.KILL, Step.STOP)}
     assert reached_stages == set(STAGES.values()) - stopping
 
 
